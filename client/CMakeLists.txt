@@ -1,0 +1,1 @@
+bulkhead_library(bh_client bh_common)

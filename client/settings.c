@@ -1,0 +1,49 @@
+#include "client/settings.h"
+
+#include "common/config.h"
+#include "common/size.h"
+
+#include <glib.h>
+#include <unistd.h>
+
+#define DEFAULT_PATH "/etc/bulkhead/config"
+
+int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_error *error)
+{
+    *settings = (struct bh_settings){.memory_limit_bytes = 512 * BH_MIB, .read_timeout_sec = 15};
+    if (!path)
+        path = g_getenv("BULKHEAD_CONFIG");
+    if (!path || !*path) {
+        path = DEFAULT_PATH;
+        if (access(path, F_OK) < 0)
+            return bh_fail(error, -ENOENT,
+                           "there is no %s: set BULKHEAD_CONFIG to your realm's config file, "
+                           "which is DIR/config after 'bulkhead local up DIR'",
+                           path);
+    }
+
+    const struct bh_config_key keys[] = {
+        {"mds", BH_CONFIG_TEXT, true, &settings->mds, 0, 0},
+        {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
+        {"key_directory", BH_CONFIG_PATH, false, &settings->key_directory, 0, 0},
+        {"log_directory", BH_CONFIG_PATH, false, &settings->log_directory, 0, 0},
+        {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes, 128 * BH_MIB,
+         1024 * BH_GIB},
+        {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
+    };
+    settings->path = g_canonicalize_filename(path, NULL);
+    int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);
+    if (rc < 0)
+        bh_settings_clear(settings);
+    return rc;
+}
+
+void bh_settings_clear(struct bh_settings *settings)
+{
+    g_free(settings->path);
+    g_free(settings->mds);
+    g_free(settings->credential);
+    g_free(settings->key_directory);
+    g_free(settings->log_directory);
+    *settings = (struct bh_settings){0};
+}

@@ -1,0 +1,20 @@
+/* The config file that the CLI and the client daemon share. */
+#pragma once
+
+#include "common/error.h"
+
+#include <stdint.h>
+
+struct bh_settings {
+    char *path;          /* of the file itself, absolute */
+    char *mds;           /* HOST:PORT */
+    char *credential;    /* path */
+    char *key_directory; /* may be NULL */
+    char *log_directory; /* for `bulkhead mount`; may be NULL */
+    uint64_t memory_limit_bytes;
+    uint64_t read_timeout_sec;
+};
+
+/* A NULL path means $BULKHEAD_CONFIG, or else /etc/bulkhead/config. */
+int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_error *error);
+void bh_settings_clear(struct bh_settings *settings);

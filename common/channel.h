@@ -1,0 +1,40 @@
+/* The calling end of a control connection: TLS 1.3 to an MDS, authenticated both ways. */
+#pragma once
+
+#include "common/error.h"
+#include "proto/control.pb-c.h"
+
+#define BH_MESSAGE_MAX_BYTES (4U << 20)
+
+struct bh_channel;
+
+/*
+ * `credential_path` is a PEM file: a private key, its certificate and the realm's. Fails with
+ * -EHOSTUNREACH when trying again may help, and with another code when it will not.
+ */
+int bh_channel_connect(const char *address, const char *credential_path, int timeout_ms,
+                       struct bh_channel **channel, struct bh_error *error);
+void bh_channel_free(struct bh_channel *channel);
+
+/*
+ * From any thread; never blocks. What the socket does not take waits in a queue of up to 64 MiB,
+ * which bh_channel_receive empties. A failure breaks the channel, and the receiver sees that.
+ */
+int bh_channel_send(struct bh_channel *channel, const Bh__Request *request);
+
+/*
+ * From one thread at a time. Free the reply with bh__reply__free_unpacked. After -ETIMEDOUT the
+ * channel is still good; after any other failure it is broken.
+ */
+int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **reply);
+
+/* From any thread: breaks the channel, and wakes its receiver. */
+void bh_channel_shutdown(struct bh_channel *channel);
+
+/*
+ * For a channel with one user: numbers the request, sends it and waits for its reply. A reply
+ * with an error becomes a failure with its code and message; a lost connection or a timeout is
+ * -EHOSTUNREACH. `reply` is set on success only.
+ */
+int bh_channel_call(struct bh_channel *channel, Bh__Request *request, int timeout_ms,
+                    Bh__Reply **reply, struct bh_error *error);

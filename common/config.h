@@ -1,0 +1,29 @@
+/* Config files: `key = value` lines, with comments after # or ;. Keys ignore letter case. */
+#pragma once
+
+#include "common/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum bh_config_type {
+    BH_CONFIG_TEXT,   /* char *, for g_free */
+    BH_CONFIG_PATH,   /* the same, made absolute against the file's directory */
+    BH_CONFIG_PATHS,  /* GPtrArray * of such paths, made on first use; the key may repeat */
+    BH_CONFIG_SIZE,   /* uint64_t, as bh_size_parse reads it */
+    BH_CONFIG_NUMBER, /* uint64_t */
+};
+
+struct bh_config_key {
+    const char *name;
+    enum bh_config_type type;
+    bool required;
+    void *value;      /* left alone if the key is absent; pointers start as NULL */
+    uint64_t minimum; /* sizes and numbers */
+    uint64_t maximum; /* likewise; 0 for none */
+};
+
+/* An error names the file and the line. The caller frees the values, after a failure too. */
+int bh_config_load(const char *path, const struct bh_config_key *keys, size_t key_count,
+                   struct bh_error *error);

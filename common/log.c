@@ -1,0 +1,29 @@
+#include "common/log.h"
+
+#include <glib.h>
+#include <stdio.h>
+#include <time.h>
+
+void bh_log_flatten(char *text)
+{
+    for (; *text; text++)
+        if (g_ascii_iscntrl(*text))
+            *text = '?';
+}
+
+void bh_log(const char *level, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    g_vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    bh_log_flatten(text);
+
+    struct timespec now;
+    struct tm utc;
+    char date[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(date, sizeof date, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    fprintf(stderr, "%s.%03ldZ %s: %s\n", date, now.tv_nsec / 1000000, level, text);
+}

@@ -1,0 +1,45 @@
+/* The rules of a namespace, and what an op does to attributes. The client and the MDS share them.
+ */
+#pragma once
+
+#include "proto/mount.pb-c.h"
+#include "proto/wire.h"
+
+#include <stdbool.h>
+
+#define BH_ROOT_INO 1
+#define BH_FIRST_COOKIE 2 /* "." and ".." come before */
+#define BH_SALT_BYTES 16
+#define BH_FILE_MAX_BYTES ((uint64_t)INT64_MAX)
+#define BH_LINK_MAX 65000 /* names of a file; a directory's subdirectories have no limit */
+
+/* As the MDS sees them: sealed. */
+#define BH_STORED_NAME_MAX_BYTES 320
+#define BH_STORED_TARGET_MAX_BYTES 4224
+#define BH_STORED_XATTRS_MAX_BYTES (132 << 10)
+
+#define BH_COMMIT_MAX_OPS 4096
+#define BH_MUTATE_SLOTS 32
+#define BH_LEASES_PER_MESSAGE 4096  /* also of inodes in an Upgrade, and of reasserted locks */
+#define BH_CLIENT_MAX_REQUESTS 2048 /* unanswered at once */
+
+#define BH_OP_MAX_INODES 4
+
+/* Plaintext bytes in a unit. */
+static inline uint32_t bh_unit_payload(Bh__Cipher cipher)
+{
+    return cipher == BH__CIPHER__AES_256_GCM ? BH_UNIT_BYTES - 16 : BH_UNIT_BYTES;
+}
+
+/* The distinct inodes that `op` touches, a CREATE's new one included. Returns how many. */
+size_t bh_op_inodes(const Bh__Op *op, uint64_t inos[BH_OP_MAX_INODES]);
+
+/* Whether `op` gives a directory another parent, which only the MDS can check for cycles. */
+bool bh_op_moves_directory(const Bh__Op *op);
+
+/*
+ * Applies a valid op to `attr`, one of its inodes; for a CREATE's new inode, only attr->ino need
+ * be set. A new name takes the next_cookie that its directory had before this call. Whoever keeps
+ * the extents keeps allocated_bytes.
+ */
+void bh_op_apply(const Bh__Op *op, Bh__Attr *attr);

@@ -1,0 +1,72 @@
+/*
+ * The tenants' families that this MDS serves: namespaces, clients, leases and reclaim. Each family
+ * belongs to one worker thread. Any other thread may call these.
+ */
+#pragma once
+
+#include "common/error.h"
+#include "mds/peer.h"
+
+struct bh_families;
+
+/* What the families need from the realm. Called on worker threads; none may wait for I/O. */
+struct bh_realm_link {
+    void *realm;
+    /* A fresh capability. */
+    void (*mint)(void *realm, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
+                 uint8_t secret[32]);
+    /* The StorageSet's packed Bh__StorageMap, for g_free; NULL if `known_epoch` is current. */
+    uint8_t *(*map)(void *realm, uint64_t family, uint64_t known_epoch, size_t *length);
+    /* Sets quota_bytes, capacity_bytes and free_bytes. */
+    void (*space)(void *realm, uint64_t family, Bh__Usage *usage);
+    /* Whether the chunk's group and slots exist in the family's StorageSet, with all parities. */
+    bool (*placed)(void *realm, uint64_t family, const Bh__Chunk *chunk);
+    /* The log holds the proof that this chunk is dead. A hint: it may be dropped. */
+    void (*chunk_died)(void *realm, uint64_t family, const Bh__Chunk *chunk);
+    /* Chunk ids that no extent ever named have been closed: the nodes should sweep. */
+    void (*sweep)(void *realm, uint64_t family);
+};
+
+struct bh_families_options {
+    const char *directory;
+    uint32_t threads;
+    uint32_t lease_ms;
+    uint32_t client_timeout_ms; /* a silent client that hinders nobody is evicted after this */
+};
+
+int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
+                      struct bh_families **families, struct bh_error *error);
+void bh_families_stop(struct bh_families *families);
+
+/* These three block until done. `volume` is what Attach will answer, less the wrapped key. */
+
+/* Makes a family with one empty volume, durably, in place of any remains of an earlier attempt. */
+int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
+                       uint32_t root_uid, uint32_t root_gid, struct bh_error *error);
+/* At start, for each family that the realm has. A missing or damaged one is an error. */
+int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
+                     struct bh_error *error);
+/* Stops serving a family, so that the realm can record its deletion. -EBUSY if it has clients. */
+int bh_families_retire(struct bh_families *families, uint64_t family, struct bh_error *error);
+
+/* Removes the files of a family whose deletion is recorded. May be repeated. */
+void bh_families_erase(struct bh_families *families, uint64_t family);
+
+struct bh_family_stats {
+    uint64_t used_bytes;
+    uint64_t inodes;
+    uint32_t clients;
+};
+
+/* Does not wait for the worker. */
+struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family);
+
+/*
+ * Takes a request that the peer is allowed to make of this family: AskDead, Attach, or any that
+ * follows Attach. Answers through the peer, and frees it with bh_peer_request_free.
+ */
+void bh_families_submit(struct bh_families *families, uint64_t family, struct bh_peer *peer,
+                        Bh__Request *request);
+
+/* The last word about a peer that attached to this family. */
+void bh_families_peer_closed(struct bh_families *families, uint64_t family, struct bh_peer *peer);

@@ -1,0 +1,101 @@
+/*
+ * The data plane: fixed little-endian headers, fit for kernel code to include.
+ *
+ * The server opens a connection with a hello. The client then sends requests, and the server
+ * answers each one, in any order. A WRITE request and a good READ reply are followed by
+ * unit_count checksums (__le32), then by unit_count units.
+ */
+#ifndef BULKHEAD_WIRE_H
+#define BULKHEAD_WIRE_H
+
+#include <linux/types.h>
+
+#define BH_WIRE_MAGIC 0x44484b42U /* "BKHD" */
+#define BH_WIRE_VERSION 1
+
+#define BH_UNIT_BYTES 4096U
+#define BH_SHARD_MAX_UNITS 256U
+#define BH_STRIPE_MAX_SHARDS 32U
+#define BH_WIRE_NONCE_BYTES 16
+#define BH_WIRE_MAC_BYTES 16
+#define BH_WIRE_SECRET_BYTES 32
+
+enum bh_wire_op {
+    BH_WIRE_READ = 1,  /* some units of a shard */
+    BH_WIRE_WRITE = 2, /* a whole shard; answered once it is on stable storage */
+};
+
+enum bh_wire_right {
+    BH_WIRE_MAY_READ = 1,
+    BH_WIRE_MAY_WRITE = 2,
+};
+
+enum bh_wire_status {
+    BH_WIRE_OK = 0,
+    BH_WIRE_NO_SHARD = 1,
+    BH_WIRE_NO_TARGET = 2, /* this node does not serve that target */
+    BH_WIRE_NO_SPACE = 3,
+    BH_WIRE_IO_ERROR = 4,
+    BH_WIRE_DENIED = 5,   /* the capability has expired, lacks the right or names an unknown key */
+    BH_WIRE_CONFLICT = 6, /* the shard exists with other contents */
+    BH_WIRE_BAD_CHECKSUM = 7,
+    BH_WIRE_BAD_RANGE = 8, /* the units lie outside the stored shard */
+};
+
+struct bh_wire_hello {
+    __le32 magic;
+    __le16 oldest_version;
+    __le16 newest_version;
+    __le64 node;
+    __u8 nonce[BH_WIRE_NONCE_BYTES];
+};
+
+/* Its secret is BLAKE2b-256 of these bytes, keyed with the StorageSet's key. */
+struct bh_wire_capability {
+    __le64 family; /* the high 32 bits name the family's StorageSet */
+    __le64 client;
+    __le64 expires_sec; /* Unix time */
+    __le32 key_generation;
+    __le32 rights;
+};
+
+struct bh_wire_request {
+    __le32 magic;
+    __le16 version;
+    __u8 op;
+    __u8 flags;      /* zero */
+    __le64 sequence; /* 1, 2, 3... on each connection, so a request cannot be replayed */
+    struct bh_wire_capability capability;
+    __le64 target;
+    __le64 chunk;
+    __le64 map_epoch;
+    __le32 group;
+    __le32 chunk_units;
+    __le32 first_unit; /* within the shard; zero for WRITE */
+    __le32 unit_count;
+    __u8 shard;
+    __u8 data_shards;
+    __u8 parity_shards;
+    __u8 padding;
+    __le32 table_crc;                 /* WRITE: CRC32C of the checksums that follow */
+    __u8 slots[BH_STRIPE_MAX_SHARDS]; /* the slot of each shard in the group */
+    __u8 reserved[32];                /* zero; room for a remote buffer's address and key */
+    /* BLAKE2b-128 of the hello's nonce and the bytes above, keyed with the capability's secret. */
+    __u8 mac[BH_WIRE_MAC_BYTES];
+};
+
+struct bh_wire_reply {
+    __le32 magic;
+    __le16 version;
+    __le16 status;
+    __le64 sequence;
+    __le32 unit_count; /* units that follow */
+    __u8 reserved[12];
+};
+
+_Static_assert(sizeof(struct bh_wire_hello) == 32, "wire format");
+_Static_assert(sizeof(struct bh_wire_capability) == 32, "wire format");
+_Static_assert(sizeof(struct bh_wire_request) == 176, "wire format");
+_Static_assert(sizeof(struct bh_wire_reply) == 32, "wire format");
+
+#endif
