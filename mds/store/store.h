@@ -1,0 +1,81 @@
+/*
+ * A family's store: one log, a database for the family and one for each volume.
+ *
+ * Puts and deletes form a change, which bh_store_commit ends and bh_store_rollback undoes. Reads
+ * see them at once, but nothing is durable, and nothing read may be told to anyone, until
+ * bh_store_sync returns 0. After a crash a change is there whole or not at all.
+ *
+ * After any I/O error the store is stopped: every call that can fail gives -EIO.
+ * One thread at a time may use a pool and its stores.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define BH_STORE_FAMILY_DB 0 /* any other database is named by its volume's id */
+#define BH_STORE_KEY_MAX_BYTES 1024
+#define BH_STORE_VALUE_MAX_BYTES (16 << 20)
+
+struct bh_slice {
+    const void *data;
+    size_t length;
+};
+
+/* Stores that share a cap on open databases. All pools share one block cache. */
+struct bh_store_pool;
+
+struct bh_store_pool *bh_store_pool_new(uint32_t max_open_databases);
+/* After its stores are closed. */
+void bh_store_pool_free(struct bh_store_pool *pool);
+
+struct bh_store;
+
+/*
+ * Makes an empty store, durably, in place of whatever is at `directory`, whose parent must exist.
+ * It has the family's database and, unless `volume` is 0, that volume's.
+ */
+int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t volume,
+                    struct bh_store **store, struct bh_error *error);
+/* Replays the log. -ENOENT if no store was ever completed there; any other error is damage. */
+int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_store **store,
+                  struct bh_error *error);
+/* What is not synced is lost. Takes NULL. */
+void bh_store_close(struct bh_store *store);
+/* Removes a closed store's files. May be repeated. */
+int bh_store_erase(const char *directory);
+
+/* 0 and a value for g_bytes_unref, -ENOENT, or -EIO. `value` may be NULL. */
+int bh_store_get(struct bh_store *store, uint64_t database, struct bh_slice key, GBytes **value);
+
+/* 0 goes on; anything else ends the scan. It may read the store, but not change or scan it. */
+typedef int bh_store_visit(void *context, struct bh_slice key, struct bh_slice value);
+
+/*
+ * Visits the keys in [from, to) in byte order; an empty `to` is no bound. Returns 0 at the end,
+ * what the visitor returned, or -EIO.
+ */
+int bh_store_scan(struct bh_store *store, uint64_t database, struct bh_slice from,
+                  struct bh_slice to, bh_store_visit *visit, void *context);
+
+/* Keys are not empty. Both copy their arguments. */
+void bh_store_put(struct bh_store *store, uint64_t database, struct bh_slice key,
+                  struct bh_slice value);
+void bh_store_delete(struct bh_store *store, uint64_t database, struct bh_slice key);
+
+void bh_store_commit(struct bh_store *store);
+void bh_store_rollback(struct bh_store *store);
+
+/* Makes all committed changes durable, with one sync, or none if there are none. */
+int bh_store_sync(struct bh_store *store);
+
+/* The size of what is not yet synced. */
+size_t bh_store_pending_bytes(const struct bh_store *store);
+
+/* Stops the store, for a caller that found a damaged record. Returns -EIO. */
+int bh_store_stop(struct bh_store *store, const char *cause);
+/* Why the store has stopped, or NULL. */
+const char *bh_store_failure(const struct bh_store *store);
