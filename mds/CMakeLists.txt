@@ -1,0 +1,1 @@
+bulkhead_library(bh_mds bh_common ${ROCKSDB})

@@ -1,0 +1,82 @@
+#include "common/address.h"
+
+#include <glib.h>
+#include <netdb.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Returns the port's text, or NULL. */
+static const char *split(const char *host_port, char host[BH_ADDRESS_MAX_BYTES])
+{
+    const char *colon = strrchr(host_port, ':');
+    if (!colon || strlen(host_port) > BH_ADDRESS_MAX_BYTES ||
+        !g_ascii_string_to_unsigned(colon + 1, 10, 0, UINT16_MAX, NULL, NULL))
+        return NULL;
+    const char *start = host_port;
+    size_t length = (size_t)(colon - start);
+    bool bracketed = length >= 2 && start[0] == '[' && colon[-1] == ']';
+    if (bracketed) {
+        start++;
+        length -= 2;
+    }
+    for (size_t i = 0; i < length; i++) {
+        if (!g_ascii_isalnum(start[i]) && !strchr(bracketed ? ".-_:%" : ".-_", start[i]))
+            return NULL;
+        host[i] = start[i];
+    }
+    host[length] = '\0';
+    return length ? colon + 1 : NULL;
+}
+
+bool bh_address_valid(const char *host_port)
+{
+    char host[BH_ADDRESS_MAX_BYTES];
+    return split(host_port, host) != NULL;
+}
+
+int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,
+                       struct bh_error *error)
+{
+    char host[BH_ADDRESS_MAX_BYTES];
+    const char *port = split(host_port, host);
+    if (!port)
+        return bh_fail(error, -EINVAL, "'%s' is not an address: write HOST:PORT or [IPV6]:PORT",
+                       host_port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    int status = getaddrinfo(host, port, &hints, &found);
+    if (status != 0)
+        return bh_fail(error, -EHOSTUNREACH, "cannot resolve %s: %s; check the name and DNS", host,
+                       gai_strerror(status));
+    memset(address, 0, sizeof(*address));
+    memcpy(address, found->ai_addr, found->ai_addrlen);
+    *length = found->ai_addrlen;
+    freeaddrinfo(found);
+    return 0;
+}
+
+int bh_address_listen(const char *host_port, struct bh_error *error)
+{
+    struct sockaddr_storage address;
+    socklen_t length;
+    int status = bh_address_resolve(host_port, &address, &length, error);
+    if (status < 0)
+        return status;
+    int on = 1;
+    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+        bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    if (cause == EADDRINUSE)
+        return bh_fail(error, -EADDRINUSE,
+                       "cannot listen on %s: the port is in use; stop the program that has it, or "
+                       "choose another port",
+                       host_port);
+    return bh_fail(error, -cause,
+                   "cannot listen on %s: %s; choose an address of this host and a port above 1023",
+                   host_port, g_strerror(cause));
+}

@@ -1,0 +1,22 @@
+/* Addresses as people write them: NAME:PORT, IPV4:PORT or [IPV6]:PORT. */
+#pragma once
+
+#include "common/error.h"
+
+#include <stdbool.h>
+#include <sys/socket.h>
+
+#define BH_ADDRESS_MAX_BYTES 262 /* as text, without the terminator */
+
+/* Checks the spelling only, and never waits. */
+bool bh_address_valid(const char *host_port);
+
+/*
+ * Gives the first address that the resolver prefers, and may wait for DNS. -EINVAL for a bad
+ * spelling, -EHOSTUNREACH for a name that does not resolve.
+ */
+int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,
+                       struct bh_error *error);
+
+/* Returns a listening TCP socket: blocking, close-on-exec, with SO_REUSEADDR. */
+int bh_address_listen(const char *host_port, struct bh_error *error);

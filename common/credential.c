@@ -1,0 +1,401 @@
+#include "common/credential.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+#include <sodium.h>
+#include <stdbool.h>
+#include <string.h>
+#include <unistd.h>
+
+#define BACKDATE_DAYS 7
+#define VALID_DAYS (30 * 365)
+#define PEM_MAX_BYTES 16384
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(BIO, BIO_free_all)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_PKEY, EVP_PKEY_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(X509, X509_free)
+
+struct bh_authority {
+    EVP_PKEY *key;
+    X509 *certificate;
+};
+
+struct bh_key_pair {
+    EVP_PKEY *key;
+};
+
+static const char *const role_names[] = {
+    [BH_ROLE_MDS] = "mds",
+    [BH_ROLE_ADMIN] = "admin",
+    [BH_ROLE_NODE] = "node",
+    [BH_ROLE_MOUNT] = "mount",
+};
+
+const char *bh_role_name(enum bh_role role)
+{
+    bh_assert(role >= BH_ROLE_MDS && role <= BH_ROLE_MOUNT);
+    return role_names[role];
+}
+
+static int write_synced(int fd, BIO *contents)
+{
+    char *data;
+    long left = BIO_get_mem_data(contents, &data);
+    while (left > 0) {
+        ssize_t done = write(fd, data, (size_t)left);
+        if (done < 0)
+            return -errno;
+        data += done;
+        left -= done;
+    }
+    return fsync(fd) < 0 ? -errno : 0;
+}
+
+static int sync_parent(const char *path)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int status = fsync(fd) < 0 ? -errno : 0;
+    close(fd);
+    return status;
+}
+
+/* `second` may be NULL. */
+static int write_pem(const char *path, bool replace, EVP_PKEY *key, X509 *first, X509 *second,
+                     struct bh_error *error)
+{
+    g_autoptr(BIO) pem = BIO_new(BIO_s_secmem());
+    bh_assert(pem && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL));
+    bh_assert(PEM_write_bio_X509(pem, first) && (!second || PEM_write_bio_X509(pem, second)));
+
+    g_autofree char *temporary = g_strconcat(path, ".XXXXXX", NULL);
+    int fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0600);
+    int status = fd < 0 ? -errno : write_synced(fd, pem);
+    if (status == 0 && (replace ? rename(temporary, path) : link(temporary, path)) < 0)
+        status = -errno;
+    if (fd >= 0) {
+        close(fd);
+        if (status < 0 || !replace)
+            unlink(temporary);
+    }
+    if (status == 0)
+        status = sync_parent(path);
+    if (status == -EEXIST)
+        return bh_fail(error, status, "%s already exists: keep it, or choose another path", path);
+    if (status < 0)
+        return bh_fail(error, status, "cannot write %s: %s; check its directory", path,
+                       g_strerror(-status));
+    return 0;
+}
+
+/* Parts that the file lacks stay NULL. */
+static int read_pem(const char *path, struct bh_credential *parts, struct bh_error *error)
+{
+    *parts = (struct bh_credential){0};
+    char text[PEM_MAX_BYTES];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof(text));
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    if (length < 0)
+        return bh_fail(error, cause ? -cause : -EIO, "cannot read %s: %s; check its path and owner",
+                       path, g_strerror(cause));
+    g_autoptr(BIO) keys = BIO_new_mem_buf(text, (int)length);
+    g_autoptr(BIO) certificates = BIO_new_mem_buf(text, (int)length);
+    /* The empty passphrase keeps OpenSSL from prompting on the terminal. */
+    parts->key = PEM_read_bio_PrivateKey(keys, NULL, NULL, "");
+    parts->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");
+    parts->authority = PEM_read_bio_X509(certificates, NULL, NULL, "");
+    sodium_memzero(text, sizeof(text));
+    ERR_clear_error();
+    return 0;
+}
+
+static char *certificate_to_pem(X509 *certificate)
+{
+    g_autoptr(BIO) pem = BIO_new(BIO_s_mem());
+    bh_assert(pem && PEM_write_bio_X509(pem, certificate));
+    char *data;
+    long length = BIO_get_mem_data(pem, &data);
+    return g_strndup(data, (size_t)length);
+}
+
+static X509 *certificate_from_pem(const char *text)
+{
+    g_autoptr(BIO) pem = BIO_new_mem_buf(text, -1);
+    return PEM_read_bio_X509(pem, NULL, NULL, "");
+}
+
+static bool belong_together(EVP_PKEY *key, X509 *certificate, X509 *issuer)
+{
+    bool good = key && certificate && issuer && X509_check_private_key(certificate, key) == 1 &&
+                X509_verify(certificate, X509_get0_pubkey(issuer)) == 1;
+    ERR_clear_error();
+    return good;
+}
+
+static void add_extension(X509 *certificate, X509 *issuer, int nid, const char *value)
+{
+    X509V3_CTX context;
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, &context, nid, value);
+    bh_assert(extension && X509_add_ext(certificate, extension, -1));
+    X509_EXTENSION_free(extension);
+}
+
+/* Unsigned. With no `issuer`, it is its own. */
+static X509 *new_certificate(EVP_PKEY *key, const char *unit, const char *name, X509 *issuer)
+{
+    X509 *certificate = X509_new();
+    bh_assert(certificate && X509_set_version(certificate, X509_VERSION_3));
+    uint64_t serial;
+    randombytes_buf(&serial, sizeof(serial));
+    bh_assert(ASN1_INTEGER_set_uint64(X509_get_serialNumber(certificate), serial | 1));
+    bh_assert(X509_time_adj_ex(X509_getm_notBefore(certificate), -BACKDATE_DAYS, 0, NULL));
+    bh_assert(X509_time_adj_ex(X509_getm_notAfter(certificate), VALID_DAYS, 0, NULL));
+    X509_NAME *subject = X509_get_subject_name(certificate);
+    bh_assert(X509_NAME_add_entry_by_NID(subject, NID_organizationalUnitName, MBSTRING_ASC,
+                                         (const unsigned char *)unit, -1, -1, 0));
+    bh_assert(X509_NAME_add_entry_by_NID(subject, NID_commonName, MBSTRING_ASC,
+                                         (const unsigned char *)name, -1, -1, 0));
+    bh_assert(X509_set_issuer_name(certificate, issuer ? X509_get_subject_name(issuer) : subject));
+    bh_assert(X509_set_pubkey(certificate, key));
+    add_extension(certificate, certificate, NID_subject_key_identifier, "hash");
+    return certificate;
+}
+
+static EVP_PKEY *new_key(void)
+{
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    bh_assert(key);
+    return key;
+}
+
+int bh_authority_create(const char *path, struct bh_error *error)
+{
+    g_autoptr(EVP_PKEY) key = new_key();
+    g_autofree char *unique = g_uuid_string_random();
+    g_autoptr(X509) certificate = new_certificate(key, "Bulkhead realm", unique, NULL);
+    add_extension(certificate, certificate, NID_basic_constraints, "critical,CA:TRUE,pathlen:0");
+    add_extension(certificate, certificate, NID_key_usage, "critical,keyCertSign,cRLSign");
+    bh_assert(X509_sign(certificate, key, EVP_sha256()) > 0);
+    return write_pem(path, false, key, certificate, NULL, error);
+}
+
+int bh_authority_load(const char *path, struct bh_authority **authority, struct bh_error *error)
+{
+    struct bh_credential parts;
+    int status = read_pem(path, &parts, error);
+    if (status < 0)
+        return status;
+    if (parts.authority || !belong_together(parts.key, parts.certificate, parts.certificate)) {
+        bh_credential_clear(&parts);
+        return bh_fail(error, -EINVAL,
+                       "%s is not an authority: name the file with the realm's CA key and "
+                       "certificate",
+                       path);
+    }
+    *authority = g_new(struct bh_authority, 1);
+    **authority = (struct bh_authority){parts.key, parts.certificate};
+    return 0;
+}
+
+void bh_authority_free(struct bh_authority *authority)
+{
+    if (!authority)
+        return;
+    EVP_PKEY_free(authority->key);
+    X509_free(authority->certificate);
+    g_free(authority);
+}
+
+char *bh_authority_certificate(const struct bh_authority *authority)
+{
+    return certificate_to_pem(authority->certificate);
+}
+
+static bool printable_name(const char *name)
+{
+    size_t length = 0;
+    while (g_ascii_isgraph(name[length]))
+        length++;
+    return !name[length] && length > 0 && length <= BH_NAME_MAX_BYTES;
+}
+
+static EVP_PKEY *parse_public_key(const uint8_t *der, size_t length)
+{
+    if (length == 0 || length > PEM_MAX_BYTES)
+        return NULL;
+    const uint8_t *cursor = der;
+    g_autoptr(EVP_PKEY) key = d2i_PUBKEY(NULL, &cursor, (long)length);
+    char group[32];
+    uint8_t *again = NULL;
+    /* Some keys parse and then cannot be encoded, such as the point at infinity. */
+    bool good = key && cursor == der + length &&
+                EVP_PKEY_get_group_name(key, group, sizeof(group), NULL) &&
+                strcmp(group, SN_X9_62_prime256v1) == 0 && i2d_PUBKEY(key, &again) > 0;
+    OPENSSL_free(again);
+    EVP_PKEY_CTX *context = good ? EVP_PKEY_CTX_new(key, NULL) : NULL;
+    good = context && EVP_PKEY_public_check(context) == 1;
+    EVP_PKEY_CTX_free(context);
+    ERR_clear_error();
+    return good ? g_steal_pointer(&key) : NULL;
+}
+
+int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, const char *name,
+                       const uint8_t *public_key, size_t length, char **certificate,
+                       struct bh_error *error)
+{
+    if (!printable_name(name))
+        return bh_fail(error, -EINVAL,
+                       "'%s' cannot name a credential: use 1 to %d ASCII characters and no spaces",
+                       name, BH_NAME_MAX_BYTES);
+    g_autoptr(EVP_PKEY) key = parse_public_key(public_key, length);
+    if (!key)
+        return bh_fail(error, -EINVAL, "the public key is not usable: send a P-256 key in DER");
+    X509 *issuer = authority->certificate;
+    g_autoptr(X509) issued = new_certificate(key, bh_role_name(role), name, issuer);
+    add_extension(issued, issuer, NID_basic_constraints, "critical,CA:FALSE");
+    add_extension(issued, issuer, NID_key_usage, "critical,digitalSignature");
+    add_extension(issued, issuer, NID_authority_key_identifier, "keyid");
+    add_extension(issued, issuer, NID_ext_key_usage,
+                  role == BH_ROLE_MDS ? "serverAuth,clientAuth" : "clientAuth");
+    bh_assert(X509_sign(issued, authority->key, EVP_sha256()) > 0);
+    *certificate = certificate_to_pem(issued);
+    return 0;
+}
+
+int bh_authority_write_credential(const struct bh_authority *authority, enum bh_role role,
+                                  const char *name, const char *path, struct bh_error *error)
+{
+    struct bh_key_pair *pair = bh_key_pair_new();
+    size_t length;
+    g_autofree uint8_t *public_key = bh_key_pair_public(pair, &length);
+    g_autofree char *issuer = bh_authority_certificate(authority);
+    g_autofree char *certificate = NULL;
+    int status = bh_authority_issue(authority, role, name, public_key, length, &certificate, error);
+    if (status == 0)
+        status = bh_credential_write(path, pair, certificate, issuer, error);
+    bh_key_pair_free(pair);
+    return status;
+}
+
+struct bh_key_pair *bh_key_pair_new(void)
+{
+    struct bh_key_pair *pair = g_new(struct bh_key_pair, 1);
+    pair->key = new_key();
+    return pair;
+}
+
+void bh_key_pair_free(struct bh_key_pair *pair)
+{
+    if (pair)
+        EVP_PKEY_free(pair->key);
+    g_free(pair);
+}
+
+uint8_t *bh_key_pair_public(const struct bh_key_pair *pair, size_t *length)
+{
+    uint8_t *der = NULL;
+    int size = i2d_PUBKEY(pair->key, &der);
+    bh_assert(size > 0);
+    *length = (size_t)size;
+    uint8_t *copy = g_memdup2(der, *length);
+    OPENSSL_free(der);
+    return copy;
+}
+
+int bh_credential_write(const char *path, const struct bh_key_pair *pair, const char *certificate,
+                        const char *authority_certificate, struct bh_error *error)
+{
+    g_autoptr(X509) own = certificate_from_pem(certificate);
+    g_autoptr(X509) issuer = certificate_from_pem(authority_certificate);
+    if (!belong_together(pair->key, own, issuer))
+        return bh_fail(error, -EINVAL,
+                       "the certificate for %s does not match its key or the realm's authority: "
+                       "check `authority` in the MDS's config",
+                       path);
+    return write_pem(path, true, pair->key, own, issuer, error);
+}
+
+int bh_credential_load(const char *path, struct bh_credential *credential, struct bh_error *error)
+{
+    int status = read_pem(path, credential, error);
+    if (status < 0)
+        return status;
+    if (belong_together(credential->key, credential->certificate, credential->authority) &&
+        bh_certificate_identity(credential->certificate, &credential->identity) == 0)
+        return 0;
+    bh_credential_clear(credential);
+    return bh_fail(error, -EINVAL,
+                   "%s is not a credential (a private key, its certificate and the realm's): ask "
+                   "the realm's admin for a new one",
+                   path);
+}
+
+void bh_credential_clear(struct bh_credential *credential)
+{
+    EVP_PKEY_free(credential->key);
+    X509_free(credential->certificate);
+    X509_free(credential->authority);
+    *credential = (struct bh_credential){0};
+}
+
+int bh_credential_authority(const char *path, char **certificate, struct bh_error *error)
+{
+    struct bh_credential credential;
+    int status = bh_credential_load(path, &credential, error);
+    if (status < 0)
+        return status;
+    *certificate = certificate_to_pem(credential.authority);
+    bh_credential_clear(&credential);
+    return 0;
+}
+
+int bh_credential_identity(const char *path, struct bh_identity *identity, struct bh_error *error)
+{
+    struct bh_credential credential;
+    int status = bh_credential_load(path, &credential, error);
+    if (status < 0)
+        return status;
+    *identity = credential.identity;
+    bh_credential_clear(&credential);
+    return 0;
+}
+
+/* False unless the subject has exactly one such field, and it is a whole printable name. */
+static bool subject_field(const X509_NAME *subject, int nid, char text[BH_NAME_MAX_BYTES + 1])
+{
+    int index = X509_NAME_get_index_by_NID(subject, nid, -1);
+    if (index < 0 || X509_NAME_get_index_by_NID(subject, nid, index) >= 0)
+        return false;
+    const ASN1_STRING *value = X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, index));
+    int length = ASN1_STRING_length(value);
+    if (length <= 0 || length > BH_NAME_MAX_BYTES)
+        return false;
+    memcpy(text, ASN1_STRING_get0_data(value), (size_t)length);
+    text[length] = '\0';
+    return strlen(text) == (size_t)length && printable_name(text);
+}
+
+int bh_certificate_identity(const X509 *certificate, struct bh_identity *identity)
+{
+    const X509_NAME *subject = X509_get_subject_name(certificate);
+    char role[BH_NAME_MAX_BYTES + 1];
+    if (!subject_field(subject, NID_organizationalUnitName, role) ||
+        !subject_field(subject, NID_commonName, identity->name))
+        return -EINVAL;
+    for (enum bh_role each = BH_ROLE_MDS; each <= BH_ROLE_MOUNT; each++) {
+        if (strcmp(role, role_names[each]) == 0) {
+            identity->role = each;
+            return 0;
+        }
+    }
+    return -EINVAL;
+}
