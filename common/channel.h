@@ -2,9 +2,8 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/frame.h"
 #include "proto/control.pb-c.h"
-
-#define BH_MESSAGE_MAX_BYTES (4U << 20)
 
 struct bh_channel;
 
@@ -24,7 +23,7 @@ int bh_channel_send(struct bh_channel *channel, const Bh__Request *request);
 
 /*
  * From one thread at a time. Free the reply with bh__reply__free_unpacked. After -ETIMEDOUT the
- * channel is still good; after any other failure it is broken.
+ * channel is still good; after any other failure it is broken. A negative timeout is none.
  */
 int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **reply);
 
