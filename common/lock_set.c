@@ -1,5 +1,7 @@
 #include "common/lock_set.h"
 
+#include <stdbool.h>
+
 static bool same_holder(const Bh__Lock *a, const Bh__Lock *b)
 {
     return a->client == b->client && a->owner == b->owner && !a->flock == !b->flock;
