@@ -72,6 +72,12 @@ void bh_store_rollback(struct bh_store *store);
 /* Makes all committed changes durable, with one sync, or none if there are none. */
 int bh_store_sync(struct bh_store *store);
 
+/*
+ * For a store that has been quiet for a while and has nothing pending: shrinks its log and its
+ * memory. True if it should be called again a little later. A store stays bounded without it.
+ */
+bool bh_store_tidy(struct bh_store *store);
+
 /* The size of what is not yet synced. */
 size_t bh_store_pending_bytes(const struct bh_store *store);
 

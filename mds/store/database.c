@@ -1,0 +1,363 @@
+#include "mds/store/database.h"
+
+#include "mds/store/format.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#define BLOCK_CACHE_BYTES (128 << 20)
+#define PERSISTED_TIER 2 /* rocksdb::kPersistedTier: reads skip the memtables */
+
+/*
+ * A write never waits for compaction, only for a flush of one small memtable: the thread serves
+ * other families too.
+ */
+static const char tuning[] =
+    "write_buffer_size=8388608;arena_block_size=65536;max_write_buffer_number=3;"
+    "level0_slowdown_writes_trigger=100000;level0_stop_writes_trigger=100000;"
+    "soft_pending_compaction_bytes_limit=0;hard_pending_compaction_bytes_limit=0;"
+    "level_compaction_dynamic_level_bytes=true;max_bytes_for_level_base=67108864;"
+    "target_file_size_base=33554432;compression=kLZ4Compression;"
+    "allow_fallocate=false;manifest_preallocation_size=0;max_manifest_file_size=1048576;"
+    "max_open_files=256;table_cache_numshardbits=0;max_file_opening_threads=1;"
+    "max_background_jobs=4;allow_concurrent_memtable_write=false;"
+    "info_log_level=ERROR_LEVEL;keep_log_file_num=1;max_log_file_size=1048576;"
+    "stats_dump_period_sec=0;stats_persist_period_sec=0";
+
+struct bh_store_pool {
+    uint32_t max_open;
+    GQueue open; /* of databases, the least recently used first */
+    rocksdb_options_t *options;
+    rocksdb_writeoptions_t *unlogged;
+    rocksdb_readoptions_t *latest;
+    rocksdb_readoptions_t *persisted;
+};
+
+static GMutex cache_lock;
+static rocksdb_cache_t *block_cache; /* cache_lock */
+static uint32_t pool_count;          /* cache_lock */
+
+static rocksdb_options_t *new_options(rocksdb_cache_t *cache)
+{
+    rocksdb_options_t *defaults = rocksdb_options_create();
+    rocksdb_options_t *options = rocksdb_options_create();
+    char *failure = NULL;
+    rocksdb_get_options_from_string(defaults, tuning, options, &failure);
+    bh_assert(!failure);
+    rocksdb_options_destroy(defaults);
+
+    rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
+    rocksdb_block_based_options_set_block_cache(table, cache);
+    rocksdb_block_based_options_set_filter_policy(table,
+                                                  rocksdb_filterpolicy_create_bloom_full(10));
+    rocksdb_block_based_options_set_cache_index_and_filter_blocks(table, 1);
+    rocksdb_block_based_options_set_pin_l0_filter_and_index_blocks_in_cache(table, 1);
+    rocksdb_options_set_block_based_table_factory(options, table);
+    rocksdb_block_based_options_destroy(table);
+    /* Compact runs of tombstones away soon, since scans must step over them. */
+    rocksdb_options_add_compact_on_deletion_collector_factory(options, 8192, 4096);
+    return options;
+}
+
+struct bh_store_pool *bh_store_pool_new(uint32_t max_open_databases)
+{
+    g_mutex_lock(&cache_lock);
+    if (!pool_count++) {
+        rocksdb_lru_cache_options_t *options = rocksdb_lru_cache_options_create();
+        rocksdb_lru_cache_options_set_capacity(options, BLOCK_CACHE_BYTES);
+        /* Few shards, so that each has room for a large file's filter. */
+        rocksdb_lru_cache_options_set_num_shard_bits(options, 3);
+        block_cache = rocksdb_cache_create_lru_opts(options);
+        rocksdb_lru_cache_options_destroy(options);
+    }
+    rocksdb_cache_t *cache = block_cache;
+    g_mutex_unlock(&cache_lock);
+
+    struct bh_store_pool *pool = g_new0(struct bh_store_pool, 1);
+    pool->max_open = max_open_databases;
+    pool->options = new_options(cache);
+    pool->unlogged = rocksdb_writeoptions_create();
+    rocksdb_writeoptions_disable_WAL(pool->unlogged, 1);
+    pool->latest = rocksdb_readoptions_create();
+    pool->persisted = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_read_tier(pool->persisted, PERSISTED_TIER);
+    return pool;
+}
+
+void bh_store_pool_free(struct bh_store_pool *pool)
+{
+    if (!pool)
+        return;
+    bh_assert(!pool->open.length);
+    rocksdb_options_destroy(pool->options);
+    rocksdb_writeoptions_destroy(pool->unlogged);
+    rocksdb_readoptions_destroy(pool->latest);
+    rocksdb_readoptions_destroy(pool->persisted);
+    g_free(pool);
+    g_mutex_lock(&cache_lock);
+    if (!--pool_count)
+        rocksdb_cache_destroy(block_cache);
+    g_mutex_unlock(&cache_lock);
+}
+
+/* Frees `failure`, which is NULL on success. */
+static int check(const struct bh_database *database, char *failure, struct bh_error *error)
+{
+    if (!failure)
+        return 0;
+    bh_error_set(error, "the database %s failed: %s; check the disk, or restore its directory",
+                 database->path, failure);
+    rocksdb_free(failure);
+    return -EIO;
+}
+
+/* RocksDB flushes on closing, and does not say if that failed: reopening finds out. */
+static void close_handle(struct bh_database *database)
+{
+    if (!database->handle)
+        return;
+    g_queue_unlink(&database->pool->open, &database->recency);
+    g_clear_pointer(&database->handle, rocksdb_close);
+}
+
+static int open_handle(struct bh_database *database, bool create, struct bh_error *error)
+{
+    struct bh_store_pool *pool = database->pool;
+    for (GList *link = pool->open.head; link && pool->open.length >= pool->max_open;) {
+        struct bh_database *other = link->data;
+        link = link->next;
+        if (!other->scans)
+            close_handle(other);
+    }
+    char *failure = NULL;
+    rocksdb_options_set_create_if_missing(pool->options, create);
+    database->handle = rocksdb_open(pool->options, database->path, &failure);
+    if (database->handle)
+        g_queue_push_tail_link(&pool->open, &database->recency);
+    return check(database, failure, error);
+}
+
+static int read_state(struct bh_database *database, const rocksdb_readoptions_t *options,
+                      struct bh_database_state *state, struct bh_error *error)
+{
+    char *failure = NULL;
+    size_t length = 0;
+    char *value = rocksdb_get(database->handle, options, "", 0, &length, &failure);
+    *state = (struct bh_database_state){0};
+    if (value)
+        memcpy(state, value, MIN(length, sizeof *state));
+    rocksdb_free(value);
+    if (failure)
+        return check(database, failure, error);
+    if (le32toh(state->version) > BH_DATABASE_VERSION)
+        return bh_fail(error, -EPROTONOSUPPORT,
+                       "the database %s has the newer format version %u; upgrade Bulkhead",
+                       database->path, le32toh(state->version));
+    if (length != sizeof *state || le64toh(state->database) != database->id)
+        return bh_fail(error, -EIO, "the database %s is damaged; restore its directory",
+                       database->path);
+    return 0;
+}
+
+static int use(struct bh_database *database, struct bh_error *error)
+{
+    if (database->handle) {
+        g_queue_unlink(&database->pool->open, &database->recency);
+        g_queue_push_tail_link(&database->pool->open, &database->recency);
+        return 0;
+    }
+    struct bh_database_state state;
+    if (open_handle(database, false, error) ||
+        read_state(database, database->pool->latest, &state, error))
+        return -EIO;
+    if (le64toh(state.applied) != database->applied)
+        return bh_fail(error, -EIO, "the database %s was not flushed; check the disk and its space",
+                       database->path);
+    return 0;
+}
+
+struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *directory, uint64_t id)
+{
+    struct bh_database *database = g_new0(struct bh_database, 1);
+    database->pool = pool;
+    database->id = id;
+    database->path = id == BH_STORE_FAMILY_DB
+                         ? g_build_filename(directory, "family", NULL)
+                         : g_strdup_printf("%s/volume-%016" PRIx64, directory, id);
+    database->recency.data = database;
+    bh_overlay_init(&database->overlay);
+    return database;
+}
+
+void bh_database_free(struct bh_database *database)
+{
+    close_handle(database);
+    bh_overlay_destroy(&database->overlay);
+    g_free(database->path);
+    g_free(database);
+}
+
+int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_error *error)
+{
+    database->volume = volume;
+    int result = open_handle(database, true, error);
+    if (!result)
+        result = bh_database_apply(database, 0, (struct bh_slice){0}, error);
+    return result ? result : bh_database_flush(database, true, error);
+}
+
+int bh_database_load(struct bh_database *database, struct bh_error *error)
+{
+    struct bh_database_state state;
+    int result = open_handle(database, false, error);
+    if (!result)
+        result = read_state(database, database->pool->latest, &state, error);
+    if (result)
+        return result;
+    database->applied = le64toh(state.applied);
+    database->volume = le64toh(state.volume);
+    return 0;
+}
+
+int bh_database_get(struct bh_database *database, struct bh_slice key, GBytes **value,
+                    struct bh_error *error)
+{
+    const struct bh_write *write = bh_overlay_find(&database->overlay, key);
+    if (write) {
+        if (!write->deletes && value)
+            *value = g_bytes_new(write->value.data, write->value.length);
+        return write->deletes ? -ENOENT : 0;
+    }
+    if (use(database, error))
+        return -EIO;
+    char *failure = NULL;
+    rocksdb_pinnableslice_t *pinned = rocksdb_get_pinned(database->handle, database->pool->latest,
+                                                         key.data, key.length, &failure);
+    if (!pinned)
+        return failure ? check(database, failure, error) : -ENOENT;
+    size_t length;
+    const char *data = rocksdb_pinnableslice_value(pinned, &length);
+    if (value)
+        *value = g_bytes_new(data, length);
+    rocksdb_pinnableslice_destroy(pinned);
+    return 0;
+}
+
+/* 1 and the iterator's pair, 0 at its end, or -EIO. */
+static int peek(const struct bh_database *database, rocksdb_iterator_t *iterator,
+                struct bh_write *pair, struct bh_error *error)
+{
+    if (!rocksdb_iter_valid(iterator)) {
+        char *failure = NULL;
+        rocksdb_iter_get_error(iterator, &failure);
+        return check(database, failure, error);
+    }
+    pair->key.data = rocksdb_iter_key(iterator, &pair->key.length);
+    pair->value.data = rocksdb_iter_value(iterator, &pair->value.length);
+    return 1;
+}
+
+static int merge(const struct bh_database *database, rocksdb_iterator_t *iterator, GTreeNode *node,
+                 struct bh_slice to, bh_store_visit *visit, void *context, struct bh_error *error)
+{
+    for (;;) {
+        struct bh_write stored = {0};
+        int has_stored = peek(database, iterator, &stored, error);
+        if (has_stored < 0)
+            return has_stored;
+        const struct bh_write *pending = node ? g_tree_node_value(node) : NULL;
+        if (pending && to.length && bh_slice_compare(pending->key, to) >= 0)
+            pending = NULL;
+        if (!pending && !has_stored)
+            return 0;
+        int order = pending ? -1 : 1;
+        if (pending && has_stored)
+            order = bh_slice_compare(pending->key, stored.key);
+        const struct bh_write *next = order <= 0 ? pending : &stored;
+        int result =
+            next->deletes || !next->key.length ? 0 : visit(context, next->key, next->value);
+        if (result)
+            return result;
+        if (order <= 0)
+            node = g_tree_node_next(node);
+        if (order >= 0)
+            rocksdb_iter_next(iterator);
+    }
+}
+
+int bh_database_scan(struct bh_database *database, struct bh_slice from, struct bh_slice to,
+                     bh_store_visit *visit, void *context, struct bh_error *error)
+{
+    if (to.length && bh_slice_compare(from, to) >= 0)
+        return 0;
+    if (use(database, error))
+        return -EIO;
+    rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+    if (to.length)
+        rocksdb_readoptions_set_iterate_upper_bound(options, to.data, to.length);
+    rocksdb_iterator_t *iterator = rocksdb_create_iterator(database->handle, options);
+    rocksdb_iter_seek(iterator, from.length ? from.data : "", from.length);
+    database->scans++;
+    int result = merge(database, iterator, g_tree_lower_bound(database->overlay.writes, &from), to,
+                       visit, context, error);
+    database->scans--;
+    rocksdb_iter_destroy(iterator);
+    rocksdb_readoptions_destroy(options);
+    return result;
+}
+
+int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,
+                      struct bh_error *error)
+{
+    if (use(database, error))
+        return -EIO;
+    rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
+    struct bh_database_state state = {.version = htole32(BH_DATABASE_VERSION),
+                                      .database = htole64(database->id),
+                                      .applied = htole64(index),
+                                      .volume = htole64(database->volume)};
+    rocksdb_writebatch_put(batch, "", 0, (const char *)&state, sizeof state);
+    struct bh_write write;
+    int result;
+    while ((result = bh_batch_next_write(&writes, &write)) > 0) {
+        if (write.deletes)
+            rocksdb_writebatch_delete(batch, write.key.data, write.key.length);
+        else
+            rocksdb_writebatch_put(batch, write.key.data, write.key.length, write.value.data,
+                                   write.value.length);
+    }
+    if (!result) {
+        char *failure = NULL;
+        rocksdb_write(database->handle, database->pool->unlogged, batch, &failure);
+        result = check(database, failure, error);
+    }
+    rocksdb_writebatch_destroy(batch);
+    if (!result)
+        database->applied = index;
+    return result;
+}
+
+int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *error)
+{
+    if (use(database, error))
+        return -EIO;
+    rocksdb_flushoptions_t *options = rocksdb_flushoptions_create();
+    rocksdb_flushoptions_set_wait(options, wait);
+    char *failure = NULL;
+    rocksdb_flush(database->handle, options, &failure);
+    rocksdb_flushoptions_destroy(options);
+    return check(database, failure, error);
+}
+
+int bh_database_flushed(struct bh_database *database, uint64_t *index, struct bh_error *error)
+{
+    struct bh_database_state state;
+    if (use(database, error) || read_state(database, database->pool->persisted, &state, error))
+        return -EIO;
+    uint64_t failures = 0;
+    if (rocksdb_property_int(database->handle, "rocksdb.background-errors", &failures) || failures)
+        return bh_fail(error, -EIO, "cannot flush the database %s; check the disk and its space",
+                       database->path);
+    *index = le64toh(state.applied);
+    return 0;
+}

@@ -1,0 +1,42 @@
+/*
+ * One RocksDB, without its WAL. Its pool may close it at any time outside a call; a call opens it
+ * again. Failures are -EIO unless said.
+ */
+#pragma once
+
+#include "mds/store/overlay.h"
+
+#include <rocksdb/c.h>
+
+struct bh_database {
+    struct bh_store_pool *pool;
+    char *path;
+    uint64_t id;
+    uint64_t volume;  /* see struct bh_database_state */
+    uint64_t applied; /* the last log entry that it has */
+    rocksdb_t *handle;
+    GList recency; /* in the pool, while open */
+    uint32_t scans;
+    struct bh_overlay overlay;
+};
+
+struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *directory, uint64_t id);
+void bh_database_free(struct bh_database *database);
+
+/* Either comes first. bh_database_load gives -EPROTONOSUPPORT for a newer format. */
+int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_error *error);
+int bh_database_load(struct bh_database *database, struct bh_error *error);
+
+/* As bh_store_get and bh_store_scan, through the overlay. */
+int bh_database_get(struct bh_database *database, struct bh_slice key, GBytes **value,
+                    struct bh_error *error);
+int bh_database_scan(struct bh_database *database, struct bh_slice from, struct bh_slice to,
+                     bh_store_visit *visit, void *context, struct bh_error *error);
+
+/* Applies its section of a synced entry, which may be empty. -EUCLEAN if that is malformed. */
+int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,
+                      struct bh_error *error);
+
+int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *error);
+/* The last entry that it would still have after a crash. */
+int bh_database_flushed(struct bh_database *database, uint64_t *index, struct bh_error *error);

@@ -1,0 +1,12 @@
+/* File operations that the store needs. Each returns 0 or a negative errno. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+int bh_files_write(int fd, const void *data, size_t length, uint64_t offset);
+int bh_files_sync_directory(const char *path);
+/* Syncs the directory that holds `path`. */
+int bh_files_sync_parent(const char *path);
+/* An absent tree counts as removed. */
+int bh_files_remove_tree(const char *path);

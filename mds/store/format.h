@@ -1,0 +1,66 @@
+/* What a store keeps on disk. Numbers are little-endian, and checksums are CRC32C. */
+#pragma once
+
+#include <linux/types.h>
+
+#define BH_LOG_VERSION 1
+#define BH_LOG_MAGIC "BHMDSLOG"
+
+/*
+ * A segment's header and each of its entries start on a block, so that a torn write cannot damage
+ * what was synced before it.
+ */
+#define BH_LOG_BLOCK_BYTES 4096U
+#define BH_LOG_ENTRY_MAX_BYTES (1U << 30)
+
+struct bh_log_segment_header {
+    char magic[8];
+    __le32 version;
+    __le32 seed; /* of its entries' checksums: random, so that no payload can pose as an entry */
+    __le64 first_index;
+    __le32 reserved;
+    __le32 crc; /* of the bytes above */
+};
+
+enum bh_log_entry_type {
+    BH_LOG_BATCH = 1,
+};
+
+struct bh_log_entry_header {
+    __le64 index; /* 1, 2, 3... */
+    __le64 epoch; /* zero; room for the primary's */
+    __le32 type;
+    __le32 length_bytes; /* of the payload that follows */
+    __le32 payload_crc;
+    __le32 crc; /* of the bytes above */
+};
+
+/* A batch is a series of sections, at most one for each database; a section, of writes. */
+struct bh_batch_section {
+    __le64 database;
+    __le64 length_bytes;
+};
+
+#define BH_BATCH_DELETE 0xffffffffU
+
+struct bh_batch_write {
+    __le32 key_bytes;
+    __le32 value_bytes; /* or BH_BATCH_DELETE; the key and the value follow */
+};
+
+#define BH_DATABASE_VERSION 1
+
+/* Under the empty key of each database. */
+struct bh_database_state {
+    __le32 version;
+    __le32 reserved;
+    __le64 database;
+    __le64 applied; /* it has every entry up to this index */
+    __le64 volume;  /* in the family's database: the volume that the store was made with, or 0 */
+};
+
+_Static_assert(sizeof(struct bh_log_segment_header) == 32, "stored format");
+_Static_assert(sizeof(struct bh_log_entry_header) == 32, "stored format");
+_Static_assert(sizeof(struct bh_batch_section) == 16, "stored format");
+_Static_assert(sizeof(struct bh_batch_write) == 8, "stored format");
+_Static_assert(sizeof(struct bh_database_state) == 32, "stored format");

@@ -1,0 +1,371 @@
+#include "mds/store/store.h"
+
+#include "common/log.h"
+#include "mds/store/database.h"
+#include "mds/store/files.h"
+#include "mds/store/journal.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#define SEGMENT_BYTES (16U << 20)
+#define IDLE_SEGMENT_BYTES (1U << 20)
+#define OVERDUE_SEGMENT_BYTES (128U << 20) /* the flushes lag so far that writers must wait */
+
+struct bh_store {
+    char *directory;
+    struct bh_journal *journal;
+    GPtrArray *databases; /* the family's first */
+    bool unconfirmed;     /* damage to the last entry would pass for a torn tail */
+    bool stopped;
+    struct bh_error failure;
+};
+
+static struct bh_database *database_at(const struct bh_store *store, guint position)
+{
+    return store->databases->pdata[position];
+}
+
+static struct bh_database *find_database(const struct bh_store *store, uint64_t id)
+{
+    for (guint i = 0; i < store->databases->len; i++) {
+        if (database_at(store, i)->id == id)
+            return database_at(store, i);
+    }
+    return NULL;
+}
+
+/* The cause is in store->failure. */
+static int halt(struct bh_store *store)
+{
+    if (!store->stopped)
+        bh_log_error("%s", store->failure.text);
+    store->stopped = true;
+    return -EIO;
+}
+
+int bh_store_stop(struct bh_store *store, const char *cause)
+{
+    if (!store->stopped)
+        bh_error_set(&store->failure, "the store %s is damaged: %s; restore that directory",
+                     store->directory, cause);
+    return halt(store);
+}
+
+const char *bh_store_failure(const struct bh_store *store)
+{
+    return store->stopped ? store->failure.text : NULL;
+}
+
+static int apply_entry(void *context, const struct bh_journal_entry *entry, struct bh_error *error)
+{
+    struct bh_store *store = context;
+    if (entry->type != BH_LOG_BATCH)
+        return bh_fail(error, -EPROTONOSUPPORT, "entry %" PRIu64 " has the newer type %u",
+                       entry->index, entry->type);
+    store->unconfirmed = entry->payload.length > 0;
+    struct bh_slice rest = entry->payload;
+    struct bh_slice writes;
+    uint64_t id;
+    int result;
+    while ((result = bh_batch_next_section(&rest, &id, &writes)) > 0) {
+        struct bh_database *database = find_database(store, id);
+        if (!database)
+            result = -EUCLEAN;
+        else if (entry->index > database->applied)
+            result = bh_database_apply(database, entry->index, writes, error);
+        if (result < 0)
+            break;
+    }
+    if (result == -EUCLEAN)
+        bh_error_set(error, "entry %" PRIu64 " is malformed", entry->index);
+    return result;
+}
+
+/* Has every database record that it is level with the log, and write that out. */
+static int flush_databases(struct bh_store *store, bool wait, struct bh_error *error)
+{
+    uint64_t index = bh_journal_last_index(store->journal);
+    for (guint i = 0; i < store->databases->len; i++) {
+        if (bh_database_apply(database_at(store, i), index, (struct bh_slice){0}, error) ||
+            bh_database_flush(database_at(store, i), wait, error))
+            return -EIO;
+    }
+    return 0;
+}
+
+static bool has_old_segments(const struct bh_store *store)
+{
+    return bh_journal_first_index(store->journal) < bh_journal_segment_index(store->journal);
+}
+
+static int trim_if_flushed(struct bh_store *store, struct bh_error *error)
+{
+    for (guint i = 0; i < store->databases->len; i++) {
+        uint64_t flushed;
+        if (bh_database_flushed(database_at(store, i), &flushed, error))
+            return -EIO;
+        if (flushed + 1 < bh_journal_segment_index(store->journal))
+            return 0;
+    }
+    return bh_journal_trim(store->journal, error);
+}
+
+static int bound_log(struct bh_store *store, uint64_t segment_bytes)
+{
+    struct bh_error *error = &store->failure;
+    uint64_t bytes = bh_journal_segment_bytes(store->journal);
+    if (has_old_segments(store)) {
+        if (bytes >= OVERDUE_SEGMENT_BYTES && flush_databases(store, true, error))
+            return -EIO;
+        return trim_if_flushed(store, error);
+    }
+    if (bytes < segment_bytes)
+        return 0;
+    return bh_journal_roll(store->journal, error) ? -EIO : flush_databases(store, false, error);
+}
+
+struct replay {
+    struct bh_store *store;
+    bool started;
+};
+
+static int check_databases(const struct bh_store *store, uint64_t first_index, uint64_t last_index,
+                           struct bh_error *error)
+{
+    for (guint i = 0; i < store->databases->len; i++) {
+        const struct bh_database *database = database_at(store, i);
+        if (database->applied + 1 < first_index || database->applied > last_index)
+            return bh_fail(error, -EIO,
+                           "the database %s stands at entry %" PRIu64
+                           ", which its log does not reach; restore %s",
+                           database->path, database->applied, store->directory);
+    }
+    return 0;
+}
+
+static int replay_entry(void *context, const struct bh_journal_entry *entry, struct bh_error *error)
+{
+    struct replay *replay = context;
+    /* Before anything is applied, which would hide the gap. */
+    if (!replay->started && check_databases(replay->store, entry->index, UINT64_MAX, error))
+        return -EIO;
+    replay->started = true;
+    return apply_entry(replay->store, entry, error);
+}
+
+static int add_database(struct bh_store *store, struct bh_store_pool *pool, uint64_t id,
+                        struct bh_error *error)
+{
+    struct bh_database *database = bh_database_new(pool, store->directory, id);
+    g_ptr_array_add(store->databases, database);
+    return bh_database_load(database, error);
+}
+
+static int recover(struct bh_store *store, struct bh_store_pool *pool, struct bh_error *error)
+{
+    struct replay replay = {.store = store};
+    int result = add_database(store, pool, BH_STORE_FAMILY_DB, error);
+    if (!result && database_at(store, 0)->volume)
+        result = add_database(store, pool, database_at(store, 0)->volume, error);
+    if (!result)
+        result = bh_journal_open(store->directory, replay_entry, &replay, &store->journal, error);
+    if (!result)
+        result = check_databases(store, bh_journal_first_index(store->journal),
+                                 bh_journal_last_index(store->journal), error);
+    if (!result)
+        result = bh_journal_cut_tail(store->journal, error);
+    if (!result && has_old_segments(store))
+        result = flush_databases(store, true, error) ? -EIO : trim_if_flushed(store, error);
+    return result;
+}
+
+int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_store **store,
+                  struct bh_error *error)
+{
+    struct stat status;
+    if (stat(directory, &status) && errno == ENOENT)
+        return bh_fail(error, -ENOENT, "the store %s is missing; restore that directory",
+                       directory);
+    struct bh_store *opened = g_new0(struct bh_store, 1);
+    opened->directory = g_strdup(directory);
+    opened->databases = g_ptr_array_new();
+    int result = recover(opened, pool, error);
+    if (result)
+        bh_store_close(opened);
+    else
+        *store = opened;
+    return result;
+}
+
+void bh_store_close(struct bh_store *store)
+{
+    if (!store)
+        return;
+    for (guint i = 0; i < store->databases->len; i++)
+        bh_database_free(database_at(store, i));
+    g_ptr_array_unref(store->databases);
+    bh_journal_close(store->journal);
+    g_free(store->directory);
+    g_free(store);
+}
+
+/* A store is built and taken apart under this name, so that under its own it is always whole. */
+static char *partial_path(const char *directory)
+{
+    return g_strconcat(directory, ".partial", NULL);
+}
+
+int bh_store_erase(const char *directory)
+{
+    g_autofree char *partial = partial_path(directory);
+    int result = bh_files_remove_tree(partial);
+    if (result)
+        return result;
+    if (rename(directory, partial))
+        return errno == ENOENT ? 0 : -errno;
+    result = bh_files_sync_parent(directory);
+    return result ? result : bh_files_remove_tree(partial);
+}
+
+static int create_database(struct bh_store_pool *pool, const char *directory, uint64_t id,
+                           uint64_t volume, struct bh_error *error)
+{
+    struct bh_database *database = bh_database_new(pool, directory, id);
+    int result = bh_database_create(database, volume, error);
+    bh_database_free(database);
+    return result;
+}
+
+static int create_failure(struct bh_error *error, int code, const char *directory)
+{
+    return bh_fail(error, code, "cannot create %s: %s; check the disk and the permissions",
+                   directory, g_strerror(-code));
+}
+
+int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t volume,
+                    struct bh_store **store, struct bh_error *error)
+{
+    g_autofree char *partial = partial_path(directory);
+    int result = bh_store_erase(directory);
+    if (!result && mkdir(partial, 0700))
+        result = -errno;
+    if (result)
+        return create_failure(error, result, directory);
+    result = create_database(pool, partial, BH_STORE_FAMILY_DB, volume, error);
+    if (!result && volume)
+        result = create_database(pool, partial, volume, 0, error);
+    if (!result)
+        result = bh_journal_create(partial, error);
+    if (result)
+        return result;
+    result = rename(partial, directory) ? -errno : bh_files_sync_parent(directory);
+    if (result)
+        return create_failure(error, result, directory);
+    return bh_store_open(pool, directory, store, error);
+}
+
+static struct bh_database *known_database(const struct bh_store *store, uint64_t id)
+{
+    struct bh_database *database = find_database(store, id);
+    bh_assert(database);
+    return database;
+}
+
+int bh_store_get(struct bh_store *store, uint64_t database, struct bh_slice key, GBytes **value)
+{
+    bh_assert(key.length);
+    if (store->stopped)
+        return -EIO;
+    int result = bh_database_get(known_database(store, database), key, value, &store->failure);
+    return result == -EIO ? halt(store) : result;
+}
+
+int bh_store_scan(struct bh_store *store, uint64_t database, struct bh_slice from,
+                  struct bh_slice to, bh_store_visit *visit, void *context)
+{
+    if (store->stopped)
+        return -EIO;
+    int result = bh_database_scan(known_database(store, database), from, to, visit, context,
+                                  &store->failure);
+    /* A visitor's own error is not the store's. */
+    return store->failure.text[0] ? halt(store) : result;
+}
+
+static void add_write(struct bh_store *store, uint64_t id, const struct bh_write *write)
+{
+    struct bh_database *database = known_database(store, id);
+    bh_assert(write->key.length && write->key.length <= BH_STORE_KEY_MAX_BYTES);
+    bh_assert(write->value.length <= BH_STORE_VALUE_MAX_BYTES && !database->scans);
+    if (!store->stopped)
+        bh_overlay_add(&database->overlay, write);
+}
+
+void bh_store_put(struct bh_store *store, uint64_t database, struct bh_slice key,
+                  struct bh_slice value)
+{
+    add_write(store, database, &(struct bh_write){.key = key, .value = value});
+}
+
+void bh_store_delete(struct bh_store *store, uint64_t database, struct bh_slice key)
+{
+    add_write(store, database, &(struct bh_write){.key = key, .deletes = true});
+}
+
+void bh_store_commit(struct bh_store *store)
+{
+    for (guint i = 0; i < store->databases->len; i++)
+        bh_overlay_commit(&database_at(store, i)->overlay);
+}
+
+void bh_store_rollback(struct bh_store *store)
+{
+    for (guint i = 0; i < store->databases->len; i++)
+        bh_overlay_rollback(&database_at(store, i)->overlay);
+}
+
+size_t bh_store_pending_bytes(const struct bh_store *store)
+{
+    size_t bytes = 0;
+    for (guint i = 0; i < store->databases->len; i++)
+        bytes += database_at(store, i)->overlay.bytes;
+    return bytes;
+}
+
+static int log_and_apply(struct bh_store *store)
+{
+    g_autoptr(GByteArray) bytes = bh_journal_new_entry();
+    size_t header_bytes = bytes->len;
+    for (guint i = 0; i < store->databases->len; i++)
+        bh_overlay_drain(&database_at(store, i)->overlay, database_at(store, i)->id, bytes);
+    size_t payload_bytes = bytes->len - header_bytes;
+    if (bh_journal_append(store->journal, BH_LOG_BATCH, bytes, &store->failure))
+        return -EIO;
+    struct bh_journal_entry entry = {.index = bh_journal_last_index(store->journal),
+                                     .type = BH_LOG_BATCH,
+                                     .payload = {bytes->data + header_bytes, payload_bytes}};
+    return apply_entry(store, &entry, &store->failure);
+}
+
+int bh_store_sync(struct bh_store *store)
+{
+    if (store->stopped)
+        return -EIO;
+    if (!bh_store_pending_bytes(store))
+        return 0;
+    return log_and_apply(store) || bound_log(store, SEGMENT_BYTES) ? halt(store) : 0;
+}
+
+bool bh_store_tidy(struct bh_store *store)
+{
+    if (store->stopped)
+        return false;
+    bh_assert(!bh_store_pending_bytes(store));
+    if ((store->unconfirmed && log_and_apply(store)) || bound_log(store, IDLE_SEGMENT_BYTES)) {
+        halt(store);
+        return false;
+    }
+    return has_old_segments(store) ||
+           bh_journal_segment_bytes(store->journal) >= IDLE_SEGMENT_BYTES;
+}
