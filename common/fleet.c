@@ -1,0 +1,212 @@
+#include "common/fleet.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <sodium.h>
+#include <string.h>
+
+#define MAX_LANES 64
+#define MAX_IDLE_SCRATCH 8
+#define MAX_DAMAGE_REPORTS 256 /* in each period */
+#define DAMAGE_PERIOD_MS (3600 * 1000)
+
+struct damage {
+    uint64_t chunk;
+    uint32_t shard;
+};
+
+struct bh_fleet {
+    uint64_t family;
+    struct bh_fleet_timing timing;
+
+    GMutex lock; /* for all below */
+    struct bh_fleet_map *map;
+    struct bh_fleet_capability capability;
+    bool has_capability;
+
+    /* Stacks, so that a light load stays on a few warm connections and pages. */
+    struct bh_lane *idle_lanes[MAX_LANES];
+    size_t idle_lane_count;
+    size_t lanes_in_use;
+    GCond lane_returned;
+    uint8_t *idle_scratch[MAX_IDLE_SCRATCH];
+    size_t idle_scratch_count;
+
+    struct damage reported[MAX_DAMAGE_REPORTS];
+    size_t reported_count;
+    uint64_t period_end_ms;
+};
+
+struct bh_fleet *bh_fleet_new(uint64_t family)
+{
+    int rc = sodium_init();
+    bh_assert(rc >= 0);
+    struct bh_fleet *fleet = g_new0(struct bh_fleet, 1);
+    fleet->family = family;
+    fleet->timing = (struct bh_fleet_timing){
+        .hedge_ms = 500, .silence_ms = 10000, .retry_ms = 500, .target_ms = 10000};
+    g_mutex_init(&fleet->lock);
+    g_cond_init(&fleet->lane_returned);
+    return fleet;
+}
+
+void bh_fleet_free(struct bh_fleet *fleet)
+{
+    if (!fleet)
+        return;
+    bh_assert(!fleet->lanes_in_use);
+    for (size_t i = 0; i < fleet->idle_lane_count; i++)
+        bh_lane_free(fleet->idle_lanes[i]);
+    for (size_t i = 0; i < fleet->idle_scratch_count; i++)
+        g_aligned_free(fleet->idle_scratch[i]);
+    bh_fleet_map_unref(fleet->map);
+    g_cond_clear(&fleet->lane_returned);
+    g_mutex_clear(&fleet->lock);
+    sodium_memzero(&fleet->capability, sizeof(fleet->capability));
+    g_free(fleet);
+}
+
+void bh_fleet_set_timing(struct bh_fleet *fleet, const struct bh_fleet_timing *timing)
+{
+    bh_assert(!fleet->map);
+    fleet->timing = *timing;
+}
+
+const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet)
+{
+    return &fleet->timing;
+}
+
+int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&fleet->lock);
+    struct bh_fleet_map *old = fleet->map;
+    /* Callers have sized their buffers for the code. */
+    if (old && (map->data_shards != old->data_shards || map->parity_shards != old->parity_shards))
+        return -EPROTO;
+    if (old && map->epoch < old->epoch)
+        return 0;
+    struct bh_fleet_map *copy = bh_fleet_map_new(map, old, &fleet->timing);
+    if (!copy)
+        return -EPROTO;
+
+    uint64_t now_ms = bh_now_ms();
+    for (size_t i = 0; i < copy->member_count; i++)
+        bh_fleet_node_hint(copy->members[i].node, copy->members[i].hinted_up, now_ms);
+    fleet->map = copy;
+    bh_fleet_map_unref(old);
+    return 0;
+}
+
+struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet)
+{
+    g_mutex_lock(&fleet->lock);
+    struct bh_fleet_map *map = fleet->map ? bh_fleet_map_ref(fleet->map) : NULL;
+    g_mutex_unlock(&fleet->lock);
+    return map;
+}
+
+int bh_fleet_set_capability(struct bh_fleet *fleet, const Bh__Capability *capability)
+{
+    struct bh_wire_capability token;
+    if (capability->token.len != sizeof(token) || capability->secret.len != BH_WIRE_SECRET_BYTES)
+        return -EPROTO;
+    memcpy(&token, capability->token.data, sizeof(token));
+    if (le64toh(token.family) != fleet->family)
+        return -EPROTO;
+
+    g_mutex_lock(&fleet->lock);
+    fleet->capability.token = token;
+    memcpy(fleet->capability.secret, capability->secret.data, BH_WIRE_SECRET_BYTES);
+    fleet->has_capability = true;
+    g_mutex_unlock(&fleet->lock);
+    return 0;
+}
+
+/* Called with the lock. */
+static int wait_for_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel)
+{
+    while (fleet->lanes_in_use == MAX_LANES) {
+        int64_t until_us = g_get_monotonic_time() + BH_CANCEL_INTERVAL_MS * G_TIME_SPAN_MILLISECOND;
+        while (fleet->lanes_in_use == MAX_LANES &&
+               g_cond_wait_until(&fleet->lane_returned, &fleet->lock, until_us))
+            continue;
+        if (fleet->lanes_in_use < MAX_LANES || !cancel)
+            continue;
+        g_mutex_unlock(&fleet->lock);
+        bool wanted = cancel->wanted(cancel->context);
+        g_mutex_lock(&fleet->lock);
+        if (wanted)
+            return -EINTR;
+    }
+    return 0;
+}
+
+int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
+                       struct bh_lane **lane)
+{
+    g_mutex_lock(&fleet->lock);
+    int rc = fleet->map && fleet->has_capability ? wait_for_lane(fleet, cancel) : -EAGAIN;
+    if (!rc) {
+        fleet->lanes_in_use++;
+        *lane = fleet->idle_lane_count ? fleet->idle_lanes[--fleet->idle_lane_count]
+                                       : bh_lane_new(&fleet->timing);
+        bh_lane_begin(*lane, bh_fleet_map_ref(fleet->map), &fleet->capability);
+    }
+    g_mutex_unlock(&fleet->lock);
+    return rc;
+}
+
+void bh_fleet_return_lane(struct bh_fleet *fleet, struct bh_lane *lane)
+{
+    bh_lane_end(lane);
+    g_mutex_lock(&fleet->lock);
+    fleet->idle_lanes[fleet->idle_lane_count++] = lane;
+    /* GLib's signal is a system call even when nobody waits. */
+    if (fleet->lanes_in_use-- == MAX_LANES)
+        g_cond_broadcast(&fleet->lane_returned);
+    g_mutex_unlock(&fleet->lock);
+}
+
+uint8_t *bh_fleet_take_scratch(struct bh_fleet *fleet)
+{
+    g_mutex_lock(&fleet->lock);
+    uint8_t *scratch =
+        fleet->idle_scratch_count ? fleet->idle_scratch[--fleet->idle_scratch_count] : NULL;
+    g_mutex_unlock(&fleet->lock);
+    return scratch ? scratch : g_aligned_alloc(BH_SCRATCH_UNITS, BH_UNIT_BYTES, BH_UNIT_BYTES);
+}
+
+void bh_fleet_return_scratch(struct bh_fleet *fleet, uint8_t *scratch)
+{
+    g_mutex_lock(&fleet->lock);
+    if (fleet->idle_scratch_count < MAX_IDLE_SCRATCH)
+        fleet->idle_scratch[fleet->idle_scratch_count++] = g_steal_pointer(&scratch);
+    g_mutex_unlock(&fleet->lock);
+    g_aligned_free(scratch);
+}
+
+void bh_fleet_report_damage(struct bh_fleet *fleet, uint64_t chunk, uint32_t shard, uint64_t target)
+{
+    uint64_t now_ms = bh_now_ms();
+    g_mutex_lock(&fleet->lock);
+    if (now_ms >= fleet->period_end_ms) {
+        fleet->period_end_ms = now_ms + DAMAGE_PERIOD_MS;
+        fleet->reported_count = 0;
+    }
+    bool news = fleet->reported_count < MAX_DAMAGE_REPORTS;
+    for (size_t i = 0; news && i < fleet->reported_count; i++)
+        news = fleet->reported[i].chunk != chunk || fleet->reported[i].shard != shard;
+    if (news)
+        fleet->reported[fleet->reported_count++] = (struct damage){chunk, shard};
+    bool last = fleet->reported_count == MAX_DAMAGE_REPORTS;
+    g_mutex_unlock(&fleet->lock);
+
+    if (news)
+        bh_log_warning("shard %u of chunk %" PRIu64 " is damaged; check the drive of target "
+                       "%" PRIu64 "%s",
+                       shard, chunk, target, last ? " (no more such lines this hour)" : "");
+}

@@ -1,0 +1,34 @@
+/* What reading and writing need of the fleet that stripe.h declares. Any thread. */
+#pragma once
+
+#include "common/lane.h"
+
+/* Enough to rebuild a whole shard of a 4+2 stripe in one piece. */
+#define BH_SCRATCH_UNITS (5 * BH_SHARD_MAX_UNITS)
+
+/* Only before the fleet's first map. */
+void bh_fleet_set_timing(struct bh_fleet *fleet, const struct bh_fleet_timing *timing);
+const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet);
+
+/* For bh_fleet_map_unref. NULL before the first map. */
+struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet);
+
+/* Waits while all lanes are in use. -EAGAIN before the first map and capability, or -EINTR. */
+int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
+                       struct bh_lane **lane);
+/* Ends the lane's call, as bh_lane_end. */
+void bh_fleet_return_lane(struct bh_fleet *fleet, struct bh_lane *lane);
+
+/* BH_SCRATCH_UNITS units. The holder of a lane may take one. */
+uint8_t *bh_fleet_take_scratch(struct bh_fleet *fleet);
+void bh_fleet_return_scratch(struct bh_fleet *fleet, uint8_t *scratch);
+
+/* Logs it, unless it has been logged lately. */
+void bh_fleet_report_damage(struct bh_fleet *fleet, uint64_t chunk, uint32_t shard,
+                            uint64_t target);
+
+/* The units in each shard, padding included. */
+static inline uint32_t bh_geometry_shard_units(const struct bh_geometry *geometry)
+{
+    return (geometry->units + geometry->data_shards - 1) / geometry->data_shards;
+}

@@ -1,0 +1,45 @@
+/* What this client has seen of one storage node. Shared by all lanes and maps; any thread. */
+#pragma once
+
+#include "common/transport.h"
+
+struct bh_fleet_timing {
+    uint32_t hedge_ms;   /* silence after which a read looks for another way */
+    uint32_t silence_ms; /* silence after which a request fails */
+    uint32_t retry_ms;   /* the least time for which a node that failed is avoided */
+    uint32_t target_ms;  /* the time for which a full or failing target is avoided */
+};
+
+enum bh_fleet_node_state {
+    BH_FLEET_NODE_UP,
+    BH_FLEET_NODE_SLOW, /* reads go around it if they can; writes still use it */
+    BH_FLEET_NODE_DOWN, /* used only when nothing else will do */
+};
+
+struct bh_fleet_node;
+
+/* `timing` must outlive it. */
+struct bh_fleet_node *bh_fleet_node_new(uint64_t id, const char *address,
+                                        const struct bh_fleet_timing *timing);
+struct bh_fleet_node *bh_fleet_node_ref(struct bh_fleet_node *node);
+void bh_fleet_node_unref(struct bh_fleet_node *node);
+
+const char *bh_fleet_node_address(const struct bh_fleet_node *node);
+int bh_fleet_node_connect(const struct bh_fleet_node *node, struct bh_link **link,
+                          struct bh_error *error);
+
+/*
+ * For a node that is not up, this also moves a probe along: a connection that waits for the
+ * hello between calls, so that no request has to.
+ */
+enum bh_fleet_node_state bh_fleet_node_check(struct bh_fleet_node *node, uint64_t now_ms);
+
+/* How long ago it last answered a request, on any lane. */
+uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now_ms);
+
+void bh_fleet_node_answered(struct bh_fleet_node *node, uint64_t now_ms);
+void bh_fleet_node_stalled(struct bh_fleet_node *node, uint64_t now_ms);
+void bh_fleet_node_failed(struct bh_fleet_node *node, int code, const char *cause, uint64_t now_ms);
+
+/* The realm's opinion. Only a change of it counts, and only until the node shows otherwise. */
+void bh_fleet_node_hint(struct bh_fleet_node *node, bool up, uint64_t now_ms);

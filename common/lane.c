@@ -1,0 +1,314 @@
+#include "common/lane.h"
+
+#include "common/clock.h"
+
+#include <endian.h>
+#include <sodium.h>
+#include <string.h>
+
+#define MAX_IDLE_LINKS 128
+#define BUSY_NODE_PATIENCE 4 /* times hedge_ms, for a node that is answering other lanes */
+
+/* The lane's way to one node. */
+struct path {
+    struct bh_fleet_node *node; /* the map holds the reference */
+    struct bh_link *link;
+    bool proven;       /* the link has brought a reply */
+    bool listed;       /* in lane->busy */
+    uint32_t pending;  /* transfers on the link */
+    uint64_t alive_ms; /* lane->waited_ms at the last sign of life */
+};
+
+struct bh_lane {
+    const struct bh_fleet_timing *timing;
+    struct bh_fleet_map *map;
+    struct bh_fleet_capability capability;
+    struct path *paths; /* one for each member of the map */
+    size_t link_count;
+    size_t next_to_close;
+    GPtrArray *busy; /* the paths with pending transfers, and some that have just had them */
+    GArray *polled;  /* a struct pollfd for each of those */
+    GQueue done;
+
+    uint64_t now_ms;
+    uint64_t waited_ms; /* a clock that stands still while this process does not run */
+    uint64_t cancel_asked_ms;
+};
+
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing)
+{
+    struct bh_lane *lane = g_new0(struct bh_lane, 1);
+    lane->timing = timing;
+    lane->busy = g_ptr_array_new();
+    lane->polled = g_array_new(false, false, sizeof(struct pollfd));
+    return lane;
+}
+
+static void close_link(struct bh_lane *lane, struct path *path, GQueue *unanswered)
+{
+    if (!path->link)
+        return;
+    path->link->transport->close(path->link, unanswered);
+    path->link = NULL;
+    path->proven = false;
+    path->pending = 0;
+    lane->link_count--;
+}
+
+static void fail_transfers(struct bh_lane *lane, GQueue *transfers, int code)
+{
+    for (struct bh_transfer *transfer; (transfer = bh_transfer_pop(transfers));) {
+        transfer->result = code;
+        g_queue_push_tail_link(&lane->done, &transfer->entry);
+    }
+}
+
+static void drop_link(struct bh_lane *lane, struct path *path, int code)
+{
+    GQueue unanswered = G_QUEUE_INIT;
+    close_link(lane, path, &unanswered);
+    fail_transfers(lane, &unanswered, code);
+}
+
+/* `map` may be NULL, which closes everything. */
+static void change_map(struct bh_lane *lane, struct bh_fleet_map *map)
+{
+    struct path *paths = map ? g_new0(struct path, map->member_count) : NULL;
+    for (size_t i = 0; map && i < map->member_count; i++)
+        paths[i].node = map->members[i].node;
+
+    for (size_t i = 0; lane->map && i < lane->map->member_count; i++) {
+        const struct bh_fleet_member *member =
+            map ? bh_fleet_map_member(map, lane->map->members[i].id) : NULL;
+        if (member && member->node == lane->paths[i].node)
+            paths[member - map->members] = lane->paths[i];
+        else
+            drop_link(lane, &lane->paths[i], -ECANCELED);
+    }
+    g_free(lane->paths);
+    lane->paths = paths;
+    bh_fleet_map_unref(lane->map);
+    lane->map = map;
+}
+
+void bh_lane_free(struct bh_lane *lane)
+{
+    change_map(lane, NULL);
+    g_ptr_array_unref(lane->busy);
+    g_array_unref(lane->polled);
+    sodium_memzero(&lane->capability, sizeof(lane->capability));
+    g_free(lane);
+}
+
+void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
+                   const struct bh_fleet_capability *capability)
+{
+    if (map == lane->map)
+        bh_fleet_map_unref(map);
+    else
+        change_map(lane, map);
+    lane->capability = *capability;
+    lane->now_ms = lane->cancel_asked_ms = bh_now_ms();
+}
+
+struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane)
+{
+    return lane->map;
+}
+
+/* Hedging against a node that is merely loaded would only add to the load. */
+static bool is_stalled(const struct bh_lane *lane, const struct path *path)
+{
+    uint64_t hedge_ms = lane->timing->hedge_ms;
+    uint64_t silent_ms = lane->waited_ms - path->alive_ms;
+    return path->pending && silent_ms >= hedge_ms &&
+           (silent_ms >= BUSY_NODE_PATIENCE * hedge_ms ||
+            bh_fleet_node_unheard_ms(path->node, lane->now_ms) >= hedge_ms);
+}
+
+bool bh_lane_stalled(const struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    return is_stalled(lane, &lane->paths[target->member]);
+}
+
+static void abandon(struct bh_lane *lane, struct path *path)
+{
+    if (is_stalled(lane, path))
+        bh_fleet_node_stalled(path->node, lane->now_ms);
+    if (path->pending)
+        drop_link(lane, path, -ECANCELED);
+}
+
+void bh_lane_abandon(struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    abandon(lane, &lane->paths[target->member]);
+}
+
+void bh_lane_end(struct bh_lane *lane)
+{
+    for (size_t i = 0; i < lane->busy->len; i++) {
+        struct path *path = lane->busy->pdata[i];
+        abandon(lane, path);
+        path->listed = false;
+    }
+    g_ptr_array_set_size(lane->busy, 0);
+    while (lane->link_count > MAX_IDLE_LINKS)
+        drop_link(lane, &lane->paths[lane->next_to_close++ % lane->map->member_count], -ECANCELED);
+    g_queue_init(&lane->done);
+}
+
+void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, enum bh_wire_op op,
+                     const struct bh_geometry *geometry, uint32_t shard, uint32_t first_unit,
+                     uint32_t unit_count, void *units)
+{
+    bh_assert(unit_count && unit_count <= BH_SHARD_MAX_UNITS);
+    transfer->entry = (GList){.data = transfer};
+    transfer->secret = lane->capability.secret;
+    transfer->units = units;
+    transfer->request = (struct bh_wire_request){
+        .magic = htole32(BH_WIRE_MAGIC),
+        .version = htole16(BH_WIRE_VERSION),
+        .op = (uint8_t)op,
+        .capability = lane->capability.token,
+        .chunk = htole64(geometry->chunk),
+        .map_epoch = htole64(lane->map->epoch),
+        .group = htole32(geometry->group),
+        .chunk_units = htole32(geometry->units),
+        .first_unit = htole32(first_unit),
+        .unit_count = htole32(unit_count),
+        .shard = (uint8_t)shard,
+        .data_shards = geometry->data_shards,
+        .parity_shards = geometry->parity_shards,
+    };
+    memcpy(transfer->request.slots, geometry->slots,
+           (size_t)geometry->data_shards + geometry->parity_shards);
+}
+
+/* Puts all of `transfers` on the path, connecting first if need be. */
+static void enqueue(struct bh_lane *lane, struct path *path, GQueue *transfers)
+{
+    if (!path->link) {
+        struct bh_error error;
+        int rc = bh_fleet_node_connect(path->node, &path->link, &error);
+        if (rc) {
+            bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
+            fail_transfers(lane, transfers, rc);
+            return;
+        }
+        lane->link_count++;
+    }
+    if (!path->pending)
+        path->alive_ms = lane->waited_ms;
+    if (!path->listed)
+        g_ptr_array_add(lane->busy, path);
+    path->listed = true;
+    for (struct bh_transfer *transfer; (transfer = bh_transfer_pop(transfers)); path->pending++)
+        path->link->transport->submit(path->link, transfer);
+}
+
+void bh_lane_submit(struct bh_lane *lane, const struct bh_fleet_target *target,
+                    struct bh_transfer *transfer)
+{
+    bh_assert(!target->lost);
+    GQueue transfers = G_QUEUE_INIT;
+    transfer->request.target = htole64(target->id);
+    g_queue_push_tail_link(&transfers, &transfer->entry);
+    enqueue(lane, &lane->paths[target->member], &transfers);
+}
+
+static void progress(struct bh_lane *lane, struct path *path, short revents)
+{
+    struct bh_link *link = path->link;
+    uint64_t moved_bytes = link->moved_bytes;
+    uint32_t done_before = lane->done.length;
+    struct bh_error error;
+    int rc = link->transport->progress(link, revents, &lane->done, &error);
+    if (link->moved_bytes != moved_bytes)
+        path->alive_ms = lane->waited_ms;
+    if (lane->done.length > done_before) {
+        path->pending -= lane->done.length - done_before;
+        path->proven = true;
+        bh_fleet_node_answered(path->node, lane->now_ms);
+    }
+
+    if (rc == -ECONNRESET && path->proven) {
+        /* The node may have restarted while the link lay idle. Any request is safe to repeat. */
+        GQueue unanswered = G_QUEUE_INIT;
+        close_link(lane, path, &unanswered);
+        if (unanswered.length)
+            enqueue(lane, path, &unanswered);
+    } else if (rc) {
+        bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
+        drop_link(lane, path, rc);
+    }
+}
+
+/* Sends what is queued, and leaves in `busy` and `polled` the paths that wait for something. */
+static void flush(struct bh_lane *lane)
+{
+    g_array_set_size(lane->polled, 0);
+    for (uint32_t i = 0; i < lane->busy->len;) {
+        struct path *path = lane->busy->pdata[i];
+        if (path->pending)
+            progress(lane, path, 0);
+        if (path->pending) {
+            struct pollfd wanted = path->link->transport->poll_for(path->link);
+            g_array_append_val(lane->polled, wanted);
+            i++;
+        } else {
+            path->listed = false;
+            g_ptr_array_remove_index_fast(lane->busy, i);
+        }
+    }
+}
+
+static void check_silence(struct bh_lane *lane, struct path *path)
+{
+    uint32_t silence_ms = lane->timing->silence_ms;
+    if (lane->waited_ms - path->alive_ms < silence_ms)
+        return;
+    if (bh_fleet_node_unheard_ms(path->node, lane->now_ms) >= silence_ms / 2)
+        bh_fleet_node_failed(path->node, -ETIMEDOUT, "it does not answer", lane->now_ms);
+    drop_link(lane, path, -ETIMEDOUT);
+}
+
+static void poll_once(struct bh_lane *lane, uint32_t timeout_ms)
+{
+    struct pollfd *polled = (struct pollfd *)lane->polled->data;
+    /* A failure leaves every revents zero, and so counts as silence. */
+    poll(polled, lane->polled->len, (int)timeout_ms);
+    uint64_t now_ms = bh_now_ms();
+    lane->waited_ms += MIN(now_ms - lane->now_ms, 2 * BH_CANCEL_INTERVAL_MS);
+    lane->now_ms = now_ms;
+
+    for (uint32_t i = 0; i < lane->polled->len; i++) {
+        if (polled[i].revents)
+            progress(lane, lane->busy->pdata[i], polled[i].revents);
+        else
+            check_silence(lane, lane->busy->pdata[i]);
+    }
+}
+
+int bh_lane_wait(struct bh_lane *lane, const struct bh_cancel *cancel)
+{
+    if (cancel && lane->now_ms - lane->cancel_asked_ms >= BH_CANCEL_INTERVAL_MS) {
+        lane->cancel_asked_ms = lane->now_ms;
+        if (cancel->wanted(cancel->context))
+            return -EINTR;
+    }
+    uint32_t tick_ms = MIN(lane->timing->hedge_ms, BH_CANCEL_INTERVAL_MS);
+    uint64_t until_ms = lane->now_ms + tick_ms;
+    do {
+        flush(lane);
+        if (lane->done.length)
+            break;
+        bh_assert(lane->busy->len);
+        poll_once(lane, (uint32_t)(until_ms - lane->now_ms));
+    } while (!lane->done.length && lane->now_ms < until_ms);
+    return 0;
+}
+
+struct bh_transfer *bh_lane_next(struct bh_lane *lane)
+{
+    return bh_transfer_pop(&lane->done);
+}

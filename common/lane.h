@@ -1,0 +1,47 @@
+/* At most one connection to each node, with requests pipelined on it. One thread at a time. */
+#pragma once
+
+#include "common/fleet_map.h"
+#include "common/stripe.h"
+
+#define BH_CANCEL_INTERVAL_MS 100
+
+struct bh_fleet_capability {
+    struct bh_wire_capability token;
+    uint8_t secret[BH_WIRE_SECRET_BYTES];
+};
+
+struct bh_lane;
+
+/* `timing` must outlive it. */
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing);
+void bh_lane_free(struct bh_lane *lane);
+
+/* Starts a call. Takes over the reference to `map`, and keeps the connections that still fit. */
+void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
+                   const struct bh_fleet_capability *capability);
+/* Abandons what is unanswered. Afterwards the caller may free every transfer and buffer. */
+void bh_lane_end(struct bh_lane *lane);
+
+struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane);
+
+/* Sets up `transfer` for some units of one shard. A WRITE still needs checksums and table_crc. */
+void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, enum bh_wire_op op,
+                     const struct bh_geometry *geometry, uint32_t shard, uint32_t first_unit,
+                     uint32_t unit_count, void *units);
+/* The target is one of the lane's map, and not lost. Failures come back through bh_lane_next. */
+void bh_lane_submit(struct bh_lane *lane, const struct bh_fleet_target *target,
+                    struct bh_transfer *transfer);
+
+/*
+ * Does I/O until a transfer is finished, or briefly if none is. Tells the nodes' health what it
+ * sees. Fails only with -EINTR; `cancel` may be NULL.
+ */
+int bh_lane_wait(struct bh_lane *lane, const struct bh_cancel *cancel);
+/* The next finished transfer, or NULL. */
+struct bh_transfer *bh_lane_next(struct bh_lane *lane);
+
+/* Whether the target's node has kept this lane waiting for long enough to try another way. */
+bool bh_lane_stalled(const struct bh_lane *lane, const struct bh_fleet_target *target);
+/* Closes the connection to the target's node. All transfers on it finish with -ECANCELED. */
+void bh_lane_abandon(struct bh_lane *lane, const struct bh_fleet_target *target);

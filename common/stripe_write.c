@@ -1,0 +1,217 @@
+#include "common/checksum.h"
+#include "common/clock.h"
+#include "common/erasure.h"
+#include "common/fleet.h"
+
+#include <endian.h>
+#include <string.h>
+
+/* Below this, one more shard costs more in requests and syncs than it saves in parity. */
+#define SHARD_MIN_UNITS 8
+
+/* How much a slot must offer. */
+enum standard {
+    LIVE,     /* nothing speaks against it */
+    HAS_ROOM, /* it may be out of reach */
+    EXISTS,   /* it may be full too */
+};
+
+static bool meets(const struct bh_fleet_map *map, const struct bh_fleet_target *target,
+                  enum standard standard, uint64_t now_ms)
+{
+    if (target->lost)
+        return false;
+    if (standard == EXISTS)
+        return true;
+    if (now_ms < target->full_until_ms)
+        return false;
+    return standard == HAS_ROOM ||
+           (now_ms >= target->failing_until_ms &&
+            bh_fleet_node_check(map->members[target->member].node, now_ms) != BH_FLEET_NODE_DOWN);
+}
+
+static uint32_t slots_meeting(const struct bh_fleet_map *map, const struct bh_fleet_group *group,
+                              enum standard standard, uint64_t now_ms)
+{
+    uint32_t slots = 0;
+    for (uint32_t slot = 0; slot < map->data_shards + map->parity_shards; slot++)
+        slots |= (uint32_t)meets(map, group->slots[slot], standard, now_ms) << slot;
+    return slots;
+}
+
+struct choice {
+    const struct bh_fleet_group *group; /* NULL if none has room for data beside its parity */
+    uint32_t slots;
+    uint32_t max_data_shards;
+};
+
+/* Draws by weight among the groups with the most slots that meet the standard. */
+static struct choice choose_group(const struct bh_fleet_map *map, enum standard standard)
+{
+    uint64_t now_ms = bh_now_ms();
+    struct choice best = {0};
+    uint64_t total_weight = 0;
+    for (size_t i = 0; i < map->group_count; i++) {
+        const struct bh_fleet_group *group = &map->groups[i];
+        uint32_t slots = group->weight ? slots_meeting(map, group, standard, now_ms) : 0;
+        uint32_t count = (uint32_t)__builtin_popcount(slots);
+        if (count <= map->parity_shards || count - map->parity_shards < best.max_data_shards)
+            continue;
+        if (count - map->parity_shards > best.max_data_shards)
+            total_weight = 0;
+        total_weight += group->weight;
+        if (total_weight == group->weight ||
+            g_random_double() * (double)total_weight < group->weight)
+            best = (struct choice){group, slots, count - map->parity_shards};
+    }
+    return best;
+}
+
+uint32_t bh_stripe_max_units(struct bh_fleet *fleet)
+{
+    struct bh_fleet_map *map = bh_fleet_get_map(fleet);
+    uint32_t data_shards = map ? choose_group(map, LIVE).max_data_shards : 0;
+    bh_fleet_map_unref(map);
+    return MIN(MAX(data_shards, 1) * BH_SHARD_MAX_UNITS, BH_CHUNK_MAX_UNITS);
+}
+
+size_t bh_stripe_buffer_bytes(struct bh_fleet *fleet)
+{
+    struct bh_fleet_map *map = bh_fleet_get_map(fleet);
+    size_t k = map ? map->data_shards : BH_STRIPE_MAX_SHARDS - 1;
+    size_t m = map ? map->parity_shards : BH_STRIPE_MAX_SHARDS - 1;
+    bh_fleet_map_unref(map);
+    size_t padded_units = MIN(k * BH_SHARD_MAX_UNITS, BH_CHUNK_MAX_UNITS + k - 1);
+    return (padded_units + m * BH_SHARD_MAX_UNITS) * BH_UNIT_BYTES;
+}
+
+/* Appends `slots` to `order` from a random one on, so that each gets data and parity alike. */
+static uint32_t append_rotated(uint8_t *order, uint32_t length, uint32_t slots)
+{
+    uint32_t count = (uint32_t)__builtin_popcount(slots);
+    uint32_t position = count ? (uint32_t)g_random_int_range(0, (int32_t)count) : 0;
+    for (uint32_t i = 0; i < count; i++, slots &= slots - 1)
+        order[length + (position + i) % count] = (uint8_t)__builtin_ctz(slots);
+    return length + count;
+}
+
+static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
+                 const struct bh_fleet_group **group)
+{
+    struct choice choice = choose_group(map, LIVE);
+    uint32_t live = choice.slots;
+    /* When too few seem live, what is known of the others may be old: find out. */
+    for (enum standard standard = HAS_ROOM; !choice.group && standard <= EXISTS; standard++) {
+        choice = choose_group(map, standard);
+        live = choice.group ? slots_meeting(map, choice.group, LIVE, bh_now_ms()) : 0;
+    }
+    if (!choice.group) {
+        for (size_t i = 0; i < map->group_count; i++) {
+            if (map->groups[i].weight)
+                return -EAGAIN;
+        }
+        return -ENOSPC;
+    }
+    if (geometry->units > MIN(choice.max_data_shards * BH_SHARD_MAX_UNITS, BH_CHUNK_MAX_UNITS))
+        return -E2BIG;
+
+    uint32_t k = (geometry->units + SHARD_MIN_UNITS - 1) / SHARD_MIN_UNITS;
+    geometry->group = (uint32_t)choice.group->id;
+    geometry->data_shards = (uint8_t)MIN(k, choice.max_data_shards);
+    geometry->parity_shards = (uint8_t)map->parity_shards;
+    uint32_t length = append_rotated(geometry->slots, 0, choice.slots & live);
+    append_rotated(geometry->slots, length, choice.slots & ~live);
+    size_t shards = (size_t)geometry->data_shards + geometry->parity_shards;
+    memset(geometry->slots + shards, 0, sizeof(geometry->slots) - shards);
+    *group = choice.group;
+    return 0;
+}
+
+static void submit_shards(struct bh_lane *lane, const struct bh_fleet_group *group,
+                          const struct bh_geometry *geometry, uint8_t *buffer,
+                          struct bh_transfer *transfers)
+{
+    uint32_t k = geometry->data_shards;
+    uint32_t m = geometry->parity_shards;
+    uint32_t shard_units = bh_geometry_shard_units(geometry);
+    size_t shard_bytes = (size_t)shard_units * BH_UNIT_BYTES;
+    size_t data_bytes = (size_t)geometry->units * BH_UNIT_BYTES;
+    uint8_t *shards[BH_STRIPE_MAX_SHARDS] = {0};
+    for (uint32_t shard = 0; shard < k + m; shard++)
+        shards[shard] = buffer + shard * shard_bytes;
+    memset(buffer + data_bytes, 0, k * shard_bytes - data_bytes);
+    bh_erasure_encode(k, m, shard_bytes, shards);
+
+    for (uint32_t shard = 0; shard < k + m; shard++) {
+        struct bh_transfer *transfer = &transfers[shard];
+        bh_lane_prepare(lane, transfer, BH_WIRE_WRITE, geometry, shard, 0, shard_units,
+                        shards[shard]);
+        for (uint32_t unit = 0; unit < shard_units; unit++)
+            transfer->checksums[unit] = htole32(bh_unit_checksum(
+                geometry->chunk, shard, unit, shards[shard] + (size_t)unit * BH_UNIT_BYTES));
+        transfer->request.table_crc = htole32(bh_table_crc(transfer->checksums, shard_units));
+        bh_lane_submit(lane, group->slots[geometry->slots[shard]], transfer);
+    }
+}
+
+/* Notes what each result says about its target, and gives the verdict on the attempt. */
+static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
+                 const struct bh_fleet_group *group, const struct bh_geometry *geometry,
+                 const struct bh_transfer *transfers)
+{
+    uint32_t shards = (uint32_t)geometry->data_shards + geometry->parity_shards;
+    uint32_t stored = 0;
+    for (uint32_t shard = 0; shard < shards; shard++)
+        stored += transfers[shard].result == BH_WIRE_OK;
+
+    uint64_t until_ms = bh_now_ms() + bh_fleet_timing(fleet)->target_ms;
+    bool met_full = false;
+    for (uint32_t shard = 0; shard < shards; shard++) {
+        struct bh_fleet_target *target = group->slots[geometry->slots[shard]];
+        int result = transfers[shard].result;
+        /* A broken connection is the node's fault, and a denial by all is the capability's. */
+        bool blameless =
+            (result < 0 && result != -ETIMEDOUT) || (result == BH_WIRE_DENIED && !stored);
+        if (result == BH_WIRE_OK) {
+            target->full_until_ms = 0;
+            target->failing_until_ms = 0;
+        } else if (result == BH_WIRE_NO_SPACE) {
+            target->full_until_ms = until_ms;
+            met_full = true;
+        } else if (!blameless) {
+            target->failing_until_ms = until_ms;
+        }
+    }
+    if (stored == shards)
+        return 0;
+    return met_full && !choose_group(map, HAS_ROOM).group ? -ENOSPC : -EAGAIN;
+}
+
+int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *buffer,
+                    const struct bh_cancel *cancel)
+{
+    bh_assert(geometry->units);
+    struct bh_lane *lane;
+    int rc = bh_fleet_take_lane(fleet, cancel, &lane);
+    if (rc)
+        return rc;
+
+    const struct bh_fleet_group *group;
+    g_autofree struct bh_transfer *transfers = NULL;
+    rc = place(bh_lane_map(lane), geometry, &group);
+    if (!rc) {
+        uint32_t pending = (uint32_t)geometry->data_shards + geometry->parity_shards;
+        transfers = g_new(struct bh_transfer, pending);
+        submit_shards(lane, group, geometry, buffer, transfers);
+        /* Even after a failure: the next attempt then knows of every slot that will not do. */
+        while (pending && !rc) {
+            rc = bh_lane_wait(lane, cancel);
+            while (bh_lane_next(lane))
+                pending--;
+        }
+    }
+    if (!rc)
+        rc = judge(fleet, bh_lane_map(lane), group, geometry, transfers);
+    bh_fleet_return_lane(fleet, lane);
+    return rc;
+}
