@@ -1,0 +1,3 @@
+bulkhead_library(bh_cli bh_client PkgConfig::jansson)
+add_executable(bulkhead main.c)
+target_link_libraries(bulkhead bh_cli)

@@ -1,0 +1,92 @@
+/* The command line: its words and options, and the function behind each command. */
+#pragma once
+
+#include "common/error.h"
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum bh_option {
+    BH_OPTION_SERVERS,
+    BH_OPTION_MDS,
+    BH_OPTION_LISTEN,
+    BH_OPTION_OUT,
+    BH_OPTION_STORAGESET,
+    BH_OPTION_EC,
+    BH_OPTION_QUOTA,
+    BH_OPTION_CIPHER,
+    BH_OPTION_TRANSPORT,
+    BH_OPTION_READ_ONLY,
+    BH_OPTION_SUBDIRECTORY,
+    BH_OPTION_COMMIT_ON_CLOSE,
+    BH_OPTION_KEY_FILE,
+    BH_OPTION_FOREGROUND,
+    BH_OPTION_KERNEL,
+    BH_OPTION_MAX_BANDWIDTH,
+    BH_OPTION_MAX_IOPS,
+    BH_OPTION_FORCE,
+    BH_OPTION_WAIT,
+    BH_OPTION_TIMEOUT,
+    BH_OPTION_JSON,
+    BH_OPTION_CONFIG,
+    BH_OPTION_HELP,
+    BH_OPTION_VERSION,
+    BH_OPTION_COUNT,
+};
+
+#define BH_OPTION_BIT(name) (UINT32_C(1) << BH_OPTION_##name)
+
+struct bh_option_spec {
+    const char *name;
+    const char *value; /* what help calls it; NULL if the option takes none */
+    const char *help;
+    const char *absent; /* for an option that is not built: what is missing, and what to do */
+};
+
+/* One use of the program. Its strings belong to argv. */
+struct bh_call {
+    const struct bh_command *command;    /* NULL if only help or the version is wanted */
+    const char *noun;                    /* may be NULL */
+    GPtrArray *arguments;                /* those after the command's own words */
+    const char *option[BH_OPTION_COUNT]; /* NULL if not given; "" if it takes no value */
+};
+
+typedef int bh_command_function(const struct bh_call *call, struct bh_error *error);
+
+struct bh_command {
+    const char *noun;
+    const char *verb; /* NULL for a command of one word */
+    const char *arguments;
+    unsigned least_arguments;
+    unsigned most_arguments;
+    uint32_t required_options;
+    uint32_t other_options;
+    bh_command_function *run; /* NULL if it is not built */
+    const char *summary;
+};
+
+extern const struct bh_option_spec bh_options[BH_OPTION_COUNT];
+extern const struct bh_command bh_commands[]; /* ends with a NULL noun */
+
+/* Has no effect outside `call`, which must be cleared after a failure too. */
+int bh_call_parse(int argc, char **argv, struct bh_call *call, struct bh_error *error);
+int bh_call_run(const struct bh_call *call, struct bh_error *error);
+void bh_call_clear(struct bh_call *call);
+
+/* NULL if there are not that many. */
+const char *bh_call_argument(const struct bh_call *call, unsigned index);
+
+/* For the command if there is one, else for the noun's commands, else for all. */
+void bh_help_print(const struct bh_call *call);
+/* "bulkhead NOUN VERB ARGUMENTS" with the required options, for g_free. */
+char *bh_help_usage(const struct bh_command *command);
+
+bh_command_function bh_run_local_up, bh_run_local_down, bh_run_realm_init, bh_run_status,
+    bh_run_mount;
+bh_command_function bh_run_node_add, bh_run_node_list, bh_run_node_delete;
+bh_command_function bh_run_storageset_create, bh_run_storageset_list, bh_run_storageset_delete;
+bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_delete;
+bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
+    bh_run_volume_delete, bh_run_volume_credential;
+bh_command_function bh_run_client_list, bh_run_client_evict;

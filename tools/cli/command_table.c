@@ -1,0 +1,97 @@
+#include "tools/cli/command.h"
+
+#include <limits.h>
+
+const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
+    [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)", NULL},
+    [BH_OPTION_MDS] = {"mds", "N", "metadata servers to run (only 1 is built)", NULL},
+    [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the metadata server will listen", NULL},
+    [BH_OPTION_OUT] = {"out", "FILE", "where to write the credential; must not exist", NULL},
+    [BH_OPTION_STORAGESET] = {"storageset", "NAME", "the StorageSet that holds the data", NULL},
+    [BH_OPTION_EC] = {"ec", "K+M", "data and parity shards, such as 4+2", NULL},
+    [BH_OPTION_QUOTA] = {"quota", "SIZE", "limit before parity, such as 10G, or none", NULL},
+    [BH_OPTION_CIPHER] = {"cipher", "C", "aes-256-xts (default), aes-256-gcm or none", NULL},
+    [BH_OPTION_TRANSPORT] = {"transport", "T", "tcp (rdma is not built)", NULL},
+    [BH_OPTION_READ_ONLY] = {"read-only", NULL, "refuse every change", NULL},
+    [BH_OPTION_SUBDIRECTORY] = {"subdirectory", "PATH", "mount only this directory", NULL},
+    [BH_OPTION_COMMIT_ON_CLOSE] = {"commit-on-close", NULL, "make close as durable as fsync", NULL},
+    [BH_OPTION_KEY_FILE] = {"key-file", "FILE", "use this key file, which must exist", NULL},
+    [BH_OPTION_FOREGROUND] = {"foreground", NULL, "stay, and log to standard error", NULL},
+    [BH_OPTION_KERNEL] = {"kernel", NULL, "not built",
+                          "the kernel client is not built: leave out --kernel to mount with FUSE"},
+    [BH_OPTION_MAX_BANDWIDTH] = {"max-bandwidth", "SIZE", "not built",
+                                 "bandwidth limits are not built: leave out --max-bandwidth"},
+    [BH_OPTION_MAX_IOPS] = {"max-iops", "N", "not built",
+                            "limits on operations are not built: leave out --max-iops"},
+    [BH_OPTION_FORCE] = {"force", NULL, "delete it even if it holds files", NULL},
+    [BH_OPTION_WAIT] = {"wait", NULL, "wait until all data is fully protected", NULL},
+    [BH_OPTION_TIMEOUT] = {"timeout", "SECONDS", "with --wait: fail after this long", NULL},
+    [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
+    [BH_OPTION_CONFIG] = {"config", "FILE",
+                          "the realm to use (default $BULKHEAD_CONFIG, or /etc/bulkhead/config)",
+                          NULL},
+    [BH_OPTION_HELP] = {"help", NULL, "show help", NULL},
+    [BH_OPTION_VERSION] = {"version", NULL, "show the version", NULL},
+};
+
+#define WITH(name) BH_OPTION_BIT(name)
+#define REPORTS WITH(JSON)
+
+const struct bh_command bh_commands[] = {
+    {"local", "up", "DIR", 1, 1, 0,
+     WITH(SERVERS) | WITH(MDS) | WITH(EC) | WITH(CIPHER) | WITH(TRANSPORT), bh_run_local_up,
+     "Run a realm on this machine, with demo/data mounted at DIR/mnt"},
+    {"local", "down", "DIR", 1, 1, 0, 0, bh_run_local_down,
+     "Unmount and stop that realm; its data stays"},
+    {"status", NULL, "", 0, 0, 0, WITH(WAIT) | WITH(TIMEOUT) | REPORTS, bh_run_status,
+     "Show the StorageSets and nodes, and whether data is protected"},
+    {"mount", NULL, "TENANT/VOLUME PATH", 2, 2, 0,
+     WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
+         WITH(FOREGROUND) | WITH(KERNEL),
+     bh_run_mount, "Mount a volume with a client of its own; umount ends it"},
+    {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
+     "Write the credentials and config files of a new realm"},
+
+    {"node", "add", "NAME", 1, 1, WITH(OUT), 0, bh_run_node_add,
+     "Admit a storage node and write its credential"},
+    {"node", "list", "", 0, 0, 0, REPORTS, bh_run_node_list, "List the storage nodes"},
+    {"node", "show", "NAME", 1, 1, 0, REPORTS, bh_run_node_list, "Show a node and its targets"},
+    {"node", "delete", "NAME", 1, 1, 0, 0, bh_run_node_delete,
+     "Remove a node that is in no StorageSet"},
+
+    {"storageset", "create", "NAME NODE...", 2, UINT_MAX, WITH(EC), 0, bh_run_storageset_create,
+     "Group at least K+M nodes under one erasure code"},
+    {"storageset", "list", "", 0, 0, 0, REPORTS, bh_run_storageset_list, "List the StorageSets"},
+    {"storageset", "show", "NAME", 1, 1, 0, REPORTS, bh_run_storageset_list, "Show a StorageSet"},
+    {"storageset", "delete", "NAME", 1, 1, 0, 0, bh_run_storageset_delete,
+     "Remove a StorageSet that has no volumes"},
+
+    {"tenant", "create", "TENANT", 1, 1, 0, 0, bh_run_tenant_create, "Add a tenant"},
+    {"tenant", "list", "", 0, 0, 0, REPORTS, bh_run_tenant_list, "List the tenants"},
+    {"tenant", "show", "TENANT", 1, 1, 0, REPORTS, bh_run_tenant_list, "Show a tenant"},
+    {"tenant", "delete", "TENANT", 1, 1, 0, 0, bh_run_tenant_delete,
+     "Remove a tenant that has no volumes"},
+
+    {"volume", "create", "TENANT/VOLUME", 1, 1, WITH(STORAGESET),
+     WITH(QUOTA) | WITH(CIPHER) | WITH(KEY_FILE), bh_run_volume_create,
+     "Make an empty volume and its key file"},
+    {"volume", "list", "[TENANT]", 0, 1, 0, REPORTS, bh_run_volume_list, "List the volumes"},
+    {"volume", "show", "TENANT/VOLUME", 1, 1, 0, REPORTS, bh_run_volume_show, "Show a volume"},
+    {"volume", "set", "TENANT/VOLUME", 1, 1, 0, WITH(QUOTA) | WITH(MAX_BANDWIDTH) | WITH(MAX_IOPS),
+     bh_run_volume_set, "Change a volume's quota"},
+    {"volume", "delete", "TENANT/VOLUME", 1, 1, 0, WITH(FORCE), bh_run_volume_delete,
+     "Destroy a volume that is not mounted; its key file stays"},
+    {"volume", "credential", "TENANT/VOLUME", 1, 1, WITH(OUT), 0, bh_run_volume_credential,
+     "Write a credential that can only mount this volume"},
+    {"volume", "clone", "", 0, UINT_MAX, 0, 0, NULL,
+     "Clones are not built: copy the files to a new volume"},
+
+    {"client", "list", "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_client_list,
+     "List the mounted clients and their locks"},
+    {"client", "evict", "TENANT/VOLUME ID", 2, 2, 0, 0, bh_run_client_evict,
+     "Take away a client's leases and locks; its unsynced writes are lost"},
+
+    {"snapshot", NULL, "", 0, UINT_MAX, 0, 0, NULL,
+     "Snapshots are not built: copy the files to another volume"},
+    {0},
+};

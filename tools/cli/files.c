@@ -1,0 +1,41 @@
+#include "tools/cli/files.h"
+
+#include <glib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+bool bh_file_exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 || (errno != ENOENT && errno != ENOTDIR);
+}
+
+int bh_file_write(const char *path, const char *text, struct bh_error *error)
+{
+    g_autoptr(GError) problem = NULL;
+    if (!g_file_set_contents_full(path, text, -1,
+                                  G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+                                  0644, &problem))
+        return bh_fail(error, -EIO, "%s; check the directory's owner and free space",
+                       problem->message);
+    return 0;
+}
+
+int bh_directory_make(const char *path, mode_t mode, struct bh_error *error)
+{
+    if (g_mkdir_with_parents(path, (int)mode) < 0)
+        return bh_fail(error, -EIO, "cannot make the directory %s: %m; choose another path", path);
+    return 0;
+}
+
+bool bh_directory_is_empty(const char *path, const char *ignored_prefix)
+{
+    g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+    if (!directory)
+        return !bh_file_exists(path);
+    for (const char *name; (name = g_dir_read_name(directory));)
+        if (strcmp(name, "lost+found") != 0 &&
+            !(ignored_prefix && g_str_has_prefix(name, ignored_prefix)))
+            return false;
+    return true;
+}

@@ -1,0 +1,89 @@
+/* Ports for a local realm. They stay in the config files, since clients reconnect to them. */
+#include "common/address.h"
+#include "tools/cli/local.h"
+
+#include <ini.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define LOWEST_PORT 10000
+#define CHOICE_ATTEMPTS 10000
+#define CHECK_ATTEMPTS 50
+#define CHECK_PAUSE_MS 20
+
+static int on_line(void *result, const char *section, const char *name, const char *value)
+{
+    char **address = result;
+    if (!*section && !*address && g_ascii_strcasecmp(name, "listen") == 0)
+        *address = g_strdup(value);
+    return 1;
+}
+
+/* Judging the rest of the file is left to the daemon, which knows its keys. */
+char *bh_local_port_recorded(const struct bh_local_daemon *daemon)
+{
+    g_autofree char *path = bh_local_path(daemon, "config");
+    char *address = NULL;
+    ini_parse(path, on_line, &address);
+    return address;
+}
+
+static int try_address(const char *address)
+{
+    struct bh_error ignored;
+    int fd = bh_address_listen(address, &ignored);
+    return fd < 0 ? fd : close(fd);
+}
+
+static bool is_recorded(const struct bh_local *local, const char *address)
+{
+    for (unsigned i = 0; i <= local->plan.servers; i++) {
+        struct bh_local_daemon daemon = i == 0 ? bh_local_daemon(local, BH_LOCAL_MDS, 0)
+                                               : bh_local_daemon(local, BH_LOCAL_SERVER, i - 1);
+        g_autofree char *recorded = bh_local_port_recorded(&daemon);
+        if (g_strcmp0(recorded, address) == 0)
+            return true;
+    }
+    return false;
+}
+
+int bh_local_port_choose(const struct bh_local *local, char **address, struct bh_error *error)
+{
+    /* Any connection may take a port in this range while its daemon is down. */
+    g_autofree char *range = NULL;
+    g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, NULL, NULL);
+    char *rest = NULL;
+    unsigned long low = strtoul(range ? range : "32768 60999", &rest, 10);
+    unsigned long high = strtoul(rest, NULL, 10);
+
+    for (int attempt = 0; attempt < CHOICE_ATTEMPTS; attempt++) {
+        uint32_t port = LOWEST_PORT + randombytes_uniform(UINT16_MAX + 1 - LOWEST_PORT);
+        bool desperate = attempt > CHOICE_ATTEMPTS / 2; /* the range may cover them all */
+        if (port >= low && port <= high && !desperate)
+            continue;
+        g_autofree char *candidate = g_strdup_printf("127.0.0.1:%u", port);
+        if (try_address(candidate) == 0 && !is_recorded(local, candidate)) {
+            *address = g_steal_pointer(&candidate);
+            return 0;
+        }
+    }
+    return bh_fail(error, -EADDRNOTAVAIL,
+                   "cannot listen on any port of 127.0.0.1: bring up the loopback interface");
+}
+
+int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *error)
+{
+    g_autofree char *address = bh_local_port_recorded(daemon);
+    /* The kernel closes a killed daemon's io_uring, and the sockets in it, a moment later. */
+    for (int attempt = 0; attempt < CHECK_ATTEMPTS; attempt++) {
+        if (!address || try_address(address) != -EADDRINUSE)
+            return 0;
+        g_usleep(CHECK_PAUSE_MS * G_TIME_SPAN_MILLISECOND);
+    }
+    g_autofree char *path = bh_local_path(daemon, "config");
+    return bh_fail(error, -EADDRINUSE,
+                   "%s is in use: stop the program that has it, or change 'listen' in %s%s",
+                   address, path,
+                   daemon->kind == BH_LOCAL_MDS ? " and 'mds' in the other config files" : "");
+}

@@ -1,0 +1,25 @@
+#include "common/daemon.h"
+#include "tools/cli/command.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int main(int argc, char **argv)
+{
+    bh_daemon_init();
+    signal(SIGCHLD, SIG_DFL); /* if the caller ignored it, no child could be waited for */
+
+    struct bh_error error = {{0}};
+    struct bh_call call;
+    int rc = bh_call_parse(argc, argv, &call, &error);
+    if (rc == 0)
+        rc = bh_call_run(&call, &error);
+    bh_call_clear(&call);
+
+    if (fflush(stdout) != 0 && errno != EPIPE && rc == 0)
+        rc = bh_fail(&error, -EIO, "cannot write the output: %m; send it somewhere else");
+    if (rc < 0)
+        fprintf(stderr, "bulkhead: %s\n", error.text);
+    return rc < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/error.h"
+
+#define BH_REALM_MDS "mds-0"
+
+/*
+ * Writes those of a realm's files that `directory` lacks: mds-0/authority, mds-0/credential and
+ * mds-0/config for the MDS, then the administrator's credential and, last, config.
+ */
+int bh_realm_write_files(const char *directory, const char *listen, struct bh_error *error);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tools/cli/admin.h"
+
+/*
+ * Sends a VOLUME_CREATE for the calling user, and says where the key is. Unless the volume has no
+ * cipher, a NULL `key_file` means a new one in the key directory.
+ */
+int bh_volume_create(struct bh_admin *admin, Bh__AdminRequest request, const char *key_file,
+                     struct bh_error *error);
