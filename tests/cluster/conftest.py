@@ -1,0 +1,80 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+import janitor  # noqa: E402
+from harness import BUG_REPORT, Realm, edit_config  # noqa: E402
+
+LOG_TAIL_LINES = 25
+JANITOR_GRACE_SEC = 10
+
+
+def check_logs(directory):
+    """Prints the end of each log, which pytest shows on a failure, and looks for bug reports."""
+    reports = []
+    for pattern in ("*.log", "*/*/log", "*/logs/*.log"):
+        for log in sorted(directory.glob(pattern)):
+            text = log.read_text(errors="replace")
+            print(f"--- {log.relative_to(directory)}", *text.splitlines()[-LOG_TAIL_LINES:],
+                  sep="\n")
+            if found := BUG_REPORT.search(text):
+                reports.append(f"{log}:\n{text[max(found.start() - 200, 0):][:8000]}")
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+
+
+@pytest.fixture
+def workspace(request):
+    """An empty directory. Daemons and mounts inside it do not outlive the test."""
+    # Not /tmp, which is often too small or cannot do direct I/O.
+    scratch = os.environ.get("TMPDIR", "/var/tmp")
+    directory = Path(tempfile.mkdtemp(prefix="bulkhead-test-", dir=scratch)).resolve()
+    directory.chmod(0o755)
+    marker = request.node.get_closest_marker("timeout")
+    limit = float(marker.args[0] if marker else request.config.getini("timeout"))
+    guard = subprocess.Popen(
+        [sys.executable, janitor.__file__, directory, str(limit + JANITOR_GRACE_SEC)],
+        stdin=subprocess.PIPE, start_new_session=True)
+    yield directory
+    guard.communicate()
+    try:
+        check_logs(directory)
+    finally:
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def make_realm(workspace):
+    """Takes options for `local up`, and config keys for the MDS, each server and all clients."""
+    realms = []
+
+    def make(*options, name=None, mds=None, server=None, client=None, start=True):
+        realm = Realm(workspace / (name or f"realm-{len(realms)}"))
+        realms.append(realm)
+        if start:
+            realm.up(*options)
+        if mds or server or client:
+            realm.down()
+            edit_config(realm.mds.config, **mds or {})
+            edit_config(realm.config, **client or {})
+            for daemon in realm.servers:
+                edit_config(daemon.config, **server or {})
+            realm.up()
+        return realm
+
+    yield make
+    # A clean exit is what makes LeakSanitizer look. The janitor ends whatever this does not.
+    for realm in realms:
+        realm.run("local", "down", realm.directory)
+
+
+@pytest.fixture
+def realm(make_realm):
+    return make_realm()

@@ -1,0 +1,247 @@
+"""Real realms for tests. $BULKHEAD_BIN names the programs' directory (default build/bin).
+
+    def test_two_hosts(make_realm):             # or the fixture `realm`, which has the defaults
+        realm = make_realm("--cipher", "aes-256-gcm", mds={"lease_ms": 2000})
+        other = realm.mount()                   # a second client of demo/data
+        (realm.mnt / "a").write_text("x")
+        realm.servers[0].kill()                 # likewise realm.mds, realm.client and `other`
+        assert (other.path / "a").read_text() == "x"
+        realm.up()                              # starts whatever is not running
+
+The fixtures in conftest.py take everything down afterwards, and fail the test if any daemon's log
+has a sanitizer report or a failed assertion.
+"""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import janitor
+
+BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/bin").resolve()
+KIB = 1 << 10
+MIB = 1 << 20
+PATIENCE_SEC = 60
+BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
+
+
+def wait_until(condition, timeout=PATIENCE_SEC):
+    """Polls `condition` and returns its first true result."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.02)
+    return result
+
+
+def run(*command, **options):
+    """Runs any program to its end and returns the CompletedProcess, with its output as text."""
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace",
+                            **{"timeout": PATIENCE_SEC, **options})
+    assert not BUG_REPORT.search(result.stderr), result.stderr
+    return result
+
+
+def succeeded(result):
+    """The output of a program that must have succeeded."""
+    assert result.returncode == 0, f"{result.args}: {result.stderr}"
+    return result.stdout
+
+
+def refused(result):
+    """The one line of a program that must have failed, and not by a signal."""
+    assert result.returncode > 0, f"{result.args} gave {result.returncode}: {result.stdout}"
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr
+
+
+def bulkhead(*arguments, **options):
+    return run(BIN / "bulkhead", *arguments, **options)
+
+
+def is_mounted(path):
+    """Never touches the mount, so it cannot block."""
+    return Path(path) in janitor.mounts()
+
+
+def fsync_path(path):
+    """On a mount's root, this commits all that the client has buffered."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_synced(path, data):
+    with open(path, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def read_config(path):
+    lines = [line.split("=", 1) for line in path.read_text().splitlines() if "=" in line]
+    return {key.strip(): value.strip() for key, value in lines}
+
+
+def edit_config(path, **keys):
+    path.write_text("".join(f"{k} = {v}\n" for k, v in {**read_config(path), **keys}.items()))
+
+
+class Process:
+    """Signals for whatever has a `pid`. Each method returns once the signal has taken effect."""
+
+    def _states(self):
+        states = set()
+        for stat in Path(f"/proc/{self.pid}/task").glob("*/stat"):
+            with contextlib.suppress(OSError):
+                states.add(stat.read_text().rpartition(") ")[2][0])
+        return states
+
+    def running(self):
+        return self.pid is not None and bool(self._states() - {"Z", "X"})
+
+    def _end(self, number):
+        handle = os.pidfd_open(self.pid)
+        try:
+            signal.pidfd_send_signal(handle, number)
+            assert select.select([handle], [], [], PATIENCE_SEC)[0], "it did not exit"
+        finally:
+            os.close(handle)
+
+    def kill(self):
+        self._end(signal.SIGKILL)
+
+    def stop(self):
+        self._end(signal.SIGTERM)
+
+    def freeze(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        wait_until(lambda: not self._states() & {"R", "S"})
+
+    def thaw(self):
+        os.kill(self.pid, signal.SIGCONT)
+
+
+class Daemon(Process):
+    """One that `local up` runs. Realm.up starts it again."""
+
+    def __init__(self, home):
+        self.name = home.name
+        self.home = home
+        self.data = home / "data"
+        self.log = home / "log"
+        self.config = home / "config"
+
+    @property
+    def pid(self):
+        path = self.home / "pid"
+        return int(path.read_text()) if path.exists() else None
+
+
+class Child(Process):
+    """A program that the test itself runs in the foreground, with its output in `log`."""
+
+    def __init__(self, log, *command):
+        self.log = log
+        with open(log, "ab") as output:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output,
+                                            stderr=output, start_new_session=True)
+        self.pid = self.process.pid
+
+    def wait_until(self, condition):
+        """As wait_until, but fails at once if the program ends."""
+        wait_until(lambda: condition() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def wait(self):
+        """Its exit status."""
+        return self.process.wait(PATIENCE_SEC)
+
+
+class Mount(Child):
+    """A client of its own, mounted at `path`."""
+
+    def __init__(self, config, volume, path, *options):
+        self.path = path
+        path.mkdir(exist_ok=True)
+        super().__init__(path.with_name(path.name + ".log"), BIN / "bulkhead", "--config", config,
+                         "mount", "--foreground", *options, volume, path)
+        self.wait_until(lambda: is_mounted(path))
+
+    def unmount(self):
+        """Waits for the client to drain, and returns its exit status."""
+        succeeded(run("fusermount3", "-u", self.path))
+        return self.wait()
+
+
+class Realm:
+    """A realm of `local up`. Its own client has demo/data mounted at `mnt`."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.config = directory / "config"
+        self.mnt = directory / "mnt"
+        self.mds = Daemon(directory / "mds-0")
+        self.client = Daemon(directory / "client")
+        self.mounts = []
+
+    @property
+    def servers(self):
+        count = len(list(self.directory.glob("server-*")))
+        return [Daemon(self.directory / f"server-{index}") for index in range(count)]
+
+    @property
+    def daemons(self):
+        return [self.mds, *self.servers, self.client]
+
+    def run(self, *arguments):
+        """Runs `bulkhead` on this realm and returns the CompletedProcess."""
+        return bulkhead(*arguments, env={**os.environ, "BULKHEAD_CONFIG": str(self.config)})
+
+    def cli(self, *arguments):
+        """The output of a command that must succeed."""
+        return succeeded(self.run(*arguments))
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json"))
+
+    def refuses(self, *arguments):
+        """The one line of a command that must fail."""
+        return refused(self.run(*arguments))
+
+    def up(self, *options):
+        return self.cli("local", "up", self.directory, *options)
+
+    def down(self):
+        """Also unmounts those of `mount`."""
+        self.cli("local", "down", self.directory)
+
+    def unmount(self):
+        """Unmounts `mnt` and waits for its client to drain."""
+        succeeded(run("fusermount3", "-u", self.mnt))
+        wait_until(lambda: not self.client.running())
+
+    def remount(self):
+        """Gives `mnt` a new client, with nothing cached."""
+        self.unmount()
+        self.up()
+
+    def mount(self, *options, volume="demo/data", config=None):
+        """Another client, as if on another host. `options` are those of `bulkhead mount`."""
+        path = self.directory.with_name(f"{self.directory.name}-mount-{len(self.mounts)}")
+        self.mounts.append(Mount(config or self.config, volume, path, *options))
+        return self.mounts[-1]
