@@ -3,6 +3,7 @@ project(Bulkhead VERSION 0.1.0 LANGUAGES C)
 
 option(BULKHEAD_TESTS "Build the tests" ON)
 option(BULKHEAD_WERROR "Treat warnings as errors" OFF)
+option(BULKHEAD_FUZZ "Build the fuzz targets (needs clang)" OFF)
 set(BULKHEAD_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +25,10 @@ endif()
 if(BULKHEAD_SANITIZE)
   add_compile_options(-fsanitize=${BULKHEAD_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${BULKHEAD_SANITIZE})
+endif()
+if(BULKHEAD_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 include_directories(${CMAKE_SOURCE_DIR})
 

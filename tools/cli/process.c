@@ -19,7 +19,7 @@ static char *read_proc(pid_t pid, const char *name, gsize *length)
 
 static const char *status_field(const char *status, const char *label)
 {
-    const char *found = strstr(status, label);
+    const char *found = g_strrstr(status, label);
     return found ? found + strlen(label) : "";
 }
 

@@ -95,7 +95,7 @@ int bh_run_volume_create(const struct bh_call *call, struct bh_error *error)
 {
     const char *cipher = call->option[BH_OPTION_CIPHER];
     const char *quota = call->option[BH_OPTION_QUOTA];
-    struct bh_volume_name name;
+    struct bh_volume_name name = {0};
     Bh__AdminRequest request = bh_admin_request(BH_VERB(VOLUME_CREATE), name.tenant, name.volume);
     request.storageset = (char *)call->option[BH_OPTION_STORAGESET];
     g_auto(bh_admin_t) admin = {0};
@@ -140,7 +140,7 @@ static int fetch(struct bh_admin *admin, const struct bh_volume_name *name, json
 
 int bh_run_volume_show(const struct bh_call *call, struct bh_error *error)
 {
-    struct bh_volume_name name;
+    struct bh_volume_name name = {0};
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(json_t) volume = NULL;
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
@@ -158,7 +158,7 @@ int bh_run_volume_set(const struct bh_call *call, struct bh_error *error)
     const char *quota = call->option[BH_OPTION_QUOTA];
     if (!quota)
         return bh_fail(error, -EINVAL, "there is nothing to set: give --quota");
-    struct bh_volume_name name;
+    struct bh_volume_name name = {0};
     Bh__AdminRequest request = bh_admin_request(BH_VERB(VOLUME_SET), name.tenant, name.volume);
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
     if (rc == 0)
@@ -187,7 +187,7 @@ static int fetch_unmounted(struct bh_admin *admin, const struct bh_volume_name *
 
 int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
 {
-    struct bh_volume_name name;
+    struct bh_volume_name name = {0};
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(json_t) volume = NULL;
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
@@ -212,7 +212,7 @@ int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_volume_credential(const struct bh_call *call, struct bh_error *error)
 {
-    struct bh_volume_name name;
+    struct bh_volume_name name = {0};
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
     if (rc == 0)
         rc = bh_admin_certify_once(

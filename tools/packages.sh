@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Debian 12's packages for building and testing Bulkhead. Sourced by quickstart and test.
+
+build_packages=(
+  cmake fuse3 gcc libc6-dev libfuse3-dev libglib2.0-dev libinih-dev libisal-dev libjansson-dev
+  libprotobuf-c-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev ninja-build pkg-config
+  protobuf-c-compiler
+)
+test_packages=(
+  acl attr check clang clang-format clang-tidy fio flake8 git libclang-rt-dev mount python3-pytest
+  python3-pytest-timeout shellcheck sqlite3
+)
+
+fail() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian, so these packages are taken to be installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "packages are missing: as root, apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  echo "Installing ${missing[*]}"
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive
+    apt-get -qq -o DPkg::Lock::Timeout=300)
+  # One broken source fails the update, though the others may have all that is needed.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+    fail "apt-get could not install the packages: fix the error above, then run this again"
+}
+
+install_for_build() {
+  install_missing "${build_packages[@]}"
+}
+
+install_for_tests() {
+  install_missing "${build_packages[@]}" "${test_packages[@]}"
+}
