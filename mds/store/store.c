@@ -266,6 +266,11 @@ int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t 
     return bh_store_open(pool, directory, store, error);
 }
 
+bool bh_store_has(const struct bh_store *store, uint64_t database)
+{
+    return find_database(store, database);
+}
+
 static struct bh_database *known_database(const struct bh_store *store, uint64_t id)
 {
     struct bh_database *database = find_database(store, id);

@@ -48,6 +48,9 @@ void bh_store_close(struct bh_store *store);
 /* Removes a closed store's files. May be repeated. */
 int bh_store_erase(const char *directory);
 
+/* The calls below take only databases that it has. */
+bool bh_store_has(const struct bh_store *store, uint64_t database);
+
 /* 0 and a value for g_bytes_unref, -ENOENT, or -EIO. `value` may be NULL. */
 int bh_store_get(struct bh_store *store, uint64_t database, struct bh_slice key, GBytes **value);
 

@@ -1,0 +1,115 @@
+#include "mds/families.h"
+
+#include "common/log.h"
+#include "mds/family/worker.h"
+#include "mds/store/files.h"
+
+#define MAX_OPEN_DATABASES 256
+#define MIN_OPEN_DATABASES_PER_WORKER 16
+
+struct bh_families {
+    struct bh_realm_link link;
+    char *directory;
+    uint32_t worker_count;
+    struct bh_worker **workers;
+};
+
+int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
+                      struct bh_families **families, struct bh_error *error)
+{
+    int result = g_mkdir_with_parents(options->directory, 0700)
+                     ? -errno
+                     : bh_files_sync_parent(options->directory);
+    if (result)
+        return bh_fail(error, result, "cannot create %s: %s; check data_directory",
+                       options->directory, g_strerror(-result));
+    struct bh_families *started = g_new0(struct bh_families, 1);
+    started->link = *link;
+    started->directory = g_strdup(options->directory);
+    started->worker_count = MAX(options->threads, 1);
+    started->workers = g_new(struct bh_worker *, started->worker_count);
+    struct bh_family_setting setting = {.link = &started->link,
+                                        .directory = started->directory,
+                                        .lease_ms = options->lease_ms,
+                                        .client_timeout_ms = options->client_timeout_ms};
+    uint32_t databases =
+        MAX(MAX_OPEN_DATABASES / started->worker_count, MIN_OPEN_DATABASES_PER_WORKER);
+    for (uint32_t i = 0; i < started->worker_count; i++)
+        started->workers[i] = bh_worker_start(&setting, databases);
+    *families = started;
+    return 0;
+}
+
+void bh_families_stop(struct bh_families *families)
+{
+    if (!families)
+        return;
+    for (uint32_t i = 0; i < families->worker_count; i++)
+        bh_worker_stop(families->workers[i]);
+    g_free(families->workers);
+    g_free(families->directory);
+    g_free(families);
+}
+
+static struct bh_worker *worker_of(const struct bh_families *families, uint64_t family)
+{
+    return families->workers[(uint32_t)family % families->worker_count];
+}
+
+static int call(const struct bh_families *families, struct bh_job job)
+{
+    return bh_worker_call(worker_of(families, job.family), &job);
+}
+
+int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
+                       uint32_t root_uid, uint32_t root_gid, struct bh_error *error)
+{
+    return call(families, (struct bh_job){.kind = BH_JOB_CREATE,
+                                          .family = volume->family,
+                                          .volume = volume,
+                                          .root_uid = root_uid,
+                                          .root_gid = root_gid,
+                                          .error = error});
+}
+
+int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
+                     struct bh_error *error)
+{
+    return call(families, (struct bh_job){.kind = BH_JOB_LOAD,
+                                          .family = volume->family,
+                                          .volume = volume,
+                                          .error = error});
+}
+
+int bh_families_retire(struct bh_families *families, uint64_t family, struct bh_error *error)
+{
+    return call(families, (struct bh_job){.kind = BH_JOB_RETIRE, .family = family, .error = error});
+}
+
+void bh_families_erase(struct bh_families *families, uint64_t family)
+{
+    call(families, (struct bh_job){.kind = BH_JOB_UNLOAD, .family = family});
+    g_autofree char *path = bh_family_path(families->directory, family);
+    int result = bh_store_erase(path);
+    if (result)
+        bh_log_warning("cannot remove %s: %s; remove it by hand", path, g_strerror(-result));
+}
+
+struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family)
+{
+    return bh_worker_stats(worker_of(families, family), family);
+}
+
+void bh_families_submit(struct bh_families *families, uint64_t family, struct bh_peer *peer,
+                        Bh__Request *request)
+{
+    struct bh_job job = {
+        .kind = BH_JOB_REQUEST, .family = family, .peer = bh_peer_ref(peer), .request = request};
+    bh_worker_post(worker_of(families, family), &job);
+}
+
+void bh_families_peer_closed(struct bh_families *families, uint64_t family, struct bh_peer *peer)
+{
+    struct bh_job job = {.kind = BH_JOB_PEER_CLOSED, .family = family, .peer = bh_peer_ref(peer)};
+    bh_worker_post(worker_of(families, family), &job);
+}

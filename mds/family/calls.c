@@ -1,0 +1,211 @@
+#include "mds/family/calls.h"
+
+#include "mds/family/reclaim.h"
+
+#define CALL_OF(pointer, member)                                                                   \
+    ((struct bh_served_call *)((char *)(pointer)-offsetof(struct bh_served_call, member)))
+
+enum requirement {
+    NOTHING,
+    ATTACHED,
+    JOINED,
+    SETTLED, /* joined, and waits for bh_family_settled */
+};
+
+static bh_handler serve_cancel;
+
+static const struct kind {
+    bh_handler *handler;
+    enum requirement requirement;
+    bool silent;
+} kinds[] = {
+    [BH__REQUEST__BODY_ASK_DEAD] = {bh_serve_ask_dead, NOTHING, false},
+    [BH__REQUEST__BODY_ATTACH] = {bh_serve_attach, NOTHING, false},
+    [BH__REQUEST__BODY_STORE_KEY] = {bh_serve_store_key, ATTACHED, false},
+    [BH__REQUEST__BODY_JOIN] = {bh_serve_join, ATTACHED, false},
+    [BH__REQUEST__BODY_REASSERT] = {bh_serve_reassert, JOINED, false},
+    [BH__REQUEST__BODY_HEARTBEAT] = {bh_serve_heartbeat, JOINED, false},
+    [BH__REQUEST__BODY_LEAVE] = {bh_serve_leave, JOINED, false},
+    [BH__REQUEST__BODY_RESERVE] = {bh_serve_reserve, JOINED, false},
+    [BH__REQUEST__BODY_ACQUIRE] = {bh_serve_acquire, SETTLED, false},
+    [BH__REQUEST__BODY_UPGRADE] = {bh_serve_upgrade, JOINED, false},
+    [BH__REQUEST__BODY_LOOKUP] = {bh_serve_lookup, SETTLED, false},
+    [BH__REQUEST__BODY_LIST] = {bh_serve_list, SETTLED, false},
+    [BH__REQUEST__BODY_GET_EXTENTS] = {bh_serve_get_extents, JOINED, false},
+    [BH__REQUEST__BODY_COMMIT] = {bh_serve_commit, JOINED, false},
+    [BH__REQUEST__BODY_MUTATE] = {bh_serve_mutate, SETTLED, false},
+    [BH__REQUEST__BODY_RELEASE] = {bh_serve_release, JOINED, true},
+    [BH__REQUEST__BODY_SET_LOCK] = {bh_serve_set_lock, SETTLED, false},
+    [BH__REQUEST__BODY_TEST_LOCK] = {bh_serve_test_lock, SETTLED, false},
+    [BH__REQUEST__BODY_CANCEL] = {serve_cancel, JOINED, true},
+    [BH__REQUEST__BODY_LIST_CLIENTS] = {bh_serve_list_clients, ATTACHED, false},
+    [BH__REQUEST__BODY_EVICT_CLIENT] = {bh_serve_evict_client, ATTACHED, false},
+};
+
+static struct kind kind_of(const Bh__Request *request)
+{
+    size_t body = request->body_case;
+    return body < G_N_ELEMENTS(kinds) ? kinds[body] : (struct kind){0};
+}
+
+static void stop_deferring(struct bh_family *family, struct bh_served_call *call)
+{
+    if (call->deferred.data)
+        g_queue_unlink(&family->deferred, &call->deferred);
+    call->deferred.data = NULL;
+}
+
+static void dispose(struct bh_family *family, struct bh_served_call *call)
+{
+    stop_deferring(family, call);
+    if (call->of_client.data) {
+        g_queue_unlink(&call->client->calls, &call->of_client);
+        family->waiting_calls--;
+    }
+    bh_leases_withdraw(family->leases, &call->lease);
+    bh_locks_cancel(family->locks, &call->lock);
+    bh_peer_request_free(call->peer, call->request);
+    bh_peer_unref(call->peer);
+    g_free(call);
+}
+
+/* `reply` counts only on success, and may be NULL. */
+static void answer(struct bh_family *family, struct bh_served_call *call, int result,
+                   const Bh__Reply *reply)
+{
+    Bh__Reply letter = BH__REPLY__INIT;
+    if (!result && reply)
+        letter = *reply;
+    letter.id = call->request->id;
+    letter.error = -result;
+    if (result && call->error.text[0])
+        letter.message = bh_arena_text(&family->outbox.arena, call->error.text);
+    if (letter.id && !kind_of(call->request).silent)
+        bh_outbox_reply(&family->outbox, call->peer, &letter);
+    dispose(family, call);
+}
+
+static bool repeats_mutate(const struct bh_served_call *call)
+{
+    const Bh__Mutate *mutate = call->request->mutate;
+    return call->request->body_case == BH__REQUEST__BODY_MUTATE && mutate->slot < BH_MUTATE_SLOTS &&
+           mutate->sequence == call->client->progress.mutate_sequences[mutate->slot];
+}
+
+static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    struct kind kind = kind_of(call->request);
+    if (bh_store_failure(family->store))
+        return -EIO;
+    if (!kind.handler)
+        return bh_fail(&call->error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
+    if (kind.requirement >= ATTACHED && !call->session)
+        return bh_fail(&call->error, -EPROTO, "a request came before Attach: upgrade the client");
+    if (kind.requirement >= JOINED && !call->client)
+        return call->session->evicted ? -ESHUTDOWN : -ENOTCONN;
+    if (kind.requirement == SETTLED && !bh_family_settled(family, call->client) &&
+        !repeats_mutate(call)) {
+        call->deferred.data = call;
+        g_queue_push_tail_link(&family->deferred, &call->deferred);
+        return -EINPROGRESS;
+    }
+    return kind.handler(family, call, reply);
+}
+
+static void run(struct bh_family *family, struct bh_served_call *call)
+{
+    Bh__Reply reply = BH__REPLY__INIT;
+    int result = evaluate(family, call, &reply);
+    if (result == -EINPROGRESS && !call->of_client.data) {
+        if (call->client->calls.length < BH_CLIENT_MAX_REQUESTS) {
+            call->of_client.data = call;
+            g_queue_push_tail_link(&call->client->calls, &call->of_client);
+            family->waiting_calls++;
+        } else {
+            result = bh_fail(&call->error, -ENOBUFS,
+                             "this client has too many requests waiting: try again later");
+        }
+    }
+    if (result != -EINPROGRESS)
+        answer(family, call, result, &reply);
+}
+
+void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request)
+{
+    struct bh_served_call *call = g_new0(struct bh_served_call, 1);
+    call->peer = peer;
+    call->request = request;
+    call->session = g_hash_table_lookup(family->sessions, peer);
+    call->client = call->session ? call->session->client : NULL;
+    if (call->client) {
+        call->lease.client = call->client->id;
+        call->client->heard_ms = family->now_ms;
+        call->client->request_count++;
+    }
+    run(family, call);
+}
+
+static void send_recall(struct bh_family *family, const struct bh_lease_action *action)
+{
+    struct bh_tenant_client *client = g_hash_table_lookup(family->clients, &action->client);
+    /* A client without a connection is suspended, and gets no recalls. */
+    bh_assert(client && client->session);
+    Bh__Lease lease = BH__LEASE__INIT;
+    lease.ino = action->ino;
+    lease.mode = action->keep;
+    lease.serial = action->serial;
+    bh_outbox_recall(&family->outbox, client->session->peer, &lease);
+    client->recall_count++;
+}
+
+static void carry_out_actions(struct bh_family *family)
+{
+    for (struct bh_lock_wait *wait; (wait = bh_locks_next_granted(family->locks));)
+        answer(family, CALL_OF(wait, lock), 0, NULL);
+    for (struct bh_lease_action action; bh_leases_next_action(family->leases, &action);) {
+        if (action.kind == BH_LEASE_RECALL)
+            send_recall(family, &action);
+        else if (action.kind == BH_LEASE_WAKE)
+            run(family, CALL_OF(action.request, lease));
+        else
+            bh_reclaim_unused(family, action.ino);
+    }
+}
+
+void bh_calls_advance(struct bh_family *family)
+{
+    carry_out_actions(family);
+    if (!family->recheck_deferred || bh_family_in_grace(family))
+        return;
+    family->recheck_deferred = false;
+    /* Those that must still wait go to the back again, in the same order. */
+    for (guint left = family->deferred.length; left && family->deferred.head; left--) {
+        struct bh_served_call *call = family->deferred.head->data;
+        stop_deferring(family, call);
+        run(family, call);
+        carry_out_actions(family);
+    }
+}
+
+void bh_calls_abort(struct bh_family *family, struct bh_tenant_client *client, int error)
+{
+    for (struct bh_served_call *call; (call = g_queue_peek_head(&client->calls));) {
+        if (error)
+            answer(family, call, -error, NULL);
+        else
+            dispose(family, call);
+    }
+}
+
+static int serve_cancel(struct bh_family *family, struct bh_served_call *call,
+                        Bh__Reply *reply G_GNUC_UNUSED)
+{
+    for (GList *link = call->client->calls.head; link; link = link->next) {
+        struct bh_served_call *waiting = link->data;
+        if (waiting->request->id == call->request->cancel->request) {
+            answer(family, waiting, -EINTR, NULL);
+            break;
+        }
+    }
+    return 0;
+}

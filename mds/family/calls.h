@@ -1,0 +1,31 @@
+/* Runs requests: at once, or again after whatever they wait for. */
+#pragma once
+
+#include "mds/family/state.h"
+
+/* Takes the request, and a reference to the peer. */
+void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request);
+
+/* Carries out all that the leases and locks have to do. Follows every event. */
+void bh_calls_advance(struct bh_family *family);
+
+/* Ends the client's waiting calls with an errno, or with 0 unanswered. */
+void bh_calls_abort(struct bh_family *family, struct bh_tenant_client *client, int error);
+
+/*
+ * Serves one kind of request. Fills `reply` from the outbox's arena and returns 0, or returns a
+ * negative errno: -EINPROGRESS once it waits for leases or a lock. Leaves no change under way.
+ */
+typedef int bh_handler(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply);
+
+bh_handler bh_serve_attach, bh_serve_store_key, bh_serve_join, bh_serve_reassert,
+    bh_serve_heartbeat, bh_serve_leave, bh_serve_reserve;
+bh_handler bh_serve_acquire, bh_serve_upgrade, bh_serve_lookup, bh_serve_list, bh_serve_get_extents,
+    bh_serve_release;
+bh_handler bh_serve_commit, bh_serve_mutate;
+bh_handler bh_serve_set_lock, bh_serve_test_lock;
+bh_handler bh_serve_ask_dead, bh_serve_list_clients, bh_serve_evict_client;
+
+Bh__Usage *bh_serve_usage(struct bh_family *family);
+/* The client's own copy of a lock that it sent. */
+Bh__Lock bh_serve_lock(const struct bh_tenant_client *client, const Bh__Lock *given);

@@ -1,0 +1,249 @@
+#include "mds/family/family.h"
+
+#include "mds/family/calls.h"
+#include "mds/family/clients.h"
+#include "mds/family/reclaim.h"
+
+#include <inttypes.h>
+
+/* A round that has this much to sync or to send does so before it goes on. */
+#define ROUND_MAX_BYTES (8U << 20)
+#define TIDY_AFTER_MS 2000
+#define TIDY_AGAIN_MS 200
+
+char *bh_family_path(const char *directory, uint64_t family)
+{
+    return g_strdup_printf("%s/family-%016" PRIx64, directory, family);
+}
+
+static void put_record(struct bh_store *store, const struct bh_family_record *record)
+{
+    bh_record_put_words(store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_FAMILY), record,
+                        sizeof *record);
+}
+
+void bh_family_save(struct bh_family *family)
+{
+    put_record(family->store, &family->record);
+}
+
+void bh_family_commit(struct bh_family *family)
+{
+    bh_reclaim_settle(family);
+    bh_volume_commit(&family->volume);
+}
+
+int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
+                     uint32_t root_uid, uint32_t root_gid, struct bh_error *error)
+{
+    bh_assert(volume->volume != BH_STORE_FAMILY_DB);
+    g_autofree char *path = bh_family_path(setting->directory, volume->family);
+    struct bh_store *store;
+    int result = bh_store_create(setting->pool, path, volume->volume, &store, error);
+    if (result)
+        return result;
+    put_record(store, &(struct bh_family_record){.version = BH_FAMILY_FORMAT_VERSION,
+                                                 .family = volume->family,
+                                                 .volume = volume->volume,
+                                                 .cipher = volume->cipher,
+                                                 .next_client = 1,
+                                                 .next_ino = BH_RANGE_INODES,
+                                                 .next_chunk = BH_RANGE_CHUNKS});
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    struct bh_volume first;
+    bh_volume_init(&first, store, volume->volume, volume->cipher);
+    bh_volume_format(&first, root_uid, root_gid, now);
+    bh_volume_commit(&first);
+    bh_volume_destroy(&first);
+    if (bh_store_sync(store))
+        result = bh_fail(error, -EIO, "%s", bh_store_failure(store));
+    bh_store_close(store);
+    return result;
+}
+
+static Bh__VolumeInfo *copy_info(const Bh__VolumeInfo *volume)
+{
+    Bh__VolumeInfo keyless = *volume;
+    keyless.wrapped_key = (ProtobufCBinaryData){0};
+    g_autofree uint8_t *packed = g_malloc(bh__volume_info__get_packed_size(&keyless));
+    Bh__VolumeInfo *copy =
+        bh__volume_info__unpack(NULL, bh__volume_info__pack(&keyless, packed), packed);
+    bh_assert(copy);
+    return copy;
+}
+
+static int load(struct bh_family *family)
+{
+    struct bh_family_record *record = &family->record;
+    int result = bh_record_get_versioned(family->store, BH_STORE_FAMILY_DB, BH_TAG_FAMILY, record,
+                                         sizeof *record);
+    if (result)
+        return result;
+    if (record->family != family->info->family || record->volume != family->info->volume ||
+        record->cipher != family->info->cipher || !bh_store_has(family->store, record->volume))
+        return bh_store_stop(family->store, "it belongs to another volume");
+    if (!record->next_client || !record->next_ino || record->next_ino % BH_RANGE_INODES ||
+        !record->next_chunk || record->next_chunk % BH_RANGE_CHUNKS)
+        return bh_store_stop(family->store, "its counters are impossible");
+    result = bh_volume_load(&family->volume);
+    if (!result)
+        result = bh_clients_load(family);
+    return result ? result : bh_reclaim_load_orphans(family);
+}
+
+static void publish_stats(struct bh_family *family)
+{
+    family->used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
+    family->inode_count = family->volume.usage.inodes;
+    family->client_count = g_hash_table_size(family->clients);
+}
+
+static void destroy(struct bh_family *family)
+{
+    bh_clients_unload(family);
+    bh_leases_free(family->leases);
+    bh_locks_free(family->locks);
+    bh_outbox_destroy(&family->outbox);
+    g_hash_table_unref(family->sessions);
+    g_hash_table_unref(family->clients);
+    g_hash_table_unref(family->chunk_owners);
+    g_hash_table_unref(family->orphans);
+    g_ptr_array_unref(family->died);
+    bh_volume_destroy(&family->volume);
+    bh_store_close(family->store);
+    bh__volume_info__free_unpacked(family->info, NULL);
+    g_free(family);
+}
+
+int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
+                   uint64_t now_ms, struct bh_family **family, struct bh_error *error)
+{
+    g_autofree char *path = bh_family_path(setting->directory, volume->family);
+    struct bh_store *store;
+    int result = bh_store_open(setting->pool, path, &store, error);
+    if (result)
+        return result;
+    struct bh_family *opened = g_new0(struct bh_family, 1);
+    opened->setting = setting;
+    opened->info = copy_info(volume);
+    opened->store = store;
+    bh_volume_init(&opened->volume, store, volume->volume, volume->cipher);
+    opened->leases = bh_leases_new();
+    opened->locks = bh_locks_new();
+    bh_outbox_init(&opened->outbox);
+    opened->sessions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    opened->clients = g_hash_table_new(g_int64_hash, g_int64_equal);
+    opened->chunk_owners = g_hash_table_new(NULL, NULL);
+    opened->orphans = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    opened->died = g_ptr_array_new();
+    opened->opened_ms = opened->now_ms = now_ms;
+    opened->next_tidy_ms = now_ms + TIDY_AFTER_MS;
+
+    result = load(opened);
+    if (result == -EPROTONOSUPPORT)
+        bh_error_set(error, "the family in %s has a newer format version; upgrade Bulkhead", path);
+    else if (result)
+        bh_error_set(error, "%s", bh_store_failure(store));
+    if (result) {
+        destroy(opened);
+        return result;
+    }
+    publish_stats(opened);
+    *family = opened;
+    return 0;
+}
+
+static void tell_realm(struct bh_family *family)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    for (guint i = 0; i < family->died->len; i++)
+        link->chunk_died(link->realm, family->info->family, family->died->pdata[i]);
+    if (family->wants_sweep && !bh_family_in_grace(family))
+        link->sweep(link->realm, family->info->family);
+}
+
+/* The only way out for anything that the family has decided. */
+static void sync_and_send(struct bh_family *family)
+{
+    if (bh_store_pending_bytes(family->store))
+        family->next_tidy_ms = family->now_ms + TIDY_AFTER_MS;
+    if (bh_store_sync(family->store) == 0) {
+        publish_stats(family);
+        tell_realm(family);
+    } else {
+        g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
+        for (GList *link = clients; link; link = link->next)
+            bh_calls_abort(family, link->data, EIO);
+    }
+    g_ptr_array_set_size(family->died, 0);
+    family->wants_sweep = false;
+    bh_outbox_send(&family->outbox, bh_store_failure(family->store));
+}
+
+void bh_family_close(struct bh_family *family)
+{
+    sync_and_send(family);
+    destroy(family);
+}
+
+void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                     uint64_t now_ms)
+{
+    family->now_ms = now_ms;
+    family->touched = true;
+    bh_calls_start(family, peer, request);
+    bh_calls_advance(family);
+    if (bh_store_pending_bytes(family->store) + family->outbox.arena.used_bytes > ROUND_MAX_BYTES)
+        sync_and_send(family);
+}
+
+void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint64_t now_ms)
+{
+    struct bh_session *session = g_hash_table_lookup(family->sessions, peer);
+    if (!session)
+        return;
+    family->now_ms = now_ms;
+    family->touched = true;
+    if (session->client)
+        bh_clients_disconnect(family, session->client);
+    g_hash_table_remove(family->sessions, peer);
+    bh_peer_unref(peer);
+    bh_calls_advance(family);
+}
+
+uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
+{
+    if (!family->touched && now_ms < family->next_round_ms)
+        return family->next_round_ms;
+    family->now_ms = now_ms;
+    family->touched = false;
+    bool purging = false;
+    if (!bh_store_failure(family->store)) {
+        if (now_ms >= family->next_expiry_ms || family->waiting_calls) {
+            family->next_expiry_ms = bh_clients_expire(family);
+            bh_calls_advance(family);
+        }
+        purging = bh_reclaim_purge(family);
+    }
+    sync_and_send(family);
+    if (now_ms >= family->next_tidy_ms)
+        family->next_tidy_ms = bh_store_tidy(family->store) ? now_ms + TIDY_AGAIN_MS : UINT64_MAX;
+
+    family->next_round_ms = purging ? now_ms : MIN(family->next_expiry_ms, family->next_tidy_ms);
+    if (bh_store_failure(family->store)) {
+        sync_and_send(family);
+        family->next_round_ms = UINT64_MAX;
+    }
+    return family->next_round_ms;
+}
+
+size_t bh_family_client_count(const struct bh_family *family)
+{
+    return bh_store_failure(family->store) ? 0 : g_hash_table_size(family->clients);
+}
+
+struct bh_family_stats bh_family_stats(const struct bh_family *family)
+{
+    return (struct bh_family_stats){family->used_bytes, family->inode_count, family->client_count};
+}

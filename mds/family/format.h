@@ -1,0 +1,125 @@
+/*
+ * The keys and records of a tenant's family. A key is a tag, then big-endian 64-bit numbers, then
+ * perhaps a name. Records are little-endian.
+ */
+#pragma once
+
+#include "common/op.h"
+
+#include <linux/types.h>
+
+/* Covers everything here. Each database records it. */
+#define BH_FAMILY_FORMAT_VERSION 1
+
+enum bh_tag {
+    /* In the family's database. */
+    BH_TAG_FAMILY = 'F',      /* struct bh_family_record */
+    BH_TAG_WRAPPED_KEY = 'K', /* as the client sent it */
+    BH_TAG_CLIENT = 'C',      /* client: the packed Join that made it */
+    BH_TAG_PROGRESS = 'P',    /* client: struct bh_progress_record */
+    BH_TAG_GEOMETRY = 'G',    /* chunk: struct bh_geometry_record */
+
+    /* In a volume's. */
+    BH_TAG_VOLUME = 'v',    /* struct bh_volume_record */
+    BH_TAG_INODE = 'i',     /* ino: struct bh_inode_record */
+    BH_TAG_TARGET = 'l',    /* ino: a link's target */
+    BH_TAG_XATTRS = 'x',    /* ino: its xattrs */
+    BH_TAG_NAME = 'n',      /* directory, name: struct bh_entry_record */
+    BH_TAG_COOKIE = 'c',    /* directory, cookie: struct bh_entry_record, then the name */
+    BH_TAG_EXTENT = 'e',    /* ino, the offset at which it ends: struct bh_extent_record */
+    BH_TAG_UNITS = 'u',     /* chunk: the units that extents span in it, one word; never zero */
+    BH_TAG_REFERENCE = 'b', /* chunk, ino, the offset at which the extent ends: empty */
+    BH_TAG_ORPHAN = 'o',    /* ino: empty; outlives the inode until its extents are gone */
+};
+
+#define BH_RANGE_INODES (1U << 16)
+#define BH_RANGE_CHUNKS (1U << 20) /* a range of chunk ids starts at a multiple of this */
+#define BH_CLIENT_MAX_RANGES 32    /* of each kind */
+
+/* These three are all 64-bit words, kept in host order in memory: see bh_record_put_words. */
+
+struct bh_family_record {
+    uint64_t version;
+    uint64_t family;
+    uint64_t volume;
+    uint64_t cipher;
+    uint64_t next_client;
+    uint64_t next_ino;
+    uint64_t next_chunk;
+};
+
+struct bh_volume_record {
+    uint64_t version;
+    uint64_t live_units;
+    uint64_t inodes;
+};
+
+struct bh_id_ranges {
+    uint64_t count;
+    struct bh_id_range {
+        uint64_t first;
+        uint64_t end;
+    } ranges[BH_CLIENT_MAX_RANGES]; /* rising */
+};
+
+struct bh_progress_record {
+    uint64_t commit_sequence;
+    uint64_t mutate_sequences[BH_MUTATE_SLOTS];
+    struct bh_id_ranges inodes;
+    struct bh_id_ranges chunks; /* only what is still open */
+};
+
+struct bh_geometry_record {
+    __le32 group;
+    __le32 units;
+    __le32 data_shards;
+    __le32 shards;
+    __u8 slots[BH_STRIPE_MAX_SHARDS];
+};
+
+#define BH_INODE_HAS_XATTRS 1U
+
+struct bh_inode_record {
+    __le64 size;
+    __le64 rdev;
+    __le64 allocated_bytes;
+    __le64 xattr_version;
+    __le64 parent;
+    __le64 entry_count;
+    __le64 next_cookie;
+    __le64 atime_sec;
+    __le64 mtime_sec;
+    __le64 ctime_sec;
+    __le32 atime_nsec;
+    __le32 mtime_nsec;
+    __le32 ctime_nsec;
+    __le32 mode;
+    __le32 uid;
+    __le32 gid;
+    __le32 nlink;
+    __le32 flags;
+};
+
+struct bh_entry_record {
+    __le64 ino;
+    __le64 cookie;
+    __le32 type;
+    __le32 reserved;
+};
+
+struct bh_extent_record {
+    __le64 chunk;
+    __le32 length;
+    __le32 unit;
+    __le32 skip;
+    __le32 unit_number;
+    __u8 salt[BH_SALT_BYTES];
+};
+
+_Static_assert(sizeof(struct bh_family_record) == 56, "stored format");
+_Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
+_Static_assert(sizeof(struct bh_progress_record) == 1304, "stored format");
+_Static_assert(sizeof(struct bh_geometry_record) == 48, "stored format");
+_Static_assert(sizeof(struct bh_inode_record) == 112, "stored format");
+_Static_assert(sizeof(struct bh_entry_record) == 24, "stored format");
+_Static_assert(sizeof(struct bh_extent_record) == 40, "stored format");

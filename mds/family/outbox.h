@@ -1,0 +1,23 @@
+/* Replies and recalls that wait for the sync of their round, in the order decided. */
+#pragma once
+
+#include "mds/family/arena.h"
+#include "mds/peer.h"
+
+struct bh_outbox {
+    struct bh_arena arena; /* holds everything that the replies point to */
+    GQueue letters;
+    GHashTable *latest; /* each peer's last letter */
+};
+
+void bh_outbox_init(struct bh_outbox *outbox);
+/* Drops what is unsent. */
+void bh_outbox_destroy(struct bh_outbox *outbox);
+
+/* Copies `reply`, but not what it points to. */
+void bh_outbox_reply(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Reply *reply);
+/* Joins the peer's last letter, if that is a recall with room. */
+void bh_outbox_recall(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Lease *lease);
+
+/* With a `failure`, each request gets EIO and that text instead, and nothing else goes out. */
+void bh_outbox_send(struct bh_outbox *outbox, const char *failure);

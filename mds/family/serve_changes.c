@@ -1,0 +1,214 @@
+/* The two requests that change a namespace. */
+#include "mds/family/calls.h"
+
+#include "mds/family/clients.h"
+#include "mds/family/ops.h"
+#include "mds/family/reclaim.h"
+#include "mds/family/view.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define COMMIT_MAX_CHUNKS (2 * BH_COMMIT_MAX_OPS)
+
+static bool creates(const Bh__Op *op, uint64_t ino)
+{
+    return op->kind == BH__OP__KIND__CREATE && op->ino == ino;
+}
+
+static int check_new_inode(const struct bh_family *family, const struct bh_tenant_client *client,
+                           uint64_t ino)
+{
+    if (!bh_ranges_contain(&client->progress.inodes, ino) ||
+        g_hash_table_contains(family->orphans, &ino) ||
+        !bh_leases_compatible(family->leases, client->id, ino, BH__LEASE_MODE__EXCLUSIVE))
+        return -EINVAL;
+    return bh_leases_count(family->leases, client->id) < BH_LEASES_PER_CLIENT ? 0 : -ENOLCK;
+}
+
+static void note_change(struct bh_family *family, uint64_t client, const Bh__Op *op)
+{
+    if (op->parent)
+        bh_leases_changed(family->leases, client, op->parent, family->now_ms);
+    if (op->new_parent && op->new_parent != op->parent)
+        bh_leases_changed(family->leases, client, op->new_parent, family->now_ms);
+    if (op->kind == BH__OP__KIND__WRITE || (op->kind == BH__OP__KIND__SETATTR && S_ISDIR(op->type)))
+        bh_leases_changed(family->leases, client, op->ino, family->now_ms);
+}
+
+static bool may_commit(const struct bh_family *family, const struct bh_tenant_client *client,
+                       uint64_t ino, Bh__LeaseMode mode)
+{
+    Bh__LeaseMode held = bh_leases_mode(family->leases, client->id, ino);
+    /* Its lease may be on a page that is yet to come; nothing has been granted since the restart.
+     */
+    if (client->awaited && held == BH__LEASE_MODE__NO_LEASE)
+        return bh_leases_compatible(family->leases, client->id, ino, mode);
+    return held == mode;
+}
+
+static int check_leases(const struct bh_family *family, const struct bh_tenant_client *client,
+                        const Bh__Op *op)
+{
+    uint64_t inos[BH_OP_MAX_INODES];
+    for (size_t i = bh_op_inodes(op, inos); i-- > 0;) {
+        if (!creates(op, inos[i]) &&
+            !may_commit(family, client, inos[i], BH__LEASE_MODE__EXCLUSIVE) &&
+            !(op->kind == BH__OP__KIND__WRITE &&
+              may_commit(family, client, inos[i], BH__LEASE_MODE__SHARED_WRITE)))
+            return -ENOLCK;
+    }
+    return 0;
+}
+
+static int check_extent(const struct bh_family *family, GHashTable *chunks, const Bh__Op *op)
+{
+    struct bh_extent extent = bh_ops_extent(op);
+    if (!extent.chunk)
+        return 0;
+    const Bh__Chunk *chunk = g_hash_table_lookup(chunks, &extent.chunk);
+    return chunk && extent.unit + bh_extent_units(&family->volume, &extent) <= chunk->units
+               ? 0
+               : -ERANGE;
+}
+
+static int commit_op(struct bh_family *family, const struct bh_tenant_client *client,
+                     GHashTable *chunks, const Bh__Op *op)
+{
+    int result = bh_ops_check(&family->volume, op);
+    if (!result)
+        result = bh_op_moves_directory(op) ? -EXDEV : check_leases(family, client, op);
+    if (!result && op->kind == BH__OP__KIND__CREATE)
+        result = check_new_inode(family, client, op->ino);
+    if (!result && op->kind == BH__OP__KIND__WRITE)
+        result = check_extent(family, chunks, op);
+    if (!result)
+        result = bh_ops_apply(&family->volume, op);
+    if (result)
+        return result;
+    /* Neither needs undoing: a later failure evicts the client. */
+    if (op->kind == BH__OP__KIND__CREATE)
+        bh_leases_created(family->leases, client->id, op->ino);
+    note_change(family, client->id, op);
+    return 0;
+}
+
+static int apply_piece(struct bh_family *family, const struct bh_tenant_client *client,
+                       const Bh__Commit *commit, struct bh_error *broken)
+{
+    if (commit->sequence != client->progress.commit_sequence + 1)
+        return bh_fail(broken, -EINVAL, "commit %" PRIu64 " came after commit %" PRIu64,
+                       commit->sequence, client->progress.commit_sequence);
+    if (commit->n_ops > BH_COMMIT_MAX_OPS || commit->n_chunks > COMMIT_MAX_CHUNKS)
+        return bh_fail(broken, -E2BIG, "a commit was too long");
+    if (commit->n_ops && client->identity->read_only)
+        return bh_fail(broken, -EROFS, "it is read-only and sent a change");
+
+    g_autoptr(GHashTable) chunks = g_hash_table_new(g_int64_hash, g_int64_equal);
+    for (size_t i = 0; i < commit->n_chunks; i++) {
+        Bh__Chunk *chunk = commit->chunks[i];
+        if (!bh_ranges_contain(&client->progress.chunks, chunk->id))
+            return bh_fail(broken, -EINVAL, "chunk %" PRIu64 " is not open to it", chunk->id);
+        if (bh_reclaim_put_geometry(family, chunk))
+            return bh_fail(broken, -EINVAL, "chunk %" PRIu64 " has a wrong geometry", chunk->id);
+        g_hash_table_insert(chunks, &chunk->id, chunk);
+    }
+    for (size_t i = 0; i < commit->n_ops; i++) {
+        const Bh__Op *op = commit->ops[i];
+        int result = commit_op(family, client, chunks, op);
+        if (result)
+            return bh_fail(broken, result,
+                           "op %zu of commit %" PRIu64 " (kind %d, inode %" PRIu64
+                           ") broke a rule: %s",
+                           i, commit->sequence, (int)op->kind, op->ino, g_strerror(-result));
+    }
+    return 0;
+}
+
+int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Commit *commit = call->request->commit;
+    struct bh_tenant_client *client = call->client;
+    if (!commit->sequence || commit->sequence != client->progress.commit_sequence) {
+        if (apply_piece(family, client, commit, &call->error)) {
+            bh_volume_rollback(&family->volume);
+            if (bh_store_failure(family->store))
+                return -EIO;
+            bh_clients_end(family, client, call->error.text);
+            return -ESHUTDOWN;
+        }
+        client->progress.commit_sequence = commit->sequence;
+        bh_clients_close_chunks(family, client, commit->chunks_closed_below);
+        bh_clients_save(family, client);
+        bh_family_commit(family);
+    }
+    reply->usage = bh_serve_usage(family);
+    return 0;
+}
+
+static int check_mutate(const struct bh_family *family, const struct bh_tenant_client *client,
+                        const Bh__Op *op)
+{
+    if (client->identity->read_only)
+        return -EROFS;
+    int result = bh_ops_check(&family->volume, op);
+    if (result)
+        return result;
+    if (op->kind == BH__OP__KIND__CREATE)
+        return check_new_inode(family, client, op->ino);
+    return op->kind == BH__OP__KIND__WRITE ? -EINVAL : 0;
+}
+
+static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_need *needs,
+                       size_t count)
+{
+    struct bh_family *family = view->family;
+    for (size_t i = 0; i < count; i++) {
+        struct bh_inode inode;
+        if (bh_volume_get_inode(&family->volume, needs[i].ino, &inode))
+            return bh_store_stop(family->store, "an inode vanished during a change");
+        bool directory = S_ISDIR(inode.attr.mode);
+        struct bh_grant grant = {
+            .contended =
+                directory && bh_leases_contended(family->leases, needs[i].ino, family->now_ms)};
+        if (needs[i].kind == BH_NEED_EXCLUSIVE)
+            grant = bh_leases_grant(family->leases, client, needs[i], directory, family->now_ms);
+        if (bh_view_add_inode(view, &inode, grant, 0))
+            return -EIO;
+    }
+    return 0;
+}
+
+int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Mutate *mutate = call->request->mutate;
+    struct bh_tenant_client *client = call->client;
+    if (mutate->slot >= BH_MUTATE_SLOTS || !mutate->sequence)
+        return -EINVAL;
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    if (mutate->sequence == client->progress.mutate_sequences[mutate->slot])
+        return 0;
+    const Bh__Op *op = mutate->op;
+    int result = check_mutate(family, client, op);
+    if (result)
+        return result;
+
+    uint64_t inos[BH_OP_MAX_INODES];
+    struct bh_need needs[BH_OP_MAX_INODES];
+    size_t count = bh_op_inodes(op, inos);
+    for (size_t i = 0; i < count; i++)
+        needs[i] =
+            (struct bh_need){inos[i], creates(op, inos[i]) ? BH_NEED_EXCLUSIVE : BH_NEED_CHANGE};
+    if (!bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms))
+        return -EINPROGRESS;
+    result = bh_ops_apply(&family->volume, op);
+    if (result) {
+        bh_volume_rollback(&family->volume);
+        return result;
+    }
+    client->progress.mutate_sequences[mutate->slot] = mutate->sequence;
+    bh_clients_save(family, client);
+    bh_family_commit(family);
+    note_change(family, client->id, op);
+    return show_inodes(&view, client->id, needs, count);
+}

@@ -1,0 +1,199 @@
+/* The requests that bring state and leases, and the one that gives leases back. */
+#include "mds/family/calls.h"
+
+#include "mds/family/ops.h"
+#include "mds/family/view.h"
+
+#include <sys/stat.h>
+
+static int admit(struct bh_family *family, struct bh_served_call *call, const struct bh_need *needs,
+                 size_t count)
+{
+    if (bh_leases_count(family->leases, call->client->id) >= BH_LEASES_ASKED_PER_CLIENT &&
+        bh_leases_mode(family->leases, call->client->id, needs->ino) == BH__LEASE_MODE__NO_LEASE)
+        return bh_fail(&call->error, -ENOLCK,
+                       "this client holds too many leases: close some files");
+    return bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms)
+               ? 0
+               : -EINPROGRESS;
+}
+
+static int grant(struct bh_view *view, const struct bh_served_call *call,
+                 const struct bh_inode *inode, enum bh_need_kind kind)
+{
+    struct bh_grant granted = bh_leases_grant(view->family->leases, call->client->id,
+                                              (struct bh_need){inode->attr.ino, kind},
+                                              S_ISDIR(inode->attr.mode), view->family->now_ms);
+    return bh_view_add_inode(view, inode, granted, BH_VIEW_NAMED_INLINE_EXTENTS);
+}
+
+int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Acquire *acquire = call->request->acquire;
+    struct bh_need need = {acquire->ino, BH_NEED_READ};
+    if (acquire->mode == BH__LEASE_MODE__SHARED_WRITE)
+        need.kind = BH_NEED_WRITE;
+    else if (acquire->mode == BH__LEASE_MODE__EXCLUSIVE)
+        need.kind = BH_NEED_EXCLUSIVE;
+    else if (acquire->mode != BH__LEASE_MODE__READ)
+        return -EINVAL;
+    if (need.kind != BH_NEED_READ && call->client->identity->read_only)
+        return -EROFS;
+    struct bh_inode inode;
+    int result = bh_volume_get_inode(&family->volume, need.ino, &inode);
+    if (!result && need.kind != BH_NEED_READ && !S_ISREG(inode.attr.mode))
+        result = S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
+    if (!result)
+        result = admit(family, call, &need, 1);
+    if (result)
+        return result;
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    return grant(&view, call, &inode, need.kind);
+}
+
+int bh_serve_upgrade(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Upgrade *upgrade = call->request->upgrade;
+    if (upgrade->n_inos > BH_LEASES_PER_MESSAGE)
+        return -EINVAL;
+    if (call->client->identity->read_only)
+        return -EROFS;
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    if (!bh_family_settled(family, call->client))
+        return 0;
+    for (size_t i = 0; i < upgrade->n_inos && bh_view_has_room(&view); i++) {
+        struct bh_inode inode;
+        int result = bh_volume_get_inode(&family->volume, upgrade->inos[i], &inode);
+        if (result == -ESTALE)
+            continue;
+        if (result)
+            return result;
+        struct bh_grant granted =
+            bh_leases_offer_exclusive(family->leases, call->client->id, inode.attr.ino,
+                                      S_ISDIR(inode.attr.mode), family->now_ms);
+        if ((granted.mode || granted.contended) &&
+            bh_view_add_inode(&view, &inode, granted, BH_VIEW_OTHER_INLINE_EXTENTS))
+            return -EIO;
+    }
+    return 0;
+}
+
+static int admit_directory(struct bh_family *family, struct bh_served_call *call, uint64_t ino,
+                           struct bh_inode *directory)
+{
+    int result = bh_volume_get_inode(&family->volume, ino, directory);
+    if (!result && !S_ISDIR(directory->attr.mode))
+        result = -ENOTDIR;
+    return result ? result : admit(family, call, &(struct bh_need){ino, BH_NEED_READ}, 1);
+}
+
+static int get_named_inode(struct bh_family *family, uint64_t ino, struct bh_inode *inode)
+{
+    return bh_volume_get_inode(&family->volume, ino, inode)
+               ? bh_store_stop(family->store, "a name leads to no inode")
+               : 0;
+}
+
+int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Lookup *lookup = call->request->lookup;
+    if (!bh_ops_valid_name(lookup->name))
+        return lookup->name.len ? -ENAMETOOLONG : -EINVAL;
+    struct bh_inode directory;
+    int result = admit_directory(family, call, lookup->parent, &directory);
+    if (result)
+        return result;
+    struct bh_entry entry = {0};
+    result = bh_volume_get_entry(&family->volume, lookup->parent, lookup->name, &entry);
+    if (result && result != -ENOENT)
+        return result;
+    if (entry.ino) {
+        /*
+         * A first wait for the child leaves the directory free for others. From then on it holds
+         * its place there too, or a stream of renames could keep it waiting for ever.
+         */
+        struct bh_need needs[] = {{entry.ino, BH_NEED_READ}, {lookup->parent, BH_NEED_READ}};
+        result = admit(family, call, needs, call->lease.ticket ? 2 : 1);
+        if (result)
+            return result;
+    }
+
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    result = grant(&view, call, &directory, BH_NEED_READ);
+    if (result || !entry.ino)
+        return result;
+    struct bh_inode child;
+    bh_view_add_entry(&view, (struct bh_slice){lookup->name.data, lookup->name.len}, &entry);
+    return get_named_inode(family, entry.ino, &child) ? -EIO
+                                                      : grant(&view, call, &child, BH_NEED_READ);
+}
+
+static int list_entry(void *context, struct bh_slice name, const struct bh_entry *entry)
+{
+    struct bh_view *view = context;
+    if (view->message->n_entries == BH_VIEW_ENTRIES) {
+        view->message->end = entry->cookie;
+        return 1;
+    }
+    bh_view_add_entry(view, name, entry);
+    return 0;
+}
+
+static int offer_children(struct bh_view *view, const struct bh_served_call *call)
+{
+    struct bh_family *family = view->family;
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
+    for (size_t i = 0; i < view->message->n_entries && bh_view_has_room(view); i++) {
+        Bh__Entry *entry = view->message->entries[i];
+        if (!g_hash_table_add(seen, &entry->ino))
+            continue;
+        struct bh_grant granted = bh_leases_offer_read(family->leases, call->client->id, entry->ino,
+                                                       S_ISDIR(entry->type), family->now_ms);
+        struct bh_inode child;
+        if (granted.mode &&
+            (get_named_inode(family, entry->ino, &child) ||
+             bh_view_add_inode(view, &child, granted, BH_VIEW_OTHER_INLINE_EXTENTS)))
+            return -EIO;
+    }
+    return 0;
+}
+
+int bh_serve_list(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__List *list = call->request->list;
+    struct bh_inode directory;
+    int result = admit_directory(family, call, list->ino, &directory);
+    if (result)
+        return result;
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    view.message->end = UINT64_MAX;
+    if (grant(&view, call, &directory, BH_NEED_READ) ||
+        bh_volume_list(&family->volume, &directory.attr, list->cookie, list_entry, &view) < 0)
+        return -EIO;
+    return offer_children(&view, call);
+}
+
+int bh_serve_get_extents(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__GetExtents *get = call->request->get_extents;
+    struct bh_inode inode;
+    int result = bh_volume_get_inode(&family->volume, get->ino, &inode);
+    if (result)
+        return result;
+    if (!S_ISREG(inode.attr.mode))
+        return S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
+    if (bh_leases_mode(family->leases, call->client->id, get->ino) == BH__LEASE_MODE__NO_LEASE &&
+        !bh_leases_compatible(family->leases, call->client->id, get->ino, BH__LEASE_MODE__READ))
+        return -ENOLCK;
+    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    return bh_view_add_extents(&view, &inode.attr, get->offset);
+}
+
+int bh_serve_release(struct bh_family *family, struct bh_served_call *call,
+                     Bh__Reply *reply G_GNUC_UNUSED)
+{
+    const Bh__Release *release = call->request->release;
+    for (size_t i = 0; i < release->n_leases; i++)
+        bh_leases_release(family->leases, call->client->id, release->leases[i]);
+    return 0;
+}

@@ -1,0 +1,238 @@
+/* The requests with which a client arrives, stays and leaves. */
+#include "mds/family/calls.h"
+
+#include "mds/family/clients.h"
+
+#include <inttypes.h>
+
+#define WRAPPED_KEY_MAX_BYTES 16384
+#define CAPABILITY_BYTES 32
+
+static int describe_volume(struct bh_family *family, Bh__Reply *reply)
+{
+    g_autoptr(GBytes) key = NULL;
+    int result =
+        bh_store_get(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_WRAPPED_KEY), &key);
+    reply->volume = BH_ARENA_CLONE(&family->outbox.arena, *family->info);
+    if (result)
+        return result == -ENOENT ? 0 : result;
+    ProtobufCBinaryData *field = &reply->volume->wrapped_key;
+    const void *data = g_bytes_get_data(key, &field->len);
+    field->data = bh_arena_copy(&family->outbox.arena, data, field->len);
+    return 0;
+}
+
+int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    if (!call->session) {
+        struct bh_session *session = g_new0(struct bh_session, 1);
+        session->peer = bh_peer_ref(call->peer);
+        g_hash_table_insert(family->sessions, session->peer, session);
+    }
+    return describe_volume(family, reply);
+}
+
+int bh_serve_store_key(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    ProtobufCBinaryData wrapped = call->request->store_key->wrapped_key;
+    if (!wrapped.len || wrapped.len > WRAPPED_KEY_MAX_BYTES)
+        return bh_fail(&call->error, -EINVAL, "the wrapped key is malformed: upgrade the client");
+    struct bh_slice key = BH_BARE_KEY(BH_TAG_WRAPPED_KEY);
+    if (bh_store_get(family->store, BH_STORE_FAMILY_DB, key, NULL) == -ENOENT) {
+        bh_store_put(family->store, BH_STORE_FAMILY_DB, key,
+                     (struct bh_slice){wrapped.data, wrapped.len});
+        bh_family_commit(family);
+    }
+    return describe_volume(family, reply);
+}
+
+Bh__Usage *bh_serve_usage(struct bh_family *family)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    Bh__Usage usage = BH__USAGE__INIT;
+    usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
+    usage.inodes = family->volume.usage.inodes;
+    link->space(link->realm, family->info->family, &usage);
+    return BH_ARENA_CLONE(&family->outbox.arena, usage);
+}
+
+static void *allocate_in_arena(void *arena, size_t bytes)
+{
+    return bh_arena_allocate(arena, bytes);
+}
+
+static void leave_in_arena(void *arena G_GNUC_UNUSED, void *memory G_GNUC_UNUSED)
+{
+}
+
+static Bh__Health *describe_health(struct bh_family *family, const struct bh_tenant_client *client,
+                                   uint64_t map_epoch)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    struct bh_arena *arena = &family->outbox.arena;
+    Bh__Capability capability = BH__CAPABILITY__INIT;
+    capability.token =
+        (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
+    capability.secret =
+        (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
+    link->mint(link->realm, family->info->family, client->id, client->identity->read_only,
+               capability.token.data, capability.secret.data);
+
+    Bh__Health health = BH__HEALTH__INIT;
+    health.lease_ms = family->setting->lease_ms;
+    health.capability = BH_ARENA_CLONE(arena, capability);
+    health.usage = bh_serve_usage(family);
+    size_t length;
+    g_autofree uint8_t *map = link->map(link->realm, family->info->family, map_epoch, &length);
+    if (map)
+        health.map = bh__storage_map__unpack(
+            &(ProtobufCAllocator){allocate_in_arena, leave_in_arena, arena}, length, map);
+    return BH_ARENA_CLONE(arena, health);
+}
+
+static gboolean same_instance(void *id G_GNUC_UNUSED, void *client, void *join)
+{
+    const Bh__Join *identity = ((const struct bh_tenant_client *)client)->identity;
+    return memcmp(identity->instance.data, ((const Bh__Join *)join)->instance.data,
+                  identity->instance.len) == 0;
+}
+
+static int find_joiner(struct bh_family *family, struct bh_served_call *call,
+                       struct bh_tenant_client **client)
+{
+    Bh__Join *join = call->request->join;
+    if (!bh_clients_valid_identity(join))
+        return bh_fail(&call->error, -EINVAL, "the client's Join is malformed: upgrade it");
+    if (call->client && call->client->id != join->client)
+        return bh_fail(&call->error, -EISCONN, "this connection has a client: open another");
+    if (join->client) {
+        *client = g_hash_table_lookup(family->clients, &join->client);
+        if (*client && same_instance(NULL, *client, join))
+            return 0;
+        call->session->evicted = true;
+        return bh_fail(&call->error, -ESHUTDOWN,
+                       "the MDS evicted this client; uncommitted changes are lost");
+    }
+    struct bh_tenant_client *predecessor = g_hash_table_find(family->clients, same_instance, join);
+    if (predecessor)
+        bh_clients_end(family, predecessor, "a new client took its place");
+    if (g_hash_table_size(family->clients) >= BH_FAMILY_MAX_CLIENTS)
+        return bh_fail(&call->error, -EUSERS, "the volume has %d clients: unmount or evict some",
+                       BH_FAMILY_MAX_CLIENTS);
+    *client = bh_clients_add(family, join);
+    return 0;
+}
+
+int bh_serve_join(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__Join *join = call->request->join;
+    struct bh_tenant_client *client = NULL;
+    int result = find_joiner(family, call, &client);
+    if (result)
+        return result;
+    if (client->session && client->session != call->session)
+        bh_peer_close(client->session->peer);
+    bh_clients_disconnect(family, client);
+    client->session = call->session;
+    call->session->client = client;
+    call->session->evicted = false;
+    client->heard_ms = family->now_ms;
+    client->reasserting = join->client != 0;
+    bh_leases_suspend(family->leases, client->id, join->last_serial);
+    if (!client->reasserting)
+        bh_leases_resume(family->leases, client->id);
+    reply->client = client->id;
+    reply->health = describe_health(family, client, 0);
+    return 0;
+}
+
+static int reassert_lease(struct bh_family *family, const struct bh_tenant_client *client,
+                          const Bh__Lease *lease)
+{
+    /* Only its own inode numbers may be ahead of the volume, in a Commit that is yet to come. */
+    if (!bh_ranges_contain(&client->progress.inodes, lease->ino)) {
+        int result =
+            bh_store_get(family->store, family->volume.id, BH_KEY(BH_TAG_INODE, lease->ino), NULL);
+        if (result)
+            return result == -ENOENT ? 0 : result;
+    }
+    bool writes = lease->mode != BH__LEASE_MODE__NO_LEASE && lease->mode != BH__LEASE_MODE__READ;
+    if ((writes && client->identity->read_only) || lease->serial > INT64_MAX ||
+        bh_leases_count(family->leases, client->id) > BH_LEASES_PER_CLIENT)
+        return -EINVAL;
+    return bh_leases_reassert(family->leases, client->id, lease) ? 0 : -EINVAL;
+}
+
+static int reassert_page(struct bh_family *family, struct bh_tenant_client *client,
+                         const Bh__Reassert *page)
+{
+    /* Locks that were granted after a wait may have taken it past its limit. */
+    if (page->n_leases > BH_LEASES_PER_MESSAGE || page->n_locks > BH_LEASES_PER_MESSAGE ||
+        client->reasserted_locks->len + page->n_locks > 2 * BH_LOCKS_PER_CLIENT)
+        return -EINVAL;
+    for (size_t i = 0; i < page->n_leases; i++) {
+        int result = reassert_lease(family, client, page->leases[i]);
+        if (result)
+            return result;
+    }
+    for (size_t i = 0; i < page->n_locks; i++) {
+        if (!bh_locks_valid(page->locks[i]))
+            return -EINVAL;
+        Bh__Lock lock = bh_serve_lock(client, page->locks[i]);
+        g_array_append_val(client->reasserted_locks, lock);
+    }
+    return 0;
+}
+
+int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
+                      Bh__Reply *reply G_GNUC_UNUSED)
+{
+    struct bh_tenant_client *client = call->client;
+    if (!client->reasserting)
+        return -EINVAL;
+    int result = reassert_page(family, client, call->request->reassert);
+    if (result == -EINVAL) {
+        bh_clients_end(family, client, "it reasserted what it cannot hold");
+        return -ESHUTDOWN;
+    }
+    if (result || !call->request->reassert->last)
+        return result;
+    GArray *locks = client->reasserted_locks;
+    bh_locks_replace(family->locks, client->id, (const Bh__Lock *)locks->data, locks->len);
+    g_array_set_size(locks, 0);
+    bh_leases_resume(family->leases, client->id);
+    client->reasserting = false;
+    bh_clients_stop_awaiting(family, client);
+    return 0;
+}
+
+int bh_serve_heartbeat(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    reply->health = describe_health(family, call->client, call->request->heartbeat->map_epoch);
+    return 0;
+}
+
+int bh_serve_leave(struct bh_family *family, struct bh_served_call *call,
+                   Bh__Reply *reply G_GNUC_UNUSED)
+{
+    bh_clients_end(family, call->client, NULL);
+    return 0;
+}
+
+int bh_serve_reserve(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    Bh__Reserve__Kind kind = call->request->reserve->kind;
+    if (kind != BH__RESERVE__KIND__INODES && kind != BH__RESERVE__KIND__CHUNKS)
+        return -EINVAL;
+    if (call->client->identity->read_only)
+        return -EROFS;
+    struct bh_id_range reserved;
+    if (bh_clients_reserve(family, call->client, kind, &reserved))
+        return bh_fail(&call->error, -ENOSPC, "this client has too many ids open: remount it");
+    bh_family_commit(family);
+    Bh__Range range = BH__RANGE__INIT;
+    range.first = reserved.first;
+    range.count = reserved.end - reserved.first;
+    reply->range = BH_ARENA_CLONE(&family->outbox.arena, range);
+    return 0;
+}

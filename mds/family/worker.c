@@ -1,0 +1,244 @@
+#include "mds/family/worker.h"
+
+#include "common/clock.h"
+
+struct queued_job {
+    struct bh_job job;
+    GList place;
+    bool awaited; /* then it is on its caller's stack */
+    bool done;
+    int result;
+};
+
+struct bh_worker {
+    GThread *thread;
+    struct bh_family_setting setting;
+    uint64_t now_ms;  /* the thread's own */
+    uint64_t real_ms; /* when now_ms was last advanced */
+
+    GMutex lock;
+    GCond job_arrived;
+    GCond job_done;
+    GQueue jobs;          /* lock */
+    bool stopping;        /* lock */
+    GHashTable *families; /* by id; the thread changes it under the lock, and reads it without */
+};
+
+static struct bh_family *find_family(const struct bh_worker *worker, uint64_t id)
+{
+    return g_hash_table_lookup(worker->families, &id);
+}
+
+static void unload(struct bh_worker *worker, uint64_t id)
+{
+    struct bh_family *family = find_family(worker, id);
+    if (!family)
+        return;
+    g_mutex_lock(&worker->lock);
+    g_hash_table_remove(worker->families, &id);
+    g_mutex_unlock(&worker->lock);
+    bh_family_close(family);
+}
+
+static int load(struct bh_worker *worker, const struct bh_job *job)
+{
+    if (find_family(worker, job->family))
+        return 0;
+    struct bh_family *family;
+    int result = bh_family_open(&worker->setting, job->volume, worker->now_ms, &family, job->error);
+    if (result)
+        return result;
+    g_mutex_lock(&worker->lock);
+    g_hash_table_insert(worker->families, g_memdup2(&job->family, sizeof job->family), family);
+    g_mutex_unlock(&worker->lock);
+    return 0;
+}
+
+static int create(struct bh_worker *worker, const struct bh_job *job)
+{
+    unload(worker, job->family);
+    int result =
+        bh_family_create(&worker->setting, job->volume, job->root_uid, job->root_gid, job->error);
+    return result ? result : load(worker, job);
+}
+
+static void refuse(const struct bh_job *job)
+{
+    Bh__Reply reply = BH__REPLY__INIT;
+    reply.id = job->request->id;
+    reply.error = ENOENT;
+    reply.message = "the volume no longer exists: see `bulkhead volume list`";
+    if (reply.id)
+        bh_peer_send(job->peer, &reply);
+    bh_peer_request_free(job->peer, job->request);
+    bh_peer_unref(job->peer);
+}
+
+static int run_job(struct bh_worker *worker, const struct bh_job *job)
+{
+    struct bh_family *family = find_family(worker, job->family);
+    switch (job->kind) {
+    case BH_JOB_REQUEST:
+        if (family)
+            bh_family_serve(family, job->peer, job->request, worker->now_ms);
+        else
+            refuse(job);
+        return 0;
+    case BH_JOB_PEER_CLOSED:
+        if (family)
+            bh_family_peer_closed(family, job->peer, worker->now_ms);
+        bh_peer_unref(job->peer);
+        return 0;
+    case BH_JOB_CREATE:
+        return create(worker, job);
+    case BH_JOB_LOAD:
+        return load(worker, job);
+    default:
+        if (job->kind == BH_JOB_RETIRE && family && bh_family_client_count(family))
+            return bh_fail(job->error, -EBUSY,
+                           "the volume is mounted by %zu client(s): unmount them, or use `bulkhead "
+                           "client evict`",
+                           bh_family_client_count(family));
+        unload(worker, job->family);
+        return 0;
+    }
+}
+
+static void run_jobs(struct bh_worker *worker, GQueue *jobs)
+{
+    for (GList *link; (link = g_queue_pop_head_link(jobs));) {
+        struct queued_job *queued = link->data;
+        int result = run_job(worker, &queued->job);
+        if (!queued->awaited) {
+            g_free(queued);
+            continue;
+        }
+        g_mutex_lock(&worker->lock);
+        queued->result = result;
+        queued->done = true;
+        g_cond_broadcast(&worker->job_done);
+        g_mutex_unlock(&worker->lock);
+    }
+}
+
+static uint64_t end_rounds(struct bh_worker *worker)
+{
+    uint64_t next_ms = UINT64_MAX;
+    GHashTableIter families;
+    void *family;
+    for (g_hash_table_iter_init(&families, worker->families);
+         g_hash_table_iter_next(&families, NULL, &family);) {
+        uint64_t family_next_ms = bh_family_end_round(family, worker->now_ms);
+        next_ms = MIN(next_ms, family_next_ms);
+    }
+    return next_ms;
+}
+
+/* Returns false once the worker is stopping. */
+static bool take_jobs(struct bh_worker *worker, uint64_t next_ms, GQueue *jobs)
+{
+    uint64_t step_ms = MAX(worker->setting.lease_ms / 4, 2);
+    g_mutex_lock(&worker->lock);
+    if (!worker->jobs.length && !worker->stopping && next_ms > worker->now_ms) {
+        /* Short sleeps while anything is timed, so that a longer step can only be a stall. */
+        gint64 sleep_us = (gint64)MIN(next_ms - worker->now_ms, step_ms / 2) * 1000;
+        if (next_ms == UINT64_MAX)
+            g_cond_wait(&worker->job_arrived, &worker->lock);
+        else
+            g_cond_wait_until(&worker->job_arrived, &worker->lock,
+                              g_get_monotonic_time() + sleep_us);
+    }
+    *jobs = worker->jobs;
+    g_queue_init(&worker->jobs);
+    bool running = !worker->stopping;
+    /* Under the lock: the round's time is after each of its jobs, and before any that it lacks. */
+    uint64_t real_ms = bh_now_ms();
+    g_mutex_unlock(&worker->lock);
+    worker->now_ms += MIN(real_ms - worker->real_ms, step_ms);
+    worker->real_ms = real_ms;
+    return running;
+}
+
+static void *work(void *context)
+{
+    struct bh_worker *worker = context;
+    uint64_t next_ms = UINT64_MAX;
+    for (bool running = true; running;) {
+        GQueue jobs;
+        running = take_jobs(worker, next_ms, &jobs);
+        run_jobs(worker, &jobs);
+        next_ms = end_rounds(worker);
+    }
+    g_autoptr(GList) ids = g_hash_table_get_keys(worker->families);
+    for (GList *link = ids; link; link = link->next)
+        unload(worker, *(const uint64_t *)link->data);
+    return NULL;
+}
+
+struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
+                                  uint32_t max_open_databases)
+{
+    struct bh_worker *worker = g_new0(struct bh_worker, 1);
+    worker->setting = *setting;
+    worker->setting.pool = bh_store_pool_new(max_open_databases);
+    worker->real_ms = bh_now_ms();
+    worker->families = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    g_mutex_init(&worker->lock);
+    g_cond_init(&worker->job_arrived);
+    g_cond_init(&worker->job_done);
+    worker->thread = g_thread_new("bh-family", work, worker);
+    return worker;
+}
+
+void bh_worker_stop(struct bh_worker *worker)
+{
+    g_mutex_lock(&worker->lock);
+    worker->stopping = true;
+    g_cond_signal(&worker->job_arrived);
+    g_mutex_unlock(&worker->lock);
+    g_thread_join(worker->thread);
+    bh_store_pool_free(worker->setting.pool);
+    g_hash_table_unref(worker->families);
+    g_mutex_clear(&worker->lock);
+    g_cond_clear(&worker->job_arrived);
+    g_cond_clear(&worker->job_done);
+    g_free(worker);
+}
+
+static void enqueue(struct bh_worker *worker, struct queued_job *queued)
+{
+    queued->place.data = queued;
+    g_mutex_lock(&worker->lock);
+    g_queue_push_tail_link(&worker->jobs, &queued->place);
+    bool first = worker->jobs.length == 1;
+    g_mutex_unlock(&worker->lock);
+    if (first)
+        g_cond_signal(&worker->job_arrived);
+}
+
+void bh_worker_post(struct bh_worker *worker, const struct bh_job *job)
+{
+    struct queued_job *queued = g_new0(struct queued_job, 1);
+    queued->job = *job;
+    enqueue(worker, queued);
+}
+
+int bh_worker_call(struct bh_worker *worker, const struct bh_job *job)
+{
+    struct queued_job queued = {.job = *job, .awaited = true};
+    enqueue(worker, &queued);
+    g_mutex_lock(&worker->lock);
+    while (!queued.done)
+        g_cond_wait(&worker->job_done, &worker->lock);
+    g_mutex_unlock(&worker->lock);
+    return queued.result;
+}
+
+struct bh_family_stats bh_worker_stats(struct bh_worker *worker, uint64_t family)
+{
+    g_mutex_lock(&worker->lock);
+    const struct bh_family *found = find_family(worker, family);
+    struct bh_family_stats stats = found ? bh_family_stats(found) : (struct bh_family_stats){0};
+    g_mutex_unlock(&worker->lock);
+    return stats;
+}

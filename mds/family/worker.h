@@ -1,0 +1,44 @@
+/*
+ * A thread and the families that it owns. It works in rounds: it takes every job that is waiting,
+ * runs them, and ends the round of each family. Any other thread may call.
+ *
+ * Its clock follows the real one, but counts no single step as more than a quarter of a lease. So
+ * it never runs fast, and clients are not blamed for time in which the MDS could not hear them.
+ */
+#pragma once
+
+#include "mds/family/family.h"
+
+struct bh_worker;
+
+/* Copies `setting`, and gives it a pool. What it points to must outlive the worker. */
+struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
+                                  uint32_t max_open_databases);
+/* Runs what is waiting, and closes its families. */
+void bh_worker_stop(struct bh_worker *worker);
+
+struct bh_job {
+    enum {
+        BH_JOB_REQUEST,
+        BH_JOB_PEER_CLOSED,
+        BH_JOB_CREATE,
+        BH_JOB_LOAD,
+        BH_JOB_RETIRE,
+        BH_JOB_UNLOAD, /* clients or not */
+    } kind;
+    uint64_t family;
+    struct bh_peer *peer; /* a reference, which the job takes */
+    Bh__Request *request;
+    const Bh__VolumeInfo *volume;
+    uint32_t root_uid;
+    uint32_t root_gid;
+    struct bh_error *error;
+};
+
+/* For the first two kinds. The peers' own bounds limit how many can wait. */
+void bh_worker_post(struct bh_worker *worker, const struct bh_job *job);
+/* For the others. Blocks until it is done. */
+int bh_worker_call(struct bh_worker *worker, const struct bh_job *job);
+
+/* Zeros for a family that it does not serve. */
+struct bh_family_stats bh_worker_stats(struct bh_worker *worker, uint64_t family);
