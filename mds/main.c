@@ -1,0 +1,104 @@
+#include "common/address.h"
+#include "common/config.h"
+#include "common/daemon.h"
+#include "common/log.h"
+#include "mds/service.h"
+
+#include <glib.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int serve(const char *address, const struct bh_service_options *options, int ready_fd,
+                 struct bh_error *error)
+{
+    /* Blocked before any thread starts, so that only sigwait sees them. */
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    sigaddset(&stop, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &stop, NULL);
+
+    int fd = bh_address_listen(address, error);
+    if (fd < 0)
+        return fd;
+    struct bh_service *service;
+    int status = bh_service_start(fd, options, &service, error);
+    if (status < 0)
+        return status;
+    bh_log_info("listening on %s", address);
+    bh_daemon_ready(ready_fd);
+    int received;
+    sigwait(&stop, &received);
+    bh_service_stop(service);
+    bh_log_info("stopped");
+    return 0;
+}
+
+static int run(const char *config_path, int ready_fd, struct bh_error *error)
+{
+    g_autofree char *address = NULL;
+    g_autofree char *directory = NULL;
+    g_autofree char *credential = NULL;
+    g_autofree char *authority = NULL;
+    uint64_t threads = MIN(g_get_num_processors(), 16U);
+    uint64_t lease_ms = 10000;
+    uint64_t client_timeout_ms = 60000;
+    const struct bh_config_key keys[] = {
+        {"listen", BH_CONFIG_TEXT, true, &address, 0, 0},
+        {"data_directory", BH_CONFIG_PATH, true, &directory, 0, 0},
+        {"credential", BH_CONFIG_PATH, true, &credential, 0, 0},
+        {"authority", BH_CONFIG_PATH, true, &authority, 0, 0},
+        {"threads", BH_CONFIG_NUMBER, false, &threads, 1, 256},
+        {"lease_ms", BH_CONFIG_NUMBER, false, &lease_ms, 100, 600000},
+        {"client_timeout_ms", BH_CONFIG_NUMBER, false, &client_timeout_ms, 100, 86400000},
+    };
+    int status = bh_config_load(config_path, keys, G_N_ELEMENTS(keys), error);
+    if (status < 0)
+        return status;
+    if (client_timeout_ms < lease_ms)
+        return bh_fail(error, -EINVAL, "%s: client_timeout_ms is below lease_ms: raise it",
+                       config_path);
+    struct bh_service_options options = {
+        .data_directory = directory,
+        .credential_path = credential,
+        .authority_path = authority,
+        .threads = (uint32_t)threads,
+        .lease_ms = (uint32_t)lease_ms,
+        .client_timeout_ms = (uint32_t)client_timeout_ms,
+    };
+    return serve(address, &options, ready_fd, error);
+}
+
+int main(int argc, char **argv)
+{
+    bh_daemon_init();
+    g_autofree char *config_path = NULL;
+    int ready_fd = -1;
+    gboolean version = FALSE;
+    const GOptionEntry entries[] = {
+        {"config", 0, 0, G_OPTION_ARG_FILENAME, &config_path, "Read settings from FILE", "FILE"},
+        {"ready-fd", 0, 0, G_OPTION_ARG_INT, &ready_fd,
+         "Write \"ready\", or why not, to descriptor N", "N"},
+        {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL},
+        G_OPTION_ENTRY_NULL,
+    };
+    g_autoptr(GOptionContext) parser = g_option_context_new("--config FILE");
+    g_option_context_set_summary(parser, "Serve a Bulkhead realm and its volumes' namespaces.");
+    g_option_context_add_main_entries(parser, entries, NULL);
+
+    g_autoptr(GError) misuse = NULL;
+    struct bh_error error;
+    int status = 0;
+    if (!g_option_context_parse(parser, &argc, &argv, &misuse))
+        status = bh_fail(&error, -EINVAL, "%s: see bulkhead-mds --help", misuse->message);
+    else if (version)
+        puts("bulkhead-mds " BH_VERSION);
+    else if (argc > 1)
+        status = bh_fail(&error, -EINVAL, "unexpected '%s': see bulkhead-mds --help", argv[1]);
+    else if (!config_path)
+        status = bh_fail(&error, -EINVAL, "no config file: name one with --config FILE");
+    else
+        status = run(config_path, ready_fd, &error);
+    return status < 0 ? bh_daemon_failed(ready_fd, &error) : EXIT_SUCCESS;
+}

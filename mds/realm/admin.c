@@ -1,0 +1,414 @@
+/* The rules for admins' changes. */
+#include "mds/realm/model.h"
+
+#include "common/capability.h"
+#include "common/erasure.h"
+#include "common/log.h"
+#include "mds/realm/name.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <string.h>
+#include <time.h>
+
+#define TOKEN_BYTES 16
+#define KEY_REFERENCE_MAX_BYTES 1024
+#define FIRST_VOLUME 1
+
+static void digest_request(const Bh__AdminRequest *request, uint8_t digest[BH_RECEIPT_BYTES])
+{
+    g_autofree uint8_t *packed = g_malloc(bh__admin_request__get_packed_size(request));
+    size_t length = bh__admin_request__pack(request, packed);
+    crypto_generichash(digest, BH_RECEIPT_BYTES, packed, length, NULL, 0);
+}
+
+static bool already_applied(const struct bh_admin_call *call)
+{
+    if (call->request->request_token.len == 0)
+        return false;
+    uint8_t digest[BH_RECEIPT_BYTES];
+    digest_request(call->request, digest);
+    for (size_t slot = 0; slot < BH_RECEIPT_SLOTS; slot++) {
+        if (memcmp(call->realm->receipts[slot], digest, sizeof(digest)) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Stores the counters and a receipt along with the change. Either record may be NULL. */
+static int commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
+                  const ProtobufCMessage *put)
+{
+    if (call->request->request_token.len > 0) {
+        uint8_t digest[BH_RECEIPT_BYTES];
+        digest_request(call->request, digest);
+        Bh__ReceiptRecord receipt = BH__RECEIPT_RECORD__INIT;
+        receipt.slot = (uint32_t)(++call->header.last_receipt % BH_RECEIPT_SLOTS);
+        receipt.digest = (ProtobufCBinaryData){sizeof(digest), digest};
+        bh_records_put(call->realm, &receipt.base);
+    }
+    bh_records_put(call->realm, &call->header.base);
+    if (remove)
+        bh_records_delete(call->realm, remove);
+    if (put)
+        bh_records_put(call->realm, put);
+    return bh_records_commit(call->realm, call->error);
+}
+
+static int check_new(struct bh_admin_call *call, GTree *tree, int limit, const char *noun,
+                     const char *name)
+{
+    int status = bh_name_check(noun, name, call->error);
+    if (status == 0 && g_tree_lookup(tree, name))
+        return bh_fail(call->error, -EEXIST, "%s %s already exists: choose another name", noun,
+                       name);
+    if (status == 0 && g_tree_nnodes(tree) >= limit)
+        return bh_fail(call->error, -ENOSPC, "a realm has at most %d %ss: delete one first", limit,
+                       noun);
+    return status;
+}
+
+static int issue(struct bh_admin_call *call, enum bh_role role, const char *name)
+{
+    char *certificate = NULL;
+    int status =
+        bh_authority_issue(call->realm->authority, role, name, call->request->public_key.data,
+                           call->request->public_key.len, &certificate, call->error);
+    if (status == 0) {
+        g_ptr_array_add(call->arena, certificate);
+        call->reply->certificate = certificate;
+    }
+    return status;
+}
+
+/* A node that exists only gets another certificate: it has no other way to replace a lost one. */
+static int add_node(struct bh_admin_call *call)
+{
+    char *name = call->request->name;
+    bool exists = g_tree_lookup(call->realm->nodes, name) != NULL;
+    int status = exists ? 0 : check_new(call, call->realm->nodes, BH_REALM_MAX_NODES, "node", name);
+    if (status == 0)
+        status = issue(call, BH_ROLE_NODE, name);
+    if (status == 0 && exists)
+        call->reply->warning = "that node already exists, and now has one more credential";
+    if (status < 0 || exists)
+        return status;
+    Bh__NodeRecord node = BH__NODE_RECORD__INIT;
+    node.id = ++call->header.last_node;
+    node.name = name;
+    return commit(call, NULL, &node.base);
+}
+
+static int answer_node(struct bh_admin_call *call)
+{
+    int status = bh_describe_nodes(call);
+    if (status == 0 && !call->reply->certificate[0])
+        status = issue(call, BH_ROLE_NODE, call->request->name);
+    return status;
+}
+
+static int delete_node(struct bh_admin_call *call)
+{
+    struct bh_node *node = bh_admin_find(call, call->realm->nodes, "node", call->request->name);
+    if (!node)
+        return -ENOENT;
+    g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, node->record->id);
+    if (sets->len > 0)
+        return bh_fail(call->error, -EBUSY, "node %s is in StorageSet %s: delete that first",
+                       node->record->name, ((struct bh_storageset *)sets->pdata[0])->record->name);
+    return commit(call, &node->record->base, NULL);
+}
+
+static int add_member(struct bh_admin_call *call, Bh__StorageSetRecord *set, const char *name)
+{
+    const struct bh_node *node = bh_admin_find(call, call->realm->nodes, "node", name);
+    if (!node)
+        return -ENOENT;
+    if (bh_model_is_member(set, node->record->id))
+        return bh_fail(call->error, -EINVAL, "node %s is named twice: name each node once", name);
+    if (!node->record->address[0])
+        return bh_fail(call->error, -EINVAL,
+                       "node %s has never reported: start its bulkhead-server first", name);
+    bool usable = false;
+    for (size_t i = 0; i < node->record->n_targets; i++)
+        usable = usable || bh_target_usable(node->record->targets[i]);
+    if (!usable)
+        return bh_fail(call->error, -EINVAL, "node %s has no working target: give it one", name);
+    size_t at = set->n_nodes++;
+    for (; at > 0 && set->nodes[at - 1] > node->record->id; at--)
+        set->nodes[at] = set->nodes[at - 1];
+    set->nodes[at] = node->record->id;
+    return 0;
+}
+
+static int create_storageset(struct bh_admin_call *call)
+{
+    const Bh__AdminRequest *request = call->request;
+    Bh__StorageSetRecord set = BH__STORAGE_SET_RECORD__INIT;
+    set.name = request->name;
+    set.data_shards = request->data_shards;
+    set.parity_shards = request->parity_shards;
+    int status =
+        check_new(call, call->realm->storagesets, BH_REALM_MAX_STORAGESETS, "StorageSet", set.name);
+    if (status == 0)
+        status = bh_erasure_check(set.data_shards, set.parity_shards, call->error);
+    if (status < 0)
+        return status;
+    if (request->n_nodes < bh_storageset_width(&set))
+        return bh_fail(call->error, -EINVAL,
+                       "the code %u+%u needs at least %u nodes, not %zu: name more nodes, or "
+                       "choose a narrower code",
+                       set.data_shards, set.parity_shards, bh_storageset_width(&set),
+                       request->n_nodes);
+    if (request->n_nodes > BH_STORAGESET_MAX_NODES)
+        return bh_fail(call->error, -E2BIG, "a StorageSet has at most %d nodes: make several",
+                       BH_STORAGESET_MAX_NODES);
+    set.nodes = bh_arena_take(call->arena, request->n_nodes, sizeof(uint64_t));
+    for (size_t i = 0; status == 0 && i < request->n_nodes; i++)
+        status = add_member(call, &set, request->nodes[i]);
+    if (status < 0)
+        return status;
+
+    set.id = ++call->header.last_storageset;
+    g_autoptr(GArray) slots = set.id ? bh_storageset_plan(call->realm, &set) : NULL;
+    if (!slots)
+        return bh_fail(call->error, -E2BIG,
+                       "these nodes would need too many stripe groups: make several StorageSets");
+    set.slots = (uint64_t *)slots->data;
+    set.n_slots = slots->len;
+    uint8_t key[BH_STORAGESET_KEY_BYTES];
+    randombytes_buf(key, sizeof(key));
+    set.key = (ProtobufCBinaryData){sizeof(key), key};
+    set.key_generation = 1;
+    status = commit(call, NULL, &set.base);
+    if (status == 0)
+        bh_storageset_refresh(call->realm, g_tree_lookup(call->realm->storagesets, set.name));
+    return status;
+}
+
+static int answer_storageset(struct bh_admin_call *call)
+{
+    const struct bh_storageset *set = g_tree_lookup(call->realm->storagesets, call->request->name);
+    for (size_t i = 0; set && i < set->record->n_nodes && !call->reply->warning[0]; i++) {
+        const Bh__NodeRecord *node = bh_model_node(call->realm, set->record->nodes[i])->record;
+        g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, node->id);
+        if (sets->len < 2)
+            continue;
+        const struct bh_storageset *other = sets->pdata[sets->pdata[0] == set];
+        call->reply->warning =
+            g_strdup_printf("node %s is also in StorageSet %s, so the two share a failure domain",
+                            node->name, other->record->name);
+        g_ptr_array_add(call->arena, call->reply->warning);
+    }
+    return bh_describe_storagesets(call);
+}
+
+static int delete_storageset(struct bh_admin_call *call)
+{
+    const char *name = call->request->name;
+    struct bh_storageset *set = bh_admin_find(call, call->realm->storagesets, "StorageSet", name);
+    if (!set)
+        return -ENOENT;
+    if (set->volume_count > 0)
+        return bh_fail(call->error, -EBUSY, "StorageSet %s still has volumes: delete them first",
+                       name);
+    return commit(call, &set->record->base, NULL);
+}
+
+static int create_tenant(struct bh_admin_call *call)
+{
+    Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
+    tenant.name = call->request->tenant;
+    int status = check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name);
+    return status < 0 ? status : commit(call, NULL, &tenant.base);
+}
+
+static int delete_tenant(struct bh_admin_call *call)
+{
+    Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
+    tenant.name = call->request->tenant;
+    const uint32_t *volumes = bh_admin_find(call, call->realm->tenants, "tenant", tenant.name);
+    if (!volumes)
+        return -ENOENT;
+    if (*volumes > 0)
+        return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first",
+                       tenant.name);
+    return commit(call, &tenant.base, NULL);
+}
+
+static int check_cipher(struct bh_admin_call *call)
+{
+    const char *reference = call->request->key_reference;
+    if ((uint32_t)call->request->cipher > BH__CIPHER__NO_CIPHER)
+        return bh_fail(call->error, -EINVAL, "the MDS does not know that cipher: upgrade it");
+    if (call->request->cipher == BH__CIPHER__NO_CIPHER)
+        return reference[0] ? bh_fail(call->error, -EINVAL,
+                                      "a volume with no cipher has no key: leave the key out")
+                            : 0;
+    g_autofree char *flat = g_strdup(reference);
+    bh_log_flatten(flat);
+    if (!reference[0] || strlen(reference) > KEY_REFERENCE_MAX_BYTES ||
+        !g_utf8_validate(reference, -1, NULL) || strcmp(flat, reference) != 0)
+        return bh_fail(call->error, -EINVAL,
+                       "an encrypted volume needs a key reference: give one line of text, of up to "
+                       "%d bytes",
+                       KEY_REFERENCE_MAX_BYTES);
+    for (GTreeNode *at = g_tree_node_first(call->realm->volumes); at; at = g_tree_node_next(at)) {
+        const Bh__VolumeRecord *other = g_tree_node_value(at);
+        if (strcmp(other->key_reference, reference) == 0)
+            return bh_fail(call->error, -EINVAL,
+                           "volume %s/%s already uses that key: give each volume its own",
+                           other->tenant, other->name);
+    }
+    return 0;
+}
+
+static Bh__VolumeInfo volume_info(const struct bh_realm *realm, const Bh__VolumeRecord *volume)
+{
+    Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
+    info.realm = realm->header->id;
+    info.family = volume->family;
+    info.volume = volume->volume;
+    info.cipher = (Bh__Cipher)volume->cipher;
+    info.key_reference = volume->key_reference;
+    return info;
+}
+
+static int create_volume(struct bh_admin_call *call)
+{
+    const Bh__AdminRequest *request = call->request;
+    struct bh_realm *realm = call->realm;
+    int status = bh_name_check("volume", request->name, call->error);
+    if (status < 0)
+        return status;
+    const struct bh_storageset *set = NULL;
+    if (bh_admin_find(call, realm->tenants, "tenant", request->tenant))
+        set = bh_admin_find(call, realm->storagesets, "StorageSet", request->storageset);
+    if (!set)
+        return -ENOENT;
+    if (bh_model_volume(realm, request->tenant, request->name))
+        return bh_fail(call->error, -EEXIST, "volume %s/%s already exists: choose another name",
+                       request->tenant, request->name);
+    if (g_tree_nnodes(realm->volumes) >= BH_REALM_MAX_VOLUMES ||
+        call->header.last_family == UINT32_MAX)
+        return bh_fail(call->error, -ENOSPC, "a realm has at most %d volumes: delete one first",
+                       BH_REALM_MAX_VOLUMES);
+    status = check_cipher(call);
+    if (status < 0)
+        return status;
+
+    Bh__VolumeRecord volume = BH__VOLUME_RECORD__INIT;
+    volume.family = (uint64_t)set->record->id << 32 | ++call->header.last_family;
+    volume.volume = FIRST_VOLUME;
+    volume.tenant = request->tenant;
+    volume.name = request->name;
+    volume.cipher = request->cipher;
+    volume.key_reference = request->key_reference;
+    volume.quota_bytes = request->quota_bytes;
+    volume.created_sec = time(NULL);
+    /* Nobody learns the id before the commit, so after a crash the next volume may take it. */
+    Bh__VolumeInfo info = volume_info(realm, &volume);
+    status = bh_families_create(realm->families, &info, request->root_uid, request->root_gid,
+                                call->error);
+    if (status < 0)
+        return status;
+    status = commit(call, NULL, &volume.base);
+    /* The files stay, since the record may have reached the disk after all. */
+    if (status < 0)
+        bh_families_retire(realm->families, volume.family, &(struct bh_error){0});
+    return status;
+}
+
+static int set_volume(struct bh_admin_call *call)
+{
+    const Bh__VolumeRecord *found = bh_admin_find_volume(call);
+    if (!found)
+        return -ENOENT;
+    Bh__VolumeRecord volume = *found;
+    volume.quota_bytes = call->request->quota_bytes;
+    return commit(call, NULL, &volume.base);
+}
+
+static int delete_volume(struct bh_admin_call *call)
+{
+    const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
+    if (!volume)
+        return -ENOENT;
+    Bh__TombstoneRecord tombstone = BH__TOMBSTONE_RECORD__INIT;
+    tombstone.family = volume->family;
+    int status = bh_families_retire(call->realm->families, tombstone.family, call->error);
+    if (status == 0)
+        status = commit(call, &volume->base, &tombstone.base);
+    if (status < 0)
+        return status;
+    bh_link_sweep(call->realm, tombstone.family);
+    bh_families_erase(call->realm->families, tombstone.family);
+    return 0;
+}
+
+static int answer_credential(struct bh_admin_call *call)
+{
+    const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
+    if (!volume)
+        return -ENOENT;
+    g_autofree char *name = g_strdup_printf("%" PRIu64, volume->family);
+    int status = issue(call, BH_ROLE_MOUNT, name);
+    return status < 0 ? status : bh_describe_volumes(call);
+}
+
+/* A retry skips the change, and is answered from the realm as it is by then. */
+static const struct verb {
+    int (*change)(struct bh_admin_call *call);
+    int (*answer)(struct bh_admin_call *call);
+} verbs[] = {
+    [BH__ADMIN_REQUEST__VERB__STATUS] = {NULL, bh_describe_status},
+    [BH__ADMIN_REQUEST__VERB__NODE_ADD] = {add_node, answer_node},
+    [BH__ADMIN_REQUEST__VERB__NODE_LIST] = {NULL, bh_describe_nodes},
+    [BH__ADMIN_REQUEST__VERB__NODE_DELETE] = {delete_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_CREATE] = {create_storageset, answer_storageset},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_LIST] = {NULL, bh_describe_storagesets},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_DELETE] = {delete_storageset, NULL},
+    [BH__ADMIN_REQUEST__VERB__TENANT_CREATE] = {create_tenant, bh_describe_tenants},
+    [BH__ADMIN_REQUEST__VERB__TENANT_LIST] = {NULL, bh_describe_tenants},
+    [BH__ADMIN_REQUEST__VERB__TENANT_DELETE] = {delete_tenant, NULL},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_CREATE] = {create_volume, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_LIST] = {NULL, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_SET] = {set_volume, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_DELETE] = {delete_volume, NULL},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_CREDENTIAL] = {NULL, answer_credential},
+};
+
+int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtrArray *arena,
+                   Bh__AdminReply *reply, struct bh_error *error)
+{
+    if ((uint32_t)request->verb >= G_N_ELEMENTS(verbs))
+        return bh_fail(error, -EOPNOTSUPP, "the MDS does not know this command: upgrade it");
+    if (request->request_token.len != 0 && request->request_token.len != TOKEN_BYTES)
+        return bh_fail(error, -EINVAL, "the request's token is malformed: send %d random bytes",
+                       TOKEN_BYTES);
+    const struct verb *verb = &verbs[request->verb];
+    struct bh_admin_call call = {realm, request, arena, reply, error, *realm->header};
+    int status = verb->change && !already_applied(&call) ? verb->change(&call) : 0;
+    if (status == 0 && verb->answer)
+        status = verb->answer(&call);
+    reply->realm = realm->header->id;
+    return status;
+}
+
+int bh_realm_load_families(struct bh_realm *realm, struct bh_families *families,
+                           struct bh_error *error)
+{
+    realm->families = families;
+    for (GTreeNode *at = g_tree_node_first(realm->volumes); at; at = g_tree_node_next(at)) {
+        Bh__VolumeInfo info = volume_info(realm, g_tree_node_value(at));
+        int status = bh_families_load(families, &info, error);
+        if (status < 0)
+            return bh_fail(error, status, "volume %s: %s", (char *)g_tree_node_key(at),
+                           error->text);
+    }
+    GHashTableIter tombstones;
+    g_hash_table_iter_init(&tombstones, realm->tombstones);
+    for (void *family; g_hash_table_iter_next(&tombstones, &family, NULL);)
+        bh_families_erase(families, *(uint64_t *)family);
+    return 0;
+}

@@ -1,0 +1,223 @@
+/* The realm as admins see it. */
+#include "mds/realm/model.h"
+
+#include "mds/realm/name.h"
+
+#include <string.h>
+
+#define PAGE_MAX_ITEMS 1024
+#define PAGE_BYTES (1U << 20) /* a page ends with the item that passes this */
+
+void *bh_admin_find(struct bh_admin_call *call, GTree *tree, const char *noun, const char *name)
+{
+    void *value = g_tree_lookup(tree, name);
+    g_autofree char *command = g_ascii_strdown(noun, -1);
+    if (!value && bh_name_check(noun, name, call->error) == 0)
+        bh_error_set(call->error, "there is no %s %s: see `bulkhead %s list`", noun, name, command);
+    return value;
+}
+
+Bh__VolumeRecord *bh_admin_find_volume(struct bh_admin_call *call)
+{
+    const Bh__AdminRequest *request = call->request;
+    Bh__VolumeRecord *volume = bh_model_volume(call->realm, request->tenant, request->name);
+    if (!volume && bh_name_check("tenant", request->tenant, call->error) == 0 &&
+        bh_name_check("volume", request->name, call->error) == 0)
+        bh_error_set(call->error, "there is no volume %s/%s: see `bulkhead volume list`",
+                     request->tenant, request->name);
+    return volume;
+}
+
+typedef void *describer(struct bh_admin_call *call, GTreeNode *at);
+
+static Bh__TargetStatus__State target_state(const struct bh_target *target)
+{
+    if (target->record->lost)
+        return BH__TARGET_STATUS__STATE__LOST;
+    return target->node->connection && !target->record->failed ? BH__TARGET_STATUS__STATE__UP
+                                                               : BH__TARGET_STATUS__STATE__DOWN;
+}
+
+static void *describe_node(struct bh_admin_call *call, GTreeNode *at)
+{
+    const struct bh_node *node = g_tree_node_value(at);
+    Bh__NodeStatus *status = bh_arena_message(call->arena, &bh__node_status__descriptor);
+    status->id = node->record->id;
+    status->name = node->record->name;
+    status->address = node->record->address;
+    status->up = node->connection != 0;
+    status->targets = bh_arena_take(call->arena, node->record->n_targets, sizeof(void *));
+    for (size_t i = 0; i < node->record->n_targets; i++) {
+        const struct bh_target *from = &node->targets[i];
+        Bh__TargetStatus *target = bh_arena_message(call->arena, &bh__target_status__descriptor);
+        target->id = from->record->id;
+        target->path = from->record->path;
+        target->state = target_state(from);
+        if (!from->record->lost) {
+            target->capacity_bytes = from->capacity_bytes;
+            target->free_bytes = from->free_bytes;
+            target->used_bytes = from->used_bytes;
+        }
+        status->targets[status->n_targets++] = target;
+    }
+    g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, status->id);
+    status->storagesets = bh_arena_take(call->arena, sets->len, sizeof(char *));
+    for (guint i = 0; i < sets->len; i++)
+        status->storagesets[status->n_storagesets++] =
+            ((struct bh_storageset *)sets->pdata[i])->record->name;
+    return status;
+}
+
+static void judge_groups(const struct bh_realm *realm, const Bh__StorageSetRecord *set,
+                         Bh__StorageSetStatus *status)
+{
+    g_autoptr(GHashTable) lost = g_hash_table_new(NULL, NULL);
+    uint32_t width = bh_storageset_width(set);
+    uint32_t most_missing = 0;
+    for (size_t first = 0; first < set->n_slots; first += width) {
+        uint32_t missing = 0;
+        for (uint32_t slot = 0; slot < width; slot++) {
+            struct bh_target *target = bh_model_target(realm, set->slots[first + slot]);
+            missing += target_state(target) != BH__TARGET_STATUS__STATE__UP;
+            if (target->record->lost)
+                g_hash_table_add(lost, target);
+        }
+        most_missing = MAX(most_missing, missing);
+    }
+    status->lost_targets = g_hash_table_size(lost);
+    if (most_missing > set->parity_shards)
+        status->state = BH__STORAGE_SET_STATUS__STATE__UNAVAILABLE;
+    else if (most_missing > 0)
+        status->state = BH__STORAGE_SET_STATUS__STATE__DEGRADED;
+}
+
+static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
+{
+    struct bh_storageset *set = g_tree_node_value(at);
+    const Bh__StorageSetRecord *record = set->record;
+    bh_storageset_refresh(call->realm, set);
+    Bh__StorageSetStatus *status =
+        bh_arena_message(call->arena, &bh__storage_set_status__descriptor);
+    status->id = record->id;
+    status->name = record->name;
+    status->data_shards = record->data_shards;
+    status->parity_shards = record->parity_shards;
+    status->nodes = bh_arena_take(call->arena, record->n_nodes, sizeof(char *));
+    for (size_t i = 0; i < record->n_nodes; i++)
+        status->nodes[status->n_nodes++] =
+            bh_model_node(call->realm, record->nodes[i])->record->name;
+    status->groups = (uint32_t)bh_storageset_groups(record);
+    status->capacity_bytes = set->capacity_bytes;
+    status->free_bytes = set->free_bytes;
+    status->volumes = set->volume_count;
+    judge_groups(call->realm, record, status);
+    return status;
+}
+
+static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
+{
+    Bh__TenantStatus *status = bh_arena_message(call->arena, &bh__tenant_status__descriptor);
+    status->name = g_tree_node_key(at);
+    status->volumes = *(uint32_t *)g_tree_node_value(at);
+    return status;
+}
+
+static void *describe_volume(struct bh_admin_call *call, GTreeNode *at)
+{
+    const Bh__VolumeRecord *volume = g_tree_node_value(at);
+    struct bh_family_stats stats = bh_families_stats(call->realm->families, volume->family);
+    Bh__VolumeStatus *status = bh_arena_message(call->arena, &bh__volume_status__descriptor);
+    status->tenant = volume->tenant;
+    status->name = volume->name;
+    status->family = volume->family;
+    status->storageset = bh_model_storageset_of(call->realm, volume->family)->record->name;
+    status->cipher = (Bh__Cipher)volume->cipher;
+    status->key_reference = volume->key_reference;
+    status->quota_bytes = volume->quota_bytes;
+    status->used_bytes = stats.used_bytes;
+    status->inodes = stats.inodes;
+    status->clients = stats.clients;
+    status->created_sec = volume->created_sec;
+    return status;
+}
+
+/* The one item named `prefix` if `exact`; else a page of those that start with it. */
+static void *list(struct bh_admin_call *call, GTree *tree, const char *prefix, bool exact,
+                  describer *describe, size_t *count)
+{
+    const char *after = call->request->after;
+    GTreeNode *at = !exact && strcmp(after, prefix) >= 0 ? g_tree_upper_bound(tree, after)
+                                                         : g_tree_lower_bound(tree, prefix);
+    void **items = bh_arena_take(call->arena, exact ? 1 : PAGE_MAX_ITEMS, sizeof(void *));
+    size_t page_bytes = 0;
+    for (; at && g_str_has_prefix(g_tree_node_key(at), prefix); at = g_tree_node_next(at)) {
+        if (*count == PAGE_MAX_ITEMS || page_bytes >= PAGE_BYTES) {
+            call->reply->next = g_tree_node_key(g_tree_node_previous(at));
+            break;
+        }
+        items[*count] = describe(call, at);
+        page_bytes += protobuf_c_message_get_packed_size(items[(*count)++]);
+        if (exact)
+            break;
+    }
+    return items;
+}
+
+int bh_describe_status(struct bh_admin_call *call)
+{
+    struct bh_realm *realm = call->realm;
+    Bh__AdminReply *reply = call->reply;
+    reply->nodes = list(call, realm->nodes, "", false, describe_node, &reply->n_nodes);
+    if (call->request->after[0])
+        return 0;
+    reply->storagesets =
+        bh_arena_take(call->arena, g_tree_nnodes(realm->storagesets), sizeof(void *));
+    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at))
+        reply->storagesets[reply->n_storagesets++] = describe_storageset(call, at);
+    return 0;
+}
+
+int bh_describe_nodes(struct bh_admin_call *call)
+{
+    const char *name = call->request->name;
+    GTree *tree = call->realm->nodes;
+    if (name[0] && !bh_admin_find(call, tree, "node", name))
+        return -ENOENT;
+    call->reply->nodes = list(call, tree, name, name[0], describe_node, &call->reply->n_nodes);
+    return 0;
+}
+
+int bh_describe_storagesets(struct bh_admin_call *call)
+{
+    const char *name = call->request->name;
+    GTree *tree = call->realm->storagesets;
+    if (name[0] && !bh_admin_find(call, tree, "StorageSet", name))
+        return -ENOENT;
+    call->reply->storagesets =
+        list(call, tree, name, name[0], describe_storageset, &call->reply->n_storagesets);
+    return 0;
+}
+
+int bh_describe_tenants(struct bh_admin_call *call)
+{
+    const char *name = call->request->tenant[0] ? call->request->tenant : call->request->name;
+    GTree *tree = call->realm->tenants;
+    if (name[0] && !bh_admin_find(call, tree, "tenant", name))
+        return -ENOENT;
+    call->reply->tenants =
+        list(call, tree, name, name[0], describe_tenant, &call->reply->n_tenants);
+    return 0;
+}
+
+int bh_describe_volumes(struct bh_admin_call *call)
+{
+    const char *tenant = call->request->tenant;
+    const char *name = call->request->name;
+    if (name[0] ? !bh_admin_find_volume(call)
+                : tenant[0] && !bh_admin_find(call, call->realm->tenants, "tenant", tenant))
+        return -ENOENT;
+    g_autofree char *prefix = g_strconcat(tenant, tenant[0] ? "/" : "", name, NULL);
+    call->reply->volumes =
+        list(call, call->realm->volumes, prefix, name[0], describe_volume, &call->reply->n_volumes);
+    return 0;
+}

@@ -1,0 +1,161 @@
+/* What other threads ask of the realm. Each call holds the lock briefly. */
+#include "mds/realm/model.h"
+
+#include "common/capability.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#define CAPABILITY_LIFE_SEC 3600
+
+static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
+                 uint8_t secret[32])
+{
+    struct bh_realm *realm = context;
+    struct bh_wire_capability capability = {
+        .family = htole64(family),
+        .client = htole64(client),
+        .expires_sec = htole64((uint64_t)time(NULL) + CAPABILITY_LIFE_SEC),
+        .rights = htole32(BH_WIRE_MAY_READ | (read_only ? 0 : BH_WIRE_MAY_WRITE)),
+    };
+    memset(secret, 0, BH_WIRE_SECRET_BYTES);
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    if (set) {
+        capability.key_generation = htole32(set->record->key_generation);
+        bh_capability_secret(&capability, set->record->key.data, secret);
+    }
+    pthread_mutex_unlock(&realm->lock);
+    memcpy(token, &capability, sizeof(capability));
+}
+
+static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t *length)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    GBytes *packed = set && set->map && set->epoch != known_epoch ? g_bytes_ref(set->map) : NULL;
+    pthread_mutex_unlock(&realm->lock);
+    return packed ? g_bytes_unref_to_data(packed, length) : NULL;
+}
+
+static void space(void *context, uint64_t family, Bh__Usage *usage)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &family);
+    usage->quota_bytes = volume ? volume->quota_bytes : 0;
+    usage->capacity_bytes = set ? set->capacity_bytes : 0;
+    usage->free_bytes = set ? set->free_bytes : 0;
+    pthread_mutex_unlock(&realm->lock);
+}
+
+/* The targets of the chunk's group, by slot; NULL unless the chunk fits it. */
+static const uint64_t *group_of(const struct bh_realm *realm, uint64_t family,
+                                const Bh__Chunk *chunk)
+{
+    const struct bh_storageset *found = bh_model_storageset_of(realm, family);
+    if (!found)
+        return NULL;
+    const Bh__StorageSetRecord *set = found->record;
+    if (chunk->group < 1 || chunk->group > bh_storageset_groups(set) || chunk->data_shards < 1 ||
+        chunk->data_shards > set->data_shards ||
+        chunk->slots.len != chunk->data_shards + set->parity_shards)
+        return NULL;
+    uint32_t taken = 0;
+    for (size_t shard = 0; shard < chunk->slots.len; shard++) {
+        uint8_t slot = chunk->slots.data[shard];
+        if (slot >= bh_storageset_width(set) || (taken & 1U << slot))
+            return NULL;
+        taken |= 1U << slot;
+    }
+    return &set->slots[(size_t)(chunk->group - 1) * bh_storageset_width(set)];
+}
+
+static bool placed(void *context, uint64_t family, const Bh__Chunk *chunk)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    bool fits = group_of(realm, family, chunk) != NULL;
+    pthread_mutex_unlock(&realm->lock);
+    return fits;
+}
+
+static void chunk_died(void *context, uint64_t family, const Bh__Chunk *chunk)
+{
+    struct bh_realm *realm = context;
+    struct bh_hint hint = {family, chunk->id};
+    pthread_mutex_lock(&realm->lock);
+    const uint64_t *targets = group_of(realm, family, chunk);
+    for (size_t shard = 0; targets && shard < chunk->slots.len; shard++) {
+        struct bh_node *node = bh_model_target(realm, targets[chunk->slots.data[shard]])->node;
+        if (node->hints->len < BH_NODE_MAX_HINTS)
+            g_array_append_val(node->hints, hint);
+        else
+            node->sweep_token++;
+    }
+    pthread_mutex_unlock(&realm->lock);
+}
+
+void bh_link_sweep(void *context, uint64_t family)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    for (size_t i = 0; set && i < set->record->n_nodes; i++)
+        bh_model_node(realm, set->record->nodes[i])->sweep_token++;
+    pthread_mutex_unlock(&realm->lock);
+}
+
+struct bh_realm_link bh_realm_link(struct bh_realm *realm)
+{
+    return (struct bh_realm_link){
+        .realm = realm,
+        .mint = mint,
+        .map = map,
+        .space = space,
+        .placed = placed,
+        .chunk_died = chunk_died,
+        .sweep = bh_link_sweep,
+    };
+}
+
+uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const char *name)
+{
+    pthread_mutex_lock(&realm->lock);
+    const Bh__VolumeRecord *volume = bh_model_volume(realm, tenant, name);
+    uint64_t family = volume ? volume->family : 0;
+    pthread_mutex_unlock(&realm->lock);
+    return family;
+}
+
+int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, uint64_t family, bool *deleted,
+                     struct bh_error *error)
+{
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_node *node = g_tree_lookup(realm->nodes, node_name);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    bool up = node && node->connection;
+    bool member = node && set && bh_model_is_member(set->record, node->record->id);
+    bool live = g_hash_table_contains(realm->volumes_by_family, &family);
+    *deleted = g_hash_table_contains(realm->tombstones, &family);
+    /* A deleted StorageSet has no members, but its nodes still have shards to drop. */
+    bool orphaned = *deleted && !set;
+    pthread_mutex_unlock(&realm->lock);
+
+    /* Family ids repeat between realms. Only a report shows that the node's shards are ours. */
+    if (!up)
+        return bh_fail(error, -EAGAIN, "node %s is not up: it must report before it sweeps",
+                       node_name);
+    if (!member && !orphaned)
+        return bh_fail(error, -EACCES,
+                       "family %" PRIu64 " is not in a StorageSet of node %s: keep its shards",
+                       family, node_name);
+    if (!live && !*deleted)
+        return bh_fail(error, -ENOENT, "the realm has no family %" PRIu64 ": keep its shards",
+                       family);
+    return 0;
+}

@@ -1,0 +1,333 @@
+#include "mds/realm/model.h"
+
+#include "common/address.h"
+#include "common/capability.h"
+#include "common/erasure.h"
+#include "mds/realm/name.h"
+#include "mds/realm/placement.h"
+
+#include <string.h>
+
+static void free_record(void *record)
+{
+    protobuf_c_message_free_unpacked(record, NULL);
+}
+
+static void free_node(void *pointer)
+{
+    struct bh_node *node = pointer;
+    free_record(node->record);
+    g_free(node->targets);
+    g_array_unref(node->hints);
+    g_free(node);
+}
+
+static void free_storageset(void *pointer)
+{
+    struct bh_storageset *set = pointer;
+    free_record(set->record);
+    g_array_unref(set->weights);
+    g_bytes_unref(set->map);
+    g_free(set);
+}
+
+static int compare_names(const void *a, const void *b, void *unused)
+{
+    (void)unused;
+    return strcmp(a, b);
+}
+
+struct bh_realm *bh_model_new(void)
+{
+    struct bh_realm *realm = g_new0(struct bh_realm, 1);
+    pthread_mutex_init(&realm->lock, NULL);
+    realm->nodes = g_tree_new_full(compare_names, NULL, g_free, free_node);
+    realm->storagesets = g_tree_new_full(compare_names, NULL, g_free, free_storageset);
+    realm->tenants = g_tree_new_full(compare_names, NULL, g_free, g_free);
+    realm->volumes = g_tree_new_full(compare_names, NULL, g_free, free_record);
+    realm->nodes_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    realm->targets_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
+    realm->storagesets_by_id = g_hash_table_new(g_int_hash, g_int_equal);
+    realm->volumes_by_family = g_hash_table_new(g_int64_hash, g_int64_equal);
+    realm->tombstones = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    return realm;
+}
+
+void bh_model_free(struct bh_realm *realm)
+{
+    g_hash_table_unref(realm->nodes_by_id);
+    g_hash_table_unref(realm->targets_by_id);
+    g_hash_table_unref(realm->storagesets_by_id);
+    g_hash_table_unref(realm->volumes_by_family);
+    g_hash_table_unref(realm->tombstones);
+    g_tree_unref(realm->nodes);
+    g_tree_unref(realm->storagesets);
+    g_tree_unref(realm->tenants);
+    g_tree_unref(realm->volumes);
+    free_record(realm->header);
+    pthread_mutex_destroy(&realm->lock);
+    g_free(realm);
+}
+
+struct bh_node *bh_model_node(const struct bh_realm *realm, uint64_t id)
+{
+    return g_hash_table_lookup(realm->nodes_by_id, &id);
+}
+
+struct bh_target *bh_model_target(const struct bh_realm *realm, uint64_t id)
+{
+    return g_hash_table_lookup(realm->targets_by_id, &id);
+}
+
+struct bh_storageset *bh_model_storageset_of(const struct bh_realm *realm, uint64_t family)
+{
+    uint32_t id = (uint32_t)(family >> 32);
+    return g_hash_table_lookup(realm->storagesets_by_id, &id);
+}
+
+static char *volume_key(const char *tenant, const char *name)
+{
+    return g_strconcat(tenant, "/", name, NULL);
+}
+
+Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tenant,
+                                  const char *name)
+{
+    g_autofree char *key = volume_key(tenant, name);
+    return g_tree_lookup(realm->volumes, key);
+}
+
+bool bh_model_is_member(const Bh__StorageSetRecord *set, uint64_t node)
+{
+    for (size_t i = 0; i < set->n_nodes; i++) {
+        if (set->nodes[i] == node)
+            return true;
+    }
+    return false;
+}
+
+GPtrArray *bh_model_storagesets_with(const struct bh_realm *realm, uint64_t node)
+{
+    GPtrArray *sets = g_ptr_array_new();
+    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at)) {
+        struct bh_storageset *set = g_tree_node_value(at);
+        if (bh_model_is_member(set->record, node))
+            g_ptr_array_add(sets, set);
+    }
+    return sets;
+}
+
+static bool good_name(const char *name)
+{
+    return bh_name_check("record", name, NULL) == 0;
+}
+
+static bool given_out(uint64_t id, uint64_t last)
+{
+    return id >= 1 && id <= last;
+}
+
+/* Each put_ keeps the record if and only if it returns true. */
+
+static bool put_header(struct bh_realm *realm, Bh__RealmRecord *record)
+{
+    if (record->version != BH_REALM_VERSION || record->id.len != BH_REALM_ID_BYTES)
+        return false;
+    free_record(realm->header);
+    realm->header = record;
+    return true;
+}
+
+static bool good_node(const struct bh_realm *realm, const Bh__NodeRecord *record)
+{
+    const struct bh_node *node = bh_model_node(realm, record->id);
+    if (!given_out(record->id, realm->header->last_node) || !good_name(record->name) ||
+        g_tree_lookup(realm->nodes, record->name) != node ||
+        record->n_targets > BH_NODE_MAX_TARGETS ||
+        (record->address[0] && !bh_address_valid(record->address)))
+        return false;
+    for (size_t i = 0; i < record->n_targets; i++) {
+        const Bh__TargetRecord *target = record->targets[i];
+        const struct bh_target *known = bh_model_target(realm, target->id);
+        if (!given_out(target->id, realm->header->last_target) ||
+            target->uuid.len != BH_TARGET_UUID_BYTES || (known && known->node != node) ||
+            (i > 0 && target->id <= record->targets[i - 1]->id))
+            return false;
+    }
+    return true;
+}
+
+static void unindex_node(struct bh_realm *realm, const struct bh_node *node)
+{
+    for (size_t i = 0; i < node->record->n_targets; i++)
+        g_hash_table_remove(realm->targets_by_id, &node->record->targets[i]->id);
+    g_hash_table_remove(realm->nodes_by_id, &node->record->id);
+}
+
+static bool put_node(struct bh_realm *realm, Bh__NodeRecord *record)
+{
+    if (!good_node(realm, record))
+        return false;
+    struct bh_node *node = bh_model_node(realm, record->id);
+    if (node) {
+        unindex_node(realm, node);
+        free_record(node->record);
+        g_free(node->targets);
+    } else {
+        node = g_new0(struct bh_node, 1);
+        node->hints = g_array_new(FALSE, FALSE, sizeof(struct bh_hint));
+        g_tree_insert(realm->nodes, g_strdup(record->name), node);
+    }
+    node->record = record;
+    node->targets = g_new(struct bh_target, record->n_targets);
+    g_hash_table_insert(realm->nodes_by_id, &record->id, node);
+    for (size_t i = 0; i < record->n_targets; i++) {
+        Bh__TargetRecord *target = record->targets[i];
+        node->targets[i] = (struct bh_target){target, node, target->capacity_bytes,
+                                              target->free_bytes, target->used_bytes};
+        g_hash_table_insert(realm->targets_by_id, &target->id, &node->targets[i]);
+    }
+    return true;
+}
+
+static bool good_group(const struct bh_realm *realm, const Bh__StorageSetRecord *record,
+                       const uint64_t *slots)
+{
+    uint64_t nodes[BH_STRIPE_MAX_SHARDS];
+    for (uint32_t slot = 0; slot < bh_storageset_width(record); slot++) {
+        const struct bh_target *target = bh_model_target(realm, slots[slot]);
+        if (!target || !bh_model_is_member(record, target->node->record->id))
+            return false;
+        nodes[slot] = target->node->record->id;
+        for (uint32_t earlier = 0; earlier < slot; earlier++) {
+            if (nodes[earlier] == nodes[slot])
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool good_storageset(const struct bh_realm *realm, const Bh__StorageSetRecord *record)
+{
+    if (!given_out(record->id, realm->header->last_storageset) || !good_name(record->name) ||
+        bh_erasure_check(record->data_shards, record->parity_shards, NULL) < 0 ||
+        record->key.len != BH_STORAGESET_KEY_BYTES || record->n_nodes > BH_STORAGESET_MAX_NODES ||
+        record->n_slots % bh_storageset_width(record) != 0 ||
+        !given_out(bh_storageset_groups(record), BH_PLACEMENT_MAX_GROUPS))
+        return false;
+    for (size_t i = 0; i < record->n_nodes; i++) {
+        if (!bh_model_node(realm, record->nodes[i]) ||
+            (i > 0 && record->nodes[i] <= record->nodes[i - 1]))
+            return false;
+    }
+    for (size_t first = 0; first < record->n_slots; first += bh_storageset_width(record)) {
+        if (!good_group(realm, record, &record->slots[first]))
+            return false;
+    }
+    return true;
+}
+
+static bool put_storageset(struct bh_realm *realm, Bh__StorageSetRecord *record)
+{
+    struct bh_storageset *set = g_hash_table_lookup(realm->storagesets_by_id, &record->id);
+    if (!good_storageset(realm, record) || g_tree_lookup(realm->storagesets, record->name) != set)
+        return false;
+    if (!set) {
+        set = g_new0(struct bh_storageset, 1);
+        set->weights = g_array_new(FALSE, TRUE, sizeof(uint32_t));
+        g_tree_insert(realm->storagesets, g_strdup(record->name), set);
+    }
+    g_hash_table_replace(realm->storagesets_by_id, &record->id, set);
+    free_record(set->record);
+    set->record = record;
+    return true;
+}
+
+static bool put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
+{
+    struct bh_storageset *set = bh_model_storageset_of(realm, record->family);
+    uint32_t *tenant_volumes = g_tree_lookup(realm->tenants, record->tenant);
+    const Bh__VolumeRecord *old = g_hash_table_lookup(realm->volumes_by_family, &record->family);
+    if (!set || !tenant_volumes || !good_name(record->name) || record->volume == 0 ||
+        !given_out((uint32_t)record->family, realm->header->last_family) ||
+        record->cipher > BH__CIPHER__NO_CIPHER ||
+        bh_model_volume(realm, record->tenant, record->name) != old ||
+        g_hash_table_contains(realm->tombstones, &record->family))
+        return false;
+    if (!old) {
+        set->volume_count++;
+        ++*tenant_volumes;
+    }
+    g_hash_table_replace(realm->volumes_by_family, &record->family, record);
+    g_tree_insert(realm->volumes, volume_key(record->tenant, record->name), record);
+    return true;
+}
+
+/* For the kinds of record that the model copies from. */
+static bool note(struct bh_realm *realm, const ProtobufCMessage *record)
+{
+    if (record->descriptor == &bh__tenant_record__descriptor) {
+        const char *name = ((const Bh__TenantRecord *)record)->name;
+        if (!good_name(name) || g_tree_lookup(realm->tenants, name))
+            return false;
+        g_tree_insert(realm->tenants, g_strdup(name), g_new0(uint32_t, 1));
+    } else if (record->descriptor == &bh__tombstone_record__descriptor) {
+        uint64_t family = ((const Bh__TombstoneRecord *)record)->family;
+        if (!given_out((uint32_t)family, realm->header->last_family) ||
+            g_hash_table_contains(realm->volumes_by_family, &family))
+            return false;
+        g_hash_table_add(realm->tombstones, g_memdup2(&family, sizeof(family)));
+    } else {
+        bh_assert(record->descriptor == &bh__receipt_record__descriptor);
+        const Bh__ReceiptRecord *receipt = (const Bh__ReceiptRecord *)record;
+        if (receipt->slot >= BH_RECEIPT_SLOTS || receipt->digest.len != BH_RECEIPT_BYTES)
+            return false;
+        memcpy(realm->receipts[receipt->slot], receipt->digest.data, BH_RECEIPT_BYTES);
+    }
+    return true;
+}
+
+bool bh_model_put(struct bh_realm *realm, ProtobufCMessage *record)
+{
+    const ProtobufCMessageDescriptor *type = record->descriptor;
+    bool kept = false;
+    bool noted = false;
+    if (type == &bh__realm_record__descriptor)
+        kept = put_header(realm, (Bh__RealmRecord *)record);
+    else if (!realm->header)
+        kept = false;
+    else if (type == &bh__node_record__descriptor)
+        kept = put_node(realm, (Bh__NodeRecord *)record);
+    else if (type == &bh__storage_set_record__descriptor)
+        kept = put_storageset(realm, (Bh__StorageSetRecord *)record);
+    else if (type == &bh__volume_record__descriptor)
+        kept = put_volume(realm, (Bh__VolumeRecord *)record);
+    else
+        noted = note(realm, record);
+    if (!kept)
+        free_record(record);
+    return kept || noted;
+}
+
+void bh_model_remove(struct bh_realm *realm, const ProtobufCMessage *record)
+{
+    if (record->descriptor == &bh__node_record__descriptor) {
+        const Bh__NodeRecord *node = (const Bh__NodeRecord *)record;
+        unindex_node(realm, bh_model_node(realm, node->id));
+        g_tree_remove(realm->nodes, node->name);
+    } else if (record->descriptor == &bh__storage_set_record__descriptor) {
+        const Bh__StorageSetRecord *set = (const Bh__StorageSetRecord *)record;
+        g_hash_table_remove(realm->storagesets_by_id, &set->id);
+        g_tree_remove(realm->storagesets, set->name);
+    } else if (record->descriptor == &bh__tenant_record__descriptor) {
+        g_tree_remove(realm->tenants, ((const Bh__TenantRecord *)record)->name);
+    } else {
+        bh_assert(record->descriptor == &bh__volume_record__descriptor);
+        const Bh__VolumeRecord *volume = (const Bh__VolumeRecord *)record;
+        g_autofree char *key = volume_key(volume->tenant, volume->name);
+        bh_model_storageset_of(realm, volume->family)->volume_count--;
+        --*(uint32_t *)g_tree_lookup(realm->tenants, volume->tenant);
+        g_hash_table_remove(realm->volumes_by_family, &volume->family);
+        g_tree_remove(realm->volumes, key);
+    }
+}

@@ -1,0 +1,198 @@
+/* The realm's records in its store: loading them at start, and changing them. */
+#include "mds/realm/model.h"
+
+#include "common/log.h"
+#include "mds/store/store.h"
+
+#include <sodium.h>
+#include <string.h>
+
+/* In the order of loading: a record refers only to kinds before its own. */
+static const struct kind {
+    char letter;
+    const ProtobufCMessageDescriptor *type;
+    const char *key_field; /* a number or a string; NULL if there is only one such record */
+} kinds[] = {
+    {'H', &bh__realm_record__descriptor, NULL},
+    {'N', &bh__node_record__descriptor, "id"},
+    {'R', &bh__receipt_record__descriptor, "slot"},
+    {'S', &bh__storage_set_record__descriptor, "id"},
+    {'T', &bh__tenant_record__descriptor, "name"},
+    {'V', &bh__volume_record__descriptor, "family"},
+    {'X', &bh__tombstone_record__descriptor, "family"},
+};
+
+struct step {
+    ProtobufCMessage *record;
+    bool remove;
+};
+
+static GString *key_of(const ProtobufCMessage *record)
+{
+    const struct kind *kind = kinds;
+    while (kind->type != record->descriptor) {
+        kind++;
+        bh_assert(kind < kinds + G_N_ELEMENTS(kinds));
+    }
+    GString *key = g_string_new_len(&kind->letter, 1);
+    if (!kind->key_field)
+        return key;
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(kind->type, kind->key_field);
+    const void *value = (const char *)record + field->offset;
+    if (field->type == PROTOBUF_C_TYPE_STRING)
+        return g_string_append(key, *(char *const *)value);
+    uint64_t number =
+        GUINT64_TO_BE(field->type == PROTOBUF_C_TYPE_UINT32 ? *(const uint32_t *)value
+                                                            : *(const uint64_t *)value);
+    return g_string_append_len(key, (const char *)&number, sizeof(number));
+}
+
+/* The model gets what a restart would read: the record, packed and unpacked again. */
+static void add_step(struct bh_realm *realm, const ProtobufCMessage *record, bool remove)
+{
+    g_autoptr(GString) key = key_of(record);
+    g_autofree uint8_t *packed = g_malloc(protobuf_c_message_get_packed_size(record) + 1);
+    size_t length = protobuf_c_message_pack(record, packed);
+    struct step step = {protobuf_c_message_unpack(record->descriptor, NULL, length, packed),
+                        remove};
+    bh_assert(step.record);
+    g_array_append_val(realm->change, step);
+    struct bh_slice key_slice = {key->str, key->len};
+    if (remove)
+        bh_store_delete(realm->store, BH_STORE_FAMILY_DB, key_slice);
+    else
+        bh_store_put(realm->store, BH_STORE_FAMILY_DB, key_slice,
+                     (struct bh_slice){packed, length});
+}
+
+void bh_records_put(struct bh_realm *realm, const ProtobufCMessage *record)
+{
+    add_step(realm, record, false);
+}
+
+void bh_records_delete(struct bh_realm *realm, const ProtobufCMessage *record)
+{
+    add_step(realm, record, true);
+}
+
+int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
+{
+    bh_store_commit(realm->store);
+    int status = bh_store_sync(realm->store);
+    pthread_mutex_lock(&realm->lock);
+    for (guint i = 0; i < realm->change->len; i++) {
+        struct step *step = &g_array_index(realm->change, struct step, i);
+        if (status == 0 && step->remove)
+            bh_model_remove(realm, step->record);
+        if (status == 0 && !step->remove)
+            bh_assert(bh_model_put(realm, step->record));
+        else
+            protobuf_c_message_free_unpacked(step->record, NULL);
+    }
+    pthread_mutex_unlock(&realm->lock);
+    g_array_set_size(realm->change, 0);
+    if (status < 0)
+        return bh_fail(error, status,
+                       "the MDS cannot store the realm's records (%s): see to its disk, then "
+                       "restart it",
+                       bh_store_failure(realm->store));
+    return 0;
+}
+
+static int load_record(void *context, struct bh_slice key, struct bh_slice value)
+{
+    ProtobufCMessage *record = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+        if (kinds[i].letter == *(const char *)key.data)
+            record = protobuf_c_message_unpack(kinds[i].type, NULL, value.length, value.data);
+    }
+    if (!record)
+        return -EBADMSG;
+    g_autoptr(GString) expected = key_of(record);
+    int status = 0;
+    if (expected->len != key.length || memcmp(expected->str, key.data, key.length) != 0)
+        status = -EBADMSG;
+    else if (record->descriptor == &bh__realm_record__descriptor &&
+             ((Bh__RealmRecord *)record)->version > BH_REALM_VERSION)
+        status = -EPROTONOSUPPORT;
+    if (status == 0)
+        return bh_model_put(context, record) ? 0 : -EBADMSG;
+    protobuf_c_message_free_unpacked(record, NULL);
+    return status;
+}
+
+static int load(struct bh_realm *realm, const char *directory, bool may_create,
+                struct bh_error *error)
+{
+    int status = bh_store_open(realm->pool, directory, &realm->store, error);
+    if (status == -ENOENT && may_create)
+        return bh_store_create(realm->pool, directory, 0, &realm->store, error);
+    if (status < 0 && status != -ENOENT)
+        return status;
+    struct bh_slice all = {"", 0};
+    if (status == 0)
+        status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, all, all, load_record, realm);
+    if (status == -EPROTONOSUPPORT)
+        return bh_fail(error, status, "%s has a newer format: upgrade bulkhead-mds", directory);
+    if (status == -ENOENT || (status == 0 && !realm->header && !may_create))
+        return bh_fail(error, -ENOENT,
+                       "the realm's records are missing from %s, though it has volumes: put that "
+                       "directory back",
+                       directory);
+    if (status < 0)
+        return bh_fail(error, status,
+                       "the realm's records in %s are damaged: see to the disk, or put back an "
+                       "exact copy",
+                       directory);
+    return 0;
+}
+
+static int count_start(struct bh_realm *realm, struct bh_error *error)
+{
+    uint8_t id[BH_REALM_ID_BYTES];
+    Bh__RealmRecord header = BH__REALM_RECORD__INIT;
+    if (realm->header) {
+        header = *realm->header;
+    } else {
+        randombytes_buf(id, sizeof(id));
+        header.version = BH_REALM_VERSION;
+        header.id = (ProtobufCBinaryData){sizeof(id), id};
+        bh_log_info("starting a new realm");
+    }
+    header.starts++;
+    bh_records_put(realm, &header.base);
+    return bh_records_commit(realm, error);
+}
+
+int bh_realm_open(const char *directory, bool may_create, const struct bh_authority *authority,
+                  struct bh_realm **realm, struct bh_error *error)
+{
+    struct bh_realm *made = bh_model_new();
+    made->authority = authority;
+    made->change = g_array_new(FALSE, FALSE, sizeof(struct step));
+    made->pool = bh_store_pool_new(2);
+    int status = load(made, directory, may_create, error);
+    if (status == 0)
+        status = count_start(made, error);
+    if (status < 0) {
+        bh_realm_close(made);
+        return status;
+    }
+    for (GTreeNode *at = g_tree_node_first(made->nodes); at; at = g_tree_node_next(at))
+        ((struct bh_node *)g_tree_node_value(at))->awaited = true;
+    for (GTreeNode *at = g_tree_node_first(made->storagesets); at; at = g_tree_node_next(at))
+        bh_storageset_refresh(made, g_tree_node_value(at));
+    *realm = made;
+    return 0;
+}
+
+void bh_realm_close(struct bh_realm *realm)
+{
+    if (!realm)
+        return;
+    bh_store_close(realm->store);
+    bh_store_pool_free(realm->pool);
+    g_array_unref(realm->change);
+    bh_model_free(realm);
+}

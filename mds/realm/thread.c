@@ -1,0 +1,105 @@
+#include "mds/realm/thread.h"
+
+#include "common/clock.h"
+
+struct job {
+    struct bh_peer *peer;
+    struct bh_session session;
+    Bh__Request *request;
+    uint64_t arrived_ms;
+};
+
+struct bh_realm_thread {
+    struct bh_realm *realm;
+    GAsyncQueue *jobs;
+    GThread *thread;
+    struct job stop;
+};
+
+static void free_job(void *pointer)
+{
+    struct job *job = pointer;
+    if (job->request)
+        bh_peer_request_free(job->peer, job->request);
+    g_free(job);
+}
+
+static void answer(struct bh_realm *realm, const struct job *job)
+{
+    g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
+    Bh__Reply reply = BH__REPLY__INIT;
+    Bh__AdminReply admin = BH__ADMIN_REPLY__INIT;
+    Bh__NodeOrders orders = BH__NODE_ORDERS__INIT;
+    struct bh_error error;
+    int status;
+    if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
+        status = bh_realm_admin(realm, job->request->admin, arena, &admin, &error);
+        reply.admin = status < 0 ? NULL : &admin;
+    } else {
+        status = bh_realm_report(realm, job->session.identity.name, job->session.connection,
+                                 job->request->node_report, arena, &orders, &error);
+        reply.orders = status < 0 ? NULL : &orders;
+    }
+    reply.id = job->request->id;
+    if (status < 0) {
+        reply.error = (uint32_t)-status;
+        reply.message = error.text;
+    }
+    if (reply.id)
+        bh_peer_send(job->peer, &reply);
+}
+
+static struct job *next_job(struct bh_realm_thread *thread)
+{
+    struct job *job = g_async_queue_try_pop(thread->jobs);
+    while (!job) {
+        uint64_t now_ms = bh_now_ms();
+        uint64_t wake_ms = bh_realm_advance(thread->realm, now_ms);
+        job = wake_ms == UINT64_MAX
+                  ? g_async_queue_pop(thread->jobs)
+                  : g_async_queue_timeout_pop(thread->jobs, (wake_ms - now_ms) * 1000);
+    }
+    return job;
+}
+
+static void *run(void *argument)
+{
+    struct bh_realm_thread *thread = argument;
+    struct job *job;
+    while ((job = next_job(thread)) != &thread->stop) {
+        /* By arrival, so that a slow disk here does not make the nodes look silent. */
+        bh_realm_advance(thread->realm, job->arrived_ms);
+        if (job->request)
+            answer(thread->realm, job);
+        else
+            bh_realm_disconnected(thread->realm, job->session.identity.name,
+                                  job->session.connection);
+        free_job(job);
+    }
+    return NULL;
+}
+
+struct bh_realm_thread *bh_realm_thread_start(struct bh_realm *realm)
+{
+    struct bh_realm_thread *thread = g_new0(struct bh_realm_thread, 1);
+    thread->realm = realm;
+    thread->jobs = g_async_queue_new_full(free_job);
+    thread->thread = g_thread_new("realm", run, thread);
+    return thread;
+}
+
+void bh_realm_thread_stop(struct bh_realm_thread *thread)
+{
+    g_async_queue_push_front(thread->jobs, &thread->stop);
+    g_thread_join(thread->thread);
+    g_async_queue_unref(thread->jobs);
+    g_free(thread);
+}
+
+void bh_realm_thread_submit(struct bh_realm_thread *thread, struct bh_peer *peer,
+                            const struct bh_session *session, Bh__Request *request)
+{
+    struct job *job = g_new(struct job, 1);
+    *job = (struct job){peer, *session, request, bh_now_ms()};
+    g_async_queue_push(thread->jobs, job);
+}
