@@ -95,6 +95,23 @@ static uint32_t append_rotated(uint8_t *order, uint32_t length, uint32_t slots)
     return length + count;
 }
 
+/* The realm takes a group's weight away when it is full, but also when too little of it is up. */
+static bool closed_for_space(const struct bh_fleet_map *map)
+{
+    bool full = false;
+    for (size_t i = 0; i < map->group_count; i++) {
+        uint32_t up = 0;
+        for (uint32_t slot = 0; slot < map->data_shards + map->parity_shards; slot++) {
+            const struct bh_fleet_target *target = map->groups[i].slots[slot];
+            up += !target->lost && map->members[target->member].hinted_up;
+        }
+        if (map->groups[i].weight)
+            return false;
+        full |= up > map->parity_shards;
+    }
+    return full;
+}
+
 static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
                  const struct bh_fleet_group **group)
 {
@@ -105,13 +122,8 @@ static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
         choice = choose_group(map, standard);
         live = choice.group ? slots_meeting(map, choice.group, LIVE, bh_now_ms()) : 0;
     }
-    if (!choice.group) {
-        for (size_t i = 0; i < map->group_count; i++) {
-            if (map->groups[i].weight)
-                return -EAGAIN;
-        }
-        return -ENOSPC;
-    }
+    if (!choice.group)
+        return closed_for_space(map) ? -ENOSPC : -EAGAIN;
     if (geometry->units > MIN(choice.max_data_shards * BH_SHARD_MAX_UNITS, BH_CHUNK_MAX_UNITS))
         return -E2BIG;
 
