@@ -125,12 +125,6 @@ static int admit_server(struct bh_admin *admin, const struct bh_local_daemon *se
     int rc = bh_local_stop(server, 1, error);
     if (rc == 0)
         rc = bh_directory_make(home, 0700, error);
-    if (rc == 0 && known)
-        rc = bh_admin_change(admin, bh_admin_request(BH_VERB(NODE_DELETE), NULL, server->name),
-                             NULL, error);
-    if (rc == -EBUSY)
-        return bh_fail(error, rc, "%s is gone, and its node is in a StorageSet: restore the file",
-                       credential);
     if (rc < 0)
         return rc;
     if (unlink(credential) == 0)

@@ -1,0 +1,163 @@
+"""What the servers and the MDS keep: nothing readable, and no more space than they need."""
+
+import base64
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import MIB, fsync_path, wait_until, write_synced
+
+SECRETS = {kind: f"Secret-{kind}-7Qx9" for kind in
+           ("content", "small", "file", "directory", "renamed", "removed", "target", "xattr-name",
+            "xattr-value", "absent")}
+
+
+def write_secrets(root):
+    directory = root / SECRETS["directory"]
+    directory.mkdir()
+    path = directory / SECRETS["file"]
+    path.write_bytes(SECRETS["content"].encode() * 300_000)
+    (directory / SECRETS["removed"]).write_text(SECRETS["small"])
+    os.symlink(SECRETS["target"], directory / "link")
+    os.setxattr(path, "user." + SECRETS["xattr-name"], SECRETS["xattr-value"].encode())
+    fsync_path(root)
+    os.link(path, directory / SECRETS["renamed"])
+    os.unlink(directory / SECRETS["removed"])
+    (directory / "small").write_text(SECRETS["small"])
+    assert not (directory / SECRETS["absent"]).exists()
+    fsync_path(root)
+
+
+def find(needles, homes):
+    """Which of the named byte strings appear in the names or contents of files below `homes`."""
+    found = set()
+    for path in (path for home in homes for path in home.rglob("*") if path.is_file()):
+        data = os.fsencode(path) + path.read_bytes()
+        found |= {name for name, needle in needles.items() if needle in data}
+    return found
+
+
+@pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm", "none"])
+def test_servers_hold_nothing_readable(make_realm, cipher):
+    realm = make_realm("--cipher", cipher)
+    write_secrets(realm.mnt)
+    needles = {kind: secret.encode() for kind, secret in SECRETS.items()}
+    homes = [daemon.home for daemon in (realm.mds, *realm.servers)]
+    for daemon in (realm.mds, *realm.servers):
+        daemon.kill()  # which leaves the logs of both as they were written
+
+    if cipher == "none":  # shows that the search finds what is there
+        assert find(needles, homes) >= set(SECRETS) - {"absent"}
+        return
+    key_file, = (realm.directory / "keys").iterdir()
+    key = bytes.fromhex(key_file.read_text())
+    needles |= {"key": key, "hex key": key.hex().encode(), "base64 key": base64.b64encode(key)}
+    assert find(needles, homes) == set()
+
+    realm.up()
+    other = realm.mount().path / SECRETS["directory"]
+    assert os.readlink(other / "link") == SECRETS["target"]
+    assert (other / "small").read_text() == SECRETS["small"]
+    realm.down()
+    assert find(needles, [*homes, realm.client.home]) == set()
+
+
+def stored_bytes(realm):
+    total = 0
+    for server in realm.servers:
+        for directory, _, names in os.walk(server.data):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    total += Path(directory, name).stat().st_blocks * 512
+    return total
+
+
+class Meter:
+    """The disk space that the servers have taken since it was made."""
+
+    SLACK_BYTES = 4 * MIB
+
+    def __init__(self, realm):
+        self.realm = realm
+        self.start = stored_bytes(realm)
+
+    def taken(self):
+        return stored_bytes(self.realm) - self.start
+
+    def await_holding(self, size):
+        """Until they have just enough for `size` bytes under 4+2."""
+        wait_until(lambda: 1.5 * size <= self.taken() + MIB <= 1.55 * size + self.SLACK_BYTES)
+
+
+@pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm"])
+def test_a_large_file_takes_half_as_much_again(make_realm, cipher):
+    realm = make_realm("--cipher", cipher)
+    meter = Meter(realm)
+    write_synced(realm.mnt / "file", os.urandom(128 * MIB))
+    assert 1.5 <= meter.taken() / (128 * MIB) <= 1.58
+
+
+def test_overwritten_truncated_and_deleted_data_give_space_back(realm):
+    meter = Meter(realm)
+    kept = os.urandom(8 * MIB)
+    write_synced(realm.mnt / "kept", kept)
+    with open(realm.mnt / "file", "wb", buffering=0) as file:
+        for _ in range(3):
+            os.pwrite(file.fileno(), os.urandom(32 * MIB), 0)
+            os.fsync(file.fileno())
+        meter.await_holding(40 * MIB)
+        file.truncate(16 * MIB)
+        meter.await_holding(24 * MIB)
+    os.unlink(realm.mnt / "file")
+    meter.await_holding(8 * MIB)
+    realm.remount()
+    assert (realm.mnt / "kept").read_bytes() == kept
+
+
+def test_a_server_that_missed_a_delete_gives_the_space_back(realm):
+    meter = Meter(realm)
+    write_synced(realm.mnt / "file", os.urandom(32 * MIB))
+    realm.servers[0].kill()
+    os.unlink(realm.mnt / "file")
+    fsync_path(realm.mnt)
+    realm.mds.kill()
+    realm.up()
+    meter.await_holding(0)
+
+
+def test_a_crashed_clients_orphans_give_space_back(realm):
+    meter = Meter(realm)
+    kept = os.urandom(8 * MIB)
+    write_synced(realm.mnt / "kept", kept)
+    fd = os.open(realm.mnt / "file", os.O_WRONLY | os.O_CREAT)
+    os.write(fd, os.urandom(8 * MIB))
+    os.fsync(fd)
+    realm.mds.freeze()  # so that what follows reaches the servers, and is never committed
+    os.write(fd, os.urandom(32 * MIB))
+    wait_until(lambda: meter.taken() > 1.5 * 32 * MIB)
+    realm.client.kill()
+    realm.mds.kill()
+    with pytest.raises(OSError):
+        os.close(fd)
+
+    realm.up()
+    assert (realm.mnt / "file").stat().st_size == 8 * MIB
+    meter.await_holding(16 * MIB)
+    assert (realm.mnt / "kept").read_bytes() == kept
+
+
+def test_a_deleted_volume_gives_space_back(realm):
+    meter = Meter(realm)
+    kept = os.urandom(8 * MIB)
+    write_synced(realm.mnt / "kept", kept)
+    realm.cli("volume", "create", "demo/doomed", "--storageset", "default")
+    mount = realm.mount(volume="demo/doomed")
+    write_synced(mount.path / "file", os.urandom(32 * MIB))
+    assert mount.unmount() == 0
+    meter.await_holding(40 * MIB)
+    realm.cli("volume", "delete", "demo/doomed", "--force")
+    meter.await_holding(8 * MIB)
+    realm.remount()
+    assert (realm.mnt / "kept").read_bytes() == kept

@@ -1,0 +1,121 @@
+"""The command line itself, and config files. Nothing here needs a running realm."""
+
+import os
+import re
+
+import pytest
+
+from harness import BIN, bulkhead, free_address, read_config, refused, run, succeeded
+
+
+def test_every_command_has_help():
+    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  ", succeeded(bulkhead("--help")), re.M)
+    for noun in ("node", "storageset", "tenant", "volume"):
+        assert {f"{noun} list", f"{noun} show", f"{noun} delete"} <= set(commands)
+    for command in commands:
+        words = command.split()
+        text = succeeded(bulkhead(*words, "--help"))
+        assert text.startswith(f"Usage: bulkhead {command}")
+        assert ("--json" in text) == (words[-1] in ("list", "show", "status"))
+    assert "volume create" in succeeded(bulkhead("volume", "--help"))
+    assert "tenant create" not in succeeded(bulkhead("help", "volume"))
+
+
+@pytest.mark.parametrize("program", ["", "-mds", "-server", "-client"])
+def test_each_program_has_help_and_version(program):
+    assert "--config" in succeeded(run(BIN / f"bulkhead{program}", "--help"))
+    assert re.search(r"\d+\.\d+\.\d+", succeeded(run(BIN / f"bulkhead{program}", "--version")))
+
+
+@pytest.mark.parametrize("line, cause", [
+    ("", "name a command"),
+    ("frobnicate", "not a command"),
+    ("volume", "create, list"),
+    ("volume frobnicate", "create, list"),
+    ("status --frobnicate", "'--frobnicate' is not an option"),
+    ("status -xy", "'-xy' is not an option"),
+    ("status --quota 1G", "--quota does not go with"),
+    ("status extra", "one argument too many"),
+    ("status --config", "needs a value"),
+    ("status --config=", "is empty"),
+    ("status --timeout 3", "give both"),
+    ("status --wait --timeout soon", "whole number"),
+    ("tenant create", "argument is missing"),
+    ("volume create a/b", "--storageset is missing"),
+    ("volume create ab --storageset s", "TENANT/VOLUME"),
+    ("volume create a/b/c --storageset s", "TENANT/VOLUME"),
+    (f"volume show a/{'b' * 64}", "too long"),
+    ("volume create a/b --storageset s --cipher rot13", "not a cipher"),
+    ("volume create a/b --storageset s --quota lots", "not a size"),
+    ("volume set a/b --quota 1G --quota 2G", "given twice"),
+    ("volume set a/b", "nothing to set"),
+    ("storageset create s --ec 4-2 a b", "K+M"),
+    ("storageset create s --ec 20+10 a b", "20+10"),
+    ("client evict a/b first", "whole number"),
+    ("realm init dir --listen nowhere", "HOST:PORT"),
+    ("mount a/b missing", "directory that exists"),
+    ("local up dir --servers 5", "needs 6 servers"),
+    ("local up dir --servers 0", "whole number"),
+    ("local up dir --ec 4+0", "4+0"),
+    ("local up dir --cipher rot13", "not a cipher"),
+    ("local up dir --transport pigeon", "not a transport"),
+    ("local down dir", "check the path"),
+    ("local down .", "holds no local realm"),
+    ("snapshot create a/b@s", "not built"),
+    ("snapshot list --json", "not built"),
+    ("volume clone a/b@s a/c", "not built"),
+    ("mount a/b@s .", "not built"),
+    ("mount --kernel a/b .", "not built"),
+    ("local up dir --mds 3", "not built"),
+    ("local up dir --transport rdma", "not built"),
+    ("volume set a/b --max-bandwidth 100M", "not built"),
+    ("volume set a/b --quota 1G --max-iops 100", "not built"),
+])
+def test_misuse_is_one_line_and_creates_nothing(tmp_path, line, cause):
+    environment = {**os.environ, "BULKHEAD_CONFIG": str(tmp_path / "config")}
+    assert cause in refused(bulkhead(*line.split(), cwd=tmp_path, env=environment))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_newline_in_an_argument_stays_on_the_line():
+    assert "one?two" in refused(bulkhead("one\ntwo"))
+
+
+def test_realm_init_keeps_secrets_private_and_never_overwrites(tmp_path):
+    command = ("realm", "init", tmp_path, "--listen", "0.0.0.0:7400")
+    succeeded(bulkhead(*command))
+    for secret in ("credential", "mds-0/credential", "mds-0/authority"):
+        assert (tmp_path / secret).stat().st_mode & 0o777 == 0o600
+    assert read_config(tmp_path / "config")["mds"] == f"{os.uname().nodename}:7400"
+
+    authority = (tmp_path / "mds-0/authority").read_bytes()
+    assert "exists" in refused(bulkhead(*command))
+    assert (tmp_path / "mds-0/authority").read_bytes() == authority
+
+
+@pytest.mark.parametrize("text, cause", [
+    (b"mds = ADDRESS\ncredential = credential\nmsd = x\n", "line 3: unknown key 'msd'"),
+    (b"mds = ADDRESS\n", "lacks the key credential"),
+    (b"mds = ADDRESS\nmds = ADDRESS\n", "set twice"),
+    (b"mds ADDRESS\n", "line 1"),
+    (b"mds = ADDRESS\ncredential = credential\nmemory_limit = plenty\n", "not a size"),
+    (b"mds = ADDRESS\ncredential = lost\n", "lost"),
+    (b"mds = ADDRESS\ncredential = config\n", "credential"),
+    (b"mds = nowhere\ncredential = credential\n", "nowhere"),
+    ("mds = x\n".encode("utf-16"), "UTF-8"),
+])
+def test_a_bad_config_file(tmp_path, text, cause):
+    address = free_address()
+    succeeded(bulkhead("realm", "init", tmp_path, "--listen", address))
+    (tmp_path / "config").write_bytes(text.replace(b"ADDRESS", address.encode()))
+    assert cause in refused(bulkhead("--config", tmp_path / "config", "status"))
+
+
+def test_an_mds_that_is_not_running(tmp_path):
+    address = free_address()
+    succeeded(bulkhead("realm", "init", tmp_path, "--listen", address))
+    config = ("--config", tmp_path / "config")
+    assert address in refused(bulkhead(*config, "status"))
+    assert address in refused(bulkhead(*config, "status", "--wait", "--timeout", "1"))
+    assert address in refused(bulkhead(*config, "volume", "create", "a/b", "--storageset", "s"))
+    assert not list(tmp_path.glob("keys/*"))
