@@ -1,0 +1,42 @@
+/* The input is a command line, with a NUL after each word. */
+#include "tools/cli/command.h"
+#include "tools/cli/spelling.h"
+
+#include <string.h>
+
+#define MAX_WORDS 32
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void check_failure(int rc, const struct bh_error *error)
+{
+    bh_assert(rc == 0 || (rc < 0 && *error->text && !strchr(error->text, '\n')));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = g_malloc0(size + 1);
+    if (size > 0)
+        memcpy(text, data, size);
+    char *argv[MAX_WORDS + 1] = {"bulkhead"};
+    int argc = 1;
+    for (char *word = text; word < text + size && argc < MAX_WORDS; word += strlen(word) + 1)
+        argv[argc++] = word;
+
+    struct bh_error error = {{0}};
+    struct bh_call call;
+    int rc = bh_call_parse(argc, argv, &call, &error);
+    check_failure(rc, &error);
+    if (rc == 0 && !call.option[BH_OPTION_HELP] && !call.option[BH_OPTION_VERSION])
+        bh_assert(call.command->run && call.arguments->len >= call.command->least_arguments);
+    bh_call_clear(&call);
+
+    struct bh_volume_name name;
+    uint32_t data_shards;
+    uint32_t parity_shards;
+    uint64_t quota_bytes;
+    check_failure(bh_spelling_volume(text, &name, &error), &error);
+    check_failure(bh_spelling_code(text, &data_shards, &parity_shards, &error), &error);
+    check_failure(bh_spelling_quota(text, &quota_bytes, &error), &error);
+    return 0;
+}
