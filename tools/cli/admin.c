@@ -100,7 +100,7 @@ int bh_admin_change(struct bh_admin *admin, Bh__AdminRequest request, char **cer
     int rc = call_admin(admin, &request, &reply, error);
     if (rc == -EHOSTUNREACH && admin->reply_lost)
         return bh_fail(error, rc, "%s; then check whether the change was made", error->text);
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     if (reply->admin && *reply->admin->warning)
         bh_report_warning("%s", reply->admin->warning);
@@ -137,7 +137,7 @@ int bh_admin_query(struct bh_admin *admin, Bh__AdminRequest request, json_t **re
         request.after = after;
         g_autoptr(Bh__Reply) reply = NULL;
         int rc = call_admin(admin, &request, &reply, error);
-        if (rc < 0)
+        if (rc != 0)
             return rc;
         if (!reply->admin)
             break;
