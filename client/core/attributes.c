@@ -1,0 +1,206 @@
+#include "client/core/attributes.h"
+
+#include "client/core/acl.h"
+#include "client/core/acquire.h"
+#include "client/core/handle.h"
+#include "client/core/session.h"
+#include "client/core/submit.h"
+#include "client/core/xattr_set.h"
+
+#define CAPABILITY_XATTR "security.capability"
+/* There is no table of inodes to run out of. */
+#define FREE_INODES (UINT64_C(1) << 32)
+
+static int describe(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
+{
+    int rc = bh_refresh(inode, caller, BH_NEED_READ);
+    if (rc < 0)
+        return rc;
+    bh_inode_describe(inode, stat);
+    bh_inode_told(inode, stat);
+    return 0;
+}
+
+int bh_attributes_give(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
+{
+    int rc = describe(inode, caller, stat);
+    inode->outer_references += rc == 0;
+    return rc;
+}
+
+int bh_client_getattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
+                      struct bh_stat *stat)
+{
+    BH_LOCKED(client);
+    BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+    return describe(inode, caller, stat);
+}
+
+struct setattr {
+    struct bh_inode *inode;
+    struct bh_handle *handle;
+    uint32_t flags;
+    const struct stat *wanted;
+};
+
+static void set_time(const Bh__Op *op, struct timespec time, int64_t *sec, uint32_t *nsec)
+{
+    *sec = time.tv_nsec == UTIME_NOW ? op->time_sec : time.tv_sec;
+    *nsec = time.tv_nsec == UTIME_NOW ? op->time_nsec : (uint32_t)time.tv_nsec;
+}
+
+static int follow_mode_in_acl(const struct bh_inode *inode, struct bh_change *change)
+{
+    g_autoptr(GArray) set = NULL;
+    int rc = bh_xattrs_load(inode, &set);
+    const struct bh_xattr *acl = bh_xattrs_find(set, BH_ACL_ACCESS);
+    if (rc < 0 || !acl)
+        return rc;
+    if (bh_acl_to_mode(acl->value, acl->length, &(uint32_t){0}) < 0)
+        return -EIO;
+    bh_acl_from_mode(acl->value, acl->length, change->attr.mode);
+    return bh_xattrs_replace(inode, set, change);
+}
+
+static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_caller *caller,
+                           struct bh_change *change, void *context)
+{
+    const struct setattr *setattr = context;
+    const struct stat *wanted = setattr->wanted;
+    struct bh_inode *inode = setattr->inode;
+    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    if (rc == 0 && setattr->handle)
+        rc = bh_handle_check(setattr->handle);
+    if (rc < 0)
+        return rc;
+    if ((setattr->flags & BH__OP__FLAG__SET_SIZE) &&
+        (!S_ISREG(inode->attr.mode) || wanted->st_size < 0))
+        return S_ISDIR(inode->attr.mode) ? -EISDIR : -EINVAL;
+
+    Bh__Attr *attr = &change->attr;
+    change->op.ino = inode->ino;
+    change->op.type = inode->attr.mode & S_IFMT;
+    change->op.flags = setattr->flags;
+    attr->mode = wanted->st_mode;
+    attr->uid = wanted->st_uid;
+    attr->gid = wanted->st_gid;
+    attr->size = (uint64_t)wanted->st_size;
+    set_time(&change->op, wanted->st_atim, &attr->atime_sec, &attr->atime_nsec);
+    set_time(&change->op, wanted->st_mtim, &attr->mtime_sec, &attr->mtime_nsec);
+    return setattr->flags & BH__OP__FLAG__SET_MODE ? follow_mode_in_acl(inode, change) : 0;
+}
+
+int bh_client_setattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
+                      struct bh_handle *handle, uint32_t flags, const struct stat *wanted,
+                      struct bh_stat *stat)
+{
+    BH_LOCKED(client);
+    BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+    int rc = bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_setattr,
+                       &(struct setattr){inode, handle, flags, wanted});
+    if (rc < 0)
+        return rc;
+    /*
+     * The attributes are as the change left them, with a lease or without. The kernel takes this
+     * reply even if an invalidation overtook it, so it may not keep it.
+     */
+    bh_inode_describe(inode, stat);
+    stat->attr_ms = 0;
+    return 0;
+}
+
+struct privileges {
+    struct bh_inode *inode;
+    bool unprivileged;
+    bool dropped;
+};
+
+static uint32_t bits_to_drop(const struct privileges *privileges, struct bh_caller *caller)
+{
+    const Bh__Attr *attr = &privileges->inode->attr;
+    if (!privileges->unprivileged)
+        return 0;
+    bool setgid =
+        (attr->mode & S_ISGID) && ((attr->mode & S_IXGRP) || !caller->in_group(caller, attr->gid));
+    return (attr->mode & S_ISUID) | (setgid ? S_ISGID : 0);
+}
+
+static int prepare_drop(G_GNUC_UNUSED struct bh_client *client, struct bh_caller *caller,
+                        struct bh_change *change, void *context)
+{
+    struct privileges *privileges = context;
+    struct bh_inode *inode = privileges->inode;
+    g_autoptr(GArray) set = NULL;
+    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    if (rc == 0)
+        rc = bh_xattrs_load(inode, &set);
+    if (rc < 0)
+        return rc;
+
+    change->op.ino = inode->ino;
+    change->op.type = S_IFREG;
+    change->attr.mode = inode->attr.mode & ~bits_to_drop(privileges, caller);
+    if (change->attr.mode != inode->attr.mode)
+        change->op.flags = BH__OP__FLAG__SET_MODE;
+    if (bh_xattrs_find(set, CAPABILITY_XATTR)) {
+        bh_xattrs_put(set, CAPABILITY_XATTR, NULL, 0);
+        rc = bh_xattrs_replace(inode, set, change);
+    } else {
+        inode->plain_xattr_version = inode->attr.xattr_version + 1;
+    }
+    privileges->dropped = change->op.flags != 0;
+    return rc < 0 ? rc : !privileges->dropped;
+}
+
+int bh_attributes_drop_privileges(struct bh_inode *inode, struct bh_caller *caller,
+                                  bool unprivileged)
+{
+    struct bh_client *client = inode->client;
+    struct privileges privileges = {inode, unprivileged, false};
+    int rc = 0;
+    /* Asking for READ would recall the other writers. */
+    if (!bh_inode_covers(inode, BH_NEED_ANY) &&
+        (rc = bh_pin(inode, caller, BH_NEED_WRITE, NULL)) == 0)
+        bh_unpin(inode);
+    if (rc < 0 || (!bits_to_drop(&privileges, caller) &&
+                   (!inode->xattrs.len || inode->plain_xattr_version > inode->attr.xattr_version)))
+        return rc;
+
+    rc = bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_drop, &privileges);
+    if (rc == 0 && privileges.dropped) {
+        bh_unlock(client);
+        client->options.outer.drop_attr(client->options.outer.context, inode->ino);
+        bh_lock(client);
+    }
+    return rc;
+}
+
+int bh_client_statfs(struct bh_client *client, struct bh_caller *caller, struct statvfs *status)
+{
+    BH_LOCKED(client);
+    /* `df` should not hang on an MDS that is known to be away. */
+    int rc = client->session.channel ? bh_session_refresh(client, caller) : 0;
+    if (rc < 0)
+        return rc;
+    const Bh__Usage *usage = &client->usage;
+    uint64_t total_bytes = usage->capacity_bytes;
+    uint64_t free_bytes = usage->free_bytes;
+    uint64_t available_bytes = free_bytes;
+    if (usage->quota_bytes) {
+        total_bytes = usage->quota_bytes;
+        free_bytes = total_bytes - MIN(usage->used_bytes, total_bytes);
+        available_bytes = MIN(available_bytes, free_bytes);
+    }
+    *status = (struct statvfs){
+        .f_bsize = BH_UNIT_BYTES,
+        .f_frsize = BH_UNIT_BYTES,
+        .f_blocks = total_bytes / BH_UNIT_BYTES,
+        .f_bfree = free_bytes / BH_UNIT_BYTES,
+        .f_bavail = available_bytes / BH_UNIT_BYTES,
+        .f_files = usage->inodes + FREE_INODES,
+        .f_ffree = FREE_INODES,
+        .f_favail = FREE_INODES,
+        .f_namemax = BH_NAME_MAX_BYTES,
+    };
+    return 0;
+}

@@ -1,0 +1,127 @@
+/* Starting and stopping a client. */
+#include "client/core/call.h"
+#include "client/core/gather.h"
+#include "client/core/join.h"
+#include "client/core/journal.h"
+#include "client/core/outer.h"
+#include "client/core/session.h"
+#include "client/core/staging.h"
+#include "common/channel.h"
+
+#define DRAIN_MS 300000
+#define LEAVE_MS 2000
+
+static struct bh_client *new_client(const struct bh_client_options *options)
+{
+    struct bh_client *client = g_new0(struct bh_client, 1);
+    client->options = *options;
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_settype(&kind, PTHREAD_MUTEX_ADAPTIVE_NP); /* it is held only briefly */
+    pthread_mutex_init(&client->lock, &kind);
+    pthread_mutexattr_destroy(&kind);
+    pthread_cond_init(&client->changed, NULL);
+    pthread_cond_init(&client->keeper_wake, NULL);
+    client->session.calls = g_hash_table_new(g_int64_hash, g_int64_equal);
+    client->session.releases = g_array_new(false, false, sizeof(Bh__Lease));
+    bh_cache_init(client);
+    return client;
+}
+
+static void free_client(struct bh_client *client)
+{
+    bh_cache_destroy(client);
+    g_array_unref(client->session.releases);
+    g_hash_table_unref(client->session.calls);
+    if (client->fleet)
+        bh_fleet_free(client->fleet);
+    if (client->cipher)
+        bh_cipher_free(client->cipher);
+    if (client->keys)
+        bh_keys_free(client->keys);
+    pthread_cond_destroy(&client->keeper_wake);
+    pthread_cond_destroy(&client->changed);
+    pthread_mutex_destroy(&client->lock);
+    g_free(client);
+}
+
+int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
+                    struct bh_error *error)
+{
+    struct bh_client *client = new_client(options);
+    bh_lock(client);
+    int rc = bh_join(client, error);
+    bh_unlock(client);
+    if (rc < 0) {
+        free_client(client);
+        return rc;
+    }
+    bh_log_info("joined %s/%s as client %" PRIu64, options->tenant, options->volume,
+                client->session.client_id);
+    client->cipher = bh_cipher_new(client->keys);
+    bh_stager_init(client);
+    bh_spans_init(client);
+    bh_readers_init(client);
+    bh_outer_init(client);
+    bh_session_start_threads(client);
+    *result = client;
+    return 0;
+}
+
+struct timed_caller {
+    struct bh_caller caller;
+    uint64_t until_ms;
+};
+
+static bool is_overdue(struct bh_caller *caller)
+{
+    return bh_now_ms() > ((struct timed_caller *)caller)->until_ms;
+}
+
+static int drain_and_leave(struct bh_client *client)
+{
+    BH_LOCKED(client);
+    struct timed_caller timed = {{.gives_up = is_overdue}, bh_now_ms() + DRAIN_MS};
+    int rc = bh_journal_commit(client, &timed.caller, client->journal.last_number);
+    client->leaving = true;
+    if (rc == 0 && client->session.channel) {
+        Bh__Leave leave = BH__LEAVE__INIT;
+        struct bh_call call = BH_CALL(LEAVE, leave, &leave);
+        timed.until_ms = bh_now_ms() + LEAVE_MS;
+        bh_call_run(client, &timed.caller, &call);
+    }
+
+    client->stopping = true;
+    if (client->session.channel)
+        bh_channel_shutdown(client->session.channel);
+    bh_wake_all(client);
+    bh_wake_keeper(client);
+    return rc == 0 && !client->journal.lost_unreported ? 0 : -EIO;
+}
+
+int bh_client_stop(struct bh_client *client, struct bh_error *error)
+{
+    /* A kernel that was cut off does not close what it has open. */
+    while (client->handles.head)
+        bh_client_close(client, client->handles.head->data);
+    while (client->listings.head)
+        bh_client_close_listing(client, client->listings.head->data);
+    int rc = drain_and_leave(client);
+
+    bh_session_join_threads(client);
+    bh_lock(client);
+    bh_session_abandon(client);
+    bh_unlock(client);
+    bh_stager_stop(client);
+    bh_outer_stop(client);
+    g_queue_clear(&client->recalls);
+    bh_spans_destroy(client);
+    bh_readers_destroy(client);
+    bh_stager_destroy(client);
+    free_client(client);
+    if (rc < 0)
+        return bh_fail(error, rc,
+                       "some changes that were never synced are lost: the client's log names the "
+                       "inodes and the cause");
+    return 0;
+}

@@ -1,0 +1,125 @@
+/* Opening, closing and syncing. */
+#include "client/core/handle.h"
+
+#include "client/core/call.h"
+#include "client/core/journal.h"
+#include "client/core/staging.h"
+
+#include <fcntl.h>
+
+struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
+{
+    struct bh_handle *handle = g_new0(struct bh_handle, 1);
+    handle->link.data = handle;
+    handle->inode = bh_inode_ref(inode);
+    handle->access = flags & O_ACCMODE;
+    handle->losses = inode->losses;
+    inode->opens++;
+    inode->mappable_opens += handle->access == O_RDWR;
+    g_queue_push_tail_link(&inode->client->handles, &handle->link);
+    return handle;
+}
+
+int bh_handle_check(const struct bh_handle *handle)
+{
+    const struct bh_inode *inode = handle->inode;
+    bool relied = handle->access != O_RDONLY || handle->lock_holders;
+    return relied && handle->losses != inode->losses ? inode->loss_error : 0;
+}
+
+int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t ino, int flags,
+                   struct bh_handle **handle, bool *keep_pages)
+{
+    if (client->options.read_only && (flags & O_ACCMODE) != O_RDONLY)
+        return -EROFS;
+    BH_LOCKED(client);
+    BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+    /* The MDS keeps a removed file for whoever has a lease on it, or gave one up while open. */
+    int rc = 0;
+    while (rc == 0 && !inode->lease.held_open && !bh_lease_covers(&inode->lease, BH_NEED_ANY))
+        rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    if (rc == 0 && !S_ISREG(inode->attr.mode))
+        rc = -EISDIR;
+
+    /* Stores to a mapping need no call, so pages that could take them need an exclusive lease. */
+    bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged;
+    if (pinned)
+        rc = bh_pin(inode, caller, BH_NEED_EXCLUSIVE, NULL);
+    if (rc < 0)
+        return rc;
+    *keep_pages = inode->paged || inode->opens;
+    *handle = bh_handle_new(inode, flags);
+    if (pinned)
+        bh_unpin(inode);
+    return 0;
+}
+
+static int take_error(struct bh_inode *inode)
+{
+    int error = inode->loss_unreported ? inode->loss_error : 0;
+    inode->loss_unreported = false;
+    return error;
+}
+
+static int sync_handle(struct bh_handle *handle, struct bh_caller *caller)
+{
+    struct bh_inode *inode = handle->inode;
+    int rc = bh_journal_commit(inode->client, caller, inode->last_change);
+    if (rc == 0)
+        rc = take_error(inode);
+    return rc < 0 ? rc : bh_handle_check(handle);
+}
+
+int bh_client_flush(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
+                    uint64_t lock_owner)
+{
+    BH_LOCKED(client);
+    const struct bh_inode *inode = handle->inode;
+    bool commits =
+        handle->access != O_RDONLY &&
+        (client->options.commit_on_close || inode->lease.mode == BH__LEASE_MODE__SHARED_WRITE);
+    int rc = commits ? sync_handle(handle, caller) : bh_handle_check(handle);
+    int unlocked = bh_locks_flush(handle, caller, lock_owner);
+    return rc < 0 ? rc : unlocked;
+}
+
+void bh_client_close(struct bh_client *client, struct bh_handle *handle)
+{
+    BH_LOCKED(client);
+    BH_HELD struct bh_inode *inode = handle->inode;
+    bh_locks_close(handle);
+    inode->mappable_opens -= handle->access == O_RDWR;
+    if (--inode->opens == 0) {
+        bh_staging_end_stream(inode);
+        if (inode->lease.held_open && inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
+            bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, false));
+    }
+    g_queue_unlink(&client->handles, &handle->link);
+    g_free(handle);
+}
+
+int bh_client_sync_file(struct bh_client *client, struct bh_caller *caller,
+                        struct bh_handle *handle)
+{
+    BH_LOCKED(client);
+    /* Other hosts may have buffered writes to the file, and reading it makes them commit. */
+    int rc = handle->inode->lease.mode == BH__LEASE_MODE__NO_LEASE
+                 ? bh_refresh(handle->inode, caller, BH_NEED_ANY)
+                 : 0;
+    return rc < 0 && rc != -ESTALE ? rc : sync_handle(handle, caller);
+}
+
+int bh_client_sync_directory(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
+                             bool all_errors)
+{
+    BH_LOCKED(client);
+    BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+    int rc = bh_journal_commit(client, caller, client->journal.last_number);
+    if (rc == 0)
+        rc = take_error(inode);
+    if (rc != -EINTR && all_errors && client->journal.lost_unreported) {
+        client->journal.lost_unreported = false;
+        rc = -EIO;
+    }
+    return rc;
+}

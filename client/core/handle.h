@@ -1,0 +1,24 @@
+/* An open file. */
+#pragma once
+
+#include "client/core/acquire.h"
+#include "client/core/streams.h"
+
+struct bh_handle {
+    GList link;
+    struct bh_inode *inode; /* a reference */
+    int access;             /* O_RDONLY, O_WRONLY or O_RDWR */
+    uint32_t losses;        /* the inode's count when this was opened */
+    GArray *lock_holders;   /* of Bh__Lock: who has locked through it; may be NULL */
+    struct bh_streams streams;
+};
+
+/* The inode has a lease, or is open already. */
+struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags);
+
+/* -EIO for good once writes or locks that the handle relied on are lost. */
+int bh_handle_check(const struct bh_handle *handle);
+
+/* Frees record locks at a close, and all that were taken through the handle at the last close. */
+int bh_locks_flush(struct bh_handle *handle, struct bh_caller *caller, uint64_t owner);
+void bh_locks_close(struct bh_handle *handle);

@@ -1,0 +1,90 @@
+/* The cache of inodes. What an inode holds is current only while its lease covers it. */
+#pragma once
+
+#include "client/core/extent_map.h"
+#include "client/core/state.h"
+#include "common/lock_set.h"
+
+struct bh_inode {
+    uint64_t ino;
+    struct bh_client *client;
+    uint32_t references;
+    GList order_link;
+    uint64_t used_tick;
+    uint64_t counted_bytes; /* its share of the cache's size */
+
+    struct bh_lease lease;
+    Bh__Attr attr;
+    ProtobufCBinaryData link_target; /* sealed */
+    ProtobufCBinaryData xattrs;      /* sealed */
+    struct bh_extent_map extents;
+    struct bh_directory *directory;
+    uint64_t parent_hint; /* where it was last seen, to find its neighbours */
+    uint64_t cookie_hint;
+
+    uint64_t last_change;         /* its latest number in the journal */
+    struct bh_change *last_write; /* that change, if it is a write that may still grow */
+    struct bh_chunk *stream;      /* an open chunk of its own */
+    uint64_t run_end;             /* of the latest writes in sequence */
+    uint64_t run_bytes;
+    uint64_t plain_xattr_version; /* 1 + the version known to hold no file capability */
+
+    uint32_t opens;
+    uint32_t mappable_opens; /* opened for reading and writing */
+    struct bh_lock_set locks;
+    uint32_t losses; /* times that writes or locks were lost; older handles fail */
+    int loss_error;
+    bool loss_unreported; /* by an fsync */
+
+    uint64_t outer_references;
+    uint64_t outer_attr_until_ms;
+    struct bh_page_drop *page_drop; /* under way */
+    bool paged;                     /* the outer cache may hold pages */
+    bool contended;
+    bool busy;    /* the MDS is carrying out an op on it for us */
+    bool writing; /* a write is copying its data */
+    bool queued;  /* among the client's recalls */
+};
+
+/* NULL if not cached. The pointer is good until the lock is let go. */
+struct bh_inode *bh_inode_find(struct bh_client *client, uint64_t ino);
+/* Returns a reference, to an inode with no lease if it was not cached. */
+struct bh_inode *bh_inode_get(struct bh_client *client, uint64_t ino);
+struct bh_inode *bh_inode_ref(struct bh_inode *inode);
+/* The last reference also lets go of whatever is no longer needed, here and at the MDS. */
+void bh_inode_put(struct bh_inode *inode);
+
+static inline void bh_inode_put_at_exit(struct bh_inode **inode)
+{
+    if (*inode)
+        bh_inode_put(*inode);
+}
+
+/* Marks a variable whose reference is put at the end of the block. */
+#define BH_HELD __attribute__((cleanup(bh_inode_put_at_exit)))
+
+/* Whether the cache can answer now. */
+bool bh_inode_covers(const struct bh_inode *inode, enum bh_need need);
+/* Whether new work may start under the lease now. */
+bool bh_inode_allows(const struct bh_inode *inode, enum bh_need need);
+bool bh_inode_uncommitted(const struct bh_inode *inode);
+
+void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value);
+/* After a change to what the inode holds. */
+void bh_inode_recount(struct bh_inode *inode);
+/* Forgets extents and entries. */
+void bh_inode_empty(struct bh_inode *inode);
+/* Makes the handles now open fail, and the next fsync too. */
+void bh_inode_lose_writes(struct bh_inode *inode, int error);
+
+/* For the outer cache: first describe the inode, then, if that was handed over, record it. */
+uint32_t bh_inode_outer_ms(const struct bh_inode *inode);
+void bh_inode_describe(const struct bh_inode *inode, struct bh_stat *stat);
+void bh_inode_told(struct bh_inode *inode, const struct bh_stat *stat);
+/* When what the outer cache may keep for `time_ms` from now is surely gone. */
+uint64_t bh_outer_deadline_ms(uint32_t time_ms);
+
+/* Shrinks the cache towards its limit. Frees only inodes that have no reference. */
+void bh_cache_trim(struct bh_client *client);
+void bh_cache_init(struct bh_client *client);
+void bh_cache_destroy(struct bh_client *client);

@@ -1,0 +1,177 @@
+#include "client/core/join.h"
+
+#include "client/core/call.h"
+#include "client/core/inode.h"
+#include "client/core/session.h"
+#include "common/channel.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define CONNECT_TIMEOUT_MS 5000
+#define CALL_TIMEOUT_MS 15000
+
+static void free_reply(Bh__Reply *reply)
+{
+    bh__reply__free_unpacked(reply, NULL);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__Reply, free_reply)
+
+static int call_for_volume(struct bh_channel *channel, struct bh_call *call, Bh__Reply **reply,
+                           struct bh_error *error)
+{
+    int rc = bh_channel_call(channel, &call->request, CALL_TIMEOUT_MS, reply, error);
+    if (rc == 0 && (!(*reply)->volume || (*reply)->volume->realm.len != 16))
+        return bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
+    return rc;
+}
+
+/* Whoever is first gives the volume its key, and everybody uses that one. */
+static int store_key(struct bh_channel *channel, const Bh__VolumeInfo *volume, const char *key_path,
+                     Bh__Reply **reply, struct bh_error *error)
+{
+    g_autoptr(GBytes) wrapped = NULL;
+    int rc = bh_keys_wrap_new(volume, key_path, &wrapped, error);
+    if (rc < 0)
+        return rc;
+    Bh__StoreKey body = BH__STORE_KEY__INIT;
+    body.wrapped_key.data = (uint8_t *)g_bytes_get_data(wrapped, &body.wrapped_key.len);
+    struct bh_call call = BH_CALL(STORE_KEY, store_key, &body);
+    return call_for_volume(channel, &call, reply, error);
+}
+
+static int open_keys(struct bh_client *client, struct bh_channel *channel,
+                     const Bh__VolumeInfo *volume, struct bh_error *error)
+{
+    const struct bh_client_options *options = &client->options;
+    g_autofree char *key_path = g_strdup(options->key_path);
+    g_autoptr(Bh__Reply) stored = NULL;
+    int rc = 0;
+    if (volume->cipher == BH__CIPHER__NO_CIPHER) {
+        if (key_path)
+            return bh_fail(error, -EINVAL,
+                           "the MDS says that %s/%s is not encrypted: if that is right, mount it "
+                           "without --key-file",
+                           options->tenant, options->volume);
+    } else {
+        if (!key_path)
+            rc = bh_key_reference_path(volume->key_reference, options->settings->key_directory,
+                                       &key_path, error);
+        if (rc == 0 && !volume->wrapped_key.len)
+            rc = store_key(channel, volume, key_path, &stored, error);
+    }
+    if (rc == 0)
+        rc = bh_keys_open(stored ? stored->volume : volume, key_path, &client->keys, error);
+    if (rc < 0)
+        return rc;
+    memcpy(client->realm, volume->realm.data, sizeof client->realm);
+    client->family = volume->family;
+    client->payload_bytes = bh_unit_payload(volume->cipher);
+    client->fleet = bh_fleet_new(volume->family);
+    return 0;
+}
+
+static int attach(struct bh_client *client, struct bh_channel *channel, struct bh_error *error)
+{
+    Bh__Attach body = BH__ATTACH__INIT;
+    body.tenant = (char *)client->options.tenant;
+    body.volume = (char *)client->options.volume;
+    struct bh_call call = BH_CALL(ATTACH, attach, &body);
+    g_autoptr(Bh__Reply) reply = NULL;
+    int rc = call_for_volume(channel, &call, &reply, error);
+    if (rc < 0)
+        return rc;
+    if (!client->keys)
+        return open_keys(client, channel, reply->volume, error);
+    if (reply->volume->family != client->family ||
+        memcmp(reply->volume->realm.data, client->realm, sizeof client->realm) != 0)
+        return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
+                       body.tenant, body.volume);
+    return 0;
+}
+
+static void send_page(struct bh_client *client, GPtrArray *leases, GPtrArray *locks, bool last)
+{
+    Bh__Reassert page = BH__REASSERT__INIT;
+    page.n_leases = leases->len;
+    page.leases = (Bh__Lease **)leases->pdata;
+    page.n_locks = locks->len;
+    page.locks = (Bh__Lock **)locks->pdata;
+    page.last = last;
+    struct bh_call call = BH_CALL(REASSERT, reassert, &page);
+    call.request.id = ++client->session.last_request;
+    bh_send(client, &call.request);
+    g_ptr_array_set_size(leases, 0);
+    g_ptr_array_set_size(locks, 0);
+}
+
+static void reassert(struct bh_client *client)
+{
+    g_autoptr(GPtrArray) leases = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) locks = g_ptr_array_new();
+    for (GList *link = client->cache.inode_order.head; link; link = link->next) {
+        struct bh_inode *inode = link->data;
+        if (inode->lease.mode != BH__LEASE_MODE__NO_LEASE || inode->lease.held_open) {
+            Bh__Lease *lease = g_new(Bh__Lease, 1);
+            bh__lease__init(lease);
+            lease->ino = inode->ino;
+            lease->mode = inode->lease.mode;
+            lease->serial = inode->lease.serial;
+            lease->open = inode->lease.held_open;
+            g_ptr_array_add(leases, lease);
+        }
+        if (leases->len == BH_LEASES_PER_MESSAGE)
+            send_page(client, leases, locks, false);
+        for (size_t i = 0; inode->locks.locks && i < inode->locks.locks->len; i++) {
+            g_ptr_array_add(locks, &g_array_index(inode->locks.locks, Bh__Lock, i));
+            if (locks->len == BH_LEASES_PER_MESSAGE)
+                send_page(client, leases, locks, false);
+        }
+    }
+    send_page(client, leases, locks, true);
+}
+
+int bh_join(struct bh_client *client, struct bh_error *error)
+{
+    const struct bh_client_options *options = &client->options;
+    struct bh_session *session = &client->session;
+    Bh__Join join = BH__JOIN__INIT;
+    join.client = session->client_id;
+    join.instance = (ProtobufCBinaryData){BH_INSTANCE_BYTES, (uint8_t *)options->instance};
+    join.host = (char *)g_get_host_name();
+    join.mount_point = (char *)options->mount_point;
+    join.pid = (uint32_t)getpid();
+    join.read_only = options->read_only;
+    join.last_serial = session->last_serial;
+    struct bh_call call = BH_CALL(JOIN, join, &join);
+
+    bh_unlock(client);
+    struct bh_channel *channel = NULL;
+    g_autoptr(Bh__Reply) reply = NULL;
+    int rc = bh_channel_connect(options->settings->mds, options->settings->credential,
+                                CONNECT_TIMEOUT_MS, &channel, error);
+    if (rc < 0)
+        rc = -EHOSTUNREACH;
+    else
+        rc = attach(client, channel, error);
+    uint64_t sent_ms = bh_now_ms();
+    if (rc == 0)
+        rc = bh_channel_call(channel, &call.request, CALL_TIMEOUT_MS, &reply, error);
+    bh_lock(client);
+
+    if (rc == 0 && (!reply->client || bh_session_take_health(client, reply->health, sent_ms) < 0 ||
+                    !reply->health->map))
+        rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
+    if (rc < 0) {
+        if (channel)
+            bh_channel_free(channel);
+        return rc;
+    }
+    session->channel = channel;
+    session->client_id = reply->client;
+    g_array_set_size(session->releases, 0);
+    if (join.client)
+        reassert(client);
+    return 0;
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "client/core/state.h"
+
+/*
+ * Connects to the MDS, joins or resumes, and reasserts what the client holds. The first time, it
+ * also opens the volume's keys. Lets go of the lock meanwhile. Sets the session's channel.
+ *   -ESHUTDOWN  the client was evicted
+ *   -ENOENT     the volume does not exist, or is no longer the one that was mounted
+ */
+int bh_join(struct bh_client *client, struct bh_error *error);

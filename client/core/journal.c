@@ -1,0 +1,210 @@
+#include "client/core/journal.h"
+
+#include "client/core/call.h"
+#include "client/core/piece.h"
+#include "client/core/recall.h"
+#include "client/core/session.h"
+#include "client/core/staging.h"
+
+#define COMMIT_AFTER_MS 1000
+#define COMMIT_AT_BYTES (1 << 20)
+#define JOURNAL_MAX_BYTES (8 << 20)
+
+struct bh_commit {
+    struct bh_call call;
+    struct bh_piece piece;
+    uint64_t through_number;
+};
+
+static uint64_t change_bytes(const struct bh_change *change)
+{
+    const Bh__Op *op = &change->op;
+    return sizeof *change + 2 * (op->name.len + op->new_name.len) + op->link_target.len +
+           op->xattrs.len;
+}
+
+int bh_journal_wait_room(struct bh_client *client, struct bh_caller *caller)
+{
+    struct bh_journal *journal = &client->journal;
+    int rc = 0;
+    while (rc == 0 && journal->bytes >= JOURNAL_MAX_BYTES) {
+        bh_journal_hurry(client, journal->last_number);
+        rc = bh_wait(client, caller);
+    }
+    return rc;
+}
+
+/* A write that goes on from the inode's latest change joins it. Its chunk is not yet stored. */
+static bool extend_last_write(struct bh_client *client, const struct bh_change *change)
+{
+    struct bh_change *last = bh_inode_find(client, change->op.ino)->last_write;
+    if (!last || !bh_extent_continues(&last->extent, &change->extent))
+        return false;
+    last->extent.length += change->extent.length;
+    last->op.time_sec = change->op.time_sec;
+    last->op.time_nsec = change->op.time_nsec;
+    return true;
+}
+
+void bh_journal_add(struct bh_client *client, struct bh_change *change)
+{
+    struct bh_journal *journal = &client->journal;
+    struct bh_chunk *chunk = change->extent.chunk;
+    change->number = journal->last_number + 1;
+    bh_change_apply(client, change);
+    if (chunk) {
+        journal->data_bytes += change->extent.length;
+        if (extend_last_write(client, change)) {
+            bh_change_free(change);
+            return;
+        }
+        bh_staging_logged(chunk, change->number);
+    }
+
+    journal->last_number++;
+    journal->bytes += change_bytes(change);
+    change->logged_ms = bh_now_ms();
+    g_queue_push_tail_link(&journal->changes, &change->link);
+    uint64_t inos[BH_OP_MAX_INODES];
+    for (size_t i = bh_op_inodes(&change->op, inos); i > 0; i--) {
+        struct bh_inode *inode = bh_inode_find(client, inos[i - 1]);
+        inode->last_change = change->number;
+        inode->last_write = chunk ? change : NULL;
+    }
+
+    if (journal->changes.length == 1)
+        bh_wake_keeper(client);
+    if (journal->bytes >= COMMIT_AT_BYTES && journal->wanted_number <= journal->committed_number)
+        bh_journal_hurry(client, journal->last_number);
+    bh_cache_trim(client);
+}
+
+/* Takes the oldest change off, committed or lost with `error`. */
+static void retire(struct bh_client *client, int error)
+{
+    struct bh_journal *journal = &client->journal;
+    struct bh_change *change = g_queue_pop_head_link(&journal->changes)->data;
+    journal->committed_number = change->number;
+    journal->bytes -= change_bytes(change);
+    if (change->extent.chunk)
+        journal->data_bytes -= change->extent.length;
+
+    uint64_t inos[BH_OP_MAX_INODES];
+    for (size_t i = bh_op_inodes(&change->op, inos); i > 0; i--) {
+        BH_HELD struct bh_inode *inode = bh_inode_ref(bh_inode_find(client, inos[i - 1]));
+        if (inode->last_write == change)
+            inode->last_write = NULL;
+        if (error < 0) {
+            bh_inode_lose_writes(inode, error);
+            bh_recall_start(inode, BH__LEASE_MODE__NO_LEASE); /* its cache shows the change */
+        }
+    }
+    bh_change_free(change);
+}
+
+static void announce_progress(struct bh_client *client)
+{
+    bh_wake_all(client);
+    if (client->recalls.length)
+        bh_wake_keeper(client);
+}
+
+static void on_committed(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply,
+                         int result)
+{
+    struct bh_journal *journal = &client->journal;
+    g_autofree struct bh_commit *commit = (struct bh_commit *)call;
+    bh_piece_clear(&commit->piece);
+    journal->commit = NULL;
+    if (result < 0) {
+        if (result != -ESHUTDOWN) {
+            bh_log_error("the MDS refused a commit: %s: %s", g_strerror(-result), reply->message);
+            bh_session_abandon(client);
+        }
+        return;
+    }
+    while (journal->committed_number < commit->through_number)
+        retire(client, 0);
+    bh_session_take_usage(client, reply->usage);
+    announce_progress(client);
+    bh_journal_pump(client);
+}
+
+static enum bh_chunk_state data_state(const struct bh_change *change)
+{
+    return change->extent.chunk ? change->extent.chunk->state : BH_CHUNK_STORED;
+}
+
+void bh_journal_pump(struct bh_client *client)
+{
+    struct bh_journal *journal = &client->journal;
+    if (journal->commit || !client->session.client_id)
+        return;
+    while (journal->changes.head && data_state(journal->changes.head->data) == BH_CHUNK_LOST) {
+        retire(client, -ENOSPC);
+        announce_progress(client);
+    }
+    GList *link = journal->changes.head;
+    if (!link || journal->wanted_number <= journal->committed_number ||
+        data_state(link->data) != BH_CHUNK_STORED)
+        return;
+
+    struct bh_commit *commit = g_new0(struct bh_commit, 1);
+    bh_piece_init(&commit->piece, client->payload_bytes);
+    for (; link && data_state(link->data) == BH_CHUNK_STORED; link = link->next) {
+        const struct bh_change *change = link->data;
+        if (!bh_piece_add(&commit->piece, change))
+            break;
+        if (change->extent.chunk)
+            bh_staging_named(client, change->extent.chunk);
+        commit->through_number = change->number;
+    }
+    Bh__Commit *body = bh_piece_finish(&commit->piece);
+    body->sequence = ++journal->sequence;
+    body->chunks_closed_below = bh_staging_lowest_open_id(client);
+    commit->call = (struct bh_call)BH_CALL(COMMIT, commit, body);
+    commit->call.on_end = on_committed;
+    journal->commit = commit;
+    bh_call_start(client, &commit->call);
+}
+
+void bh_journal_hurry(struct bh_client *client, uint64_t number)
+{
+    struct bh_journal *journal = &client->journal;
+    if (number <= journal->wanted_number)
+        return;
+    journal->wanted_number = number;
+    bh_staging_close_through(client, number);
+    bh_journal_pump(client);
+}
+
+int bh_journal_commit(struct bh_client *client, struct bh_caller *caller, uint64_t number)
+{
+    bh_journal_hurry(client, number);
+    int rc = 0;
+    while (rc == 0 && client->journal.committed_number < number)
+        rc = bh_wait(client, caller);
+    return rc;
+}
+
+uint64_t bh_journal_tick(struct bh_client *client, uint64_t now_ms)
+{
+    struct bh_journal *journal = &client->journal;
+    const struct bh_change *oldest = g_queue_peek_head(&journal->changes);
+    if (!oldest)
+        return UINT64_MAX;
+    if (now_ms < oldest->logged_ms + COMMIT_AFTER_MS)
+        return oldest->logged_ms + COMMIT_AFTER_MS;
+    bh_journal_hurry(client, journal->last_number);
+    return now_ms + COMMIT_AFTER_MS;
+}
+
+void bh_journal_drop(struct bh_client *client)
+{
+    struct bh_journal *journal = &client->journal;
+    bh_assert(!journal->commit);
+    while (journal->changes.head)
+        retire(client, -EIO);
+    journal->sequence = 0;
+    announce_progress(client);
+}

@@ -1,0 +1,171 @@
+/* The calls that look at a file's bytes. A read is planned under the lease, and then needs none. */
+#include "client/core/gather.h"
+#include "client/core/handle.h"
+#include "client/core/journal.h"
+#include "client/core/staging.h"
+
+#include <fcntl.h>
+
+/* A chunk may be reclaimed after the plan was made; the next plan then names another. */
+#define READ_ATTEMPTS 3
+
+/* Pins a lease for reading, which is exclusive if the pages could be stored to. */
+static int pin_for_reading(struct bh_inode *inode, struct bh_caller *caller,
+                           const struct bh_page_range *pages)
+{
+    for (;;) {
+        bool sole = pages && inode->mappable_opens;
+        int rc = bh_pin(inode, caller, sole ? BH_NEED_EXCLUSIVE : BH_NEED_READ, pages);
+        if (rc < 0)
+            return rc;
+        if (sole || !pages || !inode->mappable_opens)
+            break;
+        bh_unpin(inode);
+    }
+    inode->paged |= pages != NULL;
+    return 0;
+}
+
+/* Under a pin: makes the range known up to the file's end. -ESHUTDOWN after an eviction. */
+static int know_range(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
+                      uint64_t end)
+{
+    for (uint64_t at = offset; at < MIN(end, inode->attr.size);) {
+        const struct bh_extent *extent = bh_extent_map_find(&inode->extents, at);
+        if (extent) {
+            at = bh_extent_end(extent);
+            continue;
+        }
+        int rc = bh_fetch_extents(inode, caller, at);
+        if (rc < 0 || !bh_lease_covers(&inode->lease, BH_NEED_READ))
+            return rc < 0 ? rc : -ESHUTDOWN;
+        if (!bh_extent_map_find(&inode->extents, offset))
+            at = offset; /* an eviction came after the reply, and a new lease after that */
+    }
+    return 0;
+}
+
+static int plan(struct bh_inode *inode, uint64_t offset, uint64_t end, GArray *pieces)
+{
+    struct bh_client *client = inode->client;
+    uint32_t span_bytes = BH_SHARD_MAX_UNITS * client->payload_bytes;
+    while (offset < end) {
+        const struct bh_extent *extent = bh_extent_map_find(&inode->extents, offset);
+        if (!extent)
+            return -ESHUTDOWN;
+        struct bh_read_piece piece = {.extent = bh_extent_slice(extent, offset, end)};
+        if (extent->chunk && extent->chunk->state == BH_CHUNK_LOST)
+            return -EIO;
+        if (extent->chunk && !(piece.staged = bh_staging_borrow(extent->chunk))) {
+            uint32_t position = piece.extent.position;
+            piece.extent.length = MIN(piece.extent.length, span_bytes - position % span_bytes);
+            piece.span = bh_span_take(client, bh_span_key(client, extent, position));
+        }
+        bh_chunk_ref(extent->chunk);
+        g_array_append_val(pieces, piece);
+        offset += piece.extent.length;
+    }
+    return 0;
+}
+
+static void drop_plan(struct bh_client *client, GArray *pieces)
+{
+    for (size_t i = 0; i < pieces->len; i++) {
+        const struct bh_read_piece *piece = &g_array_index(pieces, struct bh_read_piece, i);
+        if (piece->staged)
+            bh_staging_give_back(client, piece->extent.chunk);
+        if (piece->span) {
+            struct bh_span_key read = bh_span_key(client, &piece->extent, piece->extent.position);
+            const struct bh_span_key *all = &piece->span->key;
+            bh_span_give_back(client, piece->span,
+                              read.first_unit + read.unit_count ==
+                                  all->first_unit + all->unit_count);
+        }
+        bh_chunk_unref(piece->extent.chunk);
+    }
+    g_array_set_size(pieces, 0);
+}
+
+static int pin_and_plan(struct bh_inode *inode, struct bh_caller *caller,
+                        struct bh_page_range range, bool paged, uint64_t ahead_bytes,
+                        GArray *pieces)
+{
+    int rc = pin_for_reading(inode, caller, paged ? &range : NULL);
+    if (rc < 0)
+        return rc;
+    uint64_t end = range.offset + range.length;
+    rc = know_range(inode, caller, range.offset, end);
+    if (rc == 0) {
+        bh_spans_prefetch(inode, end, MIN(end + ahead_bytes, inode->attr.size));
+        rc = plan(inode, range.offset, MIN(end, inode->attr.size), pieces);
+    }
+    bh_unpin(inode);
+    return rc;
+}
+
+int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
+                   uint64_t offset, size_t length, unsigned flags, bh_deliver_fn *deliver,
+                   void *context)
+{
+    if (length > BH_IO_MAX_BYTES || offset > BH_FILE_MAX_BYTES)
+        return -EINVAL;
+    g_autoptr(GArray) pieces = g_array_sized_new(false, false, sizeof(struct bh_read_piece), 4);
+    BH_LOCKED(client);
+    struct bh_inode *inode = handle->inode;
+    uint64_t ahead_bytes = bh_streams_note(&handle->streams, offset, length);
+    int rc;
+    for (int attempt = 1;; attempt += rc == -EIO) {
+        rc = pin_and_plan(inode, caller, (struct bh_page_range){offset, length},
+                          flags & BH_IO_PAGED, ahead_bytes, pieces);
+        if (rc == 0 && bh_handle_check(handle) < 0) {
+            drop_plan(client, pieces);
+            return -EIO;
+        }
+        if (rc == 0)
+            rc = bh_gather(client, caller, pieces, deliver, context);
+        drop_plan(client, pieces);
+        if (rc != -ESHUTDOWN && (rc != -EIO || attempt == READ_ATTEMPTS))
+            break;
+        if (!bh_inode_uncommitted(inode) && !inode->lease.pins)
+            bh_inode_empty(inode);
+    }
+    if (rc != -EIO && rc != -ETIMEDOUT)
+        return rc;
+    bh_log_error("cannot read inode %" PRIu64 " at offset %" PRIu64 ": %s", inode->ino, offset,
+                 rc == -EIO ? "more shards are lost or damaged than parity covers"
+                            : "too few storage nodes answer; see 'bulkhead status'");
+    return -EIO;
+}
+
+static int64_t seek_pinned(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
+                           bool data)
+{
+    if (offset >= inode->attr.size)
+        return -ENXIO;
+    for (;;) {
+        int rc = know_range(inode, caller, offset, offset + 1);
+        if (rc < 0)
+            return rc;
+        if (offset >= inode->attr.size)
+            return data ? -ENXIO : (int64_t)inode->attr.size;
+        const struct bh_extent *extent = bh_extent_map_find(&inode->extents, offset);
+        if ((extent->chunk != NULL) == data)
+            return (int64_t)offset;
+        offset = MIN(bh_extent_end(extent), inode->attr.size);
+    }
+}
+
+int64_t bh_client_seek(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
+                       uint64_t offset, bool data)
+{
+    BH_LOCKED(client);
+    int64_t found;
+    do {
+        int rc = pin_for_reading(handle->inode, caller, NULL);
+        if (rc < 0)
+            return rc;
+        found = seek_pinned(handle->inode, caller, offset, data);
+        bh_unpin(handle->inode);
+    } while (found == -ESHUTDOWN);
+    return found;
+}

@@ -1,0 +1,151 @@
+#include "client/core/recall.h"
+
+#include "client/core/call.h"
+#include "client/core/journal.h"
+#include "client/core/outer.h"
+
+#define ATTR_RETRY_MS 2
+
+static void enqueue(struct bh_inode *inode)
+{
+    if (!inode->queued)
+        g_queue_push_tail(&inode->client->recalls, bh_inode_ref(inode));
+    inode->queued = true;
+    bh_wake_keeper(inode->client);
+}
+
+bool bh_recall_start(struct bh_inode *inode, Bh__LeaseMode keep)
+{
+    if (!bh_lease_recall(&inode->lease, keep))
+        return false;
+    enqueue(inode);
+    return true;
+}
+
+void bh_recall_take(struct bh_client *client, const Bh__Recall *recall)
+{
+    for (size_t i = 0; i < recall->n_leases; i++) {
+        const Bh__Lease *wanted = recall->leases[i];
+        BH_HELD struct bh_inode *inode = bh_inode_get(client, wanted->ino);
+        if (bh_recall_start(inode, wanted->mode))
+            continue;
+        inode->lease.serial = MAX(inode->lease.serial, wanted->serial);
+        bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0));
+    }
+}
+
+/* Returns false if it has to be tried again. */
+static bool drop_attr(struct bh_inode *inode)
+{
+    struct bh_client *client = inode->client;
+    const struct bh_outer_cache *outer = &client->options.outer;
+    uint64_t until_ms = inode->outer_attr_until_ms;
+    bh_unlock(client);
+    int rc = outer->drop_attr(outer->context, inode->ino);
+    bh_lock(client);
+    /* An inode that it was given but does not know is still on its way in. */
+    if (rc == -ENOENT && inode->outer_references)
+        return false;
+    if (inode->outer_attr_until_ms == until_ms)
+        inode->outer_attr_until_ms = 0;
+    return true;
+}
+
+static void release(struct bh_inode *inode)
+{
+    bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0));
+    if (inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
+        bh_inode_empty(inode);
+    bh_wake_all(inode->client);
+}
+
+/* Returns when to try again if nothing wakes the keeper first. */
+static uint64_t advance(struct bh_inode *inode)
+{
+    if (!inode->lease.recalled && inode->outer_attr_until_ms > bh_now_ms())
+        drop_attr(inode); /* after an eviction */
+
+    while (inode->lease.recalled) {
+        uint64_t now_ms = bh_now_ms();
+        struct bh_dependants dependants = {
+            .clean_pages = inode->paged,
+            .writable_pages = inode->page_drop || (inode->paged && inode->mappable_opens),
+            .uncommitted = bh_inode_uncommitted(inode),
+            .outer_attr = inode->outer_attr_until_ms > now_ms,
+            .outer_names = bh_directory_outer_until_ms(inode) > now_ms,
+        };
+        switch (bh_lease_next_step(&inode->lease, &dependants)) {
+        case BH_RECALL_WAIT:
+            return UINT64_MAX;
+        case BH_RECALL_DROP_PAGES:
+            bh_outer_drop_pages(inode);
+            return UINT64_MAX;
+        case BH_RECALL_COMMIT:
+            bh_journal_hurry(inode->client, inode->last_change);
+            return UINT64_MAX;
+        case BH_RECALL_DROP_ATTR:
+            if (!drop_attr(inode))
+                return now_ms + ATTR_RETRY_MS;
+            break;
+        case BH_RECALL_DROP_NAMES:
+            bh_outer_drop_names(inode);
+            return bh_directory_outer_until_ms(inode);
+        case BH_RECALL_RELEASE:
+            release(inode);
+            break;
+        }
+    }
+    return UINT64_MAX;
+}
+
+uint64_t bh_recalls_advance(struct bh_client *client)
+{
+    uint64_t next_ms = UINT64_MAX;
+    for (size_t left = client->recalls.length; left > 0; left--) {
+        struct bh_inode *inode = g_queue_pop_head(&client->recalls);
+        uint64_t retry_ms = advance(inode);
+        next_ms = MIN(next_ms, retry_ms);
+        if (inode->lease.recalled) {
+            g_queue_push_tail(&client->recalls, inode);
+        } else {
+            inode->queued = false;
+            bh_inode_put(inode);
+        }
+    }
+    return next_ms;
+}
+
+void bh_recall_pages(struct bh_client *client)
+{
+    for (GList *link = client->cache.inode_order.head; link; link = link->next) {
+        struct bh_inode *inode = link->data;
+        if (inode->paged)
+            bh_outer_drop_pages(inode);
+    }
+}
+
+void bh_recall_void_all(struct bh_client *client)
+{
+    uint64_t now_ms = bh_now_ms();
+    for (GList *link = client->cache.inode_order.head, *next; link; link = next) {
+        next = link->next;
+        BH_HELD struct bh_inode *inode = bh_inode_ref(link->data);
+        /* Stores to a mapping are invisible here, so any writable one may have lost some. */
+        if (inode->paged && inode->mappable_opens)
+            bh_inode_lose_writes(inode, -EIO);
+        if (inode->locks.locks) {
+            bh_log_error("the locks on inode %" PRIu64 " are lost", inode->ino);
+            bh_lock_set_clear(&inode->locks);
+            inode->losses++;
+            inode->loss_error = -EIO;
+        }
+        if (inode->paged)
+            bh_outer_drop_pages(inode);
+        if (bh_directory_outer_until_ms(inode) > now_ms)
+            bh_outer_drop_names(inode);
+        if (inode->outer_attr_until_ms > now_ms)
+            enqueue(inode);
+        bh_lease_void(&inode->lease);
+        bh_inode_empty(inode);
+    }
+}

@@ -1,0 +1,97 @@
+#include "client/core/sealer.h"
+
+#include "client/core/call.h"
+#include "client/core/journal.h"
+#include "client/core/session.h"
+#include "client/core/staging.h"
+
+/* A failure teaches the fleet which node to avoid, so the first few retries need no pause. */
+#define QUICK_ATTEMPTS 4
+#define RETRY_MS 250
+/* Long enough for space that was just freed to reach the targets. */
+#define FULL_FOR_MS 5000
+
+struct seal {
+    struct bh_client *client;
+    struct bh_staging *staging;
+    struct bh_cipher *cipher;
+    uint8_t *stripe;
+    uint32_t units;
+    uint32_t encrypted_first; /* the units that `stripe` holds */
+    uint32_t encrypted_count;
+};
+
+static bool is_stopping(void *client)
+{
+    return ((struct bh_client *)client)->stopping;
+}
+
+static int store_part(struct seal *seal, uint32_t first, uint32_t count,
+                      struct bh_geometry *geometry)
+{
+    struct bh_client *client = seal->client;
+    struct bh_staging *staging = seal->staging;
+    int rc = bh_reserve(client, NULL, &client->session.chunk_ids);
+    if (client->stopping || client->volume_gone || staging->evictions != client->session.evictions)
+        return -ESHUTDOWN;
+    if (rc < 0)
+        return -EAGAIN;
+    *geometry = (struct bh_geometry){.chunk = bh_staging_next_id(client, staging), .units = count};
+
+    bh_unlock(client);
+    /* The plaintext no longer changes, so a unit number always gives the same ciphertext. */
+    if (seal->encrypted_first != first || seal->encrypted_count != count)
+        bh_cipher_encrypt(seal->cipher, staging->salt, first, count,
+                          staging->plaintext + (size_t)first * client->payload_bytes, seal->stripe);
+    seal->encrypted_first = first;
+    seal->encrypted_count = count;
+    rc = bh_stripe_write(client->fleet, geometry, seal->stripe,
+                         &(struct bh_cancel){is_stopping, client});
+    bh_lock(client);
+    return rc;
+}
+
+static int store_parts(struct seal *seal)
+{
+    struct bh_chunk *chunk = seal->staging->chunk;
+    uint32_t part_units = MIN(bh_stripe_max_units(seal->client->fleet), BH_CHUNK_MAX_UNITS);
+    chunk->part_units = part_units - part_units % BH_SHARD_MAX_UNITS;
+    int rc = 0;
+    for (uint32_t first = 0; rc == 0 && first < seal->units; first += chunk->part_units)
+        rc = store_part(seal, first, MIN(chunk->part_units, seal->units - first),
+                        &chunk->parts[first / chunk->part_units]);
+    return rc;
+}
+
+static int store(struct seal *seal)
+{
+    struct bh_client *client = seal->client;
+    uint64_t start_ms = bh_now_ms();
+    for (uint64_t attempt = 1;; attempt++) {
+        int rc = store_parts(seal);
+        if (rc == 0 || rc == -ESHUTDOWN || (rc == -ENOSPC && bh_now_ms() > start_ms + FULL_FOR_MS))
+            return rc;
+        bh_session_want_health(client);
+        if (attempt == QUICK_ATTEMPTS)
+            bh_log_warning("cannot store a chunk, and will keep trying: too few storage nodes %s",
+                           rc == -ENOSPC ? "have room" : "answer");
+        if (attempt >= QUICK_ATTEMPTS)
+            bh_pause(client, NULL, RETRY_MS);
+    }
+}
+
+void bh_sealer_run(void *chunk, void *client)
+{
+    struct seal seal = {.client = client, .staging = ((struct bh_chunk *)chunk)->staging};
+    struct bh_stager *stager = &seal.client->stager;
+    BH_LOCKED(seal.client);
+    uint32_t payload_bytes = seal.client->payload_bytes;
+    seal.units = (seal.staging->used_bytes + payload_bytes - 1) / payload_bytes;
+    seal.stripe = bh_pool_take(&stager->stripes);
+    seal.cipher = stager->ciphers[bh_pool_index(&stager->stripes, seal.stripe)];
+
+    int rc = store(&seal);
+    bh_pool_give(&stager->stripes, seal.stripe);
+    bh_staging_sealed(seal.client, chunk, rc == 0 ? BH_CHUNK_STORED : BH_CHUNK_LOST);
+    bh_journal_pump(seal.client);
+}

@@ -1,0 +1,130 @@
+#include "client/core/session.h"
+
+#include "client/core/call.h"
+#include "client/core/join.h"
+#include "client/core/journal.h"
+#include "client/core/recall.h"
+#include "client/core/staging.h"
+#include "common/channel.h"
+
+#include <string.h>
+
+#define RECONNECT_FIRST_MS 10
+#define RECONNECT_MAX_MS 250
+#define RECEIVE_MS 60000
+
+void bh_session_abandon(struct bh_client *client)
+{
+    struct bh_session *session = &client->session;
+    if (session->channel)
+        bh_channel_shutdown(session->channel);
+    session->channel = NULL;
+    session->client_id = 0;
+    session->evictions++;
+    session->term.until_ms = 0;
+    session->inode_ids.next = session->inode_ids.end = 0;
+    session->chunk_ids.next = session->chunk_ids.end = 0;
+    bh_calls_fail(client);
+    bh_journal_drop(client);
+    bh_staging_void_all(client);
+    bh_recall_void_all(client);
+}
+
+static void take_eviction(struct bh_client *client)
+{
+    bh_log_error("the MDS has evicted this client; it will join again as a new one");
+    bh_session_abandon(client);
+}
+
+static void take_message(struct bh_client *client, const Bh__Reply *reply)
+{
+    struct bh_session *session = &client->session;
+    if (reply->error == ESHUTDOWN && !client->leaving) {
+        take_eviction(client);
+    } else if (reply->id == 0) {
+        if (reply->recall)
+            bh_recall_take(client, reply->recall);
+    } else if (reply->id == session->heartbeat_id) {
+        if (bh_session_take_health(client, reply->health, session->heartbeat_sent_ms) < 0)
+            bh_channel_shutdown(session->channel);
+    } else {
+        bh_calls_answer(client, reply);
+        bh_cache_trim(client);
+    }
+}
+
+/* Returns when the connection has ended, and frees it. */
+static void serve(struct bh_client *client)
+{
+    struct bh_session *session = &client->session;
+    struct bh_channel *channel = session->channel;
+    int rc = 0;
+    while (session->channel && !client->stopping && (rc == 0 || rc == -ETIMEDOUT)) {
+        Bh__Reply *reply = NULL;
+        bh_unlock(client);
+        rc = bh_channel_receive(channel, RECEIVE_MS, &reply);
+        bh_lock(client);
+        if (rc == 0) {
+            take_message(client, reply);
+            bh__reply__free_unpacked(reply, NULL);
+        }
+    }
+    if (session->channel && !client->stopping && !client->leaving)
+        bh_log_warning("lost the connection to the MDS; trying again");
+    session->channel = NULL;
+    session->heartbeat_id = 0;
+    bh_channel_free(channel);
+}
+
+static void reconnect(struct bh_client *client)
+{
+    struct bh_error last = {""};
+    uint64_t pause_ms = RECONNECT_FIRST_MS;
+    while (!client->stopping && !client->leaving && !client->volume_gone) {
+        struct bh_error error;
+        int rc = bh_join(client, &error);
+        if (rc == 0) {
+            bh_log_info("connected to the MDS again, as client %" PRIu64,
+                        client->session.client_id);
+            bh_calls_resend(client);
+            bh_journal_pump(client);
+            return;
+        }
+        if (rc == -ESHUTDOWN && client->session.client_id) {
+            take_eviction(client);
+            continue;
+        }
+        if (strcmp(last.text, error.text) != 0)
+            bh_log_warning("%s", error.text);
+        last = error;
+        if (rc == -ENOENT) {
+            client->volume_gone = true;
+            bh_session_abandon(client);
+        }
+        bh_pause(client, NULL, pause_ms);
+        pause_ms = MIN(2 * pause_ms, RECONNECT_MAX_MS);
+    }
+}
+
+static void *run_session(void *context)
+{
+    struct bh_client *client = context;
+    BH_LOCKED(client);
+    while (client->session.channel) {
+        serve(client);
+        reconnect(client);
+    }
+    return NULL;
+}
+
+void bh_session_start_threads(struct bh_client *client)
+{
+    bh_assert(pthread_create(&client->session.thread, NULL, run_session, client) == 0);
+    bh_assert(pthread_create(&client->keeper, NULL, bh_keeper_run, client) == 0);
+}
+
+void bh_session_join_threads(struct bh_client *client)
+{
+    pthread_join(client->session.thread, NULL);
+    pthread_join(client->keeper, NULL);
+}

@@ -1,0 +1,24 @@
+/*
+ * The client's standing with the MDS. One thread connects, joins, and applies whatever arrives.
+ * Another, the keeper, does what is due by the clock: heartbeats, commits and recalls.
+ */
+#pragma once
+
+#include "client/core/state.h"
+
+void bh_session_start_threads(struct bh_client *client);
+/* Called without the lock, once the client is stopping. */
+void bh_session_join_threads(struct bh_client *client);
+
+/* Asks for a fresh map, capability and usage soon. */
+void bh_session_want_health(struct bh_client *client);
+/* The same, and waits for them. */
+int bh_session_refresh(struct bh_client *client, struct bh_caller *caller);
+void bh_session_take_usage(struct bh_client *client, const Bh__Usage *usage);
+int bh_session_take_health(struct bh_client *client, const Bh__Health *health, uint64_t sent_ms);
+
+/* Gives up all that the client has, as an eviction demands. It then joins as a new one. */
+void bh_session_abandon(struct bh_client *client);
+
+/* The keeper's thread. */
+void *bh_keeper_run(void *client);

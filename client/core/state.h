@@ -1,0 +1,154 @@
+/*
+ * The client's state. One lock guards all of it, and every function inside the core is called with
+ * that lock held unless it says otherwise. Those that take a bh_caller may wait, which lets go of
+ * the lock. Bulk copies, ciphers over file data and data-plane I/O run without it.
+ */
+#pragma once
+
+#include "client/core/client.h"
+#include "client/core/lease.h"
+#include "client/core/pool.h"
+#include "client/crypto/cipher.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "proto/control.pb-c.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+struct bh_id_range {
+    uint64_t next;
+    uint64_t end;
+    bool reserving; /* the next range has been asked for */
+};
+
+struct bh_session {
+    struct bh_channel *channel; /* NULL while not connected */
+    uint64_t client_id;         /* 0 until joined, and after an eviction */
+    uint64_t evictions;         /* work that began before the last one is void */
+    uint64_t last_serial;
+    uint64_t last_request;
+    uint64_t map_epoch;
+    struct bh_term term;
+    uint64_t heartbeat_id; /* the unanswered one, or 0 */
+    uint64_t heartbeat_sent_ms;
+    uint64_t health_count; /* heartbeats answered */
+    bool heartbeat_wanted;
+    GHashTable *calls; /* unanswered, by request id */
+    GArray *releases;  /* of Bh__Lease, not yet sent */
+    struct bh_id_range inode_ids;
+    struct bh_id_range chunk_ids;
+    uint32_t busy_slots;
+    uint64_t last_mutation;
+    pthread_t thread;
+};
+
+struct bh_cache {
+    GHashTable *inodes;
+    GQueue inode_order; /* least recently used first */
+    GQueue name_order;  /* likewise */
+    uint64_t tick;
+    uint64_t bytes; /* an estimate */
+    uint64_t limit_bytes;
+};
+
+struct bh_journal {
+    GQueue changes;
+    uint64_t last_number;
+    uint64_t committed_number;
+    uint64_t wanted_number; /* somebody waits for this one */
+    uint64_t sequence;
+    uint64_t bytes;      /* of memory */
+    uint64_t data_bytes; /* that its writes cover */
+    struct bh_commit *commit;
+    bool lost_unreported;
+};
+
+struct bh_stager {
+    struct bh_pool plaintext;
+    struct bh_pool stripes;
+    struct bh_cipher **ciphers; /* one for each stripe buffer */
+    struct bh_chunk *shared;
+    GQueue open;
+    GQueue numbered; /* have an id that a commit has yet to name, lowest first */
+    uint32_t sealing;
+    GThreadPool *sealers;
+};
+
+struct bh_spans {
+    struct bh_pool buffers;
+    GHashTable *table;
+    GQueue waiting; /* not yet read to their end, oldest first */
+    GQueue spent;
+    pthread_cond_t loaded;
+    GThreadPool *loaders;
+};
+
+struct bh_readers {
+    struct bh_pool buffers;
+    struct bh_cipher **ciphers; /* one for each buffer */
+    pthread_cond_t freed;
+};
+
+struct bh_client {
+    /* Fixed once started. */
+    struct bh_client_options options;
+    uint8_t realm[16];
+    uint64_t family;
+    uint32_t payload_bytes; /* plaintext in a unit */
+    struct bh_keys *keys;
+    struct bh_fleet *fleet;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* for every wait that has no condition of its own */
+    _Atomic bool stopping;
+    bool leaving; /* all is committed, and no new connection is needed */
+    bool volume_gone;
+    struct bh_cipher *cipher; /* for names and xattrs */
+    Bh__Usage usage;
+    struct bh_session session;
+    struct bh_cache cache;
+    struct bh_journal journal;
+    struct bh_stager stager;
+    struct bh_spans spans;
+    struct bh_readers readers;
+    GQueue handles;
+    GQueue listings;
+
+    GQueue recalls; /* inodes */
+    GThreadPool *page_droppers;
+    GThreadPool *name_droppers;
+    pthread_t keeper;
+    pthread_cond_t keeper_wake;
+    bool keeper_woken;
+};
+
+/* Called without the lock. */
+struct bh_client *bh_lock(struct bh_client *client);
+void bh_unlock(struct bh_client *client);
+
+static inline void bh_unlock_at_exit(struct bh_client **client)
+{
+    bh_unlock(*client);
+}
+
+/* Holds the lock until the end of the block. */
+#define BH_LOCKED(client)                                                                          \
+    __attribute__((cleanup(bh_unlock_at_exit), unused)) struct bh_client *locked = bh_lock(client)
+
+void bh_sleep_on(struct bh_client *client, pthread_cond_t *condition, uint64_t timeout_ms);
+
+/*
+ * Sleeps until signalled, or for a moment. Fails if the wait should end: the caller gives up, the
+ * client is stopping, or the volume is gone. The core's own threads pass no caller.
+ */
+int bh_wait_on(struct bh_client *client, struct bh_caller *caller, pthread_cond_t *condition);
+int bh_wait(struct bh_client *client, struct bh_caller *caller);
+/* Waits out the whole time, unless the wait should end. */
+int bh_pause(struct bh_client *client, struct bh_caller *caller, uint64_t time_ms);
+void bh_wake_all(struct bh_client *client);
+void bh_wake_keeper(struct bh_client *client);
+
+/* Whether the leases are within their term. */
+bool bh_live(const struct bh_client *client);
+int bh_wait_live(struct bh_client *client, struct bh_caller *caller);

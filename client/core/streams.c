@@ -1,0 +1,38 @@
+#include "client/core/streams.h"
+
+#include "common/size.h"
+
+#include <glib.h>
+#include <stdbool.h>
+
+#define AHEAD_MAX_BYTES (12 * BH_MIB)
+/* A first read of at least this much is unlikely to be a look at the file's header. */
+#define BULK_READ_BYTES (64 * BH_KIB)
+/* The kernel's own read-ahead sends several requests at once, which may arrive in any order. */
+#define DISORDER_READS 4
+
+static bool continues(const struct bh_stream *stream, uint64_t offset, uint64_t length)
+{
+    if (!stream->run_bytes)
+        return false;
+    uint64_t distance = offset > stream->next ? offset - stream->next : stream->next - offset;
+    return distance == 0 || (stream->run_bytes > 2 * length && distance <= DISORDER_READS * length);
+}
+
+uint64_t bh_streams_note(struct bh_streams *streams, uint64_t offset, uint64_t length)
+{
+    struct bh_stream *oldest = &streams->streams[0];
+    for (size_t i = 0; i < BH_STREAMS; i++) {
+        struct bh_stream *stream = &streams->streams[i];
+        if (continues(stream, offset, length)) {
+            stream->next = MAX(stream->next, offset + length);
+            stream->run_bytes += length;
+            stream->used_tick = ++streams->tick;
+            return MIN(2 * stream->run_bytes, AHEAD_MAX_BYTES);
+        }
+        if (stream->used_tick < oldest->used_tick)
+            oldest = stream;
+    }
+    *oldest = (struct bh_stream){offset + length, length, ++streams->tick};
+    return offset == 0 && length >= BULK_READ_BYTES ? 2 * length : 0;
+}

@@ -1,0 +1,186 @@
+/* The calls that change a file's bytes. */
+#include "client/core/attributes.h"
+#include "client/core/handle.h"
+#include "client/core/journal.h"
+#include "client/core/session.h"
+#include "client/core/staging.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+/* A file that is always being written cannot be trimmed, so its map is emptied here. */
+#define MAP_MAX_EXTENTS 65536
+#define COPY_UNLOCKED_BYTES 16384
+
+static int space_error(const struct bh_client *client, uint64_t length)
+{
+    const Bh__Usage *usage = &client->usage;
+    uint64_t wanted = client->journal.data_bytes + length;
+    if (usage->quota_bytes && usage->used_bytes + wanted > usage->quota_bytes)
+        return -EDQUOT;
+    return usage->capacity_bytes && wanted > usage->free_bytes ? -ENOSPC : 0;
+}
+
+/* Before refusing, let buffered overwrites and removals count. */
+static int check_space(struct bh_client *client, struct bh_caller *caller, uint64_t length)
+{
+    if (space_error(client, length) == 0)
+        return 0;
+    int rc = bh_journal_commit(client, caller, client->journal.last_number);
+    if (rc == 0)
+        rc = bh_session_refresh(client, caller);
+    return rc < 0 ? rc : space_error(client, length);
+}
+
+static void end_writing(struct bh_inode *inode)
+{
+    inode->writing = false;
+    if (inode->lease.pins > 1)
+        bh_wake_all(inode->client);
+    bh_unpin(inode);
+}
+
+/* On success the caller is the file's one writer on this host, under a pinned lease. */
+static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enum bh_need need,
+                         const struct bh_page_range *pages)
+{
+    struct bh_inode *inode = handle->inode;
+    struct bh_client *client = inode->client;
+    int rc = bh_journal_wait_room(client, caller);
+    if (rc == 0 && bh_extent_map_count(&inode->extents) > MAP_MAX_EXTENTS) {
+        rc = bh_journal_commit(client, caller, inode->last_change);
+        if (rc == 0 && !bh_inode_uncommitted(inode) && !inode->lease.pins)
+            bh_inode_empty(inode);
+    }
+    if (rc == 0)
+        rc = bh_pin(inode, caller, need, pages);
+    if (rc < 0)
+        return rc;
+
+    uint64_t evictions = client->session.evictions;
+    inode->paged |= pages != NULL;
+    while (rc == 0 && inode->writing)
+        rc = bh_wait(client, caller);
+    if (rc == 0)
+        rc = evictions == client->session.evictions ? bh_handle_check(handle) : -EIO;
+    if (rc < 0)
+        bh_unpin(inode);
+    else
+        inode->writing = true;
+    return rc;
+}
+
+/* Buffers as much as fits one chunk. */
+static ssize_t write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
+                         const uint8_t *data, size_t length)
+{
+    struct bh_client *client = inode->client;
+    uint64_t evictions = client->session.evictions;
+    struct bh_extent extent = {.offset = offset, .length = length};
+    uint8_t *room;
+    int rc = bh_staging_claim(inode, caller, &extent, &room);
+    if (rc < 0)
+        return rc;
+    if (extent.length >= COPY_UNLOCKED_BYTES)
+        bh_unlock(client);
+    memcpy(room, data, extent.length);
+    if (extent.length >= COPY_UNLOCKED_BYTES)
+        bh_lock(client);
+
+    bool evicted = evictions != client->session.evictions;
+    if (!evicted) {
+        struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
+        change->op.ino = inode->ino;
+        change->extent = extent;
+        bh_chunk_ref(extent.chunk);
+        bh_journal_add(client, change);
+    }
+    bh_staging_written(client, extent.chunk);
+    return evicted ? -EIO : (ssize_t)extent.length;
+}
+
+/* Returns the bytes written; `offset` becomes where they went. */
+static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
+                            const uint8_t *data, size_t length, unsigned flags)
+{
+    struct bh_inode *inode = handle->inode;
+    /* An append must know the size, and pages that stay behind must be current. */
+    bool sole = flags & (BH_IO_APPEND | BH_IO_PAGED);
+    struct bh_page_range pages = {*offset, length};
+    int rc = begin_writing(handle, caller, sole ? BH_NEED_EXCLUSIVE : BH_NEED_WRITE,
+                           flags & BH_IO_PAGED ? &pages : NULL);
+    if (rc < 0)
+        return rc;
+    if (flags & BH_IO_APPEND)
+        *offset = inode->attr.size;
+
+    ssize_t step = *offset > BH_FILE_MAX_BYTES - length ? -EFBIG : 0;
+    size_t done = 0;
+    while (step >= 0 && done < length) {
+        step = write_run(inode, caller, *offset + done, data + done, length - done);
+        done += (size_t)MAX(step, 0);
+    }
+    end_writing(inode);
+    return step < 0 && (step != -EINTR || !done) ? step : (ssize_t)done;
+}
+
+ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
+                        struct bh_handle *handle, uint64_t offset, const void *data, size_t length,
+                        unsigned flags)
+{
+    if (handle->access == O_RDONLY)
+        return -EBADF;
+    BH_LOCKED(client);
+    struct bh_inode *inode = handle->inode;
+    int rc = bh_handle_check(handle);
+    if (rc == 0)
+        rc = check_space(client, caller, length);
+    if (rc == 0 && !(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
+        rc = bh_attributes_drop_privileges(inode, caller, flags & BH_IO_UNPRIVILEGED);
+    ssize_t done = rc < 0 ? rc : buffer_write(handle, caller, &offset, data, length, flags);
+    if (done <= 0)
+        return done;
+
+    if (inode->paged && !(flags & BH_IO_PAGED)) {
+        const struct bh_outer_cache *outer = &client->options.outer;
+        bh_unlock(client);
+        outer->drop_pages(outer->context, inode->ino, offset, (uint64_t)done);
+        bh_lock(client);
+    }
+    if (flags & BH_IO_SYNC)
+        rc = bh_journal_commit(client, caller, inode->last_change);
+    if (rc == 0)
+        rc = bh_handle_check(handle);
+    return rc < 0 ? rc : done;
+}
+
+/* Nothing is ever written in place, so there is no space to set aside: allocating sets the size. */
+int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
+                       int mode, uint64_t offset, uint64_t length)
+{
+    const int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+    if (mode & ~(zeroing | FALLOC_FL_KEEP_SIZE))
+        return -EOPNOTSUPP;
+    if (!length || length > BH_FILE_MAX_BYTES || offset > BH_FILE_MAX_BYTES - length)
+        return length ? -EFBIG : -EINVAL;
+    BH_LOCKED(client);
+    struct bh_inode *inode = handle->inode;
+    int rc = begin_writing(handle, caller, BH_NEED_EXCLUSIVE, NULL);
+    if (rc < 0)
+        return rc;
+
+    uint64_t end = offset + length;
+    if (!(mode & zeroing))
+        offset = inode->attr.size;
+    if (offset < end && !(mode & zeroing))
+        rc = space_error(client, MIN(length, end - offset));
+    if (rc == 0 && offset < end && mode != FALLOC_FL_KEEP_SIZE) {
+        struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
+        change->op.ino = inode->ino;
+        change->op.flags = mode & FALLOC_FL_KEEP_SIZE ? BH__OP__FLAG__KEEP_SIZE : 0;
+        change->extent = (struct bh_extent){.offset = offset, .length = end - offset};
+        bh_journal_add(client, change);
+    }
+    end_writing(inode);
+    return rc;
+}

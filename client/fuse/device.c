@@ -1,0 +1,59 @@
+#include "client/fuse/device.h"
+
+#include <linux/fuse.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
+#define ALLOW_MMAP_FLAG2 (1U << 4)
+
+static _Thread_local bool write_is_unprivileged;
+static _Thread_local bool io_is_paged;
+
+bool bh_device_write_is_unprivileged(void)
+{
+    return write_is_unprivileged;
+}
+
+bool bh_device_io_is_paged(void)
+{
+    return io_is_paged;
+}
+
+/* Only direct I/O carries a lock owner. */
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+    struct bh_mount *mount = context;
+    ssize_t length = read(fd, buffer, size);
+    const struct fuse_in_header *header = buffer;
+    const void *body = header + 1;
+    if (length < (ssize_t)sizeof *header)
+        return length;
+    size_t body_bytes = (size_t)length - sizeof *header;
+
+    if (header->opcode == FUSE_READ && body_bytes >= sizeof(struct fuse_read_in)) {
+        io_is_paged = !(((const struct fuse_read_in *)body)->read_flags & FUSE_READ_LOCKOWNER);
+    } else if (header->opcode == FUSE_WRITE && body_bytes >= sizeof(struct fuse_write_in)) {
+        uint32_t flags = ((const struct fuse_write_in *)body)->write_flags;
+        io_is_paged = !(flags & FUSE_WRITE_LOCKOWNER);
+        write_is_unprivileged = flags & FUSE_WRITE_KILL_SUIDGID;
+    } else if (header->opcode == FUSE_INIT && body_bytes >= sizeof(struct fuse_init_in)) {
+        const struct fuse_init_in *init = body;
+        mount->init_unique = header->unique;
+        mount->maps_direct_files =
+            (init->flags & FUSE_INIT_EXT) && (init->flags2 & ALLOW_MMAP_FLAG2);
+    }
+    return length;
+}
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+    const struct bh_mount *mount = context;
+    const struct fuse_out_header *header = parts[0].iov_base;
+    if (count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out) && header->unique &&
+        header->unique == mount->init_unique && mount->maps_direct_files)
+        ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;
+    return writev(fd, parts, count);
+}
+
+const struct fuse_custom_io bh_device_io = {.read = read_request, .writev = write_reply};

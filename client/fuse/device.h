@@ -1,0 +1,12 @@
+/* What libfuse 3.14 does not pass on, read from and written to the device's own messages. */
+#pragma once
+
+#include "client/fuse/mount.h"
+
+/* Its user data is the bh_mount. */
+extern const struct fuse_custom_io bh_device_io;
+
+/* Of the WRITE that this thread is handling: whether the writer lacks CAP_FSETID. */
+bool bh_device_write_is_unprivileged(void);
+/* Of that READ or WRITE: whether it fills or comes from the page cache. */
+bool bh_device_io_is_paged(void);

@@ -1,0 +1,125 @@
+/* The kernel's requests on open files. */
+#include "client/fuse/device.h"
+#include "client/fuse/request.h"
+
+#include <glib.h>
+#include <unistd.h>
+
+/* The kernel's mark on the open of a program that it is about to run. */
+#define OPEN_FOR_EXEC 040
+
+/*
+ * Data bypasses the page cache where the kernel can still map the file. Elsewhere only handles that
+ * cannot be mapped for writing do, and appends, which the cache would tear at page edges.
+ */
+void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
+                    struct bh_handle *handle)
+{
+    file->fh = (uintptr_t)handle;
+    file->direct_io = (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
+                      (file->flags & O_ACCMODE) == O_WRONLY ||
+                      (file->flags & (O_DIRECT | O_APPEND));
+}
+
+static void on_open(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    struct bh_handle *handle;
+    bool keep_pages;
+    int rc = bh_client_open(request.client, &request.caller, request.ino, file->flags, &handle,
+                            &keep_pages);
+    if (rc < 0) {
+        fuse_reply_err(fuse, -rc);
+        return;
+    }
+    bh_file_set_up(request.mount, file, handle);
+    file->keep_cache = keep_pages;
+    if (fuse_reply_open(fuse, file) < 0)
+        bh_client_close(request.client, handle);
+}
+
+static void on_flush(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    fuse_reply_err(fuse, -bh_client_flush(request.client, &request.caller, bh_pointer_of(file),
+                                          file->lock_owner));
+}
+
+static void on_release(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
+{
+    bh_client_close(bh_request_of(fuse, node).client, bh_pointer_of(file));
+    fuse_reply_err(fuse, 0);
+}
+
+static void deliver(void *fuse, const void *data, size_t length)
+{
+    fuse_reply_buf(fuse, data, length);
+}
+
+static void on_read(fuse_req_t fuse, fuse_ino_t node, size_t length, off_t offset,
+                    struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    int rc = bh_client_read(request.client, &request.caller, bh_pointer_of(file), (uint64_t)offset,
+                            length, bh_device_io_is_paged() ? BH_IO_PAGED : 0, deliver, fuse);
+    if (rc < 0)
+        fuse_reply_err(fuse, -rc);
+}
+
+static void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t length,
+                     off_t offset, struct fuse_file_info *file)
+{
+    /* After a write through its cache, the kernel syncs by itself, and has chosen the offset. */
+    unsigned flags = BH_IO_PAGED;
+    if (!bh_device_io_is_paged())
+        flags = (file->flags & O_APPEND ? BH_IO_APPEND : 0) |
+                (file->flags & O_DSYNC ? BH_IO_SYNC : 0) |
+                (bh_device_write_is_unprivileged() ? BH_IO_UNPRIVILEGED : 0);
+    struct bh_request request = bh_request_of(fuse, node);
+    ssize_t done = bh_client_write(request.client, &request.caller, bh_pointer_of(file),
+                                   (uint64_t)offset, data, length, flags);
+    if (done < 0)
+        fuse_reply_err(fuse, (int)-done);
+    else
+        fuse_reply_write(fuse, (size_t)done);
+}
+
+static void on_fsync(fuse_req_t fuse, fuse_ino_t node, G_GNUC_UNUSED int data_only,
+                     struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    fuse_reply_err(fuse,
+                   -bh_client_sync_file(request.client, &request.caller, bh_pointer_of(file)));
+}
+
+static void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_t length,
+                         struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    fuse_reply_err(fuse, -bh_client_allocate(request.client, &request.caller, bh_pointer_of(file),
+                                             mode, (uint64_t)offset, (uint64_t)length));
+}
+
+static void on_lseek(fuse_req_t fuse, fuse_ino_t node, off_t offset, int whence,
+                     struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    int64_t found = bh_client_seek(request.client, &request.caller, bh_pointer_of(file),
+                                   (uint64_t)offset, whence == SEEK_DATA);
+    if (found < 0)
+        fuse_reply_err(fuse, (int)-found);
+    else
+        fuse_reply_lseek(fuse, found);
+}
+
+void bh_add_file_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = on_open;
+    operations->flush = on_flush;
+    operations->release = on_release;
+    operations->read = on_read;
+    operations->write = on_write;
+    operations->fsync = on_fsync;
+    operations->fallocate = on_fallocate;
+    operations->lseek = on_lseek;
+}

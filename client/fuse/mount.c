@@ -1,0 +1,186 @@
+#include "client/fuse/mount.h"
+
+#include "client/fuse/device.h"
+#include "client/fuse/request.h"
+#include "common/daemon.h"
+#include "common/log.h"
+
+#include <glib.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define IDLE_THREADS 16
+#define BACKGROUND_REQUESTS 32
+#define KERNEL_READ_AHEAD_KIB "1024"
+
+static int drop_attr(void *context, uint64_t ino)
+{
+    struct bh_mount *mount = context;
+    struct fuse_session *session = mount->session;
+    return session ? fuse_lowlevel_notify_inval_inode(session, bh_mount_node(mount, ino), -1, 0)
+                   : 0;
+}
+
+static void drop_pages(void *context, uint64_t ino, uint64_t offset, uint64_t length)
+{
+    struct bh_mount *mount = context;
+    fuse_lowlevel_notify_inval_inode(mount->session, ino, (off_t)offset, (off_t)length);
+}
+
+/* Removing a directory's entry would break getcwd below it, and unmount what is mounted on it. */
+static bool drop_name(void *context, uint64_t parent, const char *name, bool is_directory)
+{
+    struct bh_mount *mount = context;
+    if (!mount->session)
+        return true;
+    if (is_directory && !mount->expires_names)
+        return false;
+    int rc =
+        fuse_lowlevel_notify_expire_entry(mount->session, bh_mount_node(mount, parent), name,
+                                          strlen(name), is_directory ? FUSE_LL_EXPIRE_ONLY : 0);
+    return rc == 0 || rc == -ENOENT;
+}
+
+struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount)
+{
+    return (struct bh_outer_cache){mount, drop_attr, drop_pages, drop_name};
+}
+
+static void on_init(void *context, struct fuse_conn_info *connection)
+{
+    struct bh_mount *mount = context;
+    mount->expires_names = connection->capable & FUSE_CAP_EXPIRE_ONLY;
+    /* The kernel truncates at open and clears setuid bits itself, with the checks that they need.
+     */
+    connection->want &=
+        ~(unsigned)(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
+    connection->want |=
+        connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS |
+                               FUSE_CAP_EXPLICIT_INVAL_DATA);
+    connection->max_write = BH_IO_MAX_BYTES;
+    connection->max_background = BACKGROUND_REQUESTS;
+    connection->congestion_threshold = BACKGROUND_REQUESTS;
+}
+
+/* libfuse explains a failure only in its log. */
+static struct bh_error last_complaint = {"no reason given"};
+static GMutex complaint_lock;
+
+__attribute__((format(printf, 2, 0))) static void on_log(G_GNUC_UNUSED enum fuse_log_level level,
+                                                         const char *format, va_list arguments)
+{
+    g_autofree char *text = g_strchomp(g_strdup_vprintf(format, arguments));
+    bh_log_warning("%s", text);
+    g_mutex_lock(&complaint_lock);
+    bh_error_set(&last_complaint, "%s", text);
+    g_mutex_unlock(&complaint_lock);
+}
+
+int bh_mount_check(const char *path, struct bh_error *error)
+{
+    if (access("/dev/fuse", F_OK) < 0)
+        return bh_fail(error, -ENODEV,
+                       "there is no /dev/fuse: run 'modprobe fuse', or give the container that "
+                       "device");
+    if (access("/dev/fuse", R_OK | W_OK) < 0)
+        return bh_fail(error, -EACCES, "cannot open /dev/fuse: run as root, or give it mode 0666");
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return bh_fail(error, -EINVAL, "cannot mount on %s: %m; %s", path,
+                       errno == ENOTCONN ? "unmount the dead mount there first"
+                                         : "name an existing directory");
+    if (!S_ISDIR(status.st_mode))
+        return bh_fail(error, -ENOTDIR, "cannot mount on %s: it is not a directory; name one",
+                       path);
+    return 0;
+}
+
+int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
+                    struct bh_error *error)
+{
+    struct fuse_lowlevel_ops operations = {.init = on_init};
+    bh_add_name_operations(&operations);
+    bh_add_directory_operations(&operations);
+    bh_add_attribute_operations(&operations);
+    bh_add_file_operations(&operations);
+    bh_add_lock_operations(&operations);
+
+    g_autofree char *options =
+        g_strdup_printf("-ofsname=%s,subtype=bulkhead,default_permissions,noatime%s%s", source,
+                        geteuid() == 0 ? ",allow_other" : "", read_only ? ",ro" : "");
+    char *words[] = {"bulkhead-client", options, NULL};
+    struct fuse_args arguments = FUSE_ARGS_INIT(2, words);
+    fuse_set_log_func(on_log);
+    struct fuse_session *session =
+        fuse_session_new(&arguments, &operations, sizeof operations, mount);
+    fuse_opt_free_args(&arguments);
+    if (!session || fuse_session_mount(session, path) != 0) {
+        if (session)
+            fuse_session_destroy(session);
+        return bh_fail(error, -EIO,
+                       "cannot mount on %s (%s): run as root, or install fuse3 and own that "
+                       "directory",
+                       path, last_complaint.text);
+    }
+    bh_assert(fuse_session_custom_io(session, &bh_device_io, fuse_session_fd(session)) == 0);
+    bh_assert(fuse_set_signal_handlers(session) == 0);
+    mount->session = session;
+    return 0;
+}
+
+/* Only root may raise it. It matters to mappings, and to all reads on kernels before 6.6. */
+static void raise_read_ahead(const char *path)
+{
+    struct statx status;
+    if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0)
+        return;
+    g_autofree char *setting = g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb",
+                                               status.stx_dev_major, status.stx_dev_minor);
+    int fd = open(setting, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        dprintf(fd, KERNEL_READ_AHEAD_KIB);
+        close(fd);
+    }
+}
+
+static bool is_connected(struct fuse_session *session)
+{
+    struct pollfd device = {.fd = fuse_session_fd(session)};
+    return poll(&device, 1, 0) == 0;
+}
+
+void bh_mount_serve(struct bh_mount *mount, const char *path)
+{
+    struct fuse_session *session = mount->session;
+    /* The answer to the kernel's first request resets the read-ahead, so that goes first. */
+    struct fuse_buf first = {0};
+    if (fuse_session_receive_buf(session, &first) > 0)
+        fuse_session_process_buf(session, &first);
+    free(first.mem);
+    raise_read_ahead(path);
+    bh_daemon_ready(mount->ready_fd);
+
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_UNBLOCK, &all, NULL);
+    struct fuse_loop_config *config = fuse_loop_cfg_create();
+    fuse_loop_cfg_set_max_threads(config, BH_MOUNT_MAX_THREADS);
+    fuse_loop_cfg_set_idle_threads(config, IDLE_THREADS);
+    fuse_session_loop_mt(session, config);
+    fuse_loop_cfg_destroy(config);
+
+    /* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
+    if (is_connected(session))
+        umount2(path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
+}
+
+void bh_mount_detach(struct bh_mount *mount)
+{
+    fuse_remove_signal_handlers(mount->session);
+    fuse_session_unmount(mount->session);
+    fuse_session_destroy(mount->session);
+}

@@ -1,0 +1,45 @@
+/* The FUSE daemon's mount: the kernel's side of one client. */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+
+#include "client/core/client.h"
+
+#include <fuse_lowlevel.h>
+
+/* A request that waits holds its thread. They are started only as needed. */
+#define BH_MOUNT_MAX_THREADS 1024
+
+struct bh_mount {
+    struct bh_client *client;
+    uint64_t root; /* the inode that the kernel knows as FUSE_ROOT_ID */
+    struct fuse_session *_Atomic session;
+    int ready_fd;
+    /* Set while the kernel's first request is handled. */
+    uint64_t init_unique;
+    bool maps_direct_files; /* the kernel can mmap a handle that bypasses its page cache */
+    bool expires_names;
+};
+
+/* Node ids are inode numbers, but for the root. */
+static inline uint64_t bh_mount_ino(const struct bh_mount *mount, fuse_ino_t node)
+{
+    return node == FUSE_ROOT_ID ? mount->root : node;
+}
+
+static inline fuse_ino_t bh_mount_node(const struct bh_mount *mount, uint64_t ino)
+{
+    return ino == mount->root ? FUSE_ROOT_ID : ino;
+}
+
+/* The kernel's caches, for the client's options. */
+struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount);
+
+/* Whether this process could mount at `path`. */
+int bh_mount_check(const char *path, struct bh_error *error);
+int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
+                    struct bh_error *error);
+/* Reports ready, and serves until unmounted or told to stop. The kernel is then cut off. */
+void bh_mount_serve(struct bh_mount *mount, const char *path);
+/* After the client has stopped. */
+void bh_mount_detach(struct bh_mount *mount);

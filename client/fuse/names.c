@@ -1,0 +1,135 @@
+/* The kernel's requests about names. */
+#include "client/fuse/request.h"
+
+#include <glib.h>
+
+static void reply_entry(const struct bh_request *request, int rc, const struct bh_stat *stat)
+{
+    if (rc < 0) {
+        fuse_reply_err(request->fuse, -rc);
+        return;
+    }
+    struct fuse_entry_param entry = bh_entry_of(request->mount, stat);
+    if (fuse_reply_entry(request->fuse, &entry) < 0)
+        bh_client_forget(request->client, stat->attr.st_ino, 1);
+}
+
+static void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    struct bh_stat stat;
+    int rc = bh_client_lookup(request.client, &request.caller, request.ino, name, &stat);
+    /* An entry with no inode lets the kernel remember that the name is absent. */
+    reply_entry(&request, rc == -ENOENT && stat.name_ms ? 0 : rc, &stat);
+}
+
+static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t count)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    bh_client_forget(request.client, request.ino, count);
+    fuse_reply_none(fuse);
+}
+
+static void make(fuse_req_t fuse, fuse_ino_t parent, const char *name, struct bh_new_inode wanted)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    struct bh_stat stat;
+    int rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
+    reply_entry(&request, rc, &stat);
+}
+
+static void on_mknod(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
+{
+    make(fuse, parent, name, (struct bh_new_inode){.mode = mode, .rdev = rdev});
+}
+
+static void on_mkdir(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode)
+{
+    make(fuse, parent, name, (struct bh_new_inode){.mode = S_IFDIR | mode});
+}
+
+static void on_symlink(fuse_req_t fuse, const char *target, fuse_ino_t parent, const char *name)
+{
+    make(fuse, parent, name, (struct bh_new_inode){.mode = S_IFLNK | 0777, .link_target = target});
+}
+
+static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    struct bh_handle *handle = NULL;
+    struct bh_new_inode wanted = {.mode = mode, .open_flags = file->flags, .handle = &handle};
+    struct bh_stat stat;
+    int rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
+    /* Another host made it first. ESTALE has the kernel look again, and check its permissions. */
+    if (rc == -EEXIST && !(file->flags & O_EXCL))
+        rc = -ESTALE;
+    if (rc < 0) {
+        fuse_reply_err(fuse, -rc);
+        return;
+    }
+    struct fuse_entry_param entry = bh_entry_of(request.mount, &stat);
+    bh_file_set_up(request.mount, file, handle);
+    if (fuse_reply_create(fuse, &entry, file) < 0) {
+        bh_client_close(request.client, handle);
+        bh_client_forget(request.client, stat.attr.st_ino, 1);
+    }
+}
+
+static void on_link(fuse_req_t fuse, fuse_ino_t node, fuse_ino_t parent, const char *name)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    struct bh_stat stat;
+    int rc = bh_client_link(request.client, &request.caller, request.ino,
+                            bh_mount_ino(request.mount, parent), name, &stat);
+    reply_entry(&request, rc, &stat);
+}
+
+static void on_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    fuse_reply_err(fuse,
+                   -bh_client_remove(request.client, &request.caller, request.ino, name, false));
+}
+
+static void on_rmdir(fuse_req_t fuse, fuse_ino_t parent, const char *name)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    fuse_reply_err(fuse,
+                   -bh_client_remove(request.client, &request.caller, request.ino, name, true));
+}
+
+static void on_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+                      const char *new_name, unsigned flags)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    fuse_reply_err(fuse,
+                   -bh_client_rename(request.client, &request.caller, request.ino, name,
+                                     bh_mount_ino(request.mount, new_parent), new_name, flags));
+}
+
+static void on_readlink(fuse_req_t fuse, fuse_ino_t node)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    g_autofree char *target = NULL;
+    int rc = bh_client_readlink(request.client, &request.caller, request.ino, &target);
+    if (rc < 0)
+        fuse_reply_err(fuse, -rc);
+    else
+        fuse_reply_readlink(fuse, target);
+}
+
+void bh_add_name_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->lookup = on_lookup;
+    operations->forget = on_forget;
+    operations->mknod = on_mknod;
+    operations->mkdir = on_mkdir;
+    operations->symlink = on_symlink;
+    operations->create = on_create;
+    operations->link = on_link;
+    operations->unlink = on_unlink;
+    operations->rmdir = on_rmdir;
+    operations->rename = on_rename;
+    operations->readlink = on_readlink;
+}
