@@ -95,7 +95,7 @@ static uint32_t append_rotated(uint8_t *order, uint32_t length, uint32_t slots)
     return length + count;
 }
 
-/* The realm takes a group's weight away when it is full, but also when too little of it is up. */
+/* The realm takes a group's weight away when it is full, but also when too little of it is left. */
 static bool closed_for_space(const struct bh_fleet_map *map)
 {
     bool full = false;
