@@ -1,0 +1,83 @@
+#include "server/job.h"
+
+#include "common/checksum.h"
+#include "server/request.h"
+
+#include <endian.h>
+
+uint8_t *bh_job_body(const struct bh_job *job)
+{
+    return job->block + bh_record_table_offset(le32toh(job->request.unit_count));
+}
+
+struct bh_wire_reply bh_job_reply(const struct bh_wire_request *request, enum bh_wire_status status)
+{
+    return (struct bh_wire_reply){.magic = htole32(BH_WIRE_MAGIC),
+                                  .version = htole16(BH_WIRE_VERSION),
+                                  .status = htole16(status),
+                                  .sequence = request->sequence};
+}
+
+static enum bh_wire_status status_of(int result)
+{
+    switch (result) {
+    case 0:
+        return BH_WIRE_OK;
+    case -ENOENT:
+        return BH_WIRE_NO_SHARD;
+    case -ENOSPC:
+        return BH_WIRE_NO_SPACE;
+    case -EEXIST:
+        return BH_WIRE_CONFLICT;
+    case -EBADMSG:
+        return BH_WIRE_BAD_CHECKSUM;
+    case -ERANGE:
+        return BH_WIRE_BAD_RANGE;
+    default:
+        return BH_WIRE_IO_ERROR;
+    }
+}
+
+static void finish(struct bh_job *job, int result, uint32_t units)
+{
+    struct bh_wire_reply reply = bh_job_reply(&job->request, status_of(result));
+    reply.unit_count = htole32(units);
+    size_t start = bh_record_table_offset(units) - sizeof reply;
+    memcpy(job->block + start, &reply, sizeof reply);
+    job->reply.data = job->block + start;
+    job->reply.length_bytes = bh_record_bytes(units) - start;
+    job->finished(job);
+}
+
+static void on_written(struct bh_shard_write *write, int result)
+{
+    finish(BH_OWNER(write, struct bh_job, write), result, 0);
+}
+
+static void on_read(struct bh_shard_read *read, int result)
+{
+    finish(BH_OWNER(read, struct bh_job, read), result, result == 0 ? read->unit_count : 0);
+}
+
+void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *ring)
+{
+    const struct bh_wire_request *request = &job->request;
+    struct bh_record record = bh_request_record(request);
+    uint32_t units = le32toh(request->unit_count);
+    bh_assert(units <= job->capacity_units);
+
+    if (request->op == BH_WIRE_READ) {
+        job->read = (struct bh_shard_read){.key = record.key,
+                                           .first_unit = le32toh(request->first_unit),
+                                           .unit_count = units,
+                                           .block = job->block,
+                                           .done = on_read};
+        bh_target_read(target, ring, &job->read);
+    } else if (bh_table_crc(bh_job_body(job), units) != le32toh(request->table_crc)) {
+        finish(job, -EBADMSG, 0);
+    } else {
+        job->write =
+            (struct bh_shard_write){.record = record, .block = job->block, .done = on_written};
+        bh_target_write(target, ring, &job->write);
+    }
+}

@@ -1,0 +1,207 @@
+#include "server/reporter.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "server/uplink.h"
+
+#include <endian.h>
+#include <poll.h>
+#include <sodium.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define INTERVAL_MS 1000
+#define EARLY_INTERVAL_MS 100
+#define REPORT_TIMEOUT_MS 10000
+#define REMINDER_MS 60000
+
+struct bh_reporter {
+    const struct bh_server_settings *settings;
+    GPtrArray *targets;
+    struct bh_service *service;
+    struct bh_sweeper *sweeper;
+    struct bh_uplink uplink;
+    GThread *thread;
+    int stop_fd;
+    atomic_bool stopping;
+
+    /* Set once, before `started_fd` becomes readable. */
+    int started_fd;
+    atomic_int start_result;
+    struct bh_error start_error;
+
+    /* The thread's own. */
+    bool started;
+    int trouble; /* the last report's result */
+    uint64_t remind_ms;
+    uint32_t failures;
+};
+
+static int send_report(struct bh_reporter *reporter, Bh__Reply **reply, struct bh_error *error)
+{
+    Bh__TargetReport targets[BH_SERVICE_MAX_TARGETS];
+    Bh__TargetReport *pointers[BH_SERVICE_MAX_TARGETS];
+    Bh__NodeReport report = BH__NODE_REPORT__INIT;
+    report.address = reporter->settings->advertise;
+    report.targets = pointers;
+    report.n_targets = reporter->targets->len;
+
+    for (size_t i = 0; i < report.n_targets; i++) {
+        struct bh_target *target = reporter->targets->pdata[i];
+        const struct bh_superblock *identity = bh_target_identity(target);
+        struct bh_target_usage usage = bh_target_usage(target);
+        pointers[i] = &targets[i];
+        bh__target_report__init(&targets[i]);
+        targets[i].uuid = (ProtobufCBinaryData){sizeof identity->uuid, (uint8_t *)identity->uuid};
+        targets[i].path = (char *)bh_target_path(target);
+        targets[i].capacity_bytes = usage.capacity_bytes;
+        targets[i].free_bytes = usage.free_bytes;
+        targets[i].used_bytes = usage.used_bytes;
+        targets[i].failed = usage.failed;
+        if (identity->realm_bytes != 0)
+            report.realm =
+                (ProtobufCBinaryData){le32toh(identity->realm_bytes), (uint8_t *)identity->realm};
+    }
+
+    Bh__Request request = BH__REQUEST__INIT;
+    request.body_case = BH__REQUEST__BODY_NODE_REPORT;
+    request.node_report = &report;
+    return bh_uplink_call(&reporter->uplink, &request, REPORT_TIMEOUT_MS, reply, error);
+}
+
+static int malformed(struct bh_error *error)
+{
+    return bh_fail(error, -EPROTO, "the MDS sent malformed orders: run the same version on both");
+}
+
+static int obey(struct bh_reporter *reporter, const Bh__NodeOrders *orders, struct bh_error *error)
+{
+    if (!orders || orders->realm.len == 0 || orders->realm.len > BH_REALM_MAX_BYTES)
+        return malformed(error);
+
+    /* Bound targets go first, so that a wrong realm claims no new one. */
+    for (int bound = 1; bound >= 0; bound--) {
+        for (guint i = 0; i < reporter->targets->len; i++) {
+            struct bh_target *target = reporter->targets->pdata[i];
+            if ((bh_target_identity(target)->realm_bytes != 0) == bound &&
+                bh_target_bind(target, orders->realm.data, orders->realm.len, error) == -EXDEV)
+                return -EXDEV;
+        }
+    }
+    if (bh_service_obey(reporter->service, orders) < 0)
+        return malformed(error);
+    bh_sweeper_obey(reporter->sweeper, orders);
+    return 0;
+}
+
+static int report_once(struct bh_reporter *reporter, struct bh_error *error)
+{
+    Bh__Reply *reply;
+    int rc = send_report(reporter, &reply, error);
+    if (rc < 0)
+        return rc;
+    rc = obey(reporter, reply->orders, error);
+    for (size_t i = 0; reply->orders && i < reply->orders->n_keys; i++)
+        if (reply->orders->keys[i]->key.len > 0)
+            sodium_memzero(reply->orders->keys[i]->key.data, reply->orders->keys[i]->key.len);
+    bh__reply__free_unpacked(reply, NULL);
+    return rc;
+}
+
+static void tell(struct bh_reporter *reporter, int rc, const struct bh_error *error)
+{
+    if (rc == 0 && reporter->trouble < 0)
+        bh_log_info("reached the MDS at %s", reporter->settings->mds);
+    if (rc < 0 && (rc != reporter->trouble || bh_now_ms() >= reporter->remind_ms)) {
+        bh_log_warning("%s: %s",
+                       reporter->started ? "serving without the MDS" : "waiting for the MDS",
+                       error->text);
+        reporter->remind_ms = bh_now_ms() + REMINDER_MS;
+    }
+    reporter->trouble = rc;
+    reporter->failures = rc < 0 ? MIN(reporter->failures + 1, INTERVAL_MS / EARLY_INTERVAL_MS) : 0;
+}
+
+/* Until the next report is due. A request with an unknown key brings that forward. */
+static void rest(struct bh_reporter *reporter)
+{
+    struct pollfd watched[] = {{reporter->stop_fd, POLLIN, 0},
+                               {bh_service_doubt_fd(reporter->service), POLLIN, 0}};
+    if (reporter->failures > 0) {
+        poll(watched, 1, (int)reporter->failures * EARLY_INTERVAL_MS);
+    } else if (poll(watched, 1, EARLY_INTERVAL_MS) == 0) {
+        poll(watched, 2, INTERVAL_MS - EARLY_INTERVAL_MS);
+    }
+    eventfd_t ignored;
+    eventfd_read(watched[1].fd, &ignored);
+}
+
+static bool may_pass(int rc)
+{
+    return rc == -EHOSTUNREACH || rc == -EAGAIN || rc == -ESHUTDOWN;
+}
+
+static gpointer run(gpointer context)
+{
+    struct bh_reporter *reporter = context;
+    while (!reporter->stopping) {
+        struct bh_error error = {""};
+        int rc = report_once(reporter, &error);
+        if (reporter->stopping)
+            break;
+        if (!reporter->started && !may_pass(rc)) {
+            reporter->start_error = error;
+            reporter->start_result = rc;
+            reporter->started = true;
+            eventfd_write(reporter->started_fd, 1);
+            if (rc < 0)
+                break;
+        }
+        if (rc < 0)
+            bh_uplink_close(&reporter->uplink);
+        tell(reporter, rc, &error);
+        rest(reporter);
+    }
+    return NULL;
+}
+
+struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings, GPtrArray *targets,
+                                      struct bh_service *service, struct bh_sweeper *sweeper)
+{
+    struct bh_reporter *reporter = g_new0(struct bh_reporter, 1);
+    reporter->settings = settings;
+    reporter->targets = targets;
+    reporter->service = service;
+    reporter->sweeper = sweeper;
+    reporter->uplink.settings = settings;
+    reporter->stop_fd = eventfd(0, EFD_CLOEXEC);
+    reporter->started_fd = eventfd(0, EFD_CLOEXEC);
+    bh_assert(reporter->stop_fd >= 0 && reporter->started_fd >= 0);
+    reporter->thread = g_thread_new("reporter", run, reporter);
+    return reporter;
+}
+
+void bh_reporter_stop(struct bh_reporter *reporter)
+{
+    if (!reporter)
+        return;
+    reporter->stopping = true;
+    eventfd_write(reporter->stop_fd, 1);
+    bh_uplink_cancel(&reporter->uplink);
+    g_thread_join(reporter->thread);
+    bh_uplink_close(&reporter->uplink);
+    close(reporter->stop_fd);
+    close(reporter->started_fd);
+    g_free(reporter);
+}
+
+int bh_reporter_await(struct bh_reporter *reporter, int cancel_fd, struct bh_error *error)
+{
+    struct pollfd watched[] = {{reporter->started_fd, POLLIN, 0}, {cancel_fd, POLLIN, 0}};
+    TEMP_FAILURE_RETRY(poll(watched, 2, -1));
+    if (!watched[0].revents)
+        return bh_fail(error, -EINTR, "stopped while waiting for the MDS");
+    int rc = reporter->start_result;
+    return rc < 0 ? bh_fail(error, rc, "%s", reporter->start_error.text) : 0;
+}

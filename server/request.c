@@ -1,0 +1,49 @@
+#include "server/request.h"
+
+#include <endian.h>
+#include <glib.h>
+#include <string.h>
+
+struct bh_record bh_request_record(const struct bh_wire_request *request)
+{
+    uint64_t data_shards = MAX(request->data_shards, 1);
+    uint64_t shard_units = (le32toh(request->chunk_units) + data_shards - 1) / data_shards;
+    struct bh_record record = {
+        .key = {le64toh(request->capability.family), le64toh(request->chunk), request->shard},
+        .shape = {.group = request->group,
+                  .chunk_units = request->chunk_units,
+                  .shard_units = htole32((uint32_t)shard_units),
+                  .data_shards = request->data_shards,
+                  .parity_shards = request->parity_shards},
+        .map_epoch = le64toh(request->map_epoch),
+    };
+    size_t width = (size_t)request->data_shards + request->parity_shards;
+    memcpy(record.shape.slots, request->slots, MIN(width, sizeof request->slots));
+    return record;
+}
+
+bool bh_request_valid(const struct bh_wire_request *request, uint64_t sequence)
+{
+    static const uint8_t zeros[sizeof request->reserved];
+    if (le32toh(request->magic) != BH_WIRE_MAGIC || le16toh(request->version) != BH_WIRE_VERSION ||
+        le64toh(request->sequence) != sequence || request->flags != 0 || request->padding != 0 ||
+        memcmp(request->reserved, zeros, sizeof zeros) != 0)
+        return false;
+
+    struct bh_record record = bh_request_record(request);
+    if (!bh_shape_valid(&record.shape, record.key.shard))
+        return false;
+
+    uint64_t first = le32toh(request->first_unit);
+    uint32_t count = le32toh(request->unit_count);
+    if (request->op == BH_WIRE_WRITE)
+        return first == 0 && count == le32toh(record.shape.shard_units);
+    return request->op == BH_WIRE_READ && count > 0 && first + count <= BH_SHARD_MAX_UNITS;
+}
+
+size_t bh_request_body_bytes(const struct bh_wire_request *request)
+{
+    if (request->op != BH_WIRE_WRITE)
+        return 0;
+    return le32toh(request->unit_count) * (sizeof(__le32) + BH_UNIT_BYTES);
+}

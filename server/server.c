@@ -1,0 +1,121 @@
+#include "server/server.h"
+
+#include "common/address.h"
+#include "common/log.h"
+#include "common/size.h"
+#include "server/net/network.h"
+#include "server/reporter.h"
+
+#include <unistd.h>
+
+#define INDEX_CACHE_BYTES (32 * BH_MIB)
+
+struct bh_server {
+    int listen_fd;
+    rocksdb_cache_t *cache;
+    GPtrArray *targets;
+    struct bh_service *service;
+    struct bh_sweeper *sweeper;
+    struct bh_reporter *reporter;
+    struct bh_network *network;
+};
+
+static void close_target(gpointer target)
+{
+    bh_target_close(target);
+}
+
+static int check_one_realm(const GPtrArray *targets, struct bh_error *error)
+{
+    const struct bh_target *first = NULL;
+    for (guint i = 0; i < targets->len; i++) {
+        const struct bh_superblock *identity = bh_target_identity(targets->pdata[i]);
+        if (identity->realm_bytes == 0)
+            continue;
+        first = first ? first : targets->pdata[i];
+        if (memcmp(identity->realm, bh_target_identity(first)->realm, sizeof identity->realm) != 0)
+            return bh_fail(error, -EXDEV,
+                           "targets %s and %s belong to different realms: take one out of the "
+                           "config file",
+                           bh_target_path(first), bh_target_path(targets->pdata[i]));
+    }
+    return 0;
+}
+
+static int open_targets(struct bh_server *server, const struct bh_server_settings *settings,
+                        struct bh_error *error)
+{
+    struct bh_target_options options = {settings->target_capacity_bytes, server->cache};
+    for (guint i = 0; i < settings->targets->len; i++) {
+        struct bh_target *target;
+        int rc = bh_target_open(settings->targets->pdata[i], &options, &target, error);
+        if (rc == 0) {
+            g_ptr_array_add(server->targets, target);
+            continue;
+        }
+        bool last_hope = server->targets->len == 0 && i + 1 == settings->targets->len;
+        if (last_hope || (rc != -EIO && rc != -EUCLEAN))
+            return rc;
+        bh_log_error("going on without a target: %s", error->text);
+    }
+    return check_one_realm(server->targets, error);
+}
+
+static int start(struct bh_server *server, const struct bh_server_settings *settings, int cancel_fd,
+                 struct bh_error *error)
+{
+    /* A node that cannot serve must not tell the MDS that it is up, so these come first. */
+    struct bh_ring trial;
+    int rc = bh_ring_init(&trial, 0, error);
+    if (rc < 0)
+        return rc;
+    bh_ring_clear(&trial);
+    rc = open_targets(server, settings, error);
+    if (rc < 0)
+        return rc;
+    /* After recovery, which may be long: until then clients are refused, and not kept waiting. */
+    server->listen_fd = bh_address_listen(settings->listen, error);
+    if (server->listen_fd < 0)
+        return server->listen_fd;
+
+    server->service = bh_service_new(server->targets);
+    server->sweeper = bh_sweeper_start(settings, server->targets);
+    server->reporter =
+        bh_reporter_start(settings, server->targets, server->service, server->sweeper);
+    rc = bh_reporter_await(server->reporter, cancel_fd, error);
+    if (rc < 0)
+        return rc;
+    struct bh_network_limits limits = bh_network_default_limits(settings->threads);
+    return bh_network_start(server->listen_fd, server->service, &limits, &server->network, error);
+}
+
+int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
+                    struct bh_server **server, struct bh_error *error)
+{
+    struct bh_server *made = g_new0(struct bh_server, 1);
+    made->listen_fd = -1;
+    made->cache = rocksdb_cache_create_lru(INDEX_CACHE_BYTES);
+    made->targets = g_ptr_array_new_with_free_func(close_target);
+    int rc = start(made, settings, cancel_fd, error);
+    if (rc < 0) {
+        bh_server_stop(made);
+        return rc;
+    }
+    bh_log_info("serving %u target%s at %s", made->targets->len, made->targets->len == 1 ? "" : "s",
+                settings->advertise);
+    *server = made;
+    return 0;
+}
+
+void bh_server_stop(struct bh_server *server)
+{
+    bh_reporter_stop(server->reporter);
+    bh_network_stop(server->network);
+    if (server->listen_fd >= 0)
+        close(server->listen_fd);
+    bh_sweeper_stop(server->sweeper);
+    bh_service_free(server->service);
+    g_ptr_array_unref(server->targets);
+    rocksdb_cache_destroy(server->cache);
+    g_free(server);
+}

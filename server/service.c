@@ -1,0 +1,159 @@
+#include "server/service.h"
+
+#include "common/capability.h"
+#include "server/request.h"
+
+#include <endian.h>
+#include <sodium.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+struct key {
+    uint32_t storageset;
+    uint32_t generation;
+    uint8_t bytes[BH_STORAGESET_KEY_BYTES];
+};
+
+struct bh_service {
+    GPtrArray *targets;
+    int doubt_fd;
+    _Atomic uint64_t node;
+    _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
+    _Atomic uint64_t keys_version;
+
+    GMutex lock; /* guards the keys */
+    struct key *keys;
+    size_t key_count;
+};
+
+struct bh_service *bh_service_new(GPtrArray *targets)
+{
+    bh_assert(targets->len <= BH_SERVICE_MAX_TARGETS);
+    struct bh_service *service = g_new0(struct bh_service, 1);
+    service->targets = targets;
+    service->keys_version = 1;
+    service->doubt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bh_assert(service->doubt_fd >= 0);
+    g_mutex_init(&service->lock);
+    return service;
+}
+
+static void free_keys(struct key *keys, size_t count)
+{
+    if (keys)
+        sodium_memzero(keys, count * sizeof *keys);
+    g_free(keys);
+}
+
+void bh_service_free(struct bh_service *service)
+{
+    if (!service)
+        return;
+    free_keys(service->keys, service->key_count);
+    g_mutex_clear(&service->lock);
+    close(service->doubt_fd);
+    g_free(service);
+}
+
+static void replace_keys(struct bh_service *service, const Bh__NodeOrders *orders)
+{
+    size_t count = orders->n_keys;
+    struct key *keys = g_new(struct key, count);
+    for (size_t i = 0; i < count; i++) {
+        keys[i].storageset = orders->keys[i]->storageset;
+        keys[i].generation = orders->keys[i]->generation;
+        memcpy(keys[i].bytes, orders->keys[i]->key.data, sizeof keys[i].bytes);
+    }
+
+    g_mutex_lock(&service->lock);
+    if (count != service->key_count ||
+        (count > 0 && sodium_memcmp(keys, service->keys, count * sizeof *keys) != 0))
+        service->keys_version++;
+    free_keys(service->keys, service->key_count);
+    service->keys = keys;
+    service->key_count = count;
+    g_mutex_unlock(&service->lock);
+}
+
+int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
+{
+    if (orders->n_targets != service->targets->len)
+        return -EPROTO;
+    for (size_t i = 0; i < orders->n_keys; i++)
+        if (orders->keys[i]->key.len != BH_STORAGESET_KEY_BYTES)
+            return -EPROTO;
+
+    service->node = orders->node;
+    for (size_t i = 0; i < orders->n_targets; i++)
+        service->target_ids[i] = orders->targets[i];
+    replace_keys(service, orders);
+    return 0;
+}
+
+int bh_service_doubt_fd(const struct bh_service *service)
+{
+    return service->doubt_fd;
+}
+
+struct bh_wire_hello bh_service_greet(struct bh_service *service, struct bh_session *session)
+{
+    struct bh_wire_hello hello = {.magic = htole32(BH_WIRE_MAGIC),
+                                  .oldest_version = htole16(BH_WIRE_VERSION),
+                                  .newest_version = htole16(BH_WIRE_VERSION),
+                                  .node = htole64(service->node)};
+    randombytes_buf(session->nonce, sizeof session->nonce);
+    memcpy(hello.nonce, session->nonce, sizeof hello.nonce);
+    return hello;
+}
+
+static bool learn_secret(struct bh_service *service, struct bh_session *session,
+                         const struct bh_wire_capability *capability)
+{
+    if (session->keys_version == service->keys_version &&
+        memcmp(&session->capability, capability, sizeof *capability) == 0)
+        return true;
+
+    bool found = false;
+    g_mutex_lock(&service->lock);
+    for (size_t i = 0; !found && i < service->key_count; i++) {
+        const struct key *key = &service->keys[i];
+        found = key->storageset == le64toh(capability->family) >> 32 &&
+                key->generation == le32toh(capability->key_generation);
+        if (found) {
+            bh_capability_secret(capability, key->bytes, session->secret);
+            session->capability = *capability;
+            session->keys_version = service->keys_version;
+        }
+    }
+    g_mutex_unlock(&service->lock);
+    return found;
+}
+
+int bh_service_admit(struct bh_service *service, struct bh_session *session,
+                     const struct bh_wire_request *request, struct bh_target **target)
+{
+    if (!bh_request_valid(request, ++session->sequence))
+        return -EPROTO;
+    const struct bh_wire_capability *capability = &request->capability;
+    if (!learn_secret(service, session, capability)) {
+        eventfd_write(service->doubt_fd, 1);
+        return BH_WIRE_DENIED;
+    }
+    if (!bh_request_verify(request, session->nonce, session->secret))
+        return -EACCES;
+    if (le64toh(capability->expires_sec) <= (uint64_t)time(NULL))
+        return BH_WIRE_DENIED;
+    session->authenticated = true;
+
+    uint32_t right = request->op == BH_WIRE_WRITE ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ;
+    if (!(le32toh(capability->rights) & right))
+        return BH_WIRE_DENIED;
+    for (size_t i = 0; i < service->targets->len; i++) {
+        if (request->target != 0 && service->target_ids[i] == le64toh(request->target)) {
+            *target = service->targets->pdata[i];
+            return BH_WIRE_OK;
+        }
+    }
+    return BH_WIRE_NO_TARGET;
+}

@@ -1,0 +1,41 @@
+/* What a node serves, and to whom: its targets, their ids and its StorageSets' keys. */
+#pragma once
+
+#include "proto/node.pb-c.h"
+#include "server/target/target.h"
+
+#define BH_SERVICE_MAX_TARGETS 64
+
+struct bh_service;
+
+/* Borrows `targets`, an array of struct bh_target. Serves nothing until it has taken orders. */
+struct bh_service *bh_service_new(GPtrArray *targets);
+void bh_service_free(struct bh_service *service);
+
+/* Takes the ids and keys. -EPROTO, and no change, if they are malformed. One thread at a time. */
+int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
+
+/* An eventfd that becomes readable when a request names a key that the node lacks. */
+int bh_service_doubt_fd(const struct bh_service *service);
+
+/* One connection's standing. Zero it; one thread uses it. */
+struct bh_session {
+    uint8_t nonce[BH_WIRE_NONCE_BYTES];
+    uint64_t sequence;
+    bool authenticated; /* it has shown a capability that was good at the time */
+
+    /* The last capability's secret, good while the keys stay at `keys_version`. */
+    uint64_t keys_version;
+    struct bh_wire_capability capability;
+    uint8_t secret[BH_WIRE_SECRET_BYTES];
+};
+
+/* Starts a session, and gives the hello to send. */
+struct bh_wire_hello bh_service_greet(struct bh_service *service, struct bh_session *session);
+
+/*
+ * Judges the session's next request. Returns BH_WIRE_OK and sets `target`, or the status to refuse
+ * it with; -EPROTO (malformed) and -EACCES (wrongly signed) mean that the connection must close.
+ */
+int bh_service_admit(struct bh_service *service, struct bh_session *session,
+                     const struct bh_wire_request *request, struct bh_target **target);

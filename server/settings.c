@@ -1,0 +1,75 @@
+#include "server/settings.h"
+
+#include "common/address.h"
+#include "common/config.h"
+#include "common/size.h"
+#include "server/net/network.h"
+
+static int check_address(const char *path, const char *key, const char *address,
+                         struct bh_error *error)
+{
+    if (bh_address_valid(address))
+        return 0;
+    return bh_fail(error, -EINVAL, "%s: %s is '%s': write it as HOST:PORT", path, key, address);
+}
+
+static int check(const char *path, const struct bh_server_settings *settings,
+                 struct bh_error *error)
+{
+    if (check_address(path, "listen", settings->listen, error) < 0 ||
+        check_address(path, "advertise", settings->advertise, error) < 0 ||
+        check_address(path, "mds", settings->mds, error) < 0)
+        return -EINVAL;
+    if (g_str_has_prefix(settings->advertise, "0.0.0.0:") ||
+        g_str_has_prefix(settings->advertise, "[::]:"))
+        return bh_fail(error, -EINVAL,
+                       "%s: clients cannot connect to %s: set advertise to this host's address",
+                       path, settings->advertise);
+
+    GPtrArray *targets = settings->targets;
+    if (targets->len > BH_SERVICE_MAX_TARGETS)
+        return bh_fail(error, -EINVAL, "%s names %u targets: give one server at most %d", path,
+                       targets->len, BH_SERVICE_MAX_TARGETS);
+    for (guint i = 0; i < targets->len; i++) {
+        guint first = i;
+        g_ptr_array_find_with_equal_func(targets, targets->pdata[i], g_str_equal, &first);
+        if (first != i)
+            return bh_fail(error, -EINVAL, "%s names the target %s twice: keep one", path,
+                           (const char *)targets->pdata[i]);
+    }
+    return 0;
+}
+
+int bh_server_settings_load(const char *path, struct bh_server_settings *settings,
+                            struct bh_error *error)
+{
+    *settings = (struct bh_server_settings){.threads = MIN(g_get_num_processors(), 4),
+                                            .sweep_interval_sec = 600};
+    const struct bh_config_key keys[] = {
+        {"listen", BH_CONFIG_TEXT, true, &settings->listen, 0, 0},
+        {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
+        {"mds", BH_CONFIG_TEXT, true, &settings->mds, 0, 0},
+        {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
+        {"target", BH_CONFIG_PATHS, true, &settings->targets, 0, 0},
+        {"target_capacity", BH_CONFIG_SIZE, false, &settings->target_capacity_bytes, 2 * BH_MIB, 0},
+        {"threads", BH_CONFIG_NUMBER, false, &settings->threads, 1, BH_NETWORK_MAX_THREADS},
+        {"sweep_interval_sec", BH_CONFIG_NUMBER, false, &settings->sweep_interval_sec, 1, 604800},
+    };
+    int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);
+    if (rc < 0)
+        return rc;
+    if (!settings->advertise)
+        settings->advertise = g_strdup(settings->listen);
+    return check(path, settings, error);
+}
+
+void bh_server_settings_clear(struct bh_server_settings *settings)
+{
+    g_free(settings->listen);
+    g_free(settings->advertise);
+    g_free(settings->mds);
+    g_free(settings->credential);
+    if (settings->targets)
+        g_ptr_array_unref(settings->targets);
+    *settings = (struct bh_server_settings){0};
+}

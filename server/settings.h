@@ -1,0 +1,23 @@
+/* bulkhead-server's config file. */
+#pragma once
+
+#include "common/error.h"
+
+#include <glib.h>
+#include <stdint.h>
+
+struct bh_server_settings {
+    char *listen;
+    char *advertise;
+    char *mds;
+    char *credential;
+    GPtrArray *targets; /* paths */
+    uint64_t target_capacity_bytes;
+    uint64_t threads;
+    uint64_t sweep_interval_sec;
+};
+
+/* Clear the settings afterwards, after a failure too. */
+int bh_server_settings_load(const char *path, struct bh_server_settings *settings,
+                            struct bh_error *error);
+void bh_server_settings_clear(struct bh_server_settings *settings);

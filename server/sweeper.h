@@ -1,0 +1,17 @@
+/*
+ * The thread that does the targets' slow work: it deletes dead chunks, asks the MDS about all the
+ * others from time to time, and saves the indexes. It is apart so that reports are never late.
+ */
+#pragma once
+
+#include "proto/node.pb-c.h"
+#include "server/settings.h"
+
+struct bh_sweeper;
+
+/* Borrows both. It asks and deletes nothing before its first orders. */
+struct bh_sweeper *bh_sweeper_start(const struct bh_server_settings *settings, GPtrArray *targets);
+void bh_sweeper_stop(struct bh_sweeper *sweeper);
+
+/* Copies the dead chunks and notes the token. The orders must be those of the targets' realm. */
+void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders);

@@ -1,0 +1,97 @@
+/* One drive or directory of shards. Any thread may call, unless a function says otherwise. */
+#pragma once
+
+#include "common/error.h"
+#include "server/ring.h"
+#include "server/target/record.h"
+
+#include <rocksdb/c.h>
+
+struct bh_target;
+struct bh_pack;
+
+struct bh_target_options {
+    uint64_t capacity_bytes; /* 0 for all of the file system */
+    rocksdb_cache_t *cache;  /* for the index; must outlive the target */
+};
+
+/*
+ * Formats an empty directory, or recovers the target in it. A target that cannot be recovered
+ * opens as failed. -EBUSY, -ENOTEMPTY, -EPROTONOSUPPORT and -EOPNOTSUPP are the admin's mistakes;
+ * any other failure means that not even the target's identity could be read.
+ */
+int bh_target_open(const char *path, const struct bh_target_options *options,
+                   struct bh_target **target, struct bh_error *error);
+/* No read or write may be under way. */
+void bh_target_close(struct bh_target *target);
+
+const char *bh_target_path(const struct bh_target *target);
+
+/* These two are for one thread at a time. Binding fails with -EXDEV for another realm's target. */
+const struct bh_superblock *bh_target_identity(const struct bh_target *target);
+int bh_target_bind(struct bh_target *target, const uint8_t *realm, size_t realm_bytes,
+                   struct bh_error *error);
+
+struct bh_target_usage {
+    uint64_t capacity_bytes;
+    uint64_t free_bytes;
+    uint64_t used_bytes;
+    bool failed; /* it takes no more writes, but serves the reads that it can */
+};
+
+struct bh_target_usage bh_target_usage(struct bh_target *target);
+
+struct bh_shard_write {
+    struct bh_record record; /* its shape must be valid */
+    uint8_t *block;          /* a whole record, aligned to a unit, with checksums and units set */
+    /* 0 once it is on stable storage; else -EBADMSG (checksum), -EEXIST, -ENOSPC or -EIO. */
+    void (*done)(struct bh_shard_write *write, int result);
+
+    /* The target's own. */
+    struct bh_completion completion;
+    struct bh_pack *pack;
+    uint64_t offset;
+    uint64_t turn;
+    bool written;
+    int result;
+    GList link;
+};
+
+struct bh_shard_read {
+    struct bh_shard_key key;
+    uint32_t first_unit;
+    uint32_t unit_count;
+    uint8_t *block; /* aligned; gets checksums and units laid out as in a record of unit_count */
+    /* 0, -ENOENT, -ERANGE or -EIO. Checking the units against the checksums is the client's job. */
+    void (*done)(struct bh_shard_read *read, int result);
+
+    /* The target's own. */
+    struct bh_completion completion;
+    struct bh_pack *pack;
+    uint64_t offset;
+    uint64_t deletions;
+};
+
+/* On the ring's thread, which also runs `done`, perhaps before the call returns. */
+void bh_target_write(struct bh_target *target, struct bh_ring *ring, struct bh_shard_write *write);
+void bh_target_read(struct bh_target *target, struct bh_ring *ring, struct bh_shard_read *read);
+
+/* The rest wait for the drive, and are for one thread at a time. */
+
+/* Durably deletes every shard of these chunks, and gives back their space. */
+int bh_target_delete(struct bh_target *target, uint64_t family, const uint64_t *chunks,
+                     size_t count);
+
+/* Start with zeros. */
+struct bh_chunk_cursor {
+    uint64_t family;
+    uint64_t chunk;
+    bool finished;
+};
+
+/* The next chunks in order, all of one family. Returns how many: 0 at the end, or an errno. */
+int bh_target_list(struct bh_target *target, struct bh_chunk_cursor *cursor, uint64_t *family,
+                   uint64_t *chunks, size_t capacity);
+
+/* Call about once a second. Saves the index when that is due, which keeps recovery short. */
+void bh_target_maintain(struct bh_target *target);

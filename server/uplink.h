@@ -1,0 +1,23 @@
+/* A connection to the MDS that is made when needed. One thread calls; any may cancel. */
+#pragma once
+
+#include "common/channel.h"
+#include "server/settings.h"
+
+#include <stdbool.h>
+
+/* Zero all but `settings`. */
+struct bh_uplink {
+    const struct bh_server_settings *settings;
+    GMutex lock; /* guards the rest */
+    struct bh_channel *channel;
+    bool cancelled;
+};
+
+/* As bh_channel_call. After -EHOSTUNREACH, the next call connects again. */
+int bh_uplink_call(struct bh_uplink *uplink, Bh__Request *request, int timeout_ms,
+                   Bh__Reply **reply, struct bh_error *error);
+void bh_uplink_close(struct bh_uplink *uplink);
+
+/* Fails the call under way and all later ones. */
+void bh_uplink_cancel(struct bh_uplink *uplink);
