@@ -223,5 +223,7 @@ int bh_local_await_drain(const struct bh_process *client, const char *mount_poin
                            "still open somewhere: see its log, then try again",
                            mount_point, client->pid);
     }
-    return 0;
+    g_autofree char *reason = bh_process_last_error(client);
+    return reason ? bh_fail(error, -ECANCELED, "the client of %s failed: %s", mount_point, reason)
+                  : 0;
 }

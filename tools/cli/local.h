@@ -54,7 +54,10 @@ int bh_local_start_servers(const struct bh_local *local, struct bh_error *error)
 int bh_local_stop(const struct bh_local_daemon *daemons, size_t count, struct bh_error *error);
 int bh_local_stop_servers(const struct bh_local *local, struct bh_error *error);
 
-/* Waits for a client that is not mounted to exit. -EAGAIN if it turns out to be mounting. */
+/*
+ * Waits for a client that is not mounted to exit. -EAGAIN if it turns out to be mounting, and
+ * -ECANCELED if it has exited without committing everything.
+ */
 int bh_local_await_drain(const struct bh_process *client, const char *mount_point,
                          struct bh_error *error);
 

@@ -64,8 +64,9 @@ static int end_client(const struct bh_process *client, struct bh_error *error)
     return rc;
 }
 
+/* A client that has exited with an error does not stop the work, and fills `loss`. */
 static int end_clients(const struct bh_local *local, const struct bh_local_daemon *mds,
-                       struct bh_error *error)
+                       struct bh_error *loss, struct bh_error *error)
 {
     g_autoptr(GPtrArray) clients = list_clients(local, mds);
     if (clients->len > 0)
@@ -73,8 +74,13 @@ static int end_clients(const struct bh_local *local, const struct bh_local_daemo
     for (unsigned i = 0; i < clients->len; i++)
         bh_process_signal(clients->pdata[i], SIGCONT);
     int rc = 0;
-    for (unsigned i = 0; rc == 0 && i < clients->len; i++)
+    for (unsigned i = 0; rc == 0 && i < clients->len; i++) {
         rc = end_client(clients->pdata[i], error);
+        if (rc == -ECANCELED) {
+            *loss = *error;
+            rc = 0;
+        }
+    }
     return rc < 0 ? rc : bh_mount_clear_dead(local->mount_point, error);
 }
 
@@ -82,12 +88,17 @@ static int stop_realm(const struct bh_local *local, struct bh_error *error)
 {
     struct bh_local_daemon mds = bh_local_daemon(local, BH_LOCAL_MDS, 0);
     struct bh_local_daemon client = bh_local_daemon(local, BH_LOCAL_CLIENT, 0);
-    int rc = end_clients(local, &mds, error);
+    struct bh_error loss = {""};
+    int rc = end_clients(local, &mds, &loss, error);
     if (rc == 0)
         rc = bh_local_stop(&client, 1, error);
     if (rc == 0)
         rc = bh_local_stop_servers(local, error);
-    return rc < 0 ? rc : bh_local_stop(&mds, 1, error);
+    if (rc == 0)
+        rc = bh_local_stop(&mds, 1, error);
+    if (rc == 0 && *loss.text)
+        return bh_fail(error, -EIO, "the realm is stopped, but %s", loss.text);
+    return rc;
 }
 
 int bh_run_local_down(const struct bh_call *call, struct bh_error *error)

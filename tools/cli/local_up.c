@@ -223,7 +223,9 @@ static int start_client(const struct bh_local *local, struct bh_error *error)
     int rc = bh_mount_clear_dead(path, error);
     if (rc == 0 && process)
         rc = bh_mount_is_listed(path) ? -EAGAIN : bh_local_await_drain(process, path, error);
-    if (rc < 0)
+    if (rc == -ECANCELED)
+        bh_report_warning("%s", error->text);
+    else if (rc < 0)
         return rc == -EAGAIN ? 0 : rc;
 
     if (bh_mount_is_listed(path))

@@ -1,5 +1,6 @@
 #include "tools/cli/process.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 #define DEATH_TIMEOUT_MS 10000
+#define LOG_TAIL_BYTES 2048
+#define LOG_ERROR_MARK "Z error: "
 
 static char *read_proc(pid_t pid, const char *name, gsize *length)
 {
@@ -55,6 +58,8 @@ struct bh_process *bh_process_open(pid_t pid, const char *program)
         g_strv_builder_add(builder, word);
     process->argv = g_strv_builder_end(builder);
     process->stopped = *status_field(status, "\nState:\t") == 'T';
+    g_autofree char *link = g_strdup_printf("/proc/%d/fd/%d", pid, STDERR_FILENO);
+    process->log_path = g_file_read_link(link, NULL);
     return g_steal_pointer(&process);
 }
 
@@ -65,6 +70,7 @@ void bh_process_free(struct bh_process *process)
     if (process->pidfd >= 0)
         close(process->pidfd);
     g_strfreev(process->argv);
+    g_free(process->log_path);
     g_free(process);
 }
 
@@ -97,4 +103,21 @@ bool bh_process_await_exit(const struct bh_process *process, int timeout_ms)
 {
     struct pollfd exited = {process->pidfd, POLLIN, 0};
     return poll(&exited, 1, timeout_ms) > 0;
+}
+
+char *bh_process_last_error(const struct bh_process *process)
+{
+    if (!process->log_path || !g_file_test(process->log_path, G_FILE_TEST_IS_REGULAR))
+        return NULL;
+    int fd = open(process->log_path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    char tail[LOG_TAIL_BYTES + 1];
+    off_t size = lseek(fd, 0, SEEK_END);
+    ssize_t length = pread(fd, tail, LOG_TAIL_BYTES, MAX(size - LOG_TAIL_BYTES, 0));
+    close(fd);
+    tail[MAX(length, 0)] = '\0';
+    const char *line = strrchr(g_strchomp(tail), '\n');
+    const char *mark = strstr(line ? line : tail, LOG_ERROR_MARK);
+    return mark ? g_strdup(mark + strlen(LOG_ERROR_MARK)) : NULL;
 }

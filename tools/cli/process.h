@@ -11,6 +11,7 @@ struct bh_process {
     int pidfd;
     bool stopped; /* by a signal, when it was opened */
     GStrv argv;
+    char *log_path; /* where its standard error goes; may be NULL */
 };
 
 /* NULL unless `pid` is alive and runs `program`. One that is dying is first waited for. */
@@ -30,3 +31,6 @@ void bh_process_signal(const struct bh_process *process, int number);
 
 /* Whether all of its threads have exited by the end of the wait. */
 bool bh_process_await_exit(const struct bh_process *process, int timeout_ms);
+
+/* The error that its log ends with, for g_free, or NULL. Only a parent sees an exit status. */
+char *bh_process_last_error(const struct bh_process *process);
