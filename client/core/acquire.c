@@ -14,7 +14,7 @@
 struct acquire_call {
     struct bh_call call;
     struct bh_inode *inode;
-    enum bh_need need;
+    enum bh_use use;
     bool pin;
     bool pinned;
     bool has_pages;
@@ -28,7 +28,7 @@ static bool blocks_recall(const struct bh_call *call)
 {
     const struct acquire_call *acquire = (const struct acquire_call *)call;
     return acquire->has_pages && acquire->inode->page_drop &&
-           bh_inode_covers(acquire->inode, acquire->need);
+           bh_inode_covers(acquire->inode, acquire->use);
 }
 
 /* Pinning here, before the next message can recall the lease, ensures progress. */
@@ -40,7 +40,7 @@ static int on_acquired(G_GNUC_UNUSED struct bh_client *client, struct bh_call *c
     if (!reply->view || reply->view->n_inodes != 1 ||
         reply->view->inodes[0]->attr->ino != inode->ino)
         return -EIO;
-    if (acquire->pin && bh_lease_allows(&inode->lease, acquire->need)) {
+    if (acquire->pin && bh_lease_allows(&inode->lease, acquire->use)) {
         inode->lease.pins++;
         acquire->pinned = true;
     }
@@ -51,9 +51,9 @@ static int run_acquire(struct acquire_call *acquire, struct bh_caller *caller)
 {
     Bh__Acquire body = BH__ACQUIRE__INIT;
     body.ino = acquire->inode->ino;
-    body.mode = acquire->need == BH_NEED_EXCLUSIVE ? BH__LEASE_MODE__EXCLUSIVE
-                : acquire->need == BH_NEED_WRITE   ? BH__LEASE_MODE__SHARED_WRITE
-                                                   : BH__LEASE_MODE__READ;
+    body.mode = acquire->use == BH_USE_EXCLUSIVE ? BH__LEASE_MODE__EXCLUSIVE
+                : acquire->use == BH_USE_WRITE   ? BH__LEASE_MODE__SHARED_WRITE
+                                                 : BH__LEASE_MODE__READ;
     acquire->call = (struct bh_call)BH_CALL(ACQUIRE, acquire, &body);
     acquire->call.on_reply = on_acquired;
     acquire->call.is_moot = blocks_recall;
@@ -62,39 +62,38 @@ static int run_acquire(struct acquire_call *acquire, struct bh_caller *caller)
     return rc;
 }
 
-int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_need need)
+int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use)
 {
     int rc;
     do {
         rc = bh_wait_live(inode->client, caller);
-        if (rc == 0 && !bh_lease_covers(&inode->lease, need))
-            rc = run_acquire(&(struct acquire_call){.inode = inode, .need = need}, caller);
+        if (rc == 0 && !bh_lease_covers(&inode->lease, use))
+            rc = run_acquire(&(struct acquire_call){.inode = inode, .use = use}, caller);
     } while (rc == -ESHUTDOWN);
     return rc;
 }
 
 /* Returns 1 once pinned, and 0 to be called again. */
-static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_need need,
+static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
                    const struct bh_page_range *pages, uint64_t since_ms)
 {
     struct bh_client *client = inode->client;
     if (!bh_live(client))
         return bh_wait(client, caller);
 
-    bool covered = bh_lease_covers(&inode->lease, need);
+    bool covered = bh_lease_covers(&inode->lease, use);
     if (covered && pages && inode->page_drop) {
         if (!bh_outer_admit(inode, pages, bh_now_ms() - since_ms))
             return bh_pause(client, caller, 1);
-    } else if (!bh_lease_allows(&inode->lease, need)) {
+    } else if (!bh_lease_allows(&inode->lease, use)) {
         if (inode->lease.recalled)
             return bh_wait(client, caller);
-        struct acquire_call acquire = {
-            .inode = inode, .need = need, .pin = true, .has_pages = pages};
+        struct acquire_call acquire = {.inode = inode, .use = use, .pin = true, .has_pages = pages};
         int rc = run_acquire(&acquire, caller);
         if (!acquire.pinned)
             return rc == -ESHUTDOWN || rc == -ECANCELED ? 0 : rc;
         /* A recall that came meanwhile waits for the pin. An eviction does not. */
-        if (!bh_inode_covers(inode, need)) {
+        if (!bh_inode_covers(inode, use)) {
             bh_unpin(inode);
             return 0;
         }
@@ -106,13 +105,13 @@ static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_nee
     return 1;
 }
 
-int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_need need,
+int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
            const struct bh_page_range *pages)
 {
     uint64_t since_ms = bh_now_ms();
     int rc;
     do
-        rc = try_pin(inode, caller, need, pages, since_ms);
+        rc = try_pin(inode, caller, use, pages, since_ms);
     while (rc == 0);
     return rc < 0 ? rc : 0;
 }
@@ -219,7 +218,7 @@ int bh_fetch_entries(struct bh_inode *parent, struct bh_caller *caller, uint64_t
 /* Once lookups have cost what a listing would, list: after that every name is known. */
 static int prefetch_entries(struct bh_inode *parent, struct bh_caller *caller)
 {
-    if (!bh_inode_allows(parent, BH_NEED_READ))
+    if (!bh_inode_allows(parent, BH_USE_READ))
         return 0;
     struct bh_directory *directory = bh_directory_of(parent);
     uint64_t count = parent->attr.entry_count;
@@ -228,7 +227,7 @@ static int prefetch_entries(struct bh_inode *parent, struct bh_caller *caller)
     directory->misses = 0;
     int rc = 0;
     for (uint64_t cookie = BH_FIRST_COOKIE;
-         rc == 0 && cookie != UINT64_MAX && bh_inode_allows(parent, BH_NEED_READ);)
+         rc == 0 && cookie != UINT64_MAX && bh_inode_allows(parent, BH_USE_READ);)
         rc = bh_fetch_entries(parent, caller, &cookie, NULL);
     return rc == -EINTR ? rc : 0;
 }
@@ -253,7 +252,7 @@ static int on_looked_up(G_GNUC_UNUSED struct bh_client *client, struct bh_call *
 
 static bool resolve_cached(struct bh_inode *parent, const char *text, struct bh_target *target)
 {
-    return bh_inode_covers(parent, BH_NEED_READ) && bh_directory_resolve(parent, text, target);
+    return bh_inode_covers(parent, BH_USE_READ) && bh_directory_resolve(parent, text, target);
 }
 
 int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *text,

@@ -4,10 +4,10 @@
 #include "client/core/directory.h"
 
 /*
- * Makes the inode's attributes (all of them for BH_NEED_READ) good for use until the lock is next
+ * Makes the inode's attributes (all of them for BH_USE_READ) good for use until the lock is next
  * let go, with a lease or without.
  */
-int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_need need);
+int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use);
 
 /* The bytes whose pages the outer cache has locked for this call. */
 struct bh_page_range {
@@ -19,7 +19,7 @@ struct bh_page_range {
  * Gets a lease on a regular file and pins it, so that only an eviction can take it. `pages`, if
  * not NULL, lets the call through a recall that may be waiting for it.
  */
-int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_need need,
+int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
            const struct bh_page_range *pages);
 void bh_unpin(struct bh_inode *inode);
 

@@ -13,7 +13,7 @@
 
 static int describe(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
 {
-    int rc = bh_refresh(inode, caller, BH_NEED_READ);
+    int rc = bh_refresh(inode, caller, BH_USE_READ);
     if (rc < 0)
         return rc;
     bh_inode_describe(inode, stat);
@@ -68,7 +68,7 @@ static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_cal
     const struct setattr *setattr = context;
     const struct stat *wanted = setattr->wanted;
     struct bh_inode *inode = setattr->inode;
-    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    int rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc == 0 && setattr->handle)
         rc = bh_handle_check(setattr->handle);
     if (rc < 0)
@@ -131,7 +131,7 @@ static int prepare_drop(G_GNUC_UNUSED struct bh_client *client, struct bh_caller
     struct privileges *privileges = context;
     struct bh_inode *inode = privileges->inode;
     g_autoptr(GArray) set = NULL;
-    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    int rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc == 0)
         rc = bh_xattrs_load(inode, &set);
     if (rc < 0)
@@ -159,8 +159,8 @@ int bh_attributes_drop_privileges(struct bh_inode *inode, struct bh_caller *call
     struct privileges privileges = {inode, unprivileged, false};
     int rc = 0;
     /* Asking for READ would recall the other writers. */
-    if (!bh_inode_covers(inode, BH_NEED_ANY) &&
-        (rc = bh_pin(inode, caller, BH_NEED_WRITE, NULL)) == 0)
+    if (!bh_inode_covers(inode, BH_USE_ANY) &&
+        (rc = bh_pin(inode, caller, BH_USE_WRITE, NULL)) == 0)
         bh_unpin(inode);
     if (rc < 0 || (!bits_to_drop(&privileges, caller) &&
                    (!inode->xattrs.len || inode->plain_xattr_version > inode->attr.xattr_version)))

@@ -116,7 +116,7 @@ static void fill_slot(const struct bh_change *change, const struct slot *slot, u
 {
     struct bh_inode *parent = slot->parent;
     struct bh_name *name = NULL;
-    if (bh_lease_covers(&parent->lease, BH_NEED_READ)) {
+    if (bh_lease_covers(&parent->lease, BH_USE_READ)) {
         struct bh_target target = {ino, parent->attr.next_cookie, type};
         const struct bh_name *old = bh_directory_find(parent, slot->text);
         if (slot->was_present && old)
@@ -129,7 +129,7 @@ static void fill_slot(const struct bh_change *change, const struct slot *slot, u
     }
     if (moved_until_ms <= bh_now_ms())
         return;
-    if (name && bh_lease_allows(&parent->lease, BH_NEED_READ))
+    if (name && bh_lease_allows(&parent->lease, BH_USE_READ))
         bh_directory_told_until(name, moved_until_ms);
     else
         bh_outer_drop_name(parent, slot->text, type);
@@ -156,7 +156,7 @@ static void apply_names(struct bh_client *client, const struct bh_change *change
 static void apply_extent(struct bh_inode *inode, const struct bh_extent *extent)
 {
     Bh__Attr *attr = &inode->attr;
-    if (!bh_lease_covers(&inode->lease, BH_NEED_READ))
+    if (!bh_lease_covers(&inode->lease, BH_USE_READ))
         return;
     if (attr->size < bh_extent_end(extent))
         bh_extent_map_fill(&inode->extents, &(struct bh_extent){.offset = attr->size,
@@ -205,7 +205,7 @@ void bh_change_apply(struct bh_client *client, const struct bh_change *change)
     size_t count = bh_op_inodes(&change->op, inos);
     for (size_t i = 0; i < count; i++) {
         struct bh_inode *inode = bh_inode_find(client, inos[i]);
-        if (bh_lease_covers(&inode->lease, BH_NEED_ANY))
+        if (bh_lease_covers(&inode->lease, BH_USE_ANY))
             apply_inode(change, inode);
     }
 }

@@ -36,15 +36,15 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
     /* The MDS keeps a removed file for whoever has a lease on it, or gave one up while open. */
     int rc = 0;
-    while (rc == 0 && !inode->lease.held_open && !bh_lease_covers(&inode->lease, BH_NEED_ANY))
-        rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    while (rc == 0 && !inode->lease.held_open && !bh_lease_covers(&inode->lease, BH_USE_ANY))
+        rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc == 0 && !S_ISREG(inode->attr.mode))
         rc = -EISDIR;
 
     /* Stores to a mapping need no call, so pages that could take them need an exclusive lease. */
     bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged;
     if (pinned)
-        rc = bh_pin(inode, caller, BH_NEED_EXCLUSIVE, NULL);
+        rc = bh_pin(inode, caller, BH_USE_EXCLUSIVE, NULL);
     if (rc < 0)
         return rc;
     *keep_pages = inode->paged || inode->opens;
@@ -104,7 +104,7 @@ int bh_client_sync_file(struct bh_client *client, struct bh_caller *caller,
     BH_LOCKED(client);
     /* Other hosts may have buffered writes to the file, and reading it makes them commit. */
     int rc = handle->inode->lease.mode == BH__LEASE_MODE__NO_LEASE
-                 ? bh_refresh(handle->inode, caller, BH_NEED_ANY)
+                 ? bh_refresh(handle->inode, caller, BH_USE_ANY)
                  : 0;
     return rc < 0 && rc != -ESTALE ? rc : sync_handle(handle, caller);
 }

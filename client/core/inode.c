@@ -84,14 +84,14 @@ void bh_inode_put(struct bh_inode *inode)
         discard(inode);
 }
 
-bool bh_inode_covers(const struct bh_inode *inode, enum bh_need need)
+bool bh_inode_covers(const struct bh_inode *inode, enum bh_use use)
 {
-    return bh_lease_covers(&inode->lease, need) && bh_live(inode->client);
+    return bh_lease_covers(&inode->lease, use) && bh_live(inode->client);
 }
 
-bool bh_inode_allows(const struct bh_inode *inode, enum bh_need need)
+bool bh_inode_allows(const struct bh_inode *inode, enum bh_use use)
 {
-    return bh_lease_allows(&inode->lease, need) && bh_live(inode->client);
+    return bh_lease_allows(&inode->lease, use) && bh_live(inode->client);
 }
 
 bool bh_inode_uncommitted(const struct bh_inode *inode)
@@ -140,7 +140,7 @@ uint32_t bh_inode_outer_ms(const struct bh_inode *inode)
     uint64_t left_ms = bh_term_left_ms(&client->session.term, bh_now_ms());
     /* What the outer cache holds cannot be trimmed, so a full cache hands out no more. */
     bool full = client->cache.bytes > client->cache.limit_bytes + client->cache.limit_bytes / 8;
-    if (full || left_ms <= OUTER_SLACK_MS || !bh_lease_allows(&inode->lease, BH_NEED_READ))
+    if (full || left_ms <= OUTER_SLACK_MS || !bh_lease_allows(&inode->lease, BH_USE_READ))
         return 0;
     return (uint32_t)MIN(left_ms - OUTER_SLACK_MS, OUTER_MAX_MS);
 }

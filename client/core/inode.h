@@ -64,9 +64,9 @@ static inline void bh_inode_put_at_exit(struct bh_inode **inode)
 #define BH_HELD __attribute__((cleanup(bh_inode_put_at_exit)))
 
 /* Whether the cache can answer now. */
-bool bh_inode_covers(const struct bh_inode *inode, enum bh_need need);
+bool bh_inode_covers(const struct bh_inode *inode, enum bh_use use);
 /* Whether new work may start under the lease now. */
-bool bh_inode_allows(const struct bh_inode *inode, enum bh_need need);
+bool bh_inode_allows(const struct bh_inode *inode, enum bh_use use);
 bool bh_inode_uncommitted(const struct bh_inode *inode);
 
 void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value);

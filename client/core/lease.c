@@ -1,27 +1,27 @@
 #include "client/core/lease.h"
 
-static bool mode_covers(Bh__LeaseMode mode, enum bh_need need)
+static bool mode_covers(Bh__LeaseMode mode, enum bh_use use)
 {
     switch (mode) {
     case BH__LEASE_MODE__EXCLUSIVE:
         return true;
     case BH__LEASE_MODE__READ:
-        return need == BH_NEED_ANY || need == BH_NEED_READ;
+        return use == BH_USE_ANY || use == BH_USE_READ;
     case BH__LEASE_MODE__SHARED_WRITE:
-        return need == BH_NEED_ANY || need == BH_NEED_WRITE;
+        return use == BH_USE_ANY || use == BH_USE_WRITE;
     default:
         return false;
     }
 }
 
-bool bh_lease_covers(const struct bh_lease *lease, enum bh_need need)
+bool bh_lease_covers(const struct bh_lease *lease, enum bh_use use)
 {
-    return mode_covers(lease->mode, need);
+    return mode_covers(lease->mode, use);
 }
 
-bool bh_lease_allows(const struct bh_lease *lease, enum bh_need need)
+bool bh_lease_allows(const struct bh_lease *lease, enum bh_use use)
 {
-    return mode_covers(lease->mode, need) && (!lease->recalled || mode_covers(lease->keep, need));
+    return mode_covers(lease->mode, use) && (!lease->recalled || mode_covers(lease->keep, use));
 }
 
 bool bh_lease_grant(struct bh_lease *lease, Bh__LeaseMode mode, uint64_t serial)

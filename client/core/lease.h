@@ -5,11 +5,11 @@
 
 #include <stdbool.h>
 
-enum bh_need {
-    BH_NEED_ANY,   /* mode, owner and xattrs, which no other host changes under any lease */
-    BH_NEED_READ,  /* all attributes, entries and data */
-    BH_NEED_WRITE, /* to buffer writes */
-    BH_NEED_EXCLUSIVE,
+enum bh_use {
+    BH_USE_ANY,   /* mode, owner and xattrs, which no other host changes under any lease */
+    BH_USE_READ,  /* all attributes, entries and data */
+    BH_USE_WRITE, /* to buffer writes */
+    BH_USE_EXCLUSIVE,
 };
 
 /* Zero is no lease. */
@@ -23,9 +23,9 @@ struct bh_lease {
 };
 
 /* Whether the lease is still held. Enough to answer from the cache, if nothing keeps the answer. */
-bool bh_lease_covers(const struct bh_lease *lease, enum bh_need need);
+bool bh_lease_covers(const struct bh_lease *lease, enum bh_use use);
 /* Whether it will also outlast any recall under way, so that new work may start under it. */
-bool bh_lease_allows(const struct bh_lease *lease, enum bh_need need);
+bool bh_lease_allows(const struct bh_lease *lease, enum bh_use use);
 
 /* Returns whether the state that came with the grant replaces the cached one. */
 bool bh_lease_grant(struct bh_lease *lease, Bh__LeaseMode mode, uint64_t serial);

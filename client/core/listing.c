@@ -55,7 +55,7 @@ static int load_page(struct bh_listing *listing, struct bh_caller *caller, uint6
     g_array_set_size(listing->page, 0);
     listing->page_start = listing->page_end = cookie;
     int rc = 0;
-    if (bh_inode_covers(inode, BH_NEED_READ) && bh_directory_missing(inode) == 0) {
+    if (bh_inode_covers(inode, BH_USE_READ) && bh_directory_missing(inode) == 0) {
         cookie = copy_page(inode, cookie, listing->page);
     } else {
         rc = bh_journal_commit(inode->client, caller, inode->last_change);
@@ -78,7 +78,7 @@ static bool give_entry(struct bh_inode *parent, const struct bh_entry *entry, bo
     };
     struct bh_inode *inode = describe ? bh_inode_find(parent->client, entry->target.ino) : NULL;
     uint32_t name_ms = 0;
-    if (inode && bh_inode_allows(inode, BH_NEED_READ))
+    if (inode && bh_inode_allows(inode, BH_USE_READ))
         name_ms = bh_directory_tell(parent, entry->text, entry->target.ino);
     if (!name_ms)
         return take(context, &listed);
@@ -107,7 +107,7 @@ int bh_client_list(struct bh_client *client, struct bh_caller *caller, struct bh
     BH_LOCKED(client);
     struct bh_inode *inode = listing->inode;
     if (cookie == 0 || !listing->end) {
-        int rc = bh_refresh(inode, caller, BH_NEED_READ);
+        int rc = bh_refresh(inode, caller, BH_USE_READ);
         if (rc < 0)
             return rc;
         listing->end = inode->attr.next_cookie;

@@ -56,7 +56,7 @@ static int check_absent(struct bh_inode *parent, struct bh_caller *caller, const
         return -ENAMETOOLONG;
     struct bh_target target = {0};
     int rc = 0;
-    if (bh_lease_covers(&parent->lease, BH_NEED_READ))
+    if (bh_lease_covers(&parent->lease, BH_USE_READ))
         rc = bh_resolve(parent, caller, name, &target);
     return rc == 0 && target.ino ? -EEXIST : rc;
 }
@@ -104,7 +104,7 @@ static int prepare_create(struct bh_client *client, struct bh_caller *caller,
     change->op.ino = client->session.inode_ids.next++;
     bh_inode_put_at_exit(&create->inode);
     create->inode = bh_inode_get(client, change->op.ino);
-    rc = bh_refresh(parent, caller, BH_NEED_READ);
+    rc = bh_refresh(parent, caller, BH_USE_READ);
     if (rc == 0)
         rc = check_absent(parent, caller, create->name);
     if (rc < 0)
@@ -160,9 +160,9 @@ static int prepare_link(struct bh_client *client, struct bh_caller *caller,
                         struct bh_change *change, void *context)
 {
     const struct link *link = context;
-    int rc = bh_refresh(link->inode, caller, BH_NEED_ANY);
+    int rc = bh_refresh(link->inode, caller, BH_USE_ANY);
     if (rc == 0)
-        rc = bh_refresh(link->parent, caller, BH_NEED_READ);
+        rc = bh_refresh(link->parent, caller, BH_USE_READ);
     if (rc == 0)
         rc = check_absent(link->parent, caller, link->name);
     if (rc < 0)
@@ -290,7 +290,7 @@ int bh_client_readlink(struct bh_client *client, struct bh_caller *caller, uint6
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
-    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    int rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc < 0)
         return rc;
     if (!S_ISLNK(inode->attr.mode))

@@ -15,7 +15,7 @@ static int pin_for_reading(struct bh_inode *inode, struct bh_caller *caller,
 {
     for (;;) {
         bool sole = pages && inode->mappable_opens;
-        int rc = bh_pin(inode, caller, sole ? BH_NEED_EXCLUSIVE : BH_NEED_READ, pages);
+        int rc = bh_pin(inode, caller, sole ? BH_USE_EXCLUSIVE : BH_USE_READ, pages);
         if (rc < 0)
             return rc;
         if (sole || !pages || !inode->mappable_opens)
@@ -37,7 +37,7 @@ static int know_range(struct bh_inode *inode, struct bh_caller *caller, uint64_t
             continue;
         }
         int rc = bh_fetch_extents(inode, caller, at);
-        if (rc < 0 || !bh_lease_covers(&inode->lease, BH_NEED_READ))
+        if (rc < 0 || !bh_lease_covers(&inode->lease, BH_USE_READ))
             return rc < 0 ? rc : -ESHUTDOWN;
         if (!bh_extent_map_find(&inode->extents, offset))
             at = offset; /* an eviction came after the reply, and a new lease after that */

@@ -121,7 +121,7 @@ static int run_on_names(struct bh_client *client, struct bh_caller *caller,
         size_t count = 0;
         for (size_t i = 0; i < submission->count; i++) {
             const struct bh_inode *inode = submission->inodes[i];
-            if (is_new(submission, inode) || bh_lease_allows(&inode->lease, BH_NEED_EXCLUSIVE))
+            if (is_new(submission, inode) || bh_lease_allows(&inode->lease, BH_USE_EXCLUSIVE))
                 continue;
             lacking[count++] = inode->ino;
             remote |= upgraded || inode->contended || inode->lease.recalled;
@@ -148,7 +148,7 @@ static int run_on_file(struct bh_client *client, struct bh_caller *caller,
     /* While it truncates, the kernel holds back the page writes that a recall may wait for. */
     struct bh_page_range pages = {op->attr->size, 1};
     if (rc == 0)
-        rc = bh_pin(inode, caller, BH_NEED_EXCLUSIVE,
+        rc = bh_pin(inode, caller, BH_USE_EXCLUSIVE,
                     op->flags & BH__OP__FLAG__SET_SIZE ? &pages : NULL);
     if (rc < 0)
         return rc;

@@ -78,7 +78,7 @@ int bh_view_take_extents(struct bh_inode *inode, const Bh__View *view, uint64_t 
 {
     if (!view || view->end <= offset)
         return -EIO;
-    if (!bh_lease_covers(&inode->lease, BH_NEED_READ))
+    if (!bh_lease_covers(&inode->lease, BH_USE_READ))
         return 0;
     g_autoptr(GHashTable) chunks = index_chunks(view);
     return fill_extents(inode, view->extents, view->n_extents, chunks, offset, view->end);
@@ -97,7 +97,7 @@ static void take_inode(struct bh_client *client, const Bh__InodeState *state, GH
     bh_inode_set_bytes(&inode->link_target, state->link_target);
     bh_inode_set_bytes(&inode->xattrs, state->xattrs);
     bh_inode_empty(inode);
-    if (state->has_extents && bh_lease_covers(&inode->lease, BH_NEED_READ))
+    if (state->has_extents && bh_lease_covers(&inode->lease, BH_USE_READ))
         fill_extents(inode, state->extents, state->n_extents, chunks, 0, UINT64_MAX);
 }
 
@@ -123,7 +123,7 @@ struct bh_target bh_view_take_entry(struct bh_inode *parent, const char *text,
     struct bh_target target = {0};
     if (entry)
         target = (struct bh_target){entry->ino, entry->cookie, entry->type};
-    if (!bh_lease_covers(&parent->lease, BH_NEED_READ))
+    if (!bh_lease_covers(&parent->lease, BH_USE_READ))
         return target;
     const struct bh_name *name = bh_directory_find(parent, text);
     return name ? name->target : bh_directory_set(parent, text, target)->target;

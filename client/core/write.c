@@ -41,7 +41,7 @@ static void end_writing(struct bh_inode *inode)
 }
 
 /* On success the caller is the file's one writer on this host, under a pinned lease. */
-static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enum bh_need need,
+static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enum bh_use use,
                          const struct bh_page_range *pages)
 {
     struct bh_inode *inode = handle->inode;
@@ -53,7 +53,7 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
             bh_inode_empty(inode);
     }
     if (rc == 0)
-        rc = bh_pin(inode, caller, need, pages);
+        rc = bh_pin(inode, caller, use, pages);
     if (rc < 0)
         return rc;
 
@@ -107,7 +107,7 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     /* An append must know the size, and pages that stay behind must be current. */
     bool sole = flags & (BH_IO_APPEND | BH_IO_PAGED);
     struct bh_page_range pages = {*offset, length};
-    int rc = begin_writing(handle, caller, sole ? BH_NEED_EXCLUSIVE : BH_NEED_WRITE,
+    int rc = begin_writing(handle, caller, sole ? BH_USE_EXCLUSIVE : BH_USE_WRITE,
                            flags & BH_IO_PAGED ? &pages : NULL);
     if (rc < 0)
         return rc;
@@ -165,7 +165,7 @@ int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struc
         return length ? -EFBIG : -EINVAL;
     BH_LOCKED(client);
     struct bh_inode *inode = handle->inode;
-    int rc = begin_writing(handle, caller, BH_NEED_EXCLUSIVE, NULL);
+    int rc = begin_writing(handle, caller, BH_USE_EXCLUSIVE, NULL);
     if (rc < 0)
         return rc;
 

@@ -16,7 +16,7 @@ static bool is_supported(const char *name)
 
 static int load(struct bh_inode *inode, struct bh_caller *caller, GArray **set)
 {
-    int rc = bh_refresh(inode, caller, BH_NEED_ANY);
+    int rc = bh_refresh(inode, caller, BH_USE_ANY);
     return rc < 0 ? rc : bh_xattrs_load(inode, set);
 }
 

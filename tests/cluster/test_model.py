@@ -1,0 +1,138 @@
+"""Random changes to a few files, checked against byte arrays. A failure's name has its seed."""
+
+import mmap
+import os
+import random
+
+import pytest
+
+import syscalls
+from harness import KIB, MIB
+
+STEPS = int(os.environ.get("BULKHEAD_MODEL_STEPS", 700))
+FIRST_SEED = int(os.environ.get("BULKHEAD_MODEL_SEED", 1))
+FILE_MAX_BYTES = 12 * MIB
+
+
+class Model:
+    """Each action takes a descriptor, on any of `roots`, and the bytes that the file must hold."""
+
+    def __init__(self, seed, roots):
+        self.random = random.Random(seed)
+        self.noise = self.random.randbytes(FILE_MAX_BYTES)
+        self.roots = roots
+        self.files = {f"file-{index}": bytearray() for index in range(3)}
+        self.descriptors = {}
+
+    def close(self):
+        while self.descriptors:
+            os.close(self.descriptors.popitem()[1])
+
+    def length(self):
+        return self.random.choice([self.random.randint(1, limit) for limit in (
+            16, 5 * KIB, 5 * KIB, 70 * KIB, 70 * KIB, 600 * KIB, 5 * MIB)] + [4096, 4080, MIB])
+
+    def range(self, content):
+        offset = self.random.choice([len(content), self.random.randint(0, len(content) + 9000),
+                                     self.random.randint(0, len(content)) // 4096 * 4096])
+        offset = min(offset, FILE_MAX_BYTES - 1)
+        return offset, min(self.length(), FILE_MAX_BYTES - offset)
+
+    def data(self, length):
+        start = self.random.randint(0, len(self.noise) - length)
+        return self.noise[start:start + length]
+
+    @staticmethod
+    def put(content, offset, data):
+        content.extend(bytes(max(offset - len(content), 0)))
+        content[offset:offset + len(data)] = data
+
+    def write(self, fd, content):
+        offset, length = self.range(content)
+        data = self.data(length)
+        assert os.pwrite(fd, data, offset) == length
+        self.put(content, offset, data)
+
+    def append(self, fd, content):
+        data = self.data(min(self.length(), FILE_MAX_BYTES - len(content)))
+        with open(f"/proc/self/fd/{fd}", "ab") as file:
+            file.write(data)
+        content.extend(data)
+
+    def truncate(self, fd, content):
+        size = self.range(content)[0]
+        os.ftruncate(fd, size)
+        self.put(content, size, b"")
+        del content[size:]
+
+    def zero(self, fd, content):
+        offset, length = self.range(content)
+        keep = self.random.random() < 0.5
+        mode = syscalls.PUNCH_HOLE | syscalls.KEEP_SIZE if keep else syscalls.ZERO_RANGE
+        syscalls.fallocate(fd, mode, offset, length)
+        size = len(content)
+        self.put(content, offset, bytes(length))
+        if keep:
+            del content[size:]
+
+    def store(self, fd, content):
+        offset, length = self.range(content)
+        data = self.data(max(min(length, len(content) - offset), 0))
+        if data:
+            with mmap.mmap(fd, 0) as mapping:
+                mapping[offset:offset + len(data)] = data
+                if self.random.random() < 0.5:
+                    mapping.flush()
+            self.put(content, offset, data)
+
+    def load(self, fd, content):
+        offset, length = self.range(content)
+        if content:
+            flags = self.random.choice([mmap.MAP_SHARED, mmap.MAP_PRIVATE])
+            with mmap.mmap(fd, 0, flags=flags, prot=mmap.PROT_READ) as mapping:
+                same = mapping[offset:offset + length] == content[offset:offset + length]
+            assert same, f"mapping of {length} at {offset}"
+
+    def read(self, fd, content):
+        offset, length = self.range(content)
+        same = os.pread(fd, length, offset) == content[offset:offset + length]
+        assert same, f"read of {length} at {offset}"
+        assert os.fstat(fd).st_size == len(content)
+
+    def sync(self, fd, content):
+        os.fsync(fd)
+
+    def step(self):
+        name = self.random.choice(list(self.files))
+        path = self.random.choice(self.roots) / name
+        if path not in self.descriptors:
+            self.descriptors[path] = os.open(path, os.O_RDWR | os.O_CREAT)
+        action = self.random.choice([self.write] * 5 + [self.read] * 4 + [
+            self.append, self.truncate, self.zero, self.store, self.load, self.sync])
+        action(self.descriptors[path], self.files[name])
+        if self.random.random() < 0.05:
+            os.close(self.descriptors.pop(path))
+
+    def check_all(self):
+        for root in self.roots:
+            for name, content in self.files.items():
+                same = ((root / name).read_bytes() if (root / name).exists() else b"") == content
+                assert same, f"{root / name} differs"
+
+
+@pytest.mark.parametrize("seed, cipher, hosts", [
+    (FIRST_SEED, "aes-256-xts", 1), (FIRST_SEED + 1, "aes-256-gcm", 1), (FIRST_SEED + 2, "none", 1),
+    (FIRST_SEED + 3, "aes-256-xts", 2), (FIRST_SEED + 4, "aes-256-gcm", 3)])
+def test_files_match_the_model(make_realm, seed, cipher, hosts):
+    realm = make_realm("--cipher", cipher)
+    model = Model(seed, [realm.mnt] + [realm.mount().path for _ in range(hosts - 1)])
+    try:
+        for step in range(1, STEPS + 1):
+            model.step()
+            if step % 175 == 0:
+                model.close()
+                realm.remount()
+                model.check_all()
+    finally:
+        model.close()
+    model.check_all()
