@@ -92,7 +92,7 @@ def test_a_newer_format_is_refused_and_left_alone(realm, name, magic):
         newer = magic + struct.pack("<I", 99) + data[len(magic) + 4:]
         path.write_bytes(newer)
         line = realm.refuses("local", "up", realm.directory)
-        assert "newer" in line and "upgrade" in line
+        assert "version 99" in line and "upgrade" in line
         assert path.read_bytes() == newer
         path.write_bytes(data)
     realm.up()

@@ -32,6 +32,19 @@ static bool is_named(pid_t pid, const char *program)
     return name && strcmp(g_strchomp(name), program) == 0;
 }
 
+/* It is empty for a moment while a process starts, and from when it begins to exit. */
+static char *await_command_line(const struct bh_process *process, gsize *length)
+{
+    for (int waited_ms = 0; waited_ms < DEATH_TIMEOUT_MS; waited_ms++) {
+        g_autofree char *words = read_proc(process->pid, "cmdline", length);
+        if (words && *length > 0)
+            return g_steal_pointer(&words);
+        if (bh_process_await_exit(process, 1))
+            break;
+    }
+    return NULL;
+}
+
 struct bh_process *bh_process_open(pid_t pid, const char *program)
 {
     if (pid <= 0 || !is_named(pid, program))
@@ -44,14 +57,15 @@ struct bh_process *bh_process_open(pid_t pid, const char *program)
         strtoul(status_field(status, "\nUid:\t"), NULL, 10) != getuid())
         return NULL;
 
-    /* A dying process has no command line, yet may still hold its port and its lock. */
-    gsize length = 0;
-    g_autofree char *words = read_proc(pid, "cmdline", &length);
-    uint64_t pending = strtoull(status_field(status, "\nShdPnd:\t"), NULL, 16);
-    if (!words || length == 0 || (pending >> (SIGKILL - 1) & 1)) {
+    /* A dying process may still hold its port and its lock. */
+    if (strtoull(status_field(status, "\nShdPnd:\t"), NULL, 16) >> (SIGKILL - 1) & 1) {
         bh_process_await_exit(process, DEATH_TIMEOUT_MS);
         return NULL;
     }
+    gsize length = 0;
+    g_autofree char *words = await_command_line(process, &length);
+    if (!words)
+        return NULL;
 
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     for (const char *word = words; word < words + length; word += strlen(word) + 1)
