@@ -388,7 +388,10 @@ int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtr
                        TOKEN_BYTES);
     const struct verb *verb = &verbs[request->verb];
     struct bh_admin_call call = {realm, request, arena, reply, error, *realm->header};
-    int status = verb->change && !already_applied(&call) ? verb->change(&call) : 0;
+    /* Checked first, because some changes touch the families before they commit. */
+    int status = verb->change ? bh_records_check(realm, error) : 0;
+    if (status == 0 && verb->change && !already_applied(&call))
+        status = verb->change(&call);
     if (status == 0 && verb->answer)
         status = verb->answer(&call);
     reply->realm = realm->header->id;

@@ -142,6 +142,8 @@ GPtrArray *bh_model_storagesets_with(const struct bh_realm *realm, uint64_t node
 
 void bh_records_put(struct bh_realm *realm, const ProtobufCMessage *record);
 void bh_records_delete(struct bh_realm *realm, const ProtobufCMessage *record);
+/* Fails if the store has stopped. */
+int bh_records_check(const struct bh_realm *realm, struct bh_error *error);
 /* Makes the change durable, then applies it to the model, which frees the records it replaces. */
 int bh_records_commit(struct bh_realm *realm, struct bh_error *error);
 

@@ -76,6 +76,16 @@ void bh_records_delete(struct bh_realm *realm, const ProtobufCMessage *record)
     add_step(realm, record, true);
 }
 
+int bh_records_check(const struct bh_realm *realm, struct bh_error *error)
+{
+    const char *failure = bh_store_failure(realm->store);
+    if (!failure)
+        return 0;
+    return bh_fail(
+        error, -EIO,
+        "the MDS cannot store the realm's records (%s): see to its disk, then restart it", failure);
+}
+
 int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
 {
     bh_store_commit(realm->store);
@@ -93,11 +103,8 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
     pthread_mutex_unlock(&realm->lock);
     g_array_set_size(realm->change, 0);
     if (status < 0)
-        return bh_fail(error, status,
-                       "the MDS cannot store the realm's records (%s): see to its disk, then "
-                       "restart it",
-                       bh_store_failure(realm->store));
-    return 0;
+        bh_records_check(realm, error);
+    return status;
 }
 
 static int load_record(void *context, struct bh_slice key, struct bh_slice value)
