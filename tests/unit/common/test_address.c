@@ -1,0 +1,53 @@
+#include "common/address.h"
+#include "tests/unit/unit.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <unistd.h>
+
+START_TEST(reads_names_and_both_kinds_of_number)
+{
+    struct sockaddr_storage address;
+    socklen_t length;
+    ck_assert_int_eq(bh_address_resolve("127.0.0.1:7000", &address, &length, NULL), 0);
+    ck_assert_uint_eq(ntohl(((struct sockaddr_in *)&address)->sin_addr.s_addr), INADDR_LOOPBACK);
+    ck_assert_uint_eq(ntohs(((struct sockaddr_in *)&address)->sin_port), 7000);
+    ck_assert_int_eq(bh_address_resolve("[::1]:65535", &address, &length, NULL), 0);
+    ck_assert_int_eq(address.ss_family, AF_INET6);
+    ck_assert_uint_eq(ntohs(((struct sockaddr_in6 *)&address)->sin6_port), 65535);
+    ck_assert_int_eq(bh_address_resolve("localhost:1", &address, &length, NULL), 0);
+}
+
+START_TEST(refuses_bad_spellings)
+{
+    g_autofree char *host = g_strnfill(300, 'a');
+    g_autofree char *too_long = g_strconcat(host, ":1", NULL);
+    const char *bad[] = {"",     ":",     "a",     "a:",   ":1",    "a:65536", "a:-1",
+                         "a:+1", "::1:7", "[::1]", "[]:1", "a b:1", "a:1x",    too_long};
+    for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
+        ck_assert_msg(!bh_address_valid(bad[i]), "%s", bad[i]);
+    ck_assert_int_eq(bh_address_listen("nonsense", NULL), -EINVAL);
+}
+
+START_TEST(says_when_the_port_is_in_use)
+{
+    int fd = bh_address_listen("127.0.0.1:0", NULL);
+    ck_assert_int_ge(fd, 0);
+    ck_assert(fcntl(fd, F_GETFD) & FD_CLOEXEC);
+    struct sockaddr_in bound = {0};
+    socklen_t length = sizeof(bound);
+    ck_assert_int_eq(getsockname(fd, (struct sockaddr *)&bound, &length), 0);
+    g_autofree char *address = g_strdup_printf("127.0.0.1:%d", ntohs(bound.sin_port));
+    struct bh_error error;
+    ck_assert_int_eq(bh_address_listen(address, &error), -EADDRINUSE);
+    ck_assert_ptr_nonnull(strstr(error.text, "in use"));
+    close(fd);
+}
+
+void bh_unit_tests(TCase *tests)
+{
+    tcase_add_test(tests, reads_names_and_both_kinds_of_number);
+    tcase_add_test(tests, refuses_bad_spellings);
+    tcase_add_test(tests, says_when_the_port_is_in_use);
+}

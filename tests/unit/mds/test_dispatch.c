@@ -1,0 +1,200 @@
+/* Who may ask what of a whole MDS, over real connections. */
+#include "mds/dispatch.h"
+#include "mds/service.h"
+#include "tests/unit/mds/support_site.h"
+
+#include <stdio.h>
+
+#define KIND(name) BH__REQUEST__BODY_##name
+#define VERB(name) BH__ADMIN_REQUEST__VERB__##name
+
+static char address[32];
+static struct bh_service *service;
+static struct bh_channel *admin, *nodes[2];
+static Bh__Reply *reply; /* to the last call that succeeded */
+static struct bh_error error;
+
+static int call(struct bh_channel *channel, Bh__Request__BodyCase kind, void *body)
+{
+    Bh__Request request = BH__REQUEST__INIT;
+    request.body_case = kind;
+    request.admin = body; /* all bodies share a union */
+    bh__reply__free_unpacked(g_steal_pointer(&reply), NULL);
+    return bh_channel_call(channel, &request, BH_SITE_TIMEOUT_MS, &reply, &error);
+}
+
+/* A certificate that comes back is written to a credential called `name`. */
+static int administer(Bh__AdminRequest__Verb verb, char *name)
+{
+    struct bh_key_pair *pair = bh_key_pair_new();
+    Bh__AdminRequest request = BH__ADMIN_REQUEST__INIT;
+    g_autofree uint8_t *public_key = bh_key_pair_public(pair, &request.public_key.len);
+    request.public_key.data = public_key;
+    request.verb = verb;
+    request.name = request.key_reference = name;
+    request.tenant = "t";
+    request.storageset = "s";
+    request.nodes = (char *[]){"n0", "n1"};
+    request.n_nodes = 2;
+    request.data_shards = request.parity_shards = 1;
+    int status = call(admin, KIND(ADMIN), &request);
+    g_autofree char *issuer = bh_authority_certificate(bh_site_authority);
+    if (status == 0 && reply->admin->certificate[0])
+        ck_assert_int_eq(bh_credential_write(name, pair, reply->admin->certificate, issuer, NULL),
+                         0);
+    bh_key_pair_free(pair);
+    return status;
+}
+
+static void report(struct bh_channel *node)
+{
+    Bh__TargetReport target = BH__TARGET_REPORT__INIT;
+    target.uuid = (ProtobufCBinaryData){16, (uint8_t *)"0123456789abcdef"};
+    Bh__NodeReport body = BH__NODE_REPORT__INIT;
+    body.address = "127.0.0.1:1";
+    body.targets = (Bh__TargetReport *[]){&target};
+    body.n_targets = 1;
+    ck_assert_int_eq(call(node, KIND(NODE_REPORT), &body), 0);
+}
+
+static int attach(struct bh_channel *channel, char *volume)
+{
+    Bh__Attach body = BH__ATTACH__INIT;
+    body.tenant = "t";
+    body.volume = volume;
+    return call(channel, KIND(ATTACH), &body);
+}
+
+static int start(const char *credential)
+{
+    struct bh_service_options options = {"data", credential, "authority", 1, 10000, 60000};
+    return bh_service_start(bh_site_listen(address), &options, &service, &error);
+}
+
+static void set_up(void)
+{
+    bh_site_enter();
+    bh_site_credential(BH_ROLE_MDS, "mds");
+    bh_site_credential(BH_ROLE_ADMIN, "admin");
+    ck_assert_int_eq(start("mds"), 0);
+    admin = bh_site_connect(address, "admin");
+    for (int i = 0; i < 2; i++) {
+        ck_assert_int_eq(administer(VERB(NODE_ADD), i ? "n1" : "n0"), 0);
+        nodes[i] = bh_site_connect(address, i ? "n1" : "n0");
+        report(nodes[i]);
+    }
+    ck_assert_int_eq(administer(VERB(STORAGESET_CREATE), "s"), 0);
+    ck_assert_int_eq(administer(VERB(TENANT_CREATE), ""), 0);
+    ck_assert_int_eq(administer(VERB(VOLUME_CREATE), "mine"), 0);
+    ck_assert_int_eq(administer(VERB(VOLUME_CREDENTIAL), "mine"), 0);
+}
+
+static void tear_down(void)
+{
+    bh_service_stop(service);
+    bh__reply__free_unpacked(g_steal_pointer(&reply), NULL);
+    bh_channel_free(admin);
+    bh_channel_free(nodes[0]);
+    bh_channel_free(nodes[1]);
+    bh_site_leave();
+}
+
+/* Goes through the schema, so a new kind of request fails here until it has a rule. */
+START_TEST(each_role_is_held_to_its_requests)
+{
+    const char *credentials[] = {NULL, "mds", "admin", "n0", "mine"};
+    for (enum bh_role role = BH_ROLE_MDS; role <= BH_ROLE_MOUNT; role++) {
+        struct bh_channel *channel = bh_site_connect(address, credentials[role]);
+        if (role == BH_ROLE_MOUNT)
+            ck_assert_int_eq(attach(channel, "mine"), 0);
+        for (unsigned i = 1; i < bh__request__descriptor.n_fields; i++) {
+            const ProtobufCFieldDescriptor *field = &bh__request__descriptor.fields[i];
+            bool for_nodes = field->id == KIND(NODE_REPORT) || field->id == KIND(ASK_DEAD);
+            bool for_admins = field->id == KIND(ADMIN) || field->id == KIND(LIST_CLIENTS) ||
+                              field->id == KIND(EVICT_CLIENT);
+            bool allowed = for_nodes
+                               ? role == BH_ROLE_NODE
+                               : role == BH_ROLE_ADMIN || (role == BH_ROLE_MOUNT && !for_admins);
+            ck_assert_msg(bh_dispatch_allows(role, field->id) == allowed, "%s", field->name);
+            ProtobufCMessage *body = protobuf_c_message_unpack(field->descriptor, NULL, 0, NULL);
+            if (!allowed)
+                ck_assert_int_eq(call(channel, field->id, body), -EACCES);
+            protobuf_c_message_free_unpacked(body, NULL);
+        }
+        ck_assert_int_eq(call(channel, BH__REQUEST__BODY__NOT_SET, NULL), -EOPNOTSUPP);
+        bh_channel_free(channel);
+    }
+}
+
+START_TEST(a_mount_reaches_only_its_own_volume)
+{
+    struct bh_channel *mount = bh_site_connect(address, "mine");
+    Bh__Join join = BH__JOIN__INIT;
+    ck_assert_int_eq(attach(mount, "theirs"), -EACCES);
+    struct bh_error when_absent = error;
+    ck_assert_int_eq(attach(admin, "theirs"), -ENOENT);
+    ck_assert_int_eq(administer(VERB(VOLUME_CREATE), "theirs"), 0);
+    ck_assert_int_eq(attach(mount, "theirs"), -EACCES);
+    ck_assert_str_eq(error.text, when_absent.text);
+    ck_assert_int_eq(call(mount, KIND(JOIN), &join), -ENOTCONN);
+    ck_assert_int_eq(attach(admin, "theirs"), 0);
+    ck_assert_int_eq(attach(admin, "mine"), -EISCONN);
+
+    ck_assert_int_eq(attach(mount, "mine"), 0);
+    join.instance = (ProtobufCBinaryData){16, (uint8_t *)"0123456789abcdef"};
+    ck_assert_int_eq(call(mount, KIND(JOIN), &join), 0);
+    ck_assert_uint_eq(reply->health->map->n_nodes, 2);
+    ck_assert_int_eq(administer(VERB(VOLUME_DELETE), "mine"), -EBUSY);
+    ck_assert_int_eq(call(mount, KIND(LEAVE), &(Bh__Leave)BH__LEAVE__INIT), 0);
+    bh_channel_free(mount);
+    ck_assert_int_eq(administer(VERB(VOLUME_DELETE), "mine"), 0);
+    ck_assert_int_eq(administer(VERB(VOLUME_CREATE), "mine"), 0);
+    mount = bh_site_connect(address, "mine");
+    ck_assert_int_eq(attach(mount, "mine"), -EACCES);
+    bh_channel_free(mount);
+}
+
+START_TEST(a_node_learns_that_a_deleted_volume_is_dead)
+{
+    Bh__ChunkList list = BH__CHUNK_LIST__INIT;
+    list.family = reply->admin->volumes[0]->family;
+    list.chunks = (uint64_t[]){1ULL << 40};
+    list.n_chunks = 1;
+    Bh__AskDead ask = BH__ASK_DEAD__INIT;
+    ck_assert_int_eq(call(nodes[0], KIND(ASK_DEAD), &ask), -EINVAL);
+    ask.list = &list;
+    report(nodes[0]);
+    ck_assert_int_eq(call(nodes[0], KIND(ASK_DEAD), &ask), 0);
+    ck_assert_uint_eq(reply->dead_chunks->n_chunks, 0);
+    ck_assert_int_eq(administer(VERB(VOLUME_DELETE), "mine"), 0);
+    report(nodes[0]);
+    ck_assert_int_eq(call(nodes[0], KIND(ASK_DEAD), &ask), 0);
+    ck_assert_uint_eq(reply->dead_chunks->n_chunks, 1);
+    list.family++;
+    ck_assert_int_eq(call(nodes[0], KIND(ASK_DEAD), &ask), -ENOENT);
+    bh_channel_shutdown(nodes[0]);
+    bh_site_eventually(administer(VERB(NODE_LIST), "n0") == 0 && !reply->admin->nodes[0]->up);
+}
+
+START_TEST(refuses_to_start_where_it_would_do_harm)
+{
+    ck_assert_int_eq(start("mds"), -EBUSY);
+    bh_service_stop(service);
+    ck_assert_int_eq(start("admin"), -EINVAL);
+    ck_assert_int_eq(rename("data/realm", "moved"), 0);
+    ck_assert_int_eq(start("mds"), -ENOENT);
+    ck_assert_int_eq(rename("moved", "data/realm"), 0);
+    ck_assert_int_eq(start("mds"), 0);
+    struct bh_channel *mount = bh_site_connect(address, "mine");
+    ck_assert_int_eq(attach(mount, "mine"), 0);
+    bh_channel_free(mount);
+}
+
+void bh_unit_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, each_role_is_held_to_its_requests);
+    tcase_add_test(tests, a_mount_reaches_only_its_own_volume);
+    tcase_add_test(tests, a_node_learns_that_a_deleted_volume_is_dead);
+    tcase_add_test(tests, refuses_to_start_where_it_would_do_harm);
+}
