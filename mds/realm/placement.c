@@ -207,6 +207,7 @@ static uint64_t before_parity(const struct bh_placement *set, bool only_free)
     size_t large = 0;
     for (; large + 1 < width && sums[large] > rest / (width - large); large++)
         rest -= sums[large];
+    bh_assert(width - large != 0);
     unsigned __int128 bytes = rest / (width - large) * (width - set->parity_shards);
     return (uint64_t)MIN(bytes, INT64_MAX);
 }
