@@ -125,7 +125,7 @@ def test_links_special_files_and_names(same_as_local):
         os.link(root / "a", root / "b")
         (root / "b").write_text("two")
         yield (root / "a").read_text(), os.path.samefile(root / "a", root / "b")
-        os.symlink("x" * 4095, root / "long link")
+        os.symlink("x/" * 2047 + "x", root / "long link")
         os.mknod(root / "null", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         os.mknod(root / "disk", stat.S_IFBLK | 0o600, os.makedev(259, 70000))
         with socket.socket(socket.AF_UNIX) as listener:

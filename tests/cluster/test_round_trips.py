@@ -1,0 +1,96 @@
+"""Work on many files must not cost the MDS a request for each. These count; they do not time."""
+
+import os
+import random
+import shutil
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+
+from harness import MIB, fsync_path, run, succeeded
+
+
+def total(realm, counter):
+    return sum(client[counter] for client in realm.json("client", "list"))
+
+
+def requests_for(realm, *command):
+    """From a cold client."""
+    realm.remount()
+    succeeded(run(*command, cwd=realm.mnt, timeout=140))
+    fsync_path(realm.mnt)
+    return total(realm, "requests")
+
+
+def make_archive(path, count, per_directory):
+    rng = random.Random(1)
+    with tarfile.open(path, "w") as archive:
+        for index in range(count):
+            member = tarfile.TarInfo(f"set/class{index // per_directory}/sample{index}")
+            member.size = rng.randrange(3000)
+            archive.addfile(member, BytesIO(rng.randbytes(member.size)))
+
+
+def test_ten_thousand_small_files(realm, workspace):
+    make_archive(workspace / "set.tar", 10000, 200)
+    assert requests_for(realm, "tar", "xf", workspace / "set.tar") < 500
+    packs = [pack for server in realm.servers for pack in server.data.rglob("*.pack")]
+    assert 0 < sum(pack.stat().st_blocks * 512 for pack in packs) < 10000 * 4096 * 1.5 + 12 * MIB
+
+    assert requests_for(realm, "tar", "df", workspace / "set.tar") < 500
+    assert requests_for(realm, "chmod", "-R", "g+w", "set") < 500
+    assert requests_for(realm, "rm", "-r", "set") < 500
+    assert os.listdir(realm.mnt) == []
+
+
+def test_copies_git_and_imports(realm, workspace):
+    make_archive(workspace / "set.tar", 2000, 100)
+    succeeded(run("tar", "xf", workspace / "set.tar", cwd=realm.mnt))
+    assert requests_for(realm, "cp", "-a", "set", "copy") < 200
+
+    git = ["git", "--git-dir", workspace / "git", "--work-tree", "copy"]
+    for words in (["init"], ["add", "."]):
+        succeeded(run(*git, *words, cwd=realm.mnt))
+    assert requests_for(realm, *git, "status") < 200
+
+    (realm.mnt / "modules").mkdir()
+    for index in range(300):
+        (realm.mnt / f"modules/module{index}.py").write_text("")
+    script = "import sys; sys.path[:0] = ['set/class0', 'modules']\n" \
+             "for index in range(300): __import__(f'module{index}')"
+    assert requests_for(realm, "/usr/bin/python3", "-c", script) < 50
+
+    realm.remount()
+    assert not any((realm.mnt / f"set/class1/absent{index}").exists() for index in range(1000))
+    assert total(realm, "requests") < 20
+
+
+def test_many_mounts_create_in_one_directory_without_bouncing(realm):
+    (realm.mnt / "ranks").mkdir()
+    mounts = [realm.mount() for _ in range(32)]
+
+    def create(rank):
+        for index in range(30):
+            (mounts[rank].path / f"ranks/{rank}-{index}").write_text(str(rank))
+
+    with ThreadPoolExecutor(len(mounts)) as pool:
+        list(pool.map(create, range(len(mounts))))
+    # Each mount may lose the lease that it had before the MDS saw the contention.
+    assert total(realm, "recalls") <= 3 * len(mounts)
+    assert {path.name: path.read_text() for path in (realm.mnt / "ranks").iterdir()} == \
+        {f"{rank}-{index}": str(rank) for rank in range(32) for index in range(30)}
+
+
+def test_a_directory_larger_than_the_cache(make_realm):
+    realm = make_realm(client={"memory_limit": "128M"})
+    count, big = 12000, realm.mnt / "big"
+    big.mkdir()
+    for index in range(count):
+        os.symlink("t/" * 2000 + str(index), big / str(index))
+    for _ in ("as written", "cold"):
+        assert [(entry.name, entry.stat(follow_symlinks=False).st_size) for entry in
+                os.scandir(big)] == [(str(i), 4000 + len(str(i))) for i in range(count)]
+        assert realm.json("client", "list")[0]["leases"] < count
+        realm.remount()
+    shutil.rmtree(big)
+    assert os.listdir(realm.mnt) == []
