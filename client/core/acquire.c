@@ -1,7 +1,6 @@
 #include "client/core/acquire.h"
 
 #include "client/core/call.h"
-#include "client/core/outer.h"
 #include "client/core/view.h"
 
 #include <string.h>
@@ -75,7 +74,7 @@ int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use
 
 /* Returns 1 once pinned, and 0 to be called again. */
 static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
-                   const struct bh_page_range *pages, uint64_t since_ms)
+                   const struct bh_page_use *pages)
 {
     struct bh_client *client = inode->client;
     if (!bh_live(client))
@@ -83,7 +82,7 @@ static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use
 
     bool covered = bh_lease_covers(&inode->lease, use);
     if (covered && pages && inode->page_drop) {
-        if (!bh_outer_admit(inode, pages, bh_now_ms() - since_ms))
+        if (!bh_pages_admit(inode, pages, false))
             return bh_pause(client, caller, 1);
     } else if (!bh_lease_allows(&inode->lease, use)) {
         if (inode->lease.recalled)
@@ -98,7 +97,7 @@ static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use
             return 0;
         }
         if (pages && inode->page_drop)
-            bh_outer_admit(inode, pages, UINT64_MAX);
+            bh_pages_admit(inode, pages, true);
         return 1;
     }
     inode->lease.pins++;
@@ -106,13 +105,20 @@ static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use
 }
 
 int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
-           const struct bh_page_range *pages)
+           struct bh_page_use *pages)
 {
-    uint64_t since_ms = bh_now_ms();
+    if (pages)
+        inode->waiting_pages = g_slist_prepend(inode->waiting_pages, pages);
     int rc;
     do
-        rc = try_pin(inode, caller, use, pages, since_ms);
+        rc = try_pin(inode, caller, use, pages);
     while (rc == 0);
+    if (pages) {
+        inode->waiting_pages = g_slist_remove(inode->waiting_pages, pages);
+        /* Around what is being written, its pages may hold bytes from under the old lease. */
+        if (pages->skipped && pages->kind == BH_PAGES_WRITE_THROUGH)
+            bh_pages_drop(inode);
+    }
     return rc < 0 ? rc : 0;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/core/directory.h"
+#include "client/core/pages.h"
 
 /*
  * Makes the inode's attributes (all of them for BH_USE_READ) good for use until the lock is next
@@ -9,18 +10,12 @@
  */
 int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use);
 
-/* The bytes whose pages the outer cache has locked for this call. */
-struct bh_page_range {
-    uint64_t offset;
-    uint64_t length;
-};
-
 /*
  * Gets a lease on a regular file and pins it, so that only an eviction can take it. `pages`, if
  * not NULL, lets the call through a recall that may be waiting for it.
  */
 int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
-           const struct bh_page_range *pages);
+           struct bh_page_use *pages);
 void bh_unpin(struct bh_inode *inode);
 
 /*

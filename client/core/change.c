@@ -1,6 +1,6 @@
 #include "client/core/change.h"
 
-#include "client/core/outer.h"
+#include "client/core/outer_names.h"
 
 struct bh_change *bh_change_new(struct bh_client *client, Bh__Op__Kind kind)
 {

@@ -3,7 +3,7 @@
 #include "client/core/gather.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
-#include "client/core/outer.h"
+#include "client/core/outer_names.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
 #include "common/channel.h"
@@ -62,7 +62,8 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
     bh_stager_init(client);
     bh_spans_init(client);
     bh_readers_init(client);
-    bh_outer_init(client);
+    bh_pages_init(client);
+    bh_outer_names_init(client);
     bh_session_start_threads(client);
     *result = client;
     return 0;
@@ -113,7 +114,8 @@ int bh_client_stop(struct bh_client *client, struct bh_error *error)
     bh_session_abandon(client);
     bh_unlock(client);
     bh_stager_stop(client);
-    bh_outer_stop(client);
+    bh_pages_stop(client);
+    bh_outer_names_stop(client);
     g_queue_clear(&client->recalls);
     bh_spans_destroy(client);
     bh_readers_destroy(client);

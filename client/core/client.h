@@ -143,9 +143,10 @@ void bh_client_close(struct bh_client *client, struct bh_handle *handle);
 
 enum bh_io_flag {
     BH_IO_PAGED = 1, /* the outer cache keeps these bytes, and has their pages locked meanwhile */
-    BH_IO_APPEND = 2,
-    BH_IO_SYNC = 4,
-    BH_IO_UNPRIVILEGED = 8, /* a write clears the setuid and setgid bits */
+    BH_IO_WRITE_BACK = 2, /* with BH_IO_PAGED: of pages that a mapping made dirty */
+    BH_IO_APPEND = 4,
+    BH_IO_SYNC = 8,
+    BH_IO_UNPRIVILEGED = 16, /* a write clears the setuid and setgid bits */
 };
 
 /* Called once on success, with bytes that are good only during the call. */

@@ -39,6 +39,7 @@ struct bh_inode {
     uint64_t outer_references;
     uint64_t outer_attr_until_ms;
     struct bh_page_drop *page_drop; /* under way */
+    GSList *waiting_pages;          /* the bh_page_use of calls that wait for a lease */
     bool paged;                     /* the outer cache may hold pages */
     bool contended;
     bool busy;    /* the MDS is carrying out an op on it for us */

@@ -11,7 +11,7 @@
 
 /* Pins a lease for reading, which is exclusive if the pages could be stored to. */
 static int pin_for_reading(struct bh_inode *inode, struct bh_caller *caller,
-                           const struct bh_page_range *pages)
+                           struct bh_page_use *pages)
 {
     for (;;) {
         bool sole = pages && inode->mappable_opens;
@@ -86,9 +86,8 @@ static void drop_plan(struct bh_client *client, GArray *pieces)
     g_array_set_size(pieces, 0);
 }
 
-static int pin_and_plan(struct bh_inode *inode, struct bh_caller *caller,
-                        struct bh_page_range range, bool paged, uint64_t ahead_bytes,
-                        GArray *pieces)
+static int pin_and_plan(struct bh_inode *inode, struct bh_caller *caller, struct bh_page_use range,
+                        bool paged, uint64_t ahead_bytes, GArray *pieces)
 {
     int rc = pin_for_reading(inode, caller, paged ? &range : NULL);
     if (rc < 0)
@@ -115,7 +114,7 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
     uint64_t ahead_bytes = bh_streams_note(&handle->streams, offset, length);
     int rc;
     for (int attempt = 1;; attempt += rc == -EIO) {
-        rc = pin_and_plan(inode, caller, (struct bh_page_range){offset, length},
+        rc = pin_and_plan(inode, caller, (struct bh_page_use){BH_PAGES_FILL, offset, length, false},
                           flags & BH_IO_PAGED, ahead_bytes, pieces);
         if (rc == 0 && bh_handle_check(handle) < 0) {
             drop_plan(client, pieces);

@@ -2,7 +2,7 @@
 
 #include "client/core/call.h"
 #include "client/core/journal.h"
-#include "client/core/outer.h"
+#include "client/core/outer_names.h"
 
 #define ATTR_RETRY_MS 2
 
@@ -78,7 +78,7 @@ static uint64_t advance(struct bh_inode *inode)
         case BH_RECALL_WAIT:
             return UINT64_MAX;
         case BH_RECALL_DROP_PAGES:
-            bh_outer_drop_pages(inode);
+            bh_pages_drop(inode);
             return UINT64_MAX;
         case BH_RECALL_COMMIT:
             bh_journal_hurry(inode->client, inode->last_change);
@@ -120,7 +120,7 @@ void bh_recall_pages(struct bh_client *client)
     for (GList *link = client->cache.inode_order.head; link; link = link->next) {
         struct bh_inode *inode = link->data;
         if (inode->paged)
-            bh_outer_drop_pages(inode);
+            bh_pages_drop(inode);
     }
 }
 
@@ -140,7 +140,7 @@ void bh_recall_void_all(struct bh_client *client)
             inode->loss_error = -EIO;
         }
         if (inode->paged)
-            bh_outer_drop_pages(inode);
+            bh_pages_drop(inode);
         if (bh_directory_outer_until_ms(inode) > now_ms)
             bh_outer_drop_names(inode);
         if (inode->outer_attr_until_ms > now_ms)

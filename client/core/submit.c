@@ -146,7 +146,7 @@ static int run_on_file(struct bh_client *client, struct bh_caller *caller,
     if (inode->lease.mode == BH__LEASE_MODE__READ && !inode->lease.recalled)
         rc = bh_upgrade(client, caller, &inode->ino, 1, inode->ino);
     /* While it truncates, the kernel holds back the page writes that a recall may wait for. */
-    struct bh_page_range pages = {op->attr->size, 1};
+    struct bh_page_use pages = {.kind = BH_PAGES_WRITE_BACK};
     if (rc == 0)
         rc = bh_pin(inode, caller, BH_USE_EXCLUSIVE,
                     op->flags & BH__OP__FLAG__SET_SIZE ? &pages : NULL);

@@ -42,7 +42,7 @@ static void end_writing(struct bh_inode *inode)
 
 /* On success the caller is the file's one writer on this host, under a pinned lease. */
 static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enum bh_use use,
-                         const struct bh_page_range *pages)
+                         struct bh_page_use *pages)
 {
     struct bh_inode *inode = handle->inode;
     struct bh_client *client = inode->client;
@@ -58,7 +58,7 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
         return rc;
 
     uint64_t evictions = client->session.evictions;
-    inode->paged |= pages != NULL;
+    inode->paged |= pages && pages->kind != BH_PAGES_WRITE_BACK;
     while (rc == 0 && inode->writing)
         rc = bh_wait(client, caller);
     if (rc == 0)
@@ -106,7 +106,9 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     struct bh_inode *inode = handle->inode;
     /* An append must know the size, and pages that stay behind must be current. */
     bool sole = flags & (BH_IO_APPEND | BH_IO_PAGED);
-    struct bh_page_range pages = {*offset, length};
+    struct bh_page_use pages = {flags & BH_IO_WRITE_BACK ? BH_PAGES_WRITE_BACK
+                                                         : BH_PAGES_WRITE_THROUGH,
+                                *offset, length, false};
     int rc = begin_writing(handle, caller, sole ? BH_USE_EXCLUSIVE : BH_USE_WRITE,
                            flags & BH_IO_PAGED ? &pages : NULL);
     if (rc < 0)

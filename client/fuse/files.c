@@ -70,7 +70,7 @@ static void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t 
                      off_t offset, struct fuse_file_info *file)
 {
     /* After a write through its cache, the kernel syncs by itself, and has chosen the offset. */
-    unsigned flags = BH_IO_PAGED;
+    unsigned flags = BH_IO_PAGED | (file->writepage ? BH_IO_WRITE_BACK : 0);
     if (!bh_device_io_is_paged())
         flags = (file->flags & O_APPEND ? BH_IO_APPEND : 0) |
                 (file->flags & O_DSYNC ? BH_IO_SYNC : 0) |

@@ -42,6 +42,11 @@ def write_at(path, offset, data):
         os.close(fd)
 
 
+def read_at(path, offset):
+    with open(path, "rb", 0) as file:
+        return os.pread(file.fileno(), 1, offset)[0]
+
+
 def random_call(rng):
     """A function of a root directory. Paths come from a small set, so that calls collide."""
     def pick():
@@ -122,10 +127,10 @@ with open(sys.argv[1], sys.argv[2]) as file:
         readers = [pool.submit(run, "/usr/bin/python3", "-c", reader, hosts[1] / "file", mode,
                                str(access)) for mode, access in [
             ("rb", mmap.ACCESS_READ), ("rb", mmap.ACCESS_COPY), ("r+b", mmap.ACCESS_WRITE)]]
-        wait_until(lambda: (hosts[0] / "file").read_bytes()[-1] == 7)
+        wait_until(lambda: read_at(hosts[0] / "file", size - 1) == 7)
         for value in range(1, 31):
             write_at(hosts[0] / "file", 0, bytes([value]))
-            assert (hosts[0] / "file").read_bytes()[0] == value
+            assert read_at(hosts[0] / "file", 0) == value
         for reader in readers:
             succeeded(reader.result())
 
@@ -183,7 +188,7 @@ def test_ranks_write_one_file_at_unaligned_offsets(realm, hosts):
             os.pwrite(descriptors[rank], data[offset:offset + stride], offset)
 
     in_parallel(write, range(len(hosts)))
-    assert sum(client["recalls"] for client in realm.json("client", "list")) < 100
+    assert sum(client["recall_count"] for client in realm.json("client", "list")) < 100
     same = (realm.mount().path / "file").read_bytes() == data
     for fd in descriptors:
         os.close(fd)

@@ -19,7 +19,7 @@ def requests_for(realm, *command):
     realm.remount()
     succeeded(run(*command, cwd=realm.mnt, timeout=140))
     fsync_path(realm.mnt)
-    return total(realm, "requests")
+    return total(realm, "request_count")
 
 
 def make_archive(path, count, per_directory):
@@ -62,7 +62,7 @@ def test_copies_git_and_imports(realm, workspace):
 
     realm.remount()
     assert not any((realm.mnt / f"set/class1/absent{index}").exists() for index in range(1000))
-    assert total(realm, "requests") < 20
+    assert total(realm, "request_count") < 20
 
 
 def test_many_mounts_create_in_one_directory_without_bouncing(realm):
@@ -76,7 +76,7 @@ def test_many_mounts_create_in_one_directory_without_bouncing(realm):
     with ThreadPoolExecutor(len(mounts)) as pool:
         list(pool.map(create, range(len(mounts))))
     # Each mount may lose the lease that it had before the MDS saw the contention.
-    assert total(realm, "recalls") <= 3 * len(mounts)
+    assert total(realm, "recall_count") <= 3 * len(mounts)
     assert {path.name: path.read_text() for path in (realm.mnt / "ranks").iterdir()} == \
         {f"{rank}-{index}": str(rank) for rank in range(32) for index in range(30)}
 
@@ -90,7 +90,7 @@ def test_a_directory_larger_than_the_cache(make_realm):
     for _ in ("as written", "cold"):
         assert [(entry.name, entry.stat(follow_symlinks=False).st_size) for entry in
                 os.scandir(big)] == [(str(i), 4000 + len(str(i))) for i in range(count)]
-        assert realm.json("client", "list")[0]["leases"] < count
+        assert realm.json("client", "list")[0]["lease_count"] < count
         realm.remount()
     shutil.rmtree(big)
     assert os.listdir(realm.mnt) == []

@@ -1,82 +1,12 @@
-#include "client/core/outer.h"
+#include "client/core/outer_names.h"
 
 #define DROPPER_THREADS 32
-#define REDO_MAX_RANGES 64
-#define HOLD_BACK_MS 50
+
 /*
  * A subdirectory's name is only expired, not removed, which the reply to a lookup can undo if its
  * thread has not woken yet. This gives that thread time.
  */
 #define SETTLE_MS 10
-
-/*
- * Dropping waits for locked pages, so their reads must be answered meanwhile, and the pages that
- * those bring must be dropped in turn. After the first pass new reads are held back for a moment,
- * so that a busy reader cannot keep this going.
- */
-struct bh_page_drop {
-    struct bh_inode *inode;
-    GArray *redo; /* of bh_page_range */
-    bool holding_back;
-};
-
-static void run_page_drop(void *job, void *context)
-{
-    struct bh_page_drop *drop = job;
-    struct bh_client *client = context;
-    const struct bh_outer_cache *outer = &client->options.outer;
-    BH_LOCKED(client);
-    BH_HELD struct bh_inode *inode = drop->inode;
-
-    while (drop->redo->len) {
-        g_autoptr(GArray) ranges = drop->redo;
-        drop->redo = g_array_new(false, false, sizeof(struct bh_page_range));
-        bh_unlock(client);
-        for (size_t i = 0; i < ranges->len; i++) {
-            struct bh_page_range range = g_array_index(ranges, struct bh_page_range, i);
-            outer->drop_pages(outer->context, inode->ino, range.offset, range.length);
-        }
-        bh_lock(client);
-        drop->holding_back = true;
-    }
-    inode->paged = false;
-    inode->page_drop = NULL;
-    g_array_unref(drop->redo);
-    g_free(drop);
-    bh_wake_keeper(client);
-    bh_wake_all(client);
-}
-
-static void redo_all(struct bh_page_drop *drop)
-{
-    g_array_set_size(drop->redo, 0);
-    g_array_append_vals(drop->redo, &(struct bh_page_range){0}, 1);
-}
-
-void bh_outer_drop_pages(struct bh_inode *inode)
-{
-    if (inode->page_drop)
-        return;
-    struct bh_page_drop *drop = g_new0(struct bh_page_drop, 1);
-    drop->inode = bh_inode_ref(inode);
-    drop->redo = g_array_new(false, false, sizeof(struct bh_page_range));
-    redo_all(drop);
-    inode->page_drop = drop;
-    g_thread_pool_push(inode->client->page_droppers, drop, NULL);
-    bh_wake_all(inode->client);
-}
-
-bool bh_outer_admit(struct bh_inode *inode, const struct bh_page_range *pages, uint64_t waited_ms)
-{
-    struct bh_page_drop *drop = inode->page_drop;
-    if (drop->holding_back && waited_ms < HOLD_BACK_MS)
-        return false;
-    if (drop->redo->len == REDO_MAX_RANGES)
-        redo_all(drop);
-    else
-        g_array_append_vals(drop->redo, pages, 1);
-    return true;
-}
 
 struct name_drop {
     uint64_t parent;
@@ -155,14 +85,12 @@ void bh_outer_drop_name(struct bh_inode *parent, const char *text, uint32_t type
     g_thread_pool_push(parent->client->name_droppers, drop, NULL);
 }
 
-void bh_outer_init(struct bh_client *client)
+void bh_outer_names_init(struct bh_client *client)
 {
-    client->page_droppers = g_thread_pool_new(run_page_drop, client, DROPPER_THREADS, false, NULL);
     client->name_droppers = g_thread_pool_new(run_name_drop, client, DROPPER_THREADS, false, NULL);
 }
 
-void bh_outer_stop(struct bh_client *client)
+void bh_outer_names_stop(struct bh_client *client)
 {
-    g_thread_pool_free(client->page_droppers, false, true);
     g_thread_pool_free(client->name_droppers, false, true);
 }

@@ -1,0 +1,132 @@
+/*
+ * The first pass covers the file and lets every call through, since it may be waiting for any of
+ * them. The pages that those bring must be dropped in turn, and a busy reader would bring them back
+ * each time. So later passes hold new calls back and go around their pages, which hold nothing yet.
+ * Only if such a pass is stuck all the same are calls let through again.
+ */
+#include "client/core/pages.h"
+
+#include <unistd.h>
+
+#define DROPPER_THREADS 32
+#define REDO_MAX_RANGES 64
+#define GATHER_US 500 /* for readers to run into a page that is gone */
+#define STUCK_MS 50
+
+struct range {
+    uint64_t start;
+    uint64_t end; /* UINT64_MAX for the rest of the file */
+};
+
+struct bh_page_drop {
+    struct bh_inode *inode;
+    GArray *redo; /* of range */
+    uint64_t admit_from_ms;
+};
+
+static struct range whole_pages(const struct bh_page_use *pages)
+{
+    uint64_t page_bytes = (uint64_t)getpagesize();
+    uint64_t end = pages->offset + pages->length + page_bytes - 1;
+    return (struct range){pages->offset - pages->offset % page_bytes, end - end % page_bytes};
+}
+
+static void cut_out(GArray *ranges, struct range cut)
+{
+    for (size_t i = ranges->len; i > 0; i--) {
+        struct range range = g_array_index(ranges, struct range, i - 1);
+        if (range.end <= cut.start || range.start >= cut.end)
+            continue;
+        g_array_remove_index_fast(ranges, (guint)(i - 1));
+        if (range.start < cut.start)
+            g_array_append_vals(ranges, &(struct range){range.start, cut.start}, 1);
+        if (range.end > cut.end)
+            g_array_append_vals(ranges, &(struct range){cut.end, range.end}, 1);
+    }
+}
+
+static void add_redo(struct bh_page_drop *drop, struct range range)
+{
+    if (drop->redo->len >= REDO_MAX_RANGES)
+        range = (struct range){0, UINT64_MAX};
+    cut_out(drop->redo, range); /* a pass must not come by the same page twice */
+    g_array_append_val(drop->redo, range);
+}
+
+static void run_pass(struct bh_page_drop *drop)
+{
+    struct bh_inode *inode = drop->inode;
+    const struct bh_outer_cache *outer = &inode->client->options.outer;
+    g_autoptr(GArray) ranges = drop->redo;
+    drop->redo = g_array_new(false, false, sizeof(struct range));
+    for (GSList *link = drop->admit_from_ms ? inode->waiting_pages : NULL; link;
+         link = link->next) {
+        struct bh_page_use *pages = link->data;
+        pages->skipped = pages->kind != BH_PAGES_WRITE_BACK;
+        if (pages->skipped)
+            cut_out(ranges, whole_pages(pages));
+    }
+
+    bh_unlock(inode->client);
+    for (size_t i = 0; i < ranges->len; i++) {
+        struct range range = g_array_index(ranges, struct range, i);
+        if (range.start <= BH_FILE_MAX_BYTES)
+            outer->drop_pages(outer->context, inode->ino, range.start,
+                              range.end > BH_FILE_MAX_BYTES ? 0 : range.end - range.start);
+    }
+    bh_lock(inode->client);
+}
+
+static void run_drop(void *job, void *client)
+{
+    BH_LOCKED(client);
+    g_autofree struct bh_page_drop *drop = job;
+    BH_HELD struct bh_inode *inode = drop->inode;
+    run_pass(drop);
+    while (drop->redo->len) {
+        drop->admit_from_ms = UINT64_MAX;
+        bh_unlock(client);
+        g_usleep(GATHER_US);
+        bh_lock(client);
+        drop->admit_from_ms = bh_now_ms() + STUCK_MS;
+        run_pass(drop);
+    }
+    g_array_unref(drop->redo);
+    inode->paged = false;
+    inode->page_drop = NULL;
+    bh_wake_keeper(client);
+    bh_wake_all(client);
+}
+
+void bh_pages_drop(struct bh_inode *inode)
+{
+    if (inode->page_drop)
+        return;
+    struct bh_page_drop *drop = g_new0(struct bh_page_drop, 1);
+    drop->inode = bh_inode_ref(inode);
+    drop->redo = g_array_new(false, false, sizeof(struct range));
+    add_redo(drop, (struct range){0, UINT64_MAX});
+    inode->page_drop = drop;
+    g_thread_pool_push(inode->client->page_droppers, drop, NULL);
+    bh_wake_all(inode->client);
+}
+
+bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, bool force)
+{
+    if (pages->kind == BH_PAGES_WRITE_BACK)
+        return true;
+    if (!force && bh_now_ms() < inode->page_drop->admit_from_ms)
+        return false;
+    add_redo(inode->page_drop, whole_pages(pages));
+    return true;
+}
+
+void bh_pages_init(struct bh_client *client)
+{
+    client->page_droppers = g_thread_pool_new(run_drop, client, DROPPER_THREADS, false, NULL);
+}
+
+void bh_pages_stop(struct bh_client *client)
+{
+    g_thread_pool_free(client->page_droppers, false, true);
+}
