@@ -1,5 +1,6 @@
 #include "mds/families.h"
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "mds/family/worker.h"
 #include "mds/store/files.h"
@@ -12,6 +13,7 @@ struct bh_families {
     char *directory;
     uint32_t worker_count;
     struct bh_worker **workers;
+    _Atomic uint64_t loaded_ms; /* when the last load ended; UINT64_MAX during one */
 };
 
 int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
@@ -35,7 +37,7 @@ int bh_families_start(const struct bh_families_options *options, const struct bh
     uint32_t databases =
         MAX(MAX_OPEN_DATABASES / started->worker_count, MIN_OPEN_DATABASES_PER_WORKER);
     for (uint32_t i = 0; i < started->worker_count; i++)
-        started->workers[i] = bh_worker_start(&setting, databases);
+        started->workers[i] = bh_worker_start(&setting, databases, &started->loaded_ms);
     *families = started;
     return 0;
 }
@@ -75,10 +77,12 @@ int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volum
 int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
                      struct bh_error *error)
 {
-    return call(families, (struct bh_job){.kind = BH_JOB_LOAD,
-                                          .family = volume->family,
-                                          .volume = volume,
-                                          .error = error});
+    struct bh_job job = {
+        .kind = BH_JOB_LOAD, .family = volume->family, .volume = volume, .error = error};
+    families->loaded_ms = UINT64_MAX;
+    int result = call(families, job);
+    families->loaded_ms = bh_now_ms();
+    return result;
 }
 
 int bh_families_retire(struct bh_families *families, uint64_t family, struct bh_error *error)

@@ -68,7 +68,7 @@ void bh_lease_wake_front(struct bh_leases *leases, const struct bh_lease_inode *
 {
     for (GList *link = inode->claims.head; link; link = link->next) {
         struct bh_lease_claim *claim = link->data;
-        bool reads = claim->need.kind == BH_NEED_READ;
+        bool reads = claim->need.kind == BH_DEMAND_READ;
         if (reads || !link->prev)
             bh_lease_enqueue(&leases->woken, &claim->request->wake, claim->request);
         if (!reads)
@@ -106,8 +106,8 @@ void bh_lease_set_mode(struct bh_leases *leases, struct bh_lease_holder *holder,
     bh_lease_drop_if_unused(leases, inode);
 }
 
-void bh_lease_recall(struct bh_leases *leases, struct bh_lease_holder *holder, Bh__LeaseMode keep,
-                     uint64_t now_ms)
+void bh_lease_start_recall(struct bh_leases *leases, struct bh_lease_holder *holder,
+                           Bh__LeaseMode keep, uint64_t now_ms)
 {
     if (!holder->recalled.data) {
         bh_lease_enqueue(&holder->client->recalled, &holder->recalled, holder);

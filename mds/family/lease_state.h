@@ -59,8 +59,8 @@ struct bh_lease_holder *bh_lease_holder(struct bh_leases *leases, uint64_t clien
 /* Ends a recall that the mode satisfies, and frees a holder that is left with nothing. */
 void bh_lease_set_mode(struct bh_leases *leases, struct bh_lease_holder *holder,
                        Bh__LeaseMode mode);
-void bh_lease_recall(struct bh_leases *leases, struct bh_lease_holder *holder, Bh__LeaseMode keep,
-                     uint64_t now_ms);
+void bh_lease_start_recall(struct bh_leases *leases, struct bh_lease_holder *holder,
+                           Bh__LeaseMode keep, uint64_t now_ms);
 /* Wakes the requests that no other stands before. */
 void bh_lease_wake_front(struct bh_leases *leases, const struct bh_lease_inode *inode);
 void bh_lease_drop_if_unused(struct bh_leases *leases, struct bh_lease_inode *inode);

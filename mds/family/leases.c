@@ -12,14 +12,14 @@ static struct bh_lease_inode *find_inode(const struct bh_leases *leases, uint64_
 
 /* The mode that meets a need. A change counts as EXCLUSIVE, though nothing is granted for it. */
 static Bh__LeaseMode target_mode(const struct bh_leases *leases, uint64_t client,
-                                 struct bh_need need, uint64_t now_ms)
+                                 struct bh_demand need, uint64_t now_ms)
 {
     if (bh_leases_mode(leases, client, need.ino) == BH_EXCLUSIVE)
         return BH_EXCLUSIVE;
-    if (need.kind == BH_NEED_READ)
+    if (need.kind == BH_DEMAND_READ)
         return BH_READ;
     const struct bh_lease_inode *inode = find_inode(leases, need.ino);
-    if (need.kind == BH_NEED_WRITE &&
+    if (need.kind == BH_DEMAND_WRITE &&
         ((inode && inode->mode_counts[BH_SHARED_WRITE]) ||
          bh_activity_other_writer(&leases->activity, client, need.ino, now_ms)))
         return BH_SHARED_WRITE;
@@ -27,20 +27,20 @@ static Bh__LeaseMode target_mode(const struct bh_leases *leases, uint64_t client
 }
 
 /* Whether the requester's own lease must go before it can have `target`. */
-static bool own_lease_in_way(Bh__LeaseMode own, struct bh_need need, Bh__LeaseMode target)
+static bool own_lease_in_way(Bh__LeaseMode own, struct bh_demand need, Bh__LeaseMode target)
 {
-    return need.kind != BH_NEED_CHANGE && own != BH_NO_LEASE && own != target &&
+    return need.kind != BH_DEMAND_CHANGE && own != BH_NO_LEASE && own != target &&
            !(own == BH_READ && target == BH_EXCLUSIVE);
 }
 
-static bool holders_in_way(const struct bh_leases *leases, uint64_t client, struct bh_need need,
+static bool holders_in_way(const struct bh_leases *leases, uint64_t client, struct bh_demand need,
                            Bh__LeaseMode target)
 {
     return !bh_leases_compatible(leases, client, need.ino, target) ||
            own_lease_in_way(bh_leases_mode(leases, client, need.ino), need, target);
 }
 
-static void recall_for(struct bh_leases *leases, uint64_t client, struct bh_need need,
+static void recall_for(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                        Bh__LeaseMode target, uint64_t now_ms)
 {
     for (GList *link = find_inode(leases, need.ino)->holders.head; link; link = link->next) {
@@ -51,24 +51,25 @@ static void recall_for(struct bh_leases *leases, uint64_t client, struct bh_need
             in_way = own_lease_in_way(holder->mode, need, target);
         bool may_read = holder->mode == BH_EXCLUSIVE && target == BH_READ;
         if (in_way)
-            bh_lease_recall(leases, holder, may_read ? BH_READ : BH_NO_LEASE, now_ms);
+            bh_lease_start_recall(leases, holder, may_read ? BH_READ : BH_NO_LEASE, now_ms);
     }
 }
 
-static bool queued_behind(const struct bh_lease_inode *inode, struct bh_need need, uint64_t ticket)
+static bool queued_behind(const struct bh_lease_inode *inode, struct bh_demand need,
+                          uint64_t ticket)
 {
     for (GList *link = inode->claims.head; link; link = link->next) {
         const struct bh_lease_claim *claim = link->data;
         if (claim->request->ticket >= ticket)
             break;
-        if (claim->need.kind != BH_NEED_READ || need.kind != BH_NEED_READ)
+        if (claim->need.kind != BH_DEMAND_READ || need.kind != BH_DEMAND_READ)
             return true;
     }
     return false;
 }
 
 /* Whether the need can be met now. If only holders stand in the way, recalls them. */
-static bool clear_way(struct bh_leases *leases, uint64_t client, struct bh_need need,
+static bool clear_way(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                       uint64_t ticket, uint64_t now_ms)
 {
     const struct bh_lease_inode *inode = find_inode(leases, need.ino);
@@ -83,7 +84,7 @@ static bool clear_way(struct bh_leases *leases, uint64_t client, struct bh_need 
 }
 
 static void add_claim(struct bh_leases *leases, struct bh_lease_request *request,
-                      struct bh_need need)
+                      struct bh_demand need)
 {
     struct bh_lease_claim *claim = &request->claims[request->claim_count++];
     *claim = (struct bh_lease_claim){.need = need, .request = request, .place.data = claim};
@@ -102,14 +103,14 @@ static void drop_claims(struct bh_leases *leases, struct bh_lease_request *reque
         g_queue_unlink(&inode->claims, &claim->place);
         /* A read held up no other read. */
         const struct bh_lease_claim *first = g_queue_peek_head(&inode->claims);
-        if (first && (claim->need.kind != BH_NEED_READ || first->need.kind != BH_NEED_READ))
+        if (first && (claim->need.kind != BH_DEMAND_READ || first->need.kind != BH_DEMAND_READ))
             bh_lease_wake_front(leases, inode);
         bh_lease_drop_if_unused(leases, inode);
     }
     request->claim_count = 0;
 }
 
-static bool claims_match(const struct bh_lease_request *request, const struct bh_need *needs,
+static bool claims_match(const struct bh_lease_request *request, const struct bh_demand *needs,
                          size_t count)
 {
     bool same = request->claim_count == count;
@@ -120,7 +121,7 @@ static bool claims_match(const struct bh_lease_request *request, const struct bh
 }
 
 bool bh_leases_admit(struct bh_leases *leases, struct bh_lease_request *request,
-                     const struct bh_need *needs, size_t count, uint64_t now_ms)
+                     const struct bh_demand *needs, size_t count, uint64_t now_ms)
 {
     bh_assert(count <= BH_OP_MAX_INODES);
     bool clear = true;
@@ -153,12 +154,12 @@ static struct bh_grant give(struct bh_leases *leases, uint64_t client, uint64_t 
     return (struct bh_grant){.mode = mode, .serial = holder->serial};
 }
 
-struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_need need,
+struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                                 bool directory, uint64_t now_ms)
 {
-    bh_assert(need.kind != BH_NEED_CHANGE);
+    bh_assert(need.kind != BH_DEMAND_CHANGE);
     Bh__LeaseMode target = target_mode(leases, client, need, now_ms);
-    if (need.kind == BH_NEED_WRITE)
+    if (need.kind == BH_DEMAND_WRITE)
         bh_activity_change(&leases->activity, client, need.ino, now_ms);
     if (directory && target == BH_READ) {
         bh_activity_read(&leases->activity, client, need.ino, now_ms);
@@ -177,7 +178,7 @@ static bool has_room(const struct bh_leases *leases, uint64_t client, uint64_t i
 struct bh_grant bh_leases_offer_read(struct bh_leases *leases, uint64_t client, uint64_t ino,
                                      bool directory, uint64_t now_ms)
 {
-    struct bh_need need = {ino, BH_NEED_READ};
+    struct bh_demand need = {ino, BH_DEMAND_READ};
     Bh__LeaseMode own = bh_leases_mode(leases, client, ino);
     if (own == BH_EXCLUSIVE || own == BH_SHARED_WRITE || !has_room(leases, client, ino) ||
         !clear_way(leases, client, need, NO_TICKET, now_ms))
@@ -193,7 +194,7 @@ struct bh_grant bh_leases_offer_exclusive(struct bh_leases *leases, uint64_t cli
         return (struct bh_grant){.contended = bh_leases_compatible(leases, client, ino, BH_READ)};
     const struct bh_lease_inode *inode = find_inode(leases, ino);
     if (!has_room(leases, client, ino) || (inode && (inode->claims.length || inode->recalls)) ||
-        holders_in_way(leases, client, (struct bh_need){ino, BH_NEED_EXCLUSIVE}, BH_EXCLUSIVE))
+        holders_in_way(leases, client, (struct bh_demand){ino, BH_DEMAND_EXCLUSIVE}, BH_EXCLUSIVE))
         return (struct bh_grant){0};
     return give(leases, client, ino, BH_EXCLUSIVE);
 }

@@ -20,20 +20,20 @@
 
 struct bh_leases;
 
-enum bh_need_kind {
-    BH_NEED_READ,
-    BH_NEED_WRITE, /* EXCLUSIVE, or SHARED_WRITE if others write too */
-    BH_NEED_EXCLUSIVE,
-    BH_NEED_CHANGE, /* no lease, and none for anyone else */
+enum bh_demand_kind {
+    BH_DEMAND_READ,
+    BH_DEMAND_WRITE, /* EXCLUSIVE, or SHARED_WRITE if others write too */
+    BH_DEMAND_EXCLUSIVE,
+    BH_DEMAND_CHANGE, /* no lease, and none for anyone else */
 };
 
-struct bh_need {
+struct bh_demand {
     uint64_t ino;
-    enum bh_need_kind kind;
+    enum bh_demand_kind kind;
 };
 
 struct bh_lease_claim {
-    struct bh_need need;
+    struct bh_demand need;
     struct bh_lease_request *request;
     GList place;
 };
@@ -91,12 +91,12 @@ void bh_leases_resume(struct bh_leases *leases, uint64_t client);
  * before any other event. Otherwise the request waits for just these needs, and will be woken.
  */
 bool bh_leases_admit(struct bh_leases *leases, struct bh_lease_request *request,
-                     const struct bh_need *needs, size_t count, uint64_t now_ms);
+                     const struct bh_demand *needs, size_t count, uint64_t now_ms);
 /* Ends a request, whether it was served or not. */
 void bh_leases_withdraw(struct bh_leases *leases, struct bh_lease_request *request);
 
-/* For a need that was just admitted, other than BH_NEED_CHANGE. */
-struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_need need,
+/* For a need that was just admitted, other than BH_DEMAND_CHANGE. */
+struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                                 bool directory, uint64_t now_ms);
 /* For a listing: READ if that takes no wait; otherwise starts the recalls that it would take. */
 struct bh_grant bh_leases_offer_read(struct bh_leases *leases, uint64_t client, uint64_t ino,

@@ -159,7 +159,7 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
     return op->kind == BH__OP__KIND__WRITE ? -EINVAL : 0;
 }
 
-static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_need *needs,
+static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_demand *needs,
                        size_t count)
 {
     struct bh_family *family = view->family;
@@ -171,7 +171,7 @@ static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_ne
         struct bh_grant grant = {
             .contended =
                 directory && bh_leases_contended(family->leases, needs[i].ino, family->now_ms)};
-        if (needs[i].kind == BH_NEED_EXCLUSIVE)
+        if (needs[i].kind == BH_DEMAND_EXCLUSIVE)
             grant = bh_leases_grant(family->leases, client, needs[i], directory, family->now_ms);
         if (bh_view_add_inode(view, &inode, grant, 0))
             return -EIO;
@@ -194,11 +194,11 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
         return result;
 
     uint64_t inos[BH_OP_MAX_INODES];
-    struct bh_need needs[BH_OP_MAX_INODES];
+    struct bh_demand needs[BH_OP_MAX_INODES];
     size_t count = bh_op_inodes(op, inos);
     for (size_t i = 0; i < count; i++)
-        needs[i] =
-            (struct bh_need){inos[i], creates(op, inos[i]) ? BH_NEED_EXCLUSIVE : BH_NEED_CHANGE};
+        needs[i] = (struct bh_demand){inos[i], creates(op, inos[i]) ? BH_DEMAND_EXCLUSIVE
+                                                                    : BH_DEMAND_CHANGE};
     if (!bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms))
         return -EINPROGRESS;
     result = bh_ops_apply(&family->volume, op);

@@ -6,8 +6,8 @@
 
 #include <sys/stat.h>
 
-static int admit(struct bh_family *family, struct bh_served_call *call, const struct bh_need *needs,
-                 size_t count)
+static int admit(struct bh_family *family, struct bh_served_call *call,
+                 const struct bh_demand *needs, size_t count)
 {
     if (bh_leases_count(family->leases, call->client->id) >= BH_LEASES_ASKED_PER_CLIENT &&
         bh_leases_mode(family->leases, call->client->id, needs->ino) == BH__LEASE_MODE__NO_LEASE)
@@ -19,10 +19,10 @@ static int admit(struct bh_family *family, struct bh_served_call *call, const st
 }
 
 static int grant(struct bh_view *view, const struct bh_served_call *call,
-                 const struct bh_inode *inode, enum bh_need_kind kind)
+                 const struct bh_inode *inode, enum bh_demand_kind kind)
 {
     struct bh_grant granted = bh_leases_grant(view->family->leases, call->client->id,
-                                              (struct bh_need){inode->attr.ino, kind},
+                                              (struct bh_demand){inode->attr.ino, kind},
                                               S_ISDIR(inode->attr.mode), view->family->now_ms);
     return bh_view_add_inode(view, inode, granted, BH_VIEW_NAMED_INLINE_EXTENTS);
 }
@@ -30,18 +30,18 @@ static int grant(struct bh_view *view, const struct bh_served_call *call,
 int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     const Bh__Acquire *acquire = call->request->acquire;
-    struct bh_need need = {acquire->ino, BH_NEED_READ};
+    struct bh_demand need = {acquire->ino, BH_DEMAND_READ};
     if (acquire->mode == BH__LEASE_MODE__SHARED_WRITE)
-        need.kind = BH_NEED_WRITE;
+        need.kind = BH_DEMAND_WRITE;
     else if (acquire->mode == BH__LEASE_MODE__EXCLUSIVE)
-        need.kind = BH_NEED_EXCLUSIVE;
+        need.kind = BH_DEMAND_EXCLUSIVE;
     else if (acquire->mode != BH__LEASE_MODE__READ)
         return -EINVAL;
-    if (need.kind != BH_NEED_READ && call->client->identity->read_only)
+    if (need.kind != BH_DEMAND_READ && call->client->identity->read_only)
         return -EROFS;
     struct bh_inode inode;
     int result = bh_volume_get_inode(&family->volume, need.ino, &inode);
-    if (!result && need.kind != BH_NEED_READ && !S_ISREG(inode.attr.mode))
+    if (!result && need.kind != BH_DEMAND_READ && !S_ISREG(inode.attr.mode))
         result = S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
     if (!result)
         result = admit(family, call, &need, 1);
@@ -84,7 +84,7 @@ static int admit_directory(struct bh_family *family, struct bh_served_call *call
     int result = bh_volume_get_inode(&family->volume, ino, directory);
     if (!result && !S_ISDIR(directory->attr.mode))
         result = -ENOTDIR;
-    return result ? result : admit(family, call, &(struct bh_need){ino, BH_NEED_READ}, 1);
+    return result ? result : admit(family, call, &(struct bh_demand){ino, BH_DEMAND_READ}, 1);
 }
 
 static int get_named_inode(struct bh_family *family, uint64_t ino, struct bh_inode *inode)
@@ -112,20 +112,20 @@ int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__R
          * A first wait for the child leaves the directory free for others. From then on it holds
          * its place there too, or a stream of renames could keep it waiting for ever.
          */
-        struct bh_need needs[] = {{entry.ino, BH_NEED_READ}, {lookup->parent, BH_NEED_READ}};
+        struct bh_demand needs[] = {{entry.ino, BH_DEMAND_READ}, {lookup->parent, BH_DEMAND_READ}};
         result = admit(family, call, needs, call->lease.ticket ? 2 : 1);
         if (result)
             return result;
     }
 
     BH_AUTO_VIEW view = bh_view_start(family, reply);
-    result = grant(&view, call, &directory, BH_NEED_READ);
+    result = grant(&view, call, &directory, BH_DEMAND_READ);
     if (result || !entry.ino)
         return result;
     struct bh_inode child;
     bh_view_add_entry(&view, (struct bh_slice){lookup->name.data, lookup->name.len}, &entry);
     return get_named_inode(family, entry.ino, &child) ? -EIO
-                                                      : grant(&view, call, &child, BH_NEED_READ);
+                                                      : grant(&view, call, &child, BH_DEMAND_READ);
 }
 
 static int list_entry(void *context, struct bh_slice name, const struct bh_entry *entry)
@@ -167,7 +167,7 @@ int bh_serve_list(struct bh_family *family, struct bh_served_call *call, Bh__Rep
         return result;
     BH_AUTO_VIEW view = bh_view_start(family, reply);
     view.message->end = UINT64_MAX;
-    if (grant(&view, call, &directory, BH_NEED_READ) ||
+    if (grant(&view, call, &directory, BH_DEMAND_READ) ||
         bh_volume_list(&family->volume, &directory.attr, list->cookie, list_entry, &view) < 0)
         return -EIO;
     return offer_children(&view, call);

@@ -15,6 +15,7 @@ struct bh_worker {
     struct bh_family_setting setting;
     uint64_t now_ms;  /* the thread's own */
     uint64_t real_ms; /* when now_ms was last advanced */
+    const _Atomic uint64_t *loaded_ms;
 
     GMutex lock;
     GCond job_arrived;
@@ -154,7 +155,9 @@ static bool take_jobs(struct bh_worker *worker, uint64_t next_ms, GQueue *jobs)
     /* Under the lock: the round's time is after each of its jobs, and before any that it lacks. */
     uint64_t real_ms = bh_now_ms();
     g_mutex_unlock(&worker->lock);
-    worker->now_ms += MIN(real_ms - worker->real_ms, step_ms);
+    uint64_t loaded_ms = *worker->loaded_ms;
+    if (real_ms > loaded_ms)
+        worker->now_ms += MIN(real_ms - MAX(worker->real_ms, loaded_ms), step_ms);
     worker->real_ms = real_ms;
     return running;
 }
@@ -176,12 +179,13 @@ static void *work(void *context)
 }
 
 struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
-                                  uint32_t max_open_databases)
+                                  uint32_t max_open_databases, const _Atomic uint64_t *loaded_ms)
 {
     struct bh_worker *worker = g_new0(struct bh_worker, 1);
     worker->setting = *setting;
     worker->setting.pool = bh_store_pool_new(max_open_databases);
     worker->real_ms = bh_now_ms();
+    worker->loaded_ms = loaded_ms;
     worker->families = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_mutex_init(&worker->lock);
     g_cond_init(&worker->job_arrived);

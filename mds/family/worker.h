@@ -4,6 +4,7 @@
  *
  * Its clock follows the real one, but counts no single step as more than a quarter of a lease. So
  * it never runs fast, and clients are not blamed for time in which the MDS could not hear them.
+ * It also stands still until `*loaded_ms`, since the MDS does not listen while it loads families.
  */
 #pragma once
 
@@ -11,9 +12,9 @@
 
 struct bh_worker;
 
-/* Copies `setting`, and gives it a pool. What it points to must outlive the worker. */
+/* Copies `setting`, and gives it a pool. The pointers must outlive the worker. */
 struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
-                                  uint32_t max_open_databases);
+                                  uint32_t max_open_databases, const _Atomic uint64_t *loaded_ms);
 /* Runs what is waiting, and closes its families. */
 void bh_worker_stop(struct bh_worker *worker);
 

@@ -256,7 +256,7 @@ GByteArray *bh_journal_new_entry(void)
                                  sizeof(struct bh_log_entry_header));
 }
 
-/* Block by block: one large write would make a large folio, which every later sync would walk. */
+/* Block by block, so that the page cache need not write back more than a block for each entry. */
 static int zero_ahead(struct bh_journal *journal, uint64_t offset)
 {
     static const char zeros[BH_LOG_BLOCK_BYTES];
