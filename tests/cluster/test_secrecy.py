@@ -77,7 +77,7 @@ def stored_bytes(realm):
 class Meter:
     """The disk space that the servers have taken since it was made."""
 
-    SLACK_BYTES = 4 * MIB
+    SLACK_BYTES = 3 * MIB
 
     def __init__(self, realm):
         self.realm = realm
@@ -88,7 +88,8 @@ class Meter:
 
     def await_holding(self, size):
         """Until they have just enough for `size` bytes under 4+2."""
-        wait_until(lambda: 1.5 * size <= self.taken() + MIB <= 1.55 * size + self.SLACK_BYTES)
+        wait_until(lambda: self.taken() <= 1.55 * size + self.SLACK_BYTES)
+        assert self.taken() >= 1.5 * size - MIB
 
 
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm"])
