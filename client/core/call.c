@@ -5,6 +5,7 @@
 
 #define ERRNO_MAX 511
 #define VERDICT_MS 1000
+#define RELEASE_GATHER_MS 200
 
 void bh_send(struct bh_client *client, const Bh__Request *request)
 {
@@ -107,21 +108,9 @@ void bh_calls_fail(struct bh_client *client)
         finish(client, link->data, NULL, -ESHUTDOWN);
 }
 
-void bh_release_queue(struct bh_client *client, Bh__Lease release)
+static void send_releases(struct bh_client *client)
 {
     GArray *releases = client->session.releases;
-    g_array_append_val(releases, release);
-    if (releases->len == BH_LEASES_PER_MESSAGE)
-        bh_release_send(client);
-    else if (releases->len == 1)
-        bh_wake_keeper(client);
-}
-
-void bh_release_send(struct bh_client *client)
-{
-    GArray *releases = client->session.releases;
-    if (!releases->len)
-        return;
     g_autofree Bh__Lease **pointers = g_new(Bh__Lease *, releases->len);
     for (size_t i = 0; i < releases->len; i++)
         pointers[i] = &g_array_index(releases, Bh__Lease, i);
@@ -132,6 +121,26 @@ void bh_release_send(struct bh_client *client)
     struct bh_call notice = BH_CALL(RELEASE, release, &release);
     bh_send(client, &notice.request);
     g_array_set_size(releases, 0);
+}
+
+void bh_release_queue(struct bh_client *client, Bh__Lease release, bool awaited)
+{
+    struct bh_session *session = &client->session;
+    if (!session->releases->len || (awaited && session->releases_due_ms)) {
+        session->releases_due_ms = awaited ? 0 : bh_now_ms() + RELEASE_GATHER_MS;
+        bh_wake_keeper(client);
+    }
+    g_array_append_val(session->releases, release);
+    if (session->releases->len == BH_LEASES_PER_MESSAGE)
+        send_releases(client);
+}
+
+uint64_t bh_release_tick(struct bh_client *client, uint64_t now_ms)
+{
+    struct bh_session *session = &client->session;
+    if (session->releases->len && now_ms >= session->releases_due_ms)
+        send_releases(client);
+    return session->releases->len ? session->releases_due_ms : UINT64_MAX;
 }
 
 static int take_range(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply)

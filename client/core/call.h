@@ -50,9 +50,10 @@ void bh_calls_answer(struct bh_client *client, const Bh__Reply *reply);
 void bh_calls_resend(struct bh_client *client);
 void bh_calls_fail(struct bh_client *client);
 
-/* Releases are gathered, and the keeper sends them. */
-void bh_release_queue(struct bh_client *client, Bh__Lease release);
-void bh_release_send(struct bh_client *client);
+/* Releases are gathered for a moment, unless the MDS is waiting for one. */
+void bh_release_queue(struct bh_client *client, Bh__Lease release, bool awaited);
+/* For the keeper: sends them if they are due. Returns when to call again. */
+uint64_t bh_release_tick(struct bh_client *client, uint64_t now_ms);
 
 /* Makes sure that `range`, the session's inode_ids or chunk_ids, has an id left. */
 int bh_reserve(struct bh_client *client, struct bh_caller *caller, struct bh_id_range *range);

@@ -1,9 +1,11 @@
 #include "client/core/directory.h"
 
+#include <sodium.h>
 #include <string.h>
 
 #define NAME_OVERHEAD_BYTES 112
 #define DIRECTORY_BYTES 512
+#define TRIMMED_NAME_BYTES 24
 
 static size_t name_bytes(const struct bh_name *name)
 {
@@ -37,10 +39,39 @@ struct bh_directory *bh_directory_of(struct bh_inode *inode)
     return inode->directory;
 }
 
+/* A collision only makes the count fall short, which is safe. */
+static void *hash_name(const char *text)
+{
+    static const uint8_t key[crypto_shorthash_KEYBYTES];
+    void *hash;
+    _Static_assert(sizeof hash == crypto_shorthash_BYTES, "a hash is kept in a pointer");
+    crypto_shorthash((uint8_t *)&hash, (const uint8_t *)text, strlen(text), key);
+    return hash;
+}
+
+static uint64_t trimmed_count(const struct bh_inode *inode)
+{
+    const struct bh_directory *directory = inode->directory;
+    return directory && directory->trimmed ? g_hash_table_size(directory->trimmed) : 0;
+}
+
+static void note_trimmed(struct bh_inode *inode, const char *text)
+{
+    struct bh_cache *cache = &inode->client->cache;
+    if (cache->trimmed_names * TRIMMED_NAME_BYTES > cache->limit_bytes / 2)
+        return;
+    if (!inode->directory->trimmed)
+        inode->directory->trimmed = g_hash_table_new(NULL, NULL);
+    cache->trimmed_names += g_hash_table_add(inode->directory->trimmed, hash_name(text));
+}
+
 void bh_directory_clear(struct bh_inode *inode)
 {
     if (!inode->directory)
         return;
+    inode->client->cache.trimmed_names -= trimmed_count(inode);
+    if (inode->directory->trimmed)
+        g_hash_table_unref(inode->directory->trimmed);
     g_tree_unref(inode->directory->by_cookie);
     g_hash_table_unref(inode->directory->names);
     g_free(inode->directory);
@@ -80,6 +111,8 @@ struct bh_name *bh_directory_set(struct bh_inode *inode, const char *text, struc
         unlist(name);
     } else {
         struct bh_cache *cache = &inode->client->cache;
+        if (directory->trimmed)
+            cache->trimmed_names -= g_hash_table_remove(directory->trimmed, hash_name(text));
         size_t size = strlen(text) + 1;
         name = g_malloc0(sizeof *name + size);
         memcpy(name->text, text, size);
@@ -112,7 +145,10 @@ bool bh_directory_resolve(struct bh_inode *inode, const char *text, struct bh_ta
 {
     const struct bh_name *name = bh_directory_find(inode, text);
     *target = name ? name->target : (struct bh_target){0};
-    return name || bh_directory_missing(inode) == 0;
+    uint64_t missing = bh_directory_missing(inode);
+    return name || !missing ||
+           (missing == trimmed_count(inode) &&
+            !g_hash_table_contains(inode->directory->trimmed, hash_name(text)));
 }
 
 GTreeNode *bh_directory_from(const struct bh_inode *inode, uint64_t cookie)
@@ -154,6 +190,8 @@ bool bh_directory_trim(struct bh_name *name, uint64_t now_ms)
         touch(name);
         return false;
     }
+    if (name->target.ino)
+        note_trimmed(inode, name->text);
     unlist(name);
     g_hash_table_remove(inode->directory->names, name->text);
     return true;

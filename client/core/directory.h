@@ -23,6 +23,11 @@ struct bh_name {
 struct bh_directory {
     GHashTable *names;
     GTree *by_cookie; /* the names that are present */
+    /*
+     * Hashes of present names that were trimmed; may be NULL. While they account for all that are
+     * not cached, any other name is known to be absent, so filling a huge directory stays local.
+     */
+    GHashTable *trimmed;
     uint64_t outer_until_ms;
     uint64_t subdirectory_told_ms;
     uint64_t drop_ticket; /* of the job that is dropping its names from the outer cache, or 0 */

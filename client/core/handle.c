@@ -92,7 +92,7 @@ void bh_client_close(struct bh_client *client, struct bh_handle *handle)
     if (--inode->opens == 0) {
         bh_staging_end_stream(inode);
         if (inode->lease.held_open && inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
-            bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, false));
+            bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, false), false);
     }
     g_queue_unlink(&client->handles, &handle->link);
     g_free(handle);

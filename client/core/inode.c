@@ -66,7 +66,7 @@ static void free_inode(struct bh_inode *inode)
 static void discard(struct bh_inode *inode)
 {
     if (bh_lease_recall(&inode->lease, BH__LEASE_MODE__NO_LEASE) || inode->lease.held_open)
-        bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, false));
+        bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, false), false);
     free_inode(inode);
 }
 

@@ -7,6 +7,7 @@
 
 #define HEARTBEATS_PER_TERM 4
 #define HEARTBEAT_MIN_GAP_MS 100
+#define IDLE_MS 60000
 
 void bh_session_take_usage(struct bh_client *client, const Bh__Usage *usage)
 {
@@ -97,6 +98,11 @@ static uint64_t tick_term(struct bh_client *client, uint64_t now_ms, uint64_t *e
     return UINT64_MAX;
 }
 
+static void keep_earlier(uint64_t *next_ms, uint64_t due_ms)
+{
+    *next_ms = MIN(*next_ms, due_ms);
+}
+
 void *bh_keeper_run(void *context)
 {
     struct bh_client *client = context;
@@ -105,18 +111,13 @@ void *bh_keeper_run(void *context)
     while (!client->stopping) {
         client->keeper_woken = false;
         uint64_t now_ms = bh_now_ms();
-        const uint64_t due_ms[] = {
-            tick_heartbeat(client, now_ms),
-            tick_term(client, now_ms, &term_ended_ms),
-            bh_journal_tick(client, now_ms),
-            bh_recalls_advance(client),
-        };
+        uint64_t next_ms = now_ms + IDLE_MS;
+        keep_earlier(&next_ms, tick_heartbeat(client, now_ms));
+        keep_earlier(&next_ms, tick_term(client, now_ms, &term_ended_ms));
+        keep_earlier(&next_ms, bh_journal_tick(client, now_ms));
+        keep_earlier(&next_ms, bh_recalls_advance(client));
         bh_cache_trim(client);
-        bh_release_send(client);
-
-        uint64_t next_ms = now_ms + 60000;
-        for (size_t i = 0; i < G_N_ELEMENTS(due_ms); i++)
-            next_ms = MIN(next_ms, due_ms[i]);
+        keep_earlier(&next_ms, bh_release_tick(client, now_ms));
         now_ms = bh_now_ms();
         if (!client->keeper_woken && next_ms > now_ms)
             bh_sleep_on(client, &client->keeper_wake, next_ms - now_ms);

@@ -30,7 +30,8 @@ void bh_recall_take(struct bh_client *client, const Bh__Recall *recall)
         if (bh_recall_start(inode, wanted->mode))
             continue;
         inode->lease.serial = MAX(inode->lease.serial, wanted->serial);
-        bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0));
+        bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0),
+                         true);
     }
 }
 
@@ -53,7 +54,8 @@ static bool drop_attr(struct bh_inode *inode)
 
 static void release(struct bh_inode *inode)
 {
-    bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0));
+    bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0),
+                     true);
     if (inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
         bh_inode_empty(inode);
     bh_wake_all(inode->client);

@@ -36,6 +36,7 @@ struct bh_session {
     bool heartbeat_wanted;
     GHashTable *calls; /* unanswered, by request id */
     GArray *releases;  /* of Bh__Lease, not yet sent */
+    uint64_t releases_due_ms;
     struct bh_id_range inode_ids;
     struct bh_id_range chunk_ids;
     uint32_t busy_slots;
@@ -50,6 +51,7 @@ struct bh_cache {
     uint64_t tick;
     uint64_t bytes; /* an estimate */
     uint64_t limit_bytes;
+    uint64_t trimmed_names; /* whose hashes are kept, beyond `bytes` */
 };
 
 struct bh_journal {

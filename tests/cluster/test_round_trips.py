@@ -87,6 +87,7 @@ def test_a_directory_larger_than_the_cache(make_realm):
     big.mkdir()
     for index in range(count):
         os.symlink("t/" * 2000 + str(index), big / str(index))
+    assert total(realm, "request_count") < 1000
     for _ in ("as written", "cold"):
         assert [(entry.name, entry.stat(follow_symlinks=False).st_size) for entry in
                 os.scandir(big)] == [(str(i), 4000 + len(str(i))) for i in range(count)]
