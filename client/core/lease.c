@@ -89,9 +89,7 @@ void bh_lease_void(struct bh_lease *lease)
 void bh_term_renew(struct bh_term *term, uint64_t sent_ms, uint32_t length_ms)
 {
     /* The last tenth is left for clocks that run at different rates, and for dropping pages. */
-    uint64_t until_ms = sent_ms + length_ms - length_ms / 10;
-    if (until_ms > term->until_ms)
-        term->until_ms = until_ms;
+    term->until_ms = sent_ms + length_ms - length_ms / 10;
     term->length_ms = length_ms;
 }
 

@@ -63,6 +63,6 @@ struct bh_term {
     uint32_t length_ms;
 };
 
-/* The MDS has answered a heartbeat that left at `sent_ms`. */
+/* The MDS has answered the latest heartbeat, which left at `sent_ms`. */
 void bh_term_renew(struct bh_term *term, uint64_t sent_ms, uint32_t length_ms);
 uint64_t bh_term_left_ms(const struct bh_term *term, uint64_t now_ms);

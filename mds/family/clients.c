@@ -124,6 +124,7 @@ struct bh_tenant_client *bh_clients_add(struct bh_family *family, const Bh__Join
     struct bh_tenant_client *client =
         remember(family, family->record.next_client++, bh__join__unpack(NULL, length, packed));
     bh_assert(client->identity);
+    client->progress.lease_ms = family->setting->lease_ms;
     bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_CLIENT, client->id),
                  (struct bh_slice){packed, length});
     bh_clients_save(family, client);
@@ -162,6 +163,7 @@ static int load_client(void *context, struct bh_slice key, struct bh_slice value
     if (!id || id >= family->record.next_client || !bh_clients_valid_identity(identity) ||
         bh_record_get_words(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_PROGRESS, id),
                             progress, sizeof *progress) ||
+        progress->lease_ms > UINT32_MAX ||
         !valid_ranges(&progress->inodes, BH_RANGE_INODES, family->record.next_ino) ||
         !valid_ranges(&progress->chunks, BH_RANGE_CHUNKS, family->record.next_chunk))
         return bh_store_stop(family->store, "a client's record is malformed");
@@ -251,7 +253,7 @@ void bh_clients_end(struct bh_family *family, struct bh_tenant_client *client, c
 static const char *verdict(const struct bh_family *family, const struct bh_tenant_client *client,
                            uint64_t *next_ms)
 {
-    uint64_t lease_ms = family->setting->lease_ms;
+    uint64_t lease_ms = MAX(family->setting->lease_ms, client->progress.lease_ms);
     uint64_t now_ms = family->now_ms;
     uint64_t lease_end_ms = client->heard_ms + lease_ms;
     if (now_ms > lease_end_ms && client->awaited)

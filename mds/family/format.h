@@ -63,6 +63,7 @@ struct bh_id_ranges {
 };
 
 struct bh_progress_record {
+    uint64_t lease_ms; /* the longest that it may be counting on */
     uint64_t commit_sequence;
     uint64_t mutate_sequences[BH_MUTATE_SLOTS];
     struct bh_id_ranges inodes;
@@ -118,7 +119,7 @@ struct bh_extent_record {
 
 _Static_assert(sizeof(struct bh_family_record) == 56, "stored format");
 _Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
-_Static_assert(sizeof(struct bh_progress_record) == 1304, "stored format");
+_Static_assert(sizeof(struct bh_progress_record) == 1312, "stored format");
 _Static_assert(sizeof(struct bh_geometry_record) == 48, "stored format");
 _Static_assert(sizeof(struct bh_inode_record) == 112, "stored format");
 _Static_assert(sizeof(struct bh_entry_record) == 24, "stored format");

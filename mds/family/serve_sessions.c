@@ -97,6 +97,13 @@ static gboolean same_instance(void *id G_GNUC_UNUSED, void *client, void *join)
                   identity->instance.len) == 0;
 }
 
+static void record_lease_time(struct bh_family *family, struct bh_tenant_client *client)
+{
+    client->progress.lease_ms = family->setting->lease_ms;
+    bh_clients_save(family, client);
+    bh_family_commit(family);
+}
+
 static int find_joiner(struct bh_family *family, struct bh_served_call *call,
                        struct bh_tenant_client **client)
 {
@@ -137,6 +144,9 @@ int bh_serve_join(struct bh_family *family, struct bh_served_call *call, Bh__Rep
     call->session->client = client;
     call->session->evicted = false;
     client->heard_ms = family->now_ms;
+    /* A longer lease is recorded before it is told, and a shorter one once it has been heard. */
+    if (client->progress.lease_ms < family->setting->lease_ms)
+        record_lease_time(family, client);
     client->reasserting = join->client != 0;
     bh_leases_suspend(family->leases, client->id, join->last_serial);
     if (!client->reasserting)
@@ -202,6 +212,8 @@ int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
     g_array_set_size(locks, 0);
     bh_leases_resume(family->leases, client->id);
     client->reasserting = false;
+    if (client->progress.lease_ms > family->setting->lease_ms)
+        record_lease_time(family, client);
     bh_clients_stop_awaiting(family, client);
     return 0;
 }

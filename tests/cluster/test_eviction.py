@@ -5,10 +5,11 @@ import errno
 import fcntl
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, fsync_path, wait_until, write_synced
+from harness import MIB, edit_config, fsync_path, wait_until, write_synced
 from syscalls import outcome
 
 EIO = os.strerror(errno.EIO)
@@ -120,6 +121,24 @@ def test_buffered_work_and_leases_survive_a_restart_of_the_mds(realm):
     (realm.mnt / "cached").write_bytes(b"newer")
     assert (other.path / "cached").read_bytes() == b"newer"
     assert (other.path / "dir/made while away").read_bytes() == b"x" * MIB
+
+
+def test_a_shorter_lease_time_breaks_no_earlier_promise(make_realm):
+    realm = make_realm(mds={"lease_ms": 30000})
+    other = realm.mount()
+    other.freeze()
+    try:
+        realm.mds.kill()
+        edit_config(realm.mds.config, lease_ms=1000)
+        with ThreadPoolExecutor(1) as pool:
+            restarted = pool.submit(realm.up)
+            time.sleep(3)
+            other.thaw()
+            restarted.result()
+    finally:
+        other.thaw()
+    write_synced(other.path / "file", b"still a client")
+    assert "evicted" not in realm.mds.log.read_text()
 
 
 def test_a_crash_leaves_a_prefix_and_no_renamed_file_without_its_data(realm):
