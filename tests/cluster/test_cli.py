@@ -206,9 +206,14 @@ def test_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace):
 
 def test_no_fuse_device(realm, workspace):
     def without_fuse(*arguments):
-        script = 'mount -t tmpfs none /dev && mknod -m 666 /dev/null c 1 3 && ' \
-                 'mknod /dev/urandom c 1 9 && mknod /dev/random c 1 8 && exec "$@"'
-        return refused(run("unshare", "--mount", "--propagation", "private", "sh", "-c", script,
+        # In a chroot, / may be no mount point; elsewhere, /dev may be none.
+        script = """set -e
+            mount --make-private /dev 2>&1 || mount --make-rprivate /
+            mount -t tmpfs none /dev
+            mknod /dev/null c 1 3; mknod /dev/random c 1 8; mknod /dev/urandom c 1 9
+            exec "$@"
+        """
+        return refused(run("unshare", "--mount", "--propagation", "unchanged", "sh", "-c", script,
                            "sh", BIN / "bulkhead", "--config", realm.config, *arguments))
 
     (workspace / "mount").mkdir()
