@@ -74,13 +74,19 @@ int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use
 
 /* Returns 1 once pinned, and 0 to be called again. */
 static int try_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
-                   const struct bh_page_use *pages)
+                   struct bh_page_use *pages)
 {
     struct bh_client *client = inode->client;
-    if (!bh_live(client))
-        return bh_wait(client, caller);
-
     bool covered = bh_lease_covers(&inode->lease, use);
+    /* The drop at the end of the term waits for these. An eviction would void them in any case. */
+    bool written_back = covered && pages && pages->kind == BH_PAGES_WRITE_BACK && inode->page_drop;
+    if (!bh_live(client) && !written_back) {
+        if (pages && inode->paged && !pages->stranded) {
+            pages->stranded = true;
+            bh_pages_drop_around(inode);
+        }
+        return bh_wait(client, caller);
+    }
     if (covered && pages && inode->page_drop) {
         if (!bh_pages_admit(inode, pages, false))
             return bh_pause(client, caller, 1);
@@ -108,17 +114,13 @@ int bh_pin(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use,
            struct bh_page_use *pages)
 {
     if (pages)
-        inode->waiting_pages = g_slist_prepend(inode->waiting_pages, pages);
+        pages->waiting = true;
     int rc;
     do
         rc = try_pin(inode, caller, use, pages);
     while (rc == 0);
-    if (pages) {
-        inode->waiting_pages = g_slist_remove(inode->waiting_pages, pages);
-        /* Around what is being written, its pages may hold bytes from under the old lease. */
-        if (pages->skipped && pages->kind == BH_PAGES_WRITE_THROUGH)
-            bh_pages_drop(inode);
-    }
+    if (pages)
+        pages->waiting = false;
     return rc < 0 ? rc : 0;
 }
 

@@ -11,21 +11,16 @@
 /* There is no table of inodes to run out of. */
 #define FREE_INODES (UINT64_C(1) << 32)
 
-static int describe(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
+int bh_attributes_give(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
 {
+    inode->looked_up_ms = bh_now_ms();
     int rc = bh_refresh(inode, caller, BH_USE_READ);
     if (rc < 0)
         return rc;
     bh_inode_describe(inode, stat);
     bh_inode_told(inode, stat);
+    inode->outer_references++;
     return 0;
-}
-
-int bh_attributes_give(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
-{
-    int rc = describe(inode, caller, stat);
-    inode->outer_references += rc == 0;
-    return rc;
 }
 
 int bh_client_getattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
@@ -33,7 +28,13 @@ int bh_client_getattr(struct bh_client *client, struct bh_caller *caller, uint64
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
-    return describe(inode, caller, stat);
+    int rc = bh_refresh(inode, caller, BH_USE_READ);
+    if (rc < 0)
+        return rc;
+    inode->outer_acl_current = true;
+    bh_inode_describe(inode, stat);
+    bh_inode_told(inode, stat);
+    return 0;
 }
 
 struct setattr {

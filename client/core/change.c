@@ -184,6 +184,7 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
         apply_extent(inode, &change->extent);
     } else if (op.flags & BH__OP__FLAG__SET_SIZE) {
         uint64_t size = MIN(op.attr->size, inode->attr.size);
+        inode->loss_unreported &= op.attr->size != 0; /* it starts afresh */
         apply_extent(inode, &(struct bh_extent){.offset = size, .length = UINT64_MAX - size});
     }
     if (created) {

@@ -111,12 +111,13 @@ int bh_client_stop(struct bh_client *client, struct bh_error *error)
 
     bh_session_join_threads(client);
     bh_lock(client);
-    bh_session_abandon(client);
+    bh_session_abandon(client, -EIO);
     bh_unlock(client);
     bh_stager_stop(client);
     bh_pages_stop(client);
     bh_outer_names_stop(client);
     g_queue_clear(&client->recalls);
+    g_queue_clear_full(&client->lingerers, g_free);
     bh_spans_destroy(client);
     bh_readers_destroy(client);
     bh_stager_destroy(client);

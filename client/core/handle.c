@@ -47,26 +47,26 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
         rc = bh_pin(inode, caller, BH_USE_EXCLUSIVE, NULL);
     if (rc < 0)
         return rc;
-    *keep_pages = inode->paged || inode->opens;
+    *keep_pages = inode->paged;
     *handle = bh_handle_new(inode, flags);
     if (pinned)
         bh_unpin(inode);
     return 0;
 }
 
-static int take_error(struct bh_inode *inode)
+int bh_handle_commit(const struct bh_handle *handle, struct bh_caller *caller)
 {
-    int error = inode->loss_unreported ? inode->loss_error : 0;
-    inode->loss_unreported = false;
-    return error;
+    struct bh_client *client = handle->inode->client;
+    return bh_journal_commit(
+        client, caller, MAX(handle->inode->last_change, client->journal.last_directory_rename));
 }
 
 static int sync_handle(struct bh_handle *handle, struct bh_caller *caller)
 {
     struct bh_inode *inode = handle->inode;
-    int rc = bh_journal_commit(inode->client, caller, inode->last_change);
+    int rc = bh_handle_commit(handle, caller);
     if (rc == 0)
-        rc = take_error(inode);
+        rc = bh_inode_report_loss(inode);
     return rc < 0 ? rc : bh_handle_check(handle);
 }
 
@@ -89,11 +89,9 @@ void bh_client_close(struct bh_client *client, struct bh_handle *handle)
     BH_HELD struct bh_inode *inode = handle->inode;
     bh_locks_close(handle);
     inode->mappable_opens -= handle->access == O_RDWR;
-    if (--inode->opens == 0) {
+    if (handle->access != O_RDONLY)
         bh_staging_end_stream(inode);
-        if (inode->lease.held_open && inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
-            bh_release_queue(client, bh_lease_release(&inode->lease, inode->ino, false), false);
-    }
+    bh_inode_close(inode);
     g_queue_unlink(&client->handles, &handle->link);
     g_free(handle);
 }
@@ -103,9 +101,9 @@ int bh_client_sync_file(struct bh_client *client, struct bh_caller *caller,
 {
     BH_LOCKED(client);
     /* Other hosts may have buffered writes to the file, and reading it makes them commit. */
-    int rc = handle->inode->lease.mode == BH__LEASE_MODE__NO_LEASE
-                 ? bh_refresh(handle->inode, caller, BH_USE_ANY)
-                 : 0;
+    int rc = bh_lease_covers(&handle->inode->lease, BH_USE_READ)
+                 ? 0
+                 : bh_refresh(handle->inode, caller, BH_USE_READ);
     return rc < 0 && rc != -ESTALE ? rc : sync_handle(handle, caller);
 }
 
@@ -116,7 +114,7 @@ int bh_client_sync_directory(struct bh_client *client, struct bh_caller *caller,
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
     int rc = bh_journal_commit(client, caller, client->journal.last_number);
     if (rc == 0)
-        rc = take_error(inode);
+        rc = bh_inode_report_loss(inode);
     if (rc != -EINTR && all_errors && client->journal.lost_unreported) {
         client->journal.lost_unreported = false;
         rc = -EIO;

@@ -19,6 +19,9 @@ struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags);
 /* -EIO for good once writes or locks that the handle relied on are lost. */
 int bh_handle_check(const struct bh_handle *handle);
 
+/* Commits the file and its path. */
+int bh_handle_commit(const struct bh_handle *handle, struct bh_caller *caller);
+
 /* Frees record locks at a close, and all that were taken through the handle at the last close. */
 int bh_locks_flush(struct bh_handle *handle, struct bh_caller *caller, uint64_t owner);
 void bh_locks_close(struct bh_handle *handle);

@@ -7,11 +7,10 @@
 #include <string.h>
 
 #define OUTER_MAX_MS 1000
-/* The kernel starts a timeout when the calling thread wakes, which is later than the reply. */
-#define OUTER_SLACK_MS 100
 #define INODE_OVERHEAD_BYTES 64
 #define EXTENT_BYTES 256
 #define TRIM_MAX_SKIPS 64
+#define LOSS_MAX_DEPTH 2048
 
 struct bh_inode *bh_inode_find(struct bh_client *client, uint64_t ino)
 {
@@ -122,16 +121,41 @@ void bh_inode_empty(struct bh_inode *inode)
 
 void bh_inode_lose_writes(struct bh_inode *inode, int error)
 {
-    const char *cause = inode->client->stopping ? "the realm did not answer before the unmount"
-                        : error == -ENOSPC      ? "the StorageSet is full"
-                                                : "this client was evicted";
-    if (!inode->loss_unreported)
-        bh_log_error("changes to inode %" PRIu64 " that were not yet synced are lost: %s",
-                     inode->ino, cause);
+    struct bh_client *client = inode->client;
+    uint64_t eviction = client->session.evictions;
+    if (inode->lost_in == eviction)
+        return;
+    const char *cause = client->stopping   ? "the realm did not answer before the unmount"
+                        : error == -ENOSPC ? "the StorageSet is full"
+                                           : "this client was evicted";
+    bh_log_error("changes to inode %" PRIu64 " that were not yet synced are lost: %s", inode->ino,
+                 cause);
+    inode->lost_in = eviction;
     inode->losses++;
-    inode->loss_error = error;
-    inode->loss_unreported = true;
-    inode->client->journal.lost_unreported = true;
+    client->journal.lost_unreported = true;
+
+    /* Renaming any directory above it could publish it too. */
+    for (int depth = 0; inode && depth < LOSS_MAX_DEPTH; depth++) {
+        inode->loss_error = error;
+        inode->loss_unreported = true;
+        uint64_t parent = S_ISDIR(inode->attr.mode) ? inode->attr.parent : inode->parent_hint;
+        inode = parent == inode->ino ? NULL : bh_inode_find(client, parent);
+    }
+}
+
+int bh_inode_report_loss(struct bh_inode *inode)
+{
+    int error = inode->loss_unreported ? inode->loss_error : 0;
+    inode->loss_unreported = false;
+    return error;
+}
+
+void bh_inode_close(struct bh_inode *inode)
+{
+    bh_assert(inode->opens > 0);
+    if (--inode->opens == 0 && inode->lease.held_open &&
+        inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
+        bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, false), false);
 }
 
 uint32_t bh_inode_outer_ms(const struct bh_inode *inode)
@@ -140,20 +164,22 @@ uint32_t bh_inode_outer_ms(const struct bh_inode *inode)
     uint64_t left_ms = bh_term_left_ms(&client->session.term, bh_now_ms());
     /* What the outer cache holds cannot be trimmed, so a full cache hands out no more. */
     bool full = client->cache.bytes > client->cache.limit_bytes + client->cache.limit_bytes / 8;
-    if (full || left_ms <= OUTER_SLACK_MS || !bh_lease_allows(&inode->lease, BH_USE_READ))
+    if (full || left_ms <= BH_OUTER_SLACK_MS || !bh_lease_allows(&inode->lease, BH_USE_READ))
         return 0;
-    return (uint32_t)MIN(left_ms - OUTER_SLACK_MS, OUTER_MAX_MS);
+    return (uint32_t)MIN(left_ms - BH_OUTER_SLACK_MS, OUTER_MAX_MS);
 }
 
 uint64_t bh_outer_deadline_ms(uint32_t time_ms)
 {
-    return bh_now_ms() + time_ms + OUTER_SLACK_MS;
+    return bh_now_ms() + time_ms + BH_OUTER_SLACK_MS;
 }
 
 void bh_inode_describe(const struct bh_inode *inode, struct bh_stat *stat)
 {
     const Bh__Attr *attr = &inode->attr;
-    *stat = (struct bh_stat){.attr_ms = bh_inode_outer_ms(inode)};
+    /* The kernel keeps ACLs with no timeout, but forgets them whenever it has to call getattr. */
+    bool acl_in_doubt = attr->xattr_version && !inode->outer_acl_current;
+    *stat = (struct bh_stat){.attr_ms = acl_in_doubt ? 0 : bh_inode_outer_ms(inode)};
     stat->attr = (struct stat){
         .st_ino = inode->ino,
         .st_mode = attr->mode,
@@ -182,7 +208,7 @@ static bool trim_inode(struct bh_inode *inode, uint64_t now_ms)
     if (bh_inode_uncommitted(inode) || inode->outer_attr_until_ms > now_ms ||
         bh_directory_outer_until_ms(inode) > now_ms)
         return false;
-    if (inode->references) {
+    if (inode->references || inode->loss_unreported) {
         if (!inode->lease.pins)
             bh_extent_map_clear(&inode->extents);
         bh_inode_recount(inode);

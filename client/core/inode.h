@@ -5,6 +5,9 @@
 #include "client/core/state.h"
 #include "common/lock_set.h"
 
+/* The kernel takes a reply in when the calling thread wakes. It is given this long to do so. */
+#define BH_OUTER_SLACK_MS 100
+
 struct bh_inode {
     uint64_t ino;
     struct bh_client *client;
@@ -32,14 +35,17 @@ struct bh_inode {
     uint32_t opens;
     uint32_t mappable_opens; /* opened for reading and writing */
     struct bh_lock_set locks;
-    uint32_t losses; /* times that writes or locks were lost; older handles fail */
+    uint32_t losses;  /* times that writes or locks were lost; older handles fail */
+    uint64_t lost_in; /* the eviction that last lost changes to it */
     int loss_error;
-    bool loss_unreported; /* by an fsync */
+    bool loss_unreported; /* here or below: the next fsync, rename or link fails */
 
     uint64_t outer_references;
     uint64_t outer_attr_until_ms;
+    uint64_t looked_up_ms;
+    bool outer_acl_current;
     struct bh_page_drop *page_drop; /* under way */
-    GSList *waiting_pages;          /* the bh_page_use of calls that wait for a lease */
+    GSList *page_uses;              /* of the calls under way */
     bool paged;                     /* the outer cache may hold pages */
     bool contended;
     bool busy;    /* the MDS is carrying out an op on it for us */
@@ -75,8 +81,12 @@ void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value);
 void bh_inode_recount(struct bh_inode *inode);
 /* Forgets extents and entries. */
 void bh_inode_empty(struct bh_inode *inode);
-/* Makes the handles now open fail, and the next fsync too. */
+/* While the session is abandoned: makes the handles now open fail, and leaves a loss to report. */
 void bh_inode_lose_writes(struct bh_inode *inode, int error);
+/* Returns the error of such a loss, once. */
+int bh_inode_report_loss(struct bh_inode *inode);
+/* Takes one off `opens`. */
+void bh_inode_close(struct bh_inode *inode);
 
 /* For the outer cache: first describe the inode, then, if that was handed over, record it. */
 uint32_t bh_inode_outer_ms(const struct bh_inode *inode);

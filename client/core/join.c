@@ -132,6 +132,22 @@ static void reassert(struct bh_client *client)
     send_page(client, leases, locks, true);
 }
 
+/* After an eviction, only a new lease keeps an open file from being purged. */
+static void hold_open_files(struct bh_client *client)
+{
+    for (GList *link = client->cache.inode_order.head; link; link = link->next) {
+        const struct bh_inode *inode = link->data;
+        if (!inode->opens)
+            continue;
+        Bh__Acquire body = BH__ACQUIRE__INIT;
+        body.ino = inode->ino;
+        body.mode = BH__LEASE_MODE__READ;
+        struct bh_call call = BH_CALL(ACQUIRE, acquire, &body);
+        call.request.id = ++client->session.last_request;
+        bh_send(client, &call.request);
+    }
+}
+
 int bh_join(struct bh_client *client, struct bh_error *error)
 {
     const struct bh_client_options *options = &client->options;
@@ -160,6 +176,8 @@ int bh_join(struct bh_client *client, struct bh_error *error)
         rc = bh_channel_call(channel, &call.request, CALL_TIMEOUT_MS, &reply, error);
     bh_lock(client);
 
+    if (rc == 0 && join.client != session->client_id)
+        rc = bh_fail(error, -EAGAIN, "gave up the session while resuming it; joining again");
     if (rc == 0 && (!reply->client || bh_session_take_health(client, reply->health, sent_ms) < 0 ||
                     !reply->health->map))
         rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
@@ -173,5 +191,7 @@ int bh_join(struct bh_client *client, struct bh_error *error)
     g_array_set_size(session->releases, 0);
     if (join.client)
         reassert(client);
+    else
+        hold_open_files(client);
     return 0;
 }

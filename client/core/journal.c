@@ -2,7 +2,6 @@
 
 #include "client/core/call.h"
 #include "client/core/piece.h"
-#include "client/core/recall.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
 
@@ -64,6 +63,9 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
     journal->last_number++;
     journal->bytes += change_bytes(change);
     change->logged_ms = bh_now_ms();
+    if (change->op.kind == BH__OP__KIND__RENAME &&
+        (S_ISDIR(change->op.type) || S_ISDIR(change->op.victim_type)))
+        journal->last_directory_rename = change->number;
     g_queue_push_tail_link(&journal->changes, &change->link);
     uint64_t inos[BH_OP_MAX_INODES];
     for (size_t i = bh_op_inodes(&change->op, inos); i > 0; i--) {
@@ -94,10 +96,8 @@ static void retire(struct bh_client *client, int error)
         BH_HELD struct bh_inode *inode = bh_inode_ref(bh_inode_find(client, inos[i - 1]));
         if (inode->last_write == change)
             inode->last_write = NULL;
-        if (error < 0) {
+        if (error < 0)
             bh_inode_lose_writes(inode, error);
-            bh_recall_start(inode, BH__LEASE_MODE__NO_LEASE); /* its cache shows the change */
-        }
     }
     bh_change_free(change);
 }
@@ -119,7 +119,7 @@ static void on_committed(struct bh_client *client, struct bh_call *call, const B
     if (result < 0) {
         if (result != -ESHUTDOWN) {
             bh_log_error("the MDS refused a commit: %s: %s", g_strerror(-result), reply->message);
-            bh_session_abandon(client);
+            bh_session_abandon(client, -EIO);
         }
         return;
     }
@@ -140,9 +140,11 @@ void bh_journal_pump(struct bh_client *client)
     struct bh_journal *journal = &client->journal;
     if (journal->commit || !client->session.client_id)
         return;
-    while (journal->changes.head && data_state(journal->changes.head->data) == BH_CHUNK_LOST) {
-        retire(client, -ENOSPC);
-        announce_progress(client);
+    /* What follows a lost write may depend on it, as a rename does, so it all has to go. */
+    if (journal->changes.head && data_state(journal->changes.head->data) == BH_CHUNK_LOST) {
+        if (!client->stopping)
+            bh_session_abandon(client, -ENOSPC);
+        return;
     }
     GList *link = journal->changes.head;
     if (!link || journal->wanted_number <= journal->committed_number ||
@@ -199,12 +201,12 @@ uint64_t bh_journal_tick(struct bh_client *client, uint64_t now_ms)
     return now_ms + COMMIT_AFTER_MS;
 }
 
-void bh_journal_drop(struct bh_client *client)
+void bh_journal_drop(struct bh_client *client, int error)
 {
     struct bh_journal *journal = &client->journal;
     bh_assert(!journal->commit);
     while (journal->changes.head)
-        retire(client, -EIO);
+        retire(client, error);
     journal->sequence = 0;
     announce_progress(client);
 }

@@ -23,4 +23,4 @@ void bh_journal_pump(struct bh_client *client);
 uint64_t bh_journal_tick(struct bh_client *client, uint64_t now_ms);
 
 /* Loses all that is not committed. No piece may be on its way. */
-void bh_journal_drop(struct bh_client *client);
+void bh_journal_drop(struct bh_client *client, int error);

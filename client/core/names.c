@@ -65,8 +65,17 @@ struct create {
     struct bh_inode *parent;
     const char *name;
     const struct bh_new_inode *wanted;
-    struct bh_inode *inode; /* a reference, from the last attempt */
+    /* From the last attempt. It counts as open, so that no other host can purge it meanwhile. */
+    struct bh_inode *inode;
 };
+
+static void let_go(struct create *create)
+{
+    if (!create->inode)
+        return;
+    bh_inode_close(create->inode);
+    bh_inode_put(g_steal_pointer(&create->inode));
+}
 
 /* A parent's default ACL takes the place of the umask. */
 static int inherit_acl(const struct bh_inode *parent, uint32_t umask, struct bh_change *change)
@@ -102,8 +111,9 @@ static int prepare_create(struct bh_client *client, struct bh_caller *caller,
     if (rc < 0)
         return rc;
     change->op.ino = client->session.inode_ids.next++;
-    bh_inode_put_at_exit(&create->inode);
+    let_go(create);
     create->inode = bh_inode_get(client, change->op.ino);
+    create->inode->opens++;
     rc = bh_refresh(parent, caller, BH_USE_READ);
     if (rc == 0)
         rc = check_absent(parent, caller, create->name);
@@ -139,15 +149,14 @@ int bh_client_create(struct bh_client *client, struct bh_caller *caller, uint64_
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
     struct create create = {directory, name, wanted, NULL};
     int rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);
-    BH_HELD struct bh_inode *inode = create.inode;
     if (rc == 0)
-        rc = bh_attributes_give(inode, caller, stat);
-    if (rc < 0)
-        return rc;
-    stat->name_ms = bh_directory_tell(directory, name, inode->ino);
-    if (wanted->handle)
-        *wanted->handle = bh_handle_new(inode, wanted->open_flags);
-    return 0;
+        rc = bh_attributes_give(create.inode, caller, stat);
+    if (rc == 0)
+        stat->name_ms = bh_directory_tell(directory, name, create.inode->ino);
+    if (rc == 0 && wanted->handle)
+        *wanted->handle = bh_handle_new(create.inode, wanted->open_flags);
+    let_go(&create);
+    return rc;
 }
 
 struct link {
@@ -169,6 +178,8 @@ static int prepare_link(struct bh_client *client, struct bh_caller *caller,
         return rc;
     if (S_ISDIR(link->inode->attr.mode))
         return -EPERM;
+    if (link->inode->loss_unreported)
+        return bh_inode_report_loss(link->inode);
     bh_change_set_name(client, change, link->parent->ino, link->name);
     change->op.ino = link->inode->ino;
     change->op.type = link->inode->attr.mode & S_IFMT;
@@ -259,6 +270,10 @@ static int prepare_rename(struct bh_client *client, struct bh_caller *caller,
         return -EEXIST;
     if (victim.ino == op->ino)
         return 1;
+    /* This is how programs publish a file, and they must not do so in ignorance. */
+    struct bh_inode *source = bh_inode_find(client, op->ino);
+    if (source && source->loss_unreported)
+        return bh_inode_report_loss(source);
     if (rename->flags & RENAME_EXCHANGE) {
         op->flags = BH__OP__FLAG__EXCHANGE;
         rc = victim.ino ? 0 : -ENOENT;

@@ -2,12 +2,6 @@
 
 #define DROPPER_THREADS 32
 
-/*
- * A subdirectory's name is only expired, not removed, which the reply to a lookup can undo if its
- * thread has not woken yet. This gives that thread time.
- */
-#define SETTLE_MS 10
-
 struct name_drop {
     uint64_t parent;
     uint64_t ticket;
@@ -64,7 +58,8 @@ void bh_outer_drop_names(struct bh_inode *inode)
         return;
     struct name_drop *drop = new_name_drop(inode, directory->outer_until_ms);
     drop->ticket = directory->drop_ticket = ++inode->client->cache.tick;
-    drop->start_ms = directory->subdirectory_told_ms + SETTLE_MS;
+    /* A subdirectory's name is only expired, which a reply that is still on its way would undo. */
+    drop->start_ms = directory->subdirectory_told_ms + BH_OUTER_SLACK_MS;
 
     uint64_t now_ms = bh_now_ms();
     GHashTableIter names;

@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-#define DROPPER_THREADS 32
+#define DROPPER_THREADS 256
 #define REDO_MAX_RANGES 64
 #define GATHER_US 500 /* for readers to run into a page that is gone */
 #define STUCK_MS 50
@@ -53,18 +53,21 @@ static void add_redo(struct bh_page_drop *drop, struct range range)
     g_array_append_val(drop->redo, range);
 }
 
+/* Goes around the pages of calls that wait for a lease, of all calls, or of none. */
 static void run_pass(struct bh_page_drop *drop)
 {
     struct bh_inode *inode = drop->inode;
     const struct bh_outer_cache *outer = &inode->client->options.outer;
     g_autoptr(GArray) ranges = drop->redo;
     drop->redo = g_array_new(false, false, sizeof(struct range));
-    for (GSList *link = drop->admit_from_ms ? inode->waiting_pages : NULL; link;
-         link = link->next) {
+    bool aside = drop != inode->page_drop;
+    for (GSList *link = inode->page_uses; link; link = link->next) {
         struct bh_page_use *pages = link->data;
-        pages->skipped = pages->kind != BH_PAGES_WRITE_BACK;
-        if (pages->skipped)
-            cut_out(ranges, whole_pages(pages));
+        if (pages->kind == BH_PAGES_WRITE_BACK ||
+            !(aside || (pages->waiting && drop->admit_from_ms)))
+            continue;
+        pages->skipped = true;
+        cut_out(ranges, whole_pages(pages));
     }
 
     bh_unlock(inode->client);
@@ -92,23 +95,48 @@ static void run_drop(void *job, void *client)
         run_pass(drop);
     }
     g_array_unref(drop->redo);
+    if (drop != inode->page_drop)
+        return;
     inode->paged = false;
     inode->page_drop = NULL;
     bh_wake_keeper(client);
     bh_wake_all(client);
 }
 
-void bh_pages_drop(struct bh_inode *inode)
+static struct bh_page_drop *start_drop(struct bh_inode *inode)
 {
-    if (inode->page_drop)
-        return;
     struct bh_page_drop *drop = g_new0(struct bh_page_drop, 1);
     drop->inode = bh_inode_ref(inode);
     drop->redo = g_array_new(false, false, sizeof(struct range));
     add_redo(drop, (struct range){0, UINT64_MAX});
-    inode->page_drop = drop;
     g_thread_pool_push(inode->client->page_droppers, drop, NULL);
+    return drop;
+}
+
+void bh_pages_drop(struct bh_inode *inode)
+{
+    if (!inode->page_drop)
+        inode->page_drop = start_drop(inode);
     bh_wake_all(inode->client);
+}
+
+void bh_pages_drop_around(struct bh_inode *inode)
+{
+    if (inode->page_uses)
+        start_drop(inode);
+}
+
+void bh_pages_enter(struct bh_inode *inode, struct bh_page_use *pages)
+{
+    inode->page_uses = g_slist_prepend(inode->page_uses, pages);
+}
+
+void bh_pages_leave(struct bh_inode *inode, struct bh_page_use *pages)
+{
+    inode->page_uses = g_slist_remove(inode->page_uses, pages);
+    /* Around what was written, its pages may hold bytes from under an earlier lease. */
+    if (pages->skipped && pages->kind == BH_PAGES_WRITE_THROUGH)
+        bh_pages_drop(inode);
 }
 
 bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, bool force)

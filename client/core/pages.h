@@ -16,7 +16,9 @@ struct bh_page_use {
     } kind;
     uint64_t offset;
     uint64_t length;
-    bool skipped; /* a drop has gone around it */
+    bool waiting;  /* for a lease */
+    bool skipped;  /* a drop has gone around it */
+    bool stranded; /* by the end of the term */
 };
 
 void bh_pages_init(struct bh_client *client);
@@ -25,6 +27,16 @@ void bh_pages_stop(struct bh_client *client);
 
 /* Starts dropping, unless that is under way. Clears `paged` when done. */
 void bh_pages_drop(struct bh_inode *inode);
+
+/*
+ * Once the term has ended, calls cannot be let through, and a drop may be stuck behind them. This
+ * drops all other pages meanwhile.
+ */
+void bh_pages_drop_around(struct bh_inode *inode);
+
+/* Around each call that has pages locked. */
+void bh_pages_enter(struct bh_inode *inode, struct bh_page_use *pages);
+void bh_pages_leave(struct bh_inode *inode, struct bh_page_use *pages);
 
 /* During a drop: whether the call may go on under the old lease. With `force` it does. */
 bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, bool force);

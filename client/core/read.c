@@ -86,20 +86,49 @@ static void drop_plan(struct bh_client *client, GArray *pieces)
     g_array_set_size(pieces, 0);
 }
 
-static int pin_and_plan(struct bh_inode *inode, struct bh_caller *caller, struct bh_page_use range,
-                        bool paged, uint64_t ahead_bytes, GArray *pieces)
+struct read {
+    struct bh_handle *handle;
+    struct bh_page_use range;
+    bool paged;
+    uint64_t ahead_bytes;
+    bh_deliver_fn *deliver;
+    void *context;
+};
+
+static int pin_and_plan(struct read *read, struct bh_caller *caller, GArray *pieces)
 {
-    int rc = pin_for_reading(inode, caller, paged ? &range : NULL);
+    struct bh_inode *inode = read->handle->inode;
+    int rc = pin_for_reading(inode, caller, read->paged ? &read->range : NULL);
     if (rc < 0)
         return rc;
-    uint64_t end = range.offset + range.length;
-    rc = know_range(inode, caller, range.offset, end);
+    uint64_t end = read->range.offset + read->range.length;
+    rc = know_range(inode, caller, read->range.offset, end);
     if (rc == 0) {
-        bh_spans_prefetch(inode, end, MIN(end + ahead_bytes, inode->attr.size));
-        rc = plan(inode, range.offset, MIN(end, inode->attr.size), pieces);
+        bh_spans_prefetch(inode, end, MIN(end + read->ahead_bytes, inode->attr.size));
+        rc = plan(inode, read->range.offset, MIN(end, inode->attr.size), pieces);
     }
     bh_unpin(inode);
     return rc;
+}
+
+/* -EBADF for a handle that has lost writes or locks. */
+static int read_with_retries(struct read *read, struct bh_caller *caller)
+{
+    struct bh_inode *inode = read->handle->inode;
+    g_autoptr(GArray) pieces = g_array_sized_new(false, false, sizeof(struct bh_read_piece), 4);
+    int rc;
+    for (int attempt = 1;; attempt += rc == -EIO) {
+        rc = pin_and_plan(read, caller, pieces);
+        if (bh_handle_check(read->handle) < 0)
+            rc = -EBADF;
+        if (rc == 0)
+            rc = bh_gather(inode->client, caller, pieces, read->deliver, read->context);
+        drop_plan(inode->client, pieces);
+        if (rc != -ESHUTDOWN && (rc != -EIO || attempt == READ_ATTEMPTS))
+            return rc;
+        if (!bh_inode_uncommitted(inode) && !inode->lease.pins)
+            bh_inode_empty(inode);
+    }
 }
 
 int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
@@ -108,26 +137,23 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
 {
     if (length > BH_IO_MAX_BYTES || offset > BH_FILE_MAX_BYTES)
         return -EINVAL;
-    g_autoptr(GArray) pieces = g_array_sized_new(false, false, sizeof(struct bh_read_piece), 4);
     BH_LOCKED(client);
     struct bh_inode *inode = handle->inode;
-    uint64_t ahead_bytes = bh_streams_note(&handle->streams, offset, length);
-    int rc;
-    for (int attempt = 1;; attempt += rc == -EIO) {
-        rc = pin_and_plan(inode, caller, (struct bh_page_use){BH_PAGES_FILL, offset, length, false},
-                          flags & BH_IO_PAGED, ahead_bytes, pieces);
-        if (rc == 0 && bh_handle_check(handle) < 0) {
-            drop_plan(client, pieces);
-            return -EIO;
-        }
-        if (rc == 0)
-            rc = bh_gather(client, caller, pieces, deliver, context);
-        drop_plan(client, pieces);
-        if (rc != -ESHUTDOWN && (rc != -EIO || attempt == READ_ATTEMPTS))
-            break;
-        if (!bh_inode_uncommitted(inode) && !inode->lease.pins)
-            bh_inode_empty(inode);
-    }
+    struct read read = {
+        .handle = handle,
+        .range = {.kind = BH_PAGES_FILL, .offset = offset, .length = length},
+        .paged = flags & BH_IO_PAGED,
+        .ahead_bytes = bh_streams_note(&handle->streams, offset, length),
+        .deliver = deliver,
+        .context = context,
+    };
+    if (read.paged)
+        bh_pages_enter(inode, &read.range);
+    int rc = read_with_retries(&read, caller);
+    if (read.paged)
+        bh_pages_leave(inode, &read.range);
+    if (rc == -EBADF)
+        return -EIO;
     if (rc != -EIO && rc != -ETIMEDOUT)
         return rc;
     bh_log_error("cannot read inode %" PRIu64 " at offset %" PRIu64 ": %s", inode->ino, offset,

@@ -5,6 +5,7 @@
 #include "client/core/outer_names.h"
 
 #define ATTR_RETRY_MS 2
+#define LINGER_MS 500
 
 static void enqueue(struct bh_inode *inode)
 {
@@ -52,8 +53,40 @@ static bool drop_attr(struct bh_inode *inode)
     return true;
 }
 
+struct lingerer {
+    struct bh_inode *inode;
+    uint64_t until_ms;
+};
+
+/*
+ * The kernel acts on an inode some time after it has looked the name up, and tries again only once
+ * if the inode is gone by then. So for that time it counts as open.
+ */
+static void linger(struct bh_inode *inode)
+{
+    uint64_t now_ms = bh_now_ms();
+    if (inode->lease.keep != BH__LEASE_MODE__NO_LEASE || inode->looked_up_ms + LINGER_MS < now_ms)
+        return;
+    struct lingerer *lingerer = g_new(struct lingerer, 1);
+    *lingerer = (struct lingerer){bh_inode_ref(inode), now_ms + LINGER_MS};
+    inode->opens++;
+    g_queue_push_tail(&inode->client->lingerers, lingerer);
+}
+
+static uint64_t end_lingering(struct bh_client *client)
+{
+    struct lingerer *first;
+    while ((first = g_queue_peek_head(&client->lingerers)) && first->until_ms <= bh_now_ms()) {
+        bh_inode_close(first->inode);
+        bh_inode_put(first->inode);
+        g_free(g_queue_pop_head(&client->lingerers));
+    }
+    return first ? first->until_ms : UINT64_MAX;
+}
+
 static void release(struct bh_inode *inode)
 {
+    linger(inode);
     bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0),
                      true);
     if (inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
@@ -114,15 +147,18 @@ uint64_t bh_recalls_advance(struct bh_client *client)
             bh_inode_put(inode);
         }
     }
-    return next_ms;
+    uint64_t lingering_ms = end_lingering(client);
+    return MIN(next_ms, lingering_ms);
 }
 
 void bh_recall_pages(struct bh_client *client)
 {
     for (GList *link = client->cache.inode_order.head; link; link = link->next) {
         struct bh_inode *inode = link->data;
-        if (inode->paged)
+        if (inode->paged) {
             bh_pages_drop(inode);
+            bh_pages_drop_around(inode);
+        }
     }
 }
 

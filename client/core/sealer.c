@@ -66,10 +66,13 @@ static int store_parts(struct seal *seal)
 static int store(struct seal *seal)
 {
     struct bh_client *client = seal->client;
-    uint64_t start_ms = bh_now_ms();
+    uint64_t full_since_ms = 0;
     for (uint64_t attempt = 1;; attempt++) {
         int rc = store_parts(seal);
-        if (rc == 0 || rc == -ESHUTDOWN || (rc == -ENOSPC && bh_now_ms() > start_ms + FULL_FOR_MS))
+        if (rc != -ENOSPC || !full_since_ms)
+            full_since_ms = rc == -ENOSPC ? bh_now_ms() : 0;
+        if (rc == 0 || rc == -ESHUTDOWN ||
+            (full_since_ms && bh_now_ms() > full_since_ms + FULL_FOR_MS))
             return rc;
         bh_session_want_health(client);
         if (attempt == QUICK_ATTEMPTS)

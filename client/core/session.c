@@ -13,7 +13,7 @@
 #define RECONNECT_MAX_MS 250
 #define RECEIVE_MS 60000
 
-void bh_session_abandon(struct bh_client *client)
+void bh_session_abandon(struct bh_client *client, int error)
 {
     struct bh_session *session = &client->session;
     if (session->channel)
@@ -25,7 +25,7 @@ void bh_session_abandon(struct bh_client *client)
     session->inode_ids.next = session->inode_ids.end = 0;
     session->chunk_ids.next = session->chunk_ids.end = 0;
     bh_calls_fail(client);
-    bh_journal_drop(client);
+    bh_journal_drop(client, error);
     bh_staging_void_all(client);
     bh_recall_void_all(client);
 }
@@ -33,7 +33,7 @@ void bh_session_abandon(struct bh_client *client)
 static void take_eviction(struct bh_client *client)
 {
     bh_log_error("the MDS has evicted this client; it will join again as a new one");
-    bh_session_abandon(client);
+    bh_session_abandon(client, -EIO);
 }
 
 static void take_message(struct bh_client *client, const Bh__Reply *reply)
@@ -64,10 +64,10 @@ static void serve(struct bh_client *client)
         bh_unlock(client);
         rc = bh_channel_receive(channel, RECEIVE_MS, &reply);
         bh_lock(client);
-        if (rc == 0) {
+        if (rc == 0 && session->channel)
             take_message(client, reply);
+        if (rc == 0)
             bh__reply__free_unpacked(reply, NULL);
-        }
     }
     if (session->channel && !client->stopping && !client->leaving)
         bh_log_warning("lost the connection to the MDS; trying again");
@@ -99,7 +99,7 @@ static void reconnect(struct bh_client *client)
         last = error;
         if (rc == -ENOENT) {
             client->volume_gone = true;
-            bh_session_abandon(client);
+            bh_session_abandon(client, -EIO);
         }
         bh_pause(client, NULL, pause_ms);
         pause_ms = MIN(2 * pause_ms, RECONNECT_MAX_MS);

@@ -17,8 +17,11 @@ int bh_session_refresh(struct bh_client *client, struct bh_caller *caller);
 void bh_session_take_usage(struct bh_client *client, const Bh__Usage *usage);
 int bh_session_take_health(struct bh_client *client, const Bh__Health *health, uint64_t sent_ms);
 
-/* Gives up all that the client has, as an eviction demands. It then joins as a new one. */
-void bh_session_abandon(struct bh_client *client);
+/*
+ * Gives up all that the client has, as an eviction demands. It then joins as a new one. Programs
+ * learn of lost changes by `error`.
+ */
+void bh_session_abandon(struct bh_client *client, int error);
 
 /* The keeper's thread. */
 void *bh_keeper_run(void *client);

@@ -58,7 +58,8 @@ struct bh_journal {
     GQueue changes;
     uint64_t last_number;
     uint64_t committed_number;
-    uint64_t wanted_number; /* somebody waits for this one */
+    uint64_t wanted_number;         /* somebody waits for this one */
+    uint64_t last_directory_rename; /* on which any path may depend */
     uint64_t sequence;
     uint64_t bytes;      /* of memory */
     uint64_t data_bytes; /* that its writes cover */
@@ -118,6 +119,7 @@ struct bh_client {
     GQueue listings;
 
     GQueue recalls; /* inodes */
+    GQueue lingerers;
     GThreadPool *page_droppers;
     GThreadPool *name_droppers;
     pthread_t keeper;

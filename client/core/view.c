@@ -92,6 +92,7 @@ static void take_inode(struct bh_client *client, const Bh__InodeState *state, GH
     if (!bh_lease_grant(&inode->lease, state->mode, state->serial))
         return;
 
+    inode->outer_acl_current = false;
     inode->attr = *state->attr;
     inode->attr.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&bh__attr__descriptor);
     bh_inode_set_bytes(&inode->link_target, state->link_target);

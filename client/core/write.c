@@ -106,11 +106,18 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     struct bh_inode *inode = handle->inode;
     /* An append must know the size, and pages that stay behind must be current. */
     bool sole = flags & (BH_IO_APPEND | BH_IO_PAGED);
-    struct bh_page_use pages = {flags & BH_IO_WRITE_BACK ? BH_PAGES_WRITE_BACK
-                                                         : BH_PAGES_WRITE_THROUGH,
-                                *offset, length, false};
+    struct bh_page_use pages = {
+        .kind = flags & BH_IO_WRITE_BACK ? BH_PAGES_WRITE_BACK : BH_PAGES_WRITE_THROUGH,
+        .offset = *offset,
+        .length = length,
+    };
+    bool paged = flags & BH_IO_PAGED;
+    if (paged)
+        bh_pages_enter(inode, &pages);
     int rc = begin_writing(handle, caller, sole ? BH_USE_EXCLUSIVE : BH_USE_WRITE,
-                           flags & BH_IO_PAGED ? &pages : NULL);
+                           paged ? &pages : NULL);
+    if (paged)
+        bh_pages_leave(inode, &pages);
     if (rc < 0)
         return rc;
     if (flags & BH_IO_APPEND)
@@ -150,7 +157,7 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
         bh_lock(client);
     }
     if (flags & BH_IO_SYNC)
-        rc = bh_journal_commit(client, caller, inode->last_change);
+        rc = bh_handle_commit(handle, caller);
     if (rc == 0)
         rc = bh_handle_check(handle);
     return rc < 0 ? rc : done;

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define IDLE_THREADS 16
-#define BACKGROUND_REQUESTS 32
+#define BACKGROUND_REQUESTS 128
 #define KERNEL_READ_AHEAD_KIB "1024"
 
 static int drop_attr(void *context, uint64_t ino)
@@ -58,6 +58,11 @@ static void on_init(void *context, struct fuse_conn_info *connection)
      */
     connection->want &=
         ~(unsigned)(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
+    /*
+     * Asynchronous read-ahead shares a bounded queue with the write-back of pages. Reads that wait
+     * for a lease could fill it, and hold up the very recall that they wait for.
+     */
+    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_READ;
     connection->want |=
         connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS |
                                FUSE_CAP_EXPLICIT_INVAL_DATA);

@@ -53,6 +53,42 @@ static void on_symlink(fuse_req_t fuse, const char *target, fuse_ino_t parent, c
     make(fuse, parent, name, (struct bh_new_inode){.mode = S_IFLNK | 0777, .link_target = target});
 }
 
+static bool owner_may_open(const struct bh_caller *caller, const struct stat *attr, int flags)
+{
+    mode_t needed = ((flags & O_ACCMODE) != O_WRONLY ? S_IRUSR : 0) |
+                    ((flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) ? S_IWUSR : 0);
+    return S_ISREG(attr->st_mode) && attr->st_uid == caller->uid &&
+           (attr->st_mode & (needed | S_ISUID | S_ISGID)) == needed;
+}
+
+/*
+ * Another host made the file first. The kernel checks nothing on what it takes to be a new file, so
+ * only the plain case is opened here. ESTALE has it look again, though only once. -EAGAIN if the
+ * file is gone again.
+ */
+static int open_existing(struct bh_request *request, const char *name, int flags,
+                         struct bh_handle **handle, struct bh_stat *stat)
+{
+    struct bh_client *client = request->client;
+    int rc = bh_client_lookup(client, &request->caller, request->ino, name, stat);
+    if (rc < 0)
+        return rc == -ENOENT ? -EAGAIN : rc;
+    uint64_t ino = stat->attr.st_ino;
+    if (!owner_may_open(&request->caller, &stat->attr, flags)) {
+        bh_client_forget(client, ino, 1);
+        return -ESTALE;
+    }
+    if (flags & O_TRUNC)
+        rc = bh_client_setattr(client, &request->caller, ino, NULL, BH__OP__FLAG__SET_SIZE,
+                               &(struct stat){0}, stat);
+    if (rc == 0)
+        rc = bh_client_open(client, &request->caller, ino, flags, handle, &(bool){false});
+    if (rc < 0)
+        bh_client_forget(client, ino, 1);
+    stat->attr_ms = 0; /* as after a setattr */
+    return rc == -ESTALE ? -EAGAIN : rc;
+}
+
 static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *file)
 {
@@ -60,10 +96,12 @@ static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode
     struct bh_handle *handle = NULL;
     struct bh_new_inode wanted = {.mode = mode, .open_flags = file->flags, .handle = &handle};
     struct bh_stat stat;
-    int rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
-    /* Another host made it first. ESTALE has the kernel look again, and check its permissions. */
-    if (rc == -EEXIST && !(file->flags & O_EXCL))
-        rc = -ESTALE;
+    int rc;
+    do {
+        rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
+        if (rc == -EEXIST && !(file->flags & O_EXCL))
+            rc = open_existing(&request, name, file->flags, &handle, &stat);
+    } while (rc == -EAGAIN);
     if (rc < 0) {
         fuse_reply_err(fuse, -rc);
         return;

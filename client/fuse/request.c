@@ -1,11 +1,14 @@
 #include "client/fuse/request.h"
 
+#include "common/clock.h"
+
 #include <glib.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define GROUPS_MAX 65536
+#define STUCK_MS 5000
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 
 static uint64_t signal_set(const char *status, const char *field)
@@ -16,26 +19,34 @@ static uint64_t signal_set(const char *status, const char *field)
 
 /*
  * The kernel interrupts a request for any signal, a child's exit or a profiler's tick too, and does
- * not say which. Programs expect no EINTR from files, so those signals have to wait.
+ * not say which. Programs expect no EINTR from files, least of all while they save a checkpoint on
+ * SIGTERM. So only a fatal signal ends a wait at once, and a request to stop ends one that is
+ * stuck.
  */
-static bool is_told_to_stop(pid_t thread)
+static bool is_told_to_stop(pid_t thread, bool stuck)
 {
     const uint64_t stopping = SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) |
                               SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGTERM);
     g_autofree char *path = g_strdup_printf("/proc/%d/status", thread);
     g_autofree char *status = NULL;
     if (!g_file_get_contents(path, &status, NULL, NULL))
-        return true;
-    return (signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:")) & stopping;
+        return stuck;
+    uint64_t pending = signal_set(status, "\nSigPnd:") | signal_set(status, "\nShdPnd:");
+    pending &= stopping & ~signal_set(status, "\nSigBlk:");
+    return stuck ? pending : pending & ~signal_set(status, "\nSigCgt:");
 }
 
 static bool gives_up(struct bh_caller *caller)
 {
-    const struct bh_request *request = (struct bh_request *)caller;
+    struct bh_request *request = (struct bh_request *)caller;
     if (fuse_session_exited(request->mount->session))
         return true;
+    if (!request->waiting_since_ms)
+        request->waiting_since_ms = bh_now_ms();
     return fuse_req_interrupted(request->fuse) &&
-           (request->any_signal || is_told_to_stop(fuse_req_ctx(request->fuse)->pid));
+           (request->any_signal ||
+            is_told_to_stop(fuse_req_ctx(request->fuse)->pid,
+                            bh_now_ms() > request->waiting_since_ms + STUCK_MS));
 }
 
 static bool in_group(struct bh_caller *caller, uint32_t gid)

@@ -8,7 +8,8 @@ struct bh_request {
     fuse_req_t fuse;
     struct bh_mount *mount;
     struct bh_client *client;
-    uint64_t ino;    /* of the node that it is about */
+    uint64_t ino; /* of the node that it is about */
+    uint64_t waiting_since_ms;
     bool any_signal; /* ends its wait; else only one that asks a program to stop does */
 };
 

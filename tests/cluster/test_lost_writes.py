@@ -1,0 +1,114 @@
+"""Writes that were accepted and then lost are reported, and are never published in silence."""
+
+import errno
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from harness import MIB, Child, fsync_path, wait_until, write_synced
+from syscalls import outcome
+
+EIO = os.strerror(errno.EIO)
+
+
+def lose(realm, mount, path):
+    """Writes and closes a file, and has the client evicted before it can commit."""
+    for server in realm.servers:
+        server.freeze()
+    path.write_bytes(b"new" * 1000)
+    [client] = [client for client in realm.json("client", "list") if client["pid"] == mount.pid]
+    realm.cli("client", "evict", "demo/data", str(client["id"]))
+    wait_until(lambda: "evicted" in mount.log.read_text())
+    for server in realm.servers:
+        server.thaw()
+
+
+@pytest.mark.parametrize("published", ["step.tmp/rank/weights", "step.tmp"])
+def test_a_rename_does_not_publish_lost_writes(realm, published):
+    mount = realm.mount()
+    (mount.path / "step.tmp/rank").mkdir(parents=True)
+    write_synced(mount.path / "step.tmp/rank/weights", b"")
+    lose(realm, mount, mount.path / "step.tmp/rank/weights")
+    assert outcome(os.rename, mount.path / published, mount.path / "final") == EIO
+    assert [outcome(fsync_path, mount.path / "step.tmp/rank") for _ in range(2)] == [EIO, None]
+    assert os.listdir(realm.mnt) == ["step.tmp"]
+
+
+def test_a_loss_outlasts_a_full_cache(make_realm):
+    realm = make_realm(client={"memory_limit": "128M"})
+    mount = realm.mount()
+    write_synced(mount.path / "file", b"")
+    lose(realm, mount, mount.path / "file")
+    for index in range(700):
+        (mount.path / str(index)).touch()
+        os.setxattr(mount.path / str(index), "user.filler", b"x" * 60000)
+    time.sleep(2.5)  # until they are committed and the kernel's timeouts have passed
+    (mount.path / "one more").touch()
+    assert outcome(fsync_path, mount.path / "file") == EIO
+
+
+def test_a_full_storageset_keeps_the_old_checkpoint(make_realm):
+    realm = make_realm(server={"target_capacity": "24M"})
+    write_synced(realm.mnt / "checkpoint", b"old")
+    other = realm.mount()
+    status = os.statvfs(realm.mnt)
+    write_synced(other.path / "filler", bytes(status.f_bavail * status.f_frsize - 6 * MIB))
+
+    def save():
+        (realm.mnt / "new").write_bytes(bytes(16 * MIB))
+        os.rename(realm.mnt / "new", realm.mnt / "checkpoint")
+        fsync_path(realm.mnt)
+
+    assert outcome(save) in (os.strerror(errno.ENOSPC), EIO)
+    assert (other.path / "checkpoint").read_bytes() == b"old"
+    os.unlink(realm.mnt / "filler")
+    wait_until(lambda: outcome(save) is None)
+    assert (other.path / "checkpoint").stat().st_size == 16 * MIB
+
+
+def test_fsync_covers_the_path_and_the_other_writers(make_realm):
+    realm = make_realm(mds={"lease_ms": 2000})
+    first, second = realm.mount(), realm.mount()
+    write_synced(realm.mnt / "shared", b"......")
+    descriptors = [os.open(mount.path / "shared", os.O_WRONLY) for mount in (first, second)]
+    for offset in range(6):
+        os.pwrite(descriptors[offset % 2], b"%d" % offset, offset)
+    os.fsync(descriptors[0])
+    second.kill()
+    for fd in descriptors:
+        outcome(os.close, fd)
+
+    (first.path / "run/step.tmp").mkdir(parents=True)
+    write_synced(first.path / "run/step.tmp/file", b"x")
+    os.rename(first.path / "run/step.tmp", first.path / "run/step")
+    fsync_path(first.path / "run/step/file")
+    first.kill()
+    assert (realm.mnt / "shared").read_bytes() == b"012345"
+    assert os.listdir(realm.mnt / "run") == ["step"]
+
+
+SAVER = """
+import ctypes, os, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: None)
+fd = os.open(sys.argv[1], os.O_WRONLY)
+os.write(fd, b"last words")
+print("syncing", flush=True)
+sys.exit(ctypes.CDLL(None).fsync(fd))
+"""
+
+
+def test_a_handled_signal_does_not_fail_an_fsync(realm, workspace):
+    write_synced(realm.mnt / "file", b"")
+    realm.mds.freeze()
+    try:
+        saver = Child(workspace / "saver.log", sys.executable, "-c", SAVER, realm.mnt / "file")
+        saver.wait_until(lambda: "syncing" in saver.log.read_text())
+        for _ in range(5):
+            time.sleep(0.1)
+            saver.process.send_signal(signal.SIGTERM)
+    finally:
+        realm.mds.thaw()
+    assert saver.wait() == 0
