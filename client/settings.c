@@ -30,6 +30,7 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
         {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes, 128 * BH_MIB,
          1024 * BH_GIB},
         {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
+        {"allow_unencrypted", BH_CONFIG_SWITCH, false, &settings->allow_unencrypted, 0, 0},
     };
     settings->path = g_canonicalize_filename(path, NULL);
     int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);

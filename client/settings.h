@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 struct bh_settings {
@@ -13,6 +14,7 @@ struct bh_settings {
     char *log_directory; /* for `bulkhead mount`; may be NULL */
     uint64_t memory_limit_bytes;
     uint64_t read_timeout_sec;
+    bool allow_unencrypted;
 };
 
 /* A NULL path means $BULKHEAD_CONFIG, or else /etc/bulkhead/config. */

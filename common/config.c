@@ -52,6 +52,11 @@ static int set_value(struct parse *parse, const struct bh_config_key *key, const
         if (!*paths)
             *paths = g_ptr_array_new_with_free_func(g_free);
         g_ptr_array_add(*paths, g_canonicalize_filename(text, parse->directory));
+    } else if (key->type == BH_CONFIG_SWITCH) {
+        *(bool *)key->value = g_ascii_strcasecmp(text, "yes") == 0;
+        if (!*(bool *)key->value && g_ascii_strcasecmp(text, "no") != 0)
+            return bh_fail(&parse->problem, -EINVAL, "%s takes yes or no, not '%s'", key->name,
+                           text);
     } else {
         return set_number(key, text, &parse->problem);
     }

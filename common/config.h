@@ -13,6 +13,7 @@ enum bh_config_type {
     BH_CONFIG_PATHS,  /* GPtrArray * of such paths, made on first use; the key may repeat */
     BH_CONFIG_SIZE,   /* uint64_t, as bh_size_parse reads it */
     BH_CONFIG_NUMBER, /* uint64_t */
+    BH_CONFIG_SWITCH, /* bool: yes or no */
 };
 
 struct bh_config_key {

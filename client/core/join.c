@@ -54,7 +54,17 @@ static int open_keys(struct bh_client *client, struct bh_channel *channel,
                            "the MDS says that %s/%s is not encrypted: if that is right, mount it "
                            "without --key-file",
                            options->tenant, options->volume);
+        if (!options->settings->allow_unencrypted)
+            return bh_fail(error, -EPERM,
+                           "the MDS says that %s/%s is not encrypted: if that is right, add "
+                           "'allow_unencrypted = yes' to %s",
+                           options->tenant, options->volume, options->settings->path);
     } else {
+        /* Any key would be taken, and the one that the volume names would then be wrong. */
+        if (key_path && !volume->wrapped_key.len)
+            return bh_fail(error, -EINVAL,
+                           "%s/%s is not yet bound to its key: mount it once without --key-file",
+                           options->tenant, options->volume);
         if (!key_path)
             rc = bh_key_reference_path(volume->key_reference, options->settings->key_directory,
                                        &key_path, error);

@@ -187,6 +187,19 @@ def test_commit_on_close(realm):
     assert (mount.path / "file").read_text() == "closed"
 
 
+def test_neither_the_mds_nor_a_first_mount_chooses_the_key(realm, workspace):
+    path = workspace / "mount"
+    path.mkdir()
+    realm.cli("volume", "create", "demo/new", "--storageset", "default")
+    assert str(key_file(realm)) in realm.refuses("mount", "demo/new", path, "--key-file",
+                                                 key_file(realm))
+    write_synced(realm.mount(volume="demo/new").path / "file", b"under its own key")
+
+    realm.cli("volume", "create", "demo/plain", "--storageset", "default", "--cipher", "none")
+    edit_config(realm.config, allow_unencrypted="No")
+    assert "allow_unencrypted = yes" in realm.refuses("mount", "demo/plain", path)
+
+
 def test_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace):
     path = workspace / "mount"
     path.mkdir()

@@ -52,7 +52,8 @@ int bh_realm_write_files(const char *directory, const char *listen, struct bh_er
                         "mds = %s\n"
                         "credential = credential\n"
                         "key_directory = keys\n"
-                        "log_directory = logs\n",
+                        "log_directory = logs\n"
+                        "allow_unencrypted = yes\n",
                         address);
 
     int rc = bh_directory_make(directory, 0755, error);

@@ -57,6 +57,38 @@ static bool was_refused(const struct bh_admin *admin, int rc)
     return false;
 }
 
+/* Wraps a volume key now, so that no mount with another key file can do so first. */
+static int bind_key(const struct bh_admin *admin, const Bh__AdminRequest *volume, const char *path,
+                    struct bh_error *error)
+{
+    g_auto(bh_admin_t) own = {0};
+    g_autoptr(Bh__Reply) attached = NULL;
+    g_autoptr(Bh__Reply) stored = NULL;
+    g_autoptr(GBytes) wrapped = NULL;
+    Bh__Attach attach = BH__ATTACH__INIT;
+    attach.tenant = volume->tenant;
+    attach.volume = volume->name;
+    Bh__Request request = BH__REQUEST__INIT;
+    request.body_case = BH__REQUEST__BODY_ATTACH;
+    request.attach = &attach;
+    int rc = bh_admin_open(&own, admin->settings.path, error);
+    if (rc == 0)
+        rc = bh_admin_call(&own, &request, &attached, error);
+    if (rc < 0)
+        return rc;
+    if (!attached->volume || strcmp(attached->volume->key_reference, volume->key_reference) != 0)
+        return bh_fail(error, -ESTALE, "the volume was replaced meanwhile");
+    rc = bh_keys_wrap_new(attached->volume, path, &wrapped, error);
+    if (rc < 0)
+        return rc;
+
+    Bh__StoreKey store = BH__STORE_KEY__INIT;
+    store.wrapped_key.data = (uint8_t *)g_bytes_get_data(wrapped, &store.wrapped_key.len);
+    request.body_case = BH__REQUEST__BODY_STORE_KEY;
+    request.store_key = &store;
+    return bh_admin_call(&own, &request, &stored, error);
+}
+
 int bh_volume_create(struct bh_admin *admin, Bh__AdminRequest request, const char *key_file,
                      struct bh_error *error)
 {
@@ -80,6 +112,9 @@ int bh_volume_create(struct bh_admin *admin, Bh__AdminRequest request, const cha
         return rc;
     request.key_reference = reference;
     rc = bh_admin_change(admin, request, NULL, error);
+    if (rc == 0 && bind_key(admin, &request, path, error) < 0)
+        fprintf(stderr, "warning: the first mount will bind the volume to its key: %s\n",
+                error->text);
     if (rc == 0)
         printf("Created the volume %s/%s. Its key is %s\n"
                "Back that file up: if it is lost, so is all the data in the volume.\n",
