@@ -45,7 +45,8 @@ static int check_one_realm(const GPtrArray *targets, struct bh_error *error)
 static int open_targets(struct bh_server *server, const struct bh_server_settings *settings,
                         struct bh_error *error)
 {
-    struct bh_target_options options = {settings->target_capacity_bytes, server->cache};
+    struct bh_target_options options = {.capacity_bytes = settings->target_capacity_bytes,
+                                        .cache = server->cache};
     for (guint i = 0; i < settings->targets->len; i++) {
         struct bh_target *target;
         int rc = bh_target_open(settings->targets->pdata[i], &options, &target, error);

@@ -10,6 +10,7 @@ struct claim {
     struct bh_shard_key key;
     uint32_t writes;
     bool fulfilled;
+    bool replacing; /* a copy with bad units was stored when the last write began */
     struct bh_index_shard entry;
 };
 
@@ -37,6 +38,7 @@ void bh_entry_make(struct bh_index_shard *entry, const struct bh_record *record,
     uint32_t units = le32toh(record->shape.shard_units);
     entry->pack = 0;
     entry->offset = 0;
+    entry->bad_units = 0;
     entry->shape = record->shape;
     memcpy(entry->checksums, block + bh_record_table_offset(units), units * sizeof(__le32));
 }
@@ -52,9 +54,11 @@ int bh_claim_take(struct bh_target *target, const struct bh_shard_key *key,
 {
     struct bh_index_shard stored;
     int rc = bh_target_index_result(target, bh_index_find(target->index, key, &stored));
-    if (rc == 0)
-        return bh_entry_same_contents(entry, &stored) ? 1 : -EEXIST;
-    if (rc != -ENOENT)
+    if (rc == 0 && !bh_entry_same_contents(entry, &stored))
+        return -EEXIST;
+    if (rc == 0 && stored.bad_units == 0)
+        return 1;
+    if (rc < 0 && rc != -ENOENT)
         return rc;
 
     struct claim *claim = g_hash_table_lookup(target->claims, key);
@@ -68,6 +72,7 @@ int bh_claim_take(struct bh_target *target, const struct bh_shard_key *key,
         g_hash_table_insert(target->claims, &claim->key, claim);
     }
     claim->fulfilled = false;
+    claim->replacing = rc == 0;
     claim->writes++;
     return 0;
 }
@@ -78,7 +83,13 @@ int bh_claim_fulfil(struct bh_pack *pack, const struct bh_shard_key *key,
     struct claim *claim = g_hash_table_lookup(pack->target->claims, key);
     if (claim->fulfilled)
         return 1;
-    int rc = bh_target_index_result(pack->target, bh_pack_index(pack, key, entry));
+
+    /* The damaged copy may have been deleted during the write. */
+    struct bh_index_shard stored;
+    int rc = claim->replacing ? bh_index_find(pack->target->index, key, &stored) : -ENOENT;
+    if (rc == 0 || rc == -ENOENT)
+        rc = bh_pack_index(pack, key, entry, rc == 0 ? &stored : NULL);
+    rc = bh_target_index_result(pack->target, rc);
     claim->fulfilled = rc == 0;
     return rc;
 }

@@ -80,6 +80,7 @@ struct bh_index_shard {
     __le64 pack;
     __le64 offset;
     struct bh_shape shape;
+    __le32 bad_units; /* as recovery found them; a copy with fewer takes this one's place */
     __le32 checksums[BH_SHARD_MAX_UNITS]; /* only shard_units of them are stored */
 };
 
@@ -88,4 +89,4 @@ _Static_assert(sizeof(struct bh_shape) == 48, "stored format");
 _Static_assert(sizeof(struct bh_record_header) == 104, "stored format");
 _Static_assert(sizeof(struct bh_index_key) == 18, "stored format");
 _Static_assert(sizeof(struct bh_index_pack) == 16, "stored format");
-_Static_assert(offsetof(struct bh_index_shard, checksums) == 64, "stored format");
+_Static_assert(offsetof(struct bh_index_shard, checksums) == 68, "stored format");

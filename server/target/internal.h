@@ -7,7 +7,6 @@
 
 #include <stdatomic.h>
 
-#define BH_PACK_MAX_BYTES BH_GIB
 #define BH_PACK_NAME_BYTES 48
 
 /* The appending end of a pack. Only the thread of the ring that made the pack touches it. */
@@ -49,6 +48,7 @@ struct bh_target {
     int fd; /* holds the directory's lock */
     int packs_fd;
     uint64_t capacity_bytes;
+    uint64_t pack_bytes;
     struct bh_superblock superblock;
     struct bh_index *index; /* NULL if recovery failed */
     atomic_bool failed;
@@ -65,6 +65,7 @@ struct bh_target {
     uint64_t credit_bytes;  /* may be written before the file system is asked again */
     uint64_t unsaved_bytes; /* indexed since the last flush */
     uint64_t unsaved_since_ms;
+    bool holes_owed; /* a replaced record is not punched yet */
 };
 
 /* target.c */
@@ -97,9 +98,12 @@ void bh_pack_forget(struct bh_pack *pack);
 /* Adds to the batch, and commits it, the pack's new numbers; on success it takes them. */
 int bh_pack_commit(struct bh_pack *pack, rocksdb_writebatch_t *batch, uint64_t indexed_bytes,
                    uint64_t live_bytes);
-/* Indexes a durable record. Every record before it in the pack must be dealt with. */
+/*
+ * Indexes a durable record. Every record before it in the pack must be dealt with. `replaced` is
+ * the shard's present entry, or NULL; its record is left for bh_reclaim_resume.
+ */
 int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
-                  const struct bh_index_shard *entry);
+                  const struct bh_index_shard *entry, const struct bh_index_shard *replaced);
 /* Needs no lock. */
 int bh_pack_punch(int fd, uint64_t offset, uint64_t length_bytes);
 
@@ -111,8 +115,8 @@ void bh_entry_make(struct bh_index_shard *entry, const struct bh_record *record,
                    const uint8_t *block);
 bool bh_entry_same_contents(const struct bh_index_shard *a, const struct bh_index_shard *b);
 /*
- * Returns 1 if the shard is stored already, and -EEXIST if it is stored or being written with
- * other contents. After 0, the caller must drop the claim.
+ * Returns 1 if the shard is stored already, with no bad unit, and -EEXIST if it is stored or being
+ * written with other contents. After 0, the caller must drop the claim.
  */
 int bh_claim_take(struct bh_target *target, const struct bh_shard_key *key,
                   const struct bh_index_shard *entry);
@@ -123,7 +127,7 @@ void bh_claim_drop(struct bh_target *target, const struct bh_shard_key *key);
 
 /* reclaim.c; without the lock. */
 
-/* Punches the holes that the index lists, which a crash may have left undone. */
+/* Punches the holes that the index lists: those of replaced records, and those a crash left. */
 int bh_reclaim_resume(struct bh_target *target);
 /* Unlinks the pack if it holds nothing and nothing is being written to it; returns 1 if so. */
 int bh_reclaim_pack(struct bh_target *target, uint64_t id);
@@ -135,5 +139,11 @@ int bh_target_recover(struct bh_target *target, rocksdb_cache_t *cache, struct b
 
 /* scan.c */
 
-/* Indexes the whole records past indexed_bytes. Returns how many blocks were doubtful. */
-int bh_pack_scan(struct bh_pack *pack);
+struct bh_scan_damage {
+    uint64_t shards;            /* indexed with bad units */
+    uint64_t doubtful_blocks;   /* not empty, and in no indexed record */
+    uint64_t unreadable_blocks; /* of those */
+};
+
+/* Indexes the records past indexed_bytes, and adds to `damage`. */
+int bh_pack_scan(struct bh_pack *pack, struct bh_scan_damage *damage);

@@ -104,7 +104,7 @@ int bh_pack_use_tail(struct bh_target *target, struct bh_ring *ring, uint64_t fa
 {
     *pack =
         g_hash_table_lookup(target->tails, &(struct bh_pack){.family = family, .writer = ring->id});
-    if (*pack && (*pack)->tail.end_bytes < BH_PACK_MAX_BYTES)
+    if (*pack && (*pack)->tail.end_bytes < target->pack_bytes)
         return use(*pack, 0);
 
     uint64_t id;
@@ -153,12 +153,18 @@ void bh_pack_forget(struct bh_pack *pack)
         free_pack(pack);
 }
 
+static void put_pack(rocksdb_writebatch_t *batch, uint64_t id, uint64_t indexed_bytes,
+                     uint64_t live_bytes)
+{
+    struct bh_index_pack stored = {htole64(indexed_bytes), htole64(live_bytes)};
+    bh_index_put(batch, bh_index_key(BH_INDEX_PACK, id, 0), &stored, sizeof stored);
+}
+
 int bh_pack_commit(struct bh_pack *pack, rocksdb_writebatch_t *batch, uint64_t indexed_bytes,
                    uint64_t live_bytes)
 {
     struct bh_target *target = pack->target;
-    struct bh_index_pack stored = {htole64(indexed_bytes), htole64(live_bytes)};
-    bh_index_put(batch, bh_index_key(BH_INDEX_PACK, pack->id, 0), &stored, sizeof stored);
+    put_pack(batch, pack->id, indexed_bytes, live_bytes);
     int rc = bh_index_commit(target->index, batch);
     if (rc < 0)
         return rc;
@@ -173,13 +179,34 @@ int bh_pack_commit(struct bh_pack *pack, rocksdb_writebatch_t *batch, uint64_t i
 }
 
 int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
-                  const struct bh_index_shard *entry)
+                  const struct bh_index_shard *entry, const struct bh_index_shard *replaced)
 {
+    struct bh_target *target = pack->target;
     uint64_t length_bytes = bh_record_bytes(le32toh(entry->shape.shard_units));
+    uint64_t end_bytes = le64toh(entry->offset) + length_bytes;
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     bh_index_put(batch, bh_index_shard_key(key), entry, bh_index_shard_bytes(entry));
-    return bh_pack_commit(pack, batch, le64toh(entry->offset) + length_bytes,
-                          pack->live_bytes + length_bytes);
+    struct bh_pack *old = replaced ? bh_pack_find(target, le64toh(replaced->pack)) : NULL;
+    if (!old)
+        return bh_pack_commit(pack, batch, end_bytes, pack->live_bytes + length_bytes);
+
+    uint64_t hole_bytes = bh_record_bytes(le32toh(replaced->shape.shard_units));
+    uint64_t freed_bytes = MIN(old->live_bytes, hole_bytes);
+    __le64 stored = htole64(hole_bytes);
+    bh_index_put(batch, bh_index_key(BH_INDEX_HOLE, old->id, le64toh(replaced->offset)), &stored,
+                 sizeof stored);
+    target->holes_owed = true;
+    if (old == pack)
+        return bh_pack_commit(pack, batch, end_bytes,
+                              pack->live_bytes - freed_bytes + length_bytes);
+
+    put_pack(batch, old->id, old->indexed_bytes, old->live_bytes - freed_bytes);
+    int rc = bh_pack_commit(pack, batch, end_bytes, pack->live_bytes + length_bytes);
+    if (rc == 0) {
+        old->live_bytes -= freed_bytes;
+        target->used_bytes -= freed_bytes;
+    }
+    return rc;
 }
 
 int bh_pack_punch(int fd, uint64_t offset, uint64_t length_bytes)

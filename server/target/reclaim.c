@@ -15,7 +15,6 @@ struct hole {
     uint64_t pack;
     uint64_t offset;
     uint64_t length_bytes;
-    struct bh_index_key shard; /* until it is unindexed */
 };
 
 int bh_reclaim_pack(struct bh_target *target, uint64_t id)
@@ -118,7 +117,7 @@ static int take_note(void *holes, const struct bh_index_key *key, const void *va
     if (length != sizeof stored)
         return -EUCLEAN;
     memcpy(&stored, value, sizeof stored);
-    struct hole hole = {be64toh(key->major), be64toh(key->minor), le64toh(stored), {0}};
+    struct hole hole = {be64toh(key->major), be64toh(key->minor), le64toh(stored)};
     if (hole.length_bytes == 0 || hole.length_bytes > bh_record_bytes(BH_SHARD_MAX_UNITS))
         return -EUCLEAN;
     g_array_append_val(holes, hole);
@@ -129,38 +128,46 @@ int bh_reclaim_resume(struct bh_target *target)
 {
     g_autoptr(GArray) holes = g_array_new(false, false, sizeof(struct hole));
     int rc = bh_index_walk_kind(target->index, BH_INDEX_HOLE, take_note, holes);
-    if (rc == 0)
-        clear_holes(target, holes); /* a hole that stays costs only space */
-    return rc;
-}
-
-static int take_shard(void *holes, const struct bh_index_key *key, const void *value, size_t length)
-{
-    struct bh_index_shard entry;
-    int rc = bh_index_shard_parse(value, length, &entry);
-    if (rc < 0)
+    if (rc < 0 || holes->len == 0)
         return rc;
-    struct hole hole = {le64toh(entry.pack), le64toh(entry.offset),
-                        bh_record_bytes(le32toh(entry.shape.shard_units)), *key};
-    g_array_append_val(holes, hole);
+    target->deletions++;
+    rc = bh_index_flush(target->index);
+    if (rc < 0 && rc != -ENOSPC)
+        return rc;
+    clear_holes(target, holes); /* a hole that stays costs only space */
     return 0;
 }
 
-static int unindex(struct bh_target *target, const struct hole *hole)
+static int take_shard(void *shards, const struct bh_index_key *key, const void *value,
+                      size_t length)
 {
+    (void)value;
+    (void)length;
+    struct bh_shard_key shard = {be64toh(key->major), be64toh(key->minor), key->shard};
+    g_array_append_val(shards, shard);
+    return 0;
+}
+
+/* With the lock, since a write may move a damaged shard at any other time. */
+static int unindex(struct bh_target *target, const struct bh_shard_key *key, GArray *holes)
+{
+    struct bh_index_shard entry;
+    int rc = bh_index_find(target->index, key, &entry);
+    if (rc < 0)
+        return rc;
+    struct hole hole = {le64toh(entry.pack), le64toh(entry.offset),
+                        bh_record_bytes(le32toh(entry.shape.shard_units))};
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
-    __le64 length = htole64(hole->length_bytes);
-    bh_index_remove(batch, hole->shard);
-    bh_index_put(batch, bh_index_key(BH_INDEX_HOLE, hole->pack, hole->offset), &length,
+    __le64 length = htole64(hole.length_bytes);
+    bh_index_remove(batch, bh_index_shard_key(key));
+    bh_index_put(batch, bh_index_key(BH_INDEX_HOLE, hole.pack, hole.offset), &length,
                  sizeof length);
 
-    g_mutex_lock(&target->lock);
-    struct bh_pack *pack = bh_pack_find(target, hole->pack);
-    int rc = pack ? bh_pack_commit(pack, batch, pack->indexed_bytes,
-                                   pack->live_bytes - MIN(pack->live_bytes, hole->length_bytes))
-                  : bh_index_commit(target->index, batch);
-    g_mutex_unlock(&target->lock);
-    return rc;
+    struct bh_pack *pack = bh_pack_find(target, hole.pack);
+    g_array_append_val(holes, hole);
+    return pack ? bh_pack_commit(pack, batch, pack->indexed_bytes,
+                                 pack->live_bytes - MIN(pack->live_bytes, hole.length_bytes))
+                : bh_index_commit(target->index, batch);
 }
 
 static gint compare_chunks(gconstpointer first, gconstpointer second)
@@ -171,7 +178,7 @@ static gint compare_chunks(gconstpointer first, gconstpointer second)
 }
 
 static int find_shards(struct bh_target *target, uint64_t family, const uint64_t *chunks,
-                       size_t count, GArray *holes)
+                       size_t count, GArray *shards)
 {
     g_autofree uint64_t *sorted = g_memdup2(chunks, count * sizeof *chunks);
     qsort(sorted, count, sizeof *sorted, compare_chunks);
@@ -182,7 +189,7 @@ static int find_shards(struct bh_target *target, uint64_t family, const uint64_t
         struct bh_index_key first = bh_index_key(BH_INDEX_SHARD, family, sorted[i]);
         struct bh_index_key last = first;
         last.shard = UINT8_MAX;
-        rc = bh_index_walk(target->index, first, last, take_shard, holes);
+        rc = bh_index_walk(target->index, first, last, take_shard, shards);
     }
     return bh_target_index_result(target, rc);
 }
@@ -192,13 +199,18 @@ int bh_target_delete(struct bh_target *target, uint64_t family, const uint64_t *
 {
     if (target->failed)
         return -EIO;
-    g_autoptr(GArray) holes = g_array_new(false, false, sizeof(struct hole));
-    int rc = count ? find_shards(target, family, chunks, count, holes) : 0;
-    if (rc < 0 || holes->len == 0)
+    g_autoptr(GArray) shards = g_array_new(false, false, sizeof(struct bh_shard_key));
+    int rc = count ? find_shards(target, family, chunks, count, shards) : 0;
+    if (rc < 0 || shards->len == 0)
         return rc;
 
-    for (size_t i = 0; rc == 0 && i < holes->len; i++)
-        rc = unindex(target, &g_array_index(holes, struct hole, i));
+    g_autoptr(GArray) holes = g_array_new(false, false, sizeof(struct hole));
+    for (size_t i = 0; (rc == 0 || rc == -ENOSPC) && i < shards->len; i++) {
+        g_mutex_lock(&target->lock);
+        int result = unindex(target, &g_array_index(shards, struct bh_shard_key, i), holes);
+        g_mutex_unlock(&target->lock);
+        rc = result < 0 ? result : rc;
+    }
     target->deletions++;
     if (rc == 0)
         rc = bh_index_flush(target->index);

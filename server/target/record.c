@@ -78,16 +78,19 @@ int bh_record_parse(const uint8_t *block, uint64_t pack, uint64_t offset, struct
     return 0;
 }
 
+bool bh_record_unit_intact(const struct bh_record *record, const uint8_t *block, uint32_t unit)
+{
+    const uint8_t *table = block + bh_record_table_offset(le32toh(record->shape.shard_units));
+    __le32 stored;
+    memcpy(&stored, table + unit * sizeof stored, sizeof stored);
+    return le32toh(stored) == bh_unit_checksum(record->key.chunk, record->key.shard, unit,
+                                               block + bh_record_bytes(unit));
+}
+
 bool bh_record_intact(const struct bh_record *record, const uint8_t *block)
 {
-    uint32_t units = le32toh(record->shape.shard_units);
-    const uint8_t *table = block + bh_record_table_offset(units);
-    for (uint32_t unit = 0; unit < units; unit++) {
-        __le32 stored;
-        memcpy(&stored, table + unit * sizeof stored, sizeof stored);
-        if (le32toh(stored) != bh_unit_checksum(record->key.chunk, record->key.shard, unit,
-                                                block + bh_record_bytes(unit)))
+    for (uint32_t unit = 0; unit < le32toh(record->shape.shard_units); unit++)
+        if (!bh_record_unit_intact(record, block, unit))
             return false;
-    }
     return true;
 }

@@ -41,5 +41,6 @@ void bh_record_seal(const struct bh_record *record, uint64_t pack, uint64_t offs
  */
 int bh_record_parse(const uint8_t *block, uint64_t pack, uint64_t offset, struct bh_record *record);
 
-/* Whether the units that follow `block` match the checksums in it. */
+/* Whether one, or all, of the units that follow `block` match the checksums in it. */
+bool bh_record_unit_intact(const struct bh_record *record, const uint8_t *block, uint32_t unit);
 bool bh_record_intact(const struct bh_record *record, const uint8_t *block);

@@ -5,6 +5,7 @@
 
 #include <endian.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,7 +68,7 @@ static int take_pack(void *context, const struct bh_index_key *key, const void *
                                                                                          : 0;
 }
 
-/* Without the old index, nothing proves that these bytes were never acknowledged. */
+/* Nothing in it can be served, but its bytes may be those of acknowledged writes. */
 static int set_aside(struct bh_pack *pack)
 {
     struct bh_target *target = pack->target;
@@ -76,7 +77,8 @@ static int set_aside(struct bh_pack *pack)
     g_autofree char *new_name = g_strconcat(name, ".damaged", NULL);
     if (renameat(target->packs_fd, name, target->packs_fd, new_name) < 0)
         return -errno;
-    bh_log_warning("%s/packs/%s holds no sound record: delete it to get its space back",
+    bh_log_warning("%s/packs/%s is kept but not served, since no usable record was found in it: "
+                   "check the drive, and delete the file only once every volume reads back",
                    target->path, new_name);
     return 0;
 }
@@ -87,18 +89,17 @@ static int recover_pack(struct bh_pack *pack, bool rebuilding)
     int64_t size = file_bytes(pack);
     if (size < 0)
         return (int)size;
-    int doubtful = (uint64_t)size > pack->indexed_bytes ? bh_pack_scan(pack) : 0;
-    if (doubtful < 0)
-        return doubtful;
-    if (doubtful > 0)
-        bh_log_warning("skipped %d blocks of unfinished or damaged records in a pack of %s",
-                       doubtful, target->path);
-    if (doubtful > 0 && rebuilding && pack->live_bytes == 0) {
-        int rc = set_aside(pack);
-        if (rc < 0)
-            return rc;
-    }
-    return 0;
+    struct bh_scan_damage damage = {0};
+    int rc = (uint64_t)size > pack->indexed_bytes ? bh_pack_scan(pack, &damage) : 0;
+    if (rc < 0)
+        return rc;
+    if (damage.shards > 0 || damage.doubtful_blocks > 0)
+        bh_log_warning(
+            "a pack of %s is damaged, or has unfinished writes: kept %" PRIu64
+            " shards with bad units, and skipped %" PRIu64 " blocks (%" PRIu64 " unreadable)",
+            target->path, damage.shards, damage.doubtful_blocks, damage.unreadable_blocks);
+    bool suspect = damage.unreadable_blocks > 0 || (rebuilding && damage.doubtful_blocks > 0);
+    return suspect && pack->live_bytes == 0 ? set_aside(pack) : 0;
 }
 
 static int recover_packs(struct bh_target *target, bool rebuilding)

@@ -12,6 +12,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#define PACK_BYTES BH_GIB
 #define RESERVE_MIN_BYTES (32 * BH_MIB)
 #define RESERVE_MAX_BYTES BH_GIB
 #define CREDIT_MAX_BYTES (4 * BH_MIB)
@@ -76,6 +77,7 @@ int bh_target_open(const char *path, const struct bh_target_options *options,
     opened->fd = fd;
     opened->packs_fd = -1;
     opened->capacity_bytes = options->capacity_bytes ? options->capacity_bytes : UINT64_MAX;
+    opened->pack_bytes = options->pack_bytes ? options->pack_bytes : PACK_BYTES;
     opened->claims = bh_claims_new();
     g_mutex_init(&opened->lock);
     bh_packs_init(opened);
@@ -203,7 +205,11 @@ void bh_target_maintain(struct bh_target *target)
         (target->unsaved_bytes > 0 && bh_now_ms() - target->unsaved_since_ms >= SAVE_AFTER_MS);
     if (due)
         target->unsaved_bytes = 0;
+    bool holes_owed = target->holes_owed;
+    target->holes_owed = false;
     g_mutex_unlock(&target->lock);
+    if (holes_owed && !target->failed)
+        bh_target_index_result(target, bh_reclaim_resume(target));
     if (due && !target->failed)
         bh_target_index_result(target, bh_index_flush(target->index));
 }

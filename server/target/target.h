@@ -12,6 +12,7 @@ struct bh_pack;
 
 struct bh_target_options {
     uint64_t capacity_bytes; /* 0 for all of the file system */
+    uint64_t pack_bytes;     /* a pack this long takes no more records; 0 for 1 GiB */
     rocksdb_cache_t *cache;  /* for the index; must outlive the target */
 };
 
@@ -67,9 +68,12 @@ struct bh_shard_read {
 
     /* The target's own. */
     struct bh_completion completion;
+    struct bh_ring *ring;
     struct bh_pack *pack;
     uint64_t offset;
     uint64_t deletions;
+    uint32_t retried_units;
+    uint32_t unreadable_units;
 };
 
 /* On the ring's thread, which also runs `done`, perhaps before the call returns. */
@@ -93,5 +97,8 @@ struct bh_chunk_cursor {
 int bh_target_list(struct bh_target *target, struct bh_chunk_cursor *cursor, uint64_t *family,
                    uint64_t *chunks, size_t capacity);
 
-/* Call about once a second. Saves the index when that is due, which keeps recovery short. */
+/*
+ * Call about once a second. Saves the index when that is due, which keeps recovery short, and gives
+ * back the space of replaced records.
+ */
 void bh_target_maintain(struct bh_target *target);

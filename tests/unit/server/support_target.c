@@ -236,6 +236,20 @@ int get(struct shard shard)
     return read_end(&pending, shard);
 }
 
+int count_bad_units(struct shard shard)
+{
+    struct pending_read pending;
+    read_begin(&pending, shard, 0, shard.units);
+    while (!pending.finished)
+        bh_ring_turn(&bench.ring);
+    struct bh_record record = shard_record(shard);
+    int count = pending.result;
+    for (uint32_t unit = 0; pending.result == 0 && unit < shard.units; unit++)
+        count += !bh_record_unit_intact(&record, pending.read.block, unit);
+    g_aligned_free(pending.read.block);
+    return count;
+}
+
 void drop(struct shard shard)
 {
     ck_assert_int_eq(bh_target_delete(bench.target, shard.family, &shard.chunk, 1), 0);

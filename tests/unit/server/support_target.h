@@ -72,5 +72,7 @@ void read_begin(struct pending_read *pending, struct shard shard, uint32_t first
 /* On success, asserts that the checksums and units are the shard's. */
 int read_end(struct pending_read *pending, struct shard shard);
 int get(struct shard shard);
+/* Reads it whole, and counts the units that a client would reject; or gives the read's errno. */
+int count_bad_units(struct shard shard);
 
 void drop(struct shard shard);

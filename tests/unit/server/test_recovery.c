@@ -29,28 +29,34 @@ static void assert_refused(const char *path, int code, const char *words)
     ck_assert_msg(strstr(error.text, words), "%s", error.text);
 }
 
-/* What a power cut may leave of a write that was not synced. Returns whether it is whole. */
-static bool maul(GRand *random, const char *pack, uint64_t offset, size_t length)
+enum fate {
+    GONE,
+    TORN,
+    WHOLE
+};
+
+/* What a power cut may leave of a write that was not synced. */
+static enum fate maul(GRand *random, const char *pack, uint64_t offset, size_t length)
 {
     uint64_t sector = g_rand_int_range(random, BH_UNIT_BYTES / SECTOR_BYTES, length / SECTOR_BYTES);
     switch (g_rand_int_range(random, 0, 9)) {
     case 0: /* dropped */
         fill(pack, offset, 0, length);
-        return false;
+        return GONE;
     case 1: /* the units without their header */
         fill(pack, offset, 0, BH_RECORD_BLOCK_BYTES);
-        return false;
+        return GONE;
     case 2: /* the header without its checksums */
         fill(pack, offset + BH_RECORD_BLOCK_BYTES - SECTOR_BYTES, 0, SECTOR_BYTES);
-        return false;
+        return GONE;
     case 3: /* one sector missing */
         fill(pack, offset + sector * SECTOR_BYTES, 0, SECTOR_BYTES);
-        return false;
+        return TORN;
     case 4: /* one sector of rubbish */
         fill(pack, offset + sector * SECTOR_BYTES, 0xa5, SECTOR_BYTES);
-        return false;
+        return TORN;
     default:
-        return true;
+        return WHOLE;
     }
 }
 
@@ -59,7 +65,7 @@ START_TEST(whole_records_survive_any_damage_to_the_others)
     g_autoptr(GRand) random = g_rand_new_with_seed(_i);
     struct shard shards[RECORDS];
     uint64_t offsets[RECORDS + 1] = {0};
-    bool whole[RECORDS];
+    enum fate fates[RECORDS];
     for (int i = 0; i < RECORDS; i++) {
         shards[i] = shard_of(i, g_rand_int_range(random, _i % 4 ? 1 : 100, _i % 4 ? 12 : 257));
         offsets[i + 1] = offsets[i] + bh_record_bytes(shards[i].units);
@@ -71,17 +77,18 @@ START_TEST(whole_records_survive_any_damage_to_the_others)
 
     g_autofree char *pack = bench_only_pack();
     uint64_t cut = g_rand_int_range(random, offsets[RECORDS - 2], offsets[RECORDS] + 8192);
-    for (int i = 0; i < RECORDS; i++)
-        whole[i] = i < 3 ? i > 0
-                         : maul(random, pack, offsets[i], offsets[i + 1] - offsets[i]) &&
-                               offsets[i + 1] <= cut;
+    for (int i = 0; i < RECORDS; i++) {
+        fates[i] = i < 3 ? WHOLE : maul(random, pack, offsets[i], offsets[i + 1] - offsets[i]);
+        if (i == 0 || offsets[i + 1] > cut)
+            fates[i] = GONE;
+    }
     ck_assert_int_eq(truncate(pack, cut), 0);
     bench_open();
 
     /* What was lost can be written anew, and no later recovery brings back the old one. */
     for (int i = 0; i < RECORDS; i++) {
-        ck_assert_int_eq(get(shards[i]), whole[i] ? 0 : -ENOENT);
-        shards[i].variant = !whole[i];
+        ck_assert_int_eq(count_bad_units(shards[i]), fates[i] == GONE ? -ENOENT : fates[i] == TORN);
+        shards[i].variant = fates[i] == GONE;
         ck_assert_int_eq(put(shards[i]), 0);
     }
     bench_crash_and_stay_down();
