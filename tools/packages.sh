@@ -7,8 +7,8 @@ build_packages=(
   protobuf-c-compiler
 )
 test_packages=(
-  acl attr check clang clang-format clang-tidy fio flake8 git libclang-rt-dev mount python3-pytest
-  python3-pytest-timeout shellcheck sqlite3
+  acl attr check clang clang-format clang-tidy fio flake8 git libclang-rt-dev llvm mount
+  python3-pytest python3-pytest-timeout shellcheck sqlite3
 )
 
 fail() {
