@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -15,6 +16,8 @@
 void bh_daemon_init(void)
 {
     bh_assert(sodium_init() >= 0);
+    /* Idle threads of GLib's pools may outlive main, and still have state in OpenSSL. */
+    bh_assert(OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL));
     signal(SIGPIPE, SIG_IGN);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

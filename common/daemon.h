@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 
-/* Call first: sets up libsodium, ignores SIGPIPE, and raises the limit on open files. */
+/* Call first: sets up the crypto libraries, ignores SIGPIPE, and raises the limit on open files. */
 void bh_daemon_init(void);
 
 /* `ready_fd` may be -1. Both close it. The second logs the error and returns the exit status. */

@@ -18,6 +18,7 @@ struct bh_fleet_target {
     bool lost;
     _Atomic uint64_t full_until_ms;
     _Atomic uint64_t failing_until_ms;
+    _Atomic uint64_t denying_since_ms;
 };
 
 struct bh_fleet_group {

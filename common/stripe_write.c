@@ -8,6 +8,7 @@
 
 /* Below this, one more shard costs more in requests and syncs than it saves in parity. */
 #define SHARD_MIN_UNITS 8
+#define LEARNING_MS 1500
 
 /* How much a slot must offer. */
 enum standard {
@@ -166,6 +167,15 @@ static void submit_shards(struct bh_lane *lane, const struct bh_fleet_group *gro
     }
 }
 
+/* A node denies a new StorageSet's capabilities until the MDS has told it the key. */
+static bool is_learning(struct bh_fleet_target *target)
+{
+    uint64_t now_ms = bh_now_ms();
+    if (!target->denying_since_ms)
+        target->denying_since_ms = now_ms;
+    return now_ms < target->denying_since_ms + LEARNING_MS;
+}
+
 /* Notes what each result says about its target, and gives the verdict on the attempt. */
 static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
                  const struct bh_fleet_group *group, const struct bh_geometry *geometry,
@@ -182,11 +192,12 @@ static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
         struct bh_fleet_target *target = group->slots[geometry->slots[shard]];
         int result = transfers[shard].result;
         /* A broken connection is the node's fault, and a denial by all is the capability's. */
-        bool blameless =
-            (result < 0 && result != -ETIMEDOUT) || (result == BH_WIRE_DENIED && !stored);
+        bool blameless = (result < 0 && result != -ETIMEDOUT) ||
+                         (result == BH_WIRE_DENIED && (!stored || is_learning(target)));
         if (result == BH_WIRE_OK) {
             target->full_until_ms = 0;
             target->failing_until_ms = 0;
+            target->denying_since_ms = 0;
         } else if (result == BH_WIRE_NO_SPACE) {
             target->full_until_ms = until_ms;
             met_full = true;

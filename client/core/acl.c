@@ -16,12 +16,16 @@ static struct posix_acl_xattr_entry entry_at(const void *acl, size_t offset)
     return entry;
 }
 
-/* Tags are single bits. */
+/* Tags are single bits. 0 if one is not. */
 static unsigned all_tags(const void *acl, size_t length)
 {
     unsigned tags = 0;
-    for (size_t offset = HEADER_BYTES; offset < length; offset += ENTRY_BYTES)
-        tags |= le16toh(entry_at(acl, offset).e_tag);
+    for (size_t offset = HEADER_BYTES; offset < length; offset += ENTRY_BYTES) {
+        unsigned tag = le16toh(entry_at(acl, offset).e_tag);
+        if (__builtin_popcount(tag) != 1)
+            return 0;
+        tags |= tag;
+    }
     return tags;
 }
 

@@ -57,7 +57,7 @@ struct bh_client_options {
 };
 
 /* What `options` points to must outlive the client. */
-int bh_client_start(const struct bh_client_options *options, struct bh_client **client,
+int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
                     struct bh_error *error);
 /* Commits everything and frees the client, its handles and listings. No call may be under way. */
 int bh_client_stop(struct bh_client *client, struct bh_error *error);

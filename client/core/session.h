@@ -23,5 +23,5 @@ int bh_session_take_health(struct bh_client *client, const Bh__Health *health, u
  */
 void bh_session_abandon(struct bh_client *client, int error);
 
-/* The keeper's thread. */
-void *bh_keeper_run(void *client);
+/* The keeper's thread. Its context is the client. */
+void *bh_keeper_run(void *context);

@@ -142,6 +142,7 @@ static int run_on_file(struct bh_client *client, struct bh_caller *caller,
 {
     struct bh_inode *inode = submission->inodes[0];
     const Bh__Op *op = &submission->change->op;
+    bh_assert(submission->count == 1);
     int rc = 0;
     if (inode->lease.mode == BH__LEASE_MODE__READ && !inode->lease.recalled)
         rc = bh_upgrade(client, caller, &inode->ino, 1, inode->ino);

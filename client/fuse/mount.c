@@ -20,22 +20,23 @@
 static int drop_attr(void *context, uint64_t ino)
 {
     struct bh_mount *mount = context;
-    struct fuse_session *session = mount->session;
-    return session ? fuse_lowlevel_notify_inval_inode(session, bh_mount_node(mount, ino), -1, 0)
-                   : 0;
+    if (!mount->serving)
+        return 0;
+    return fuse_lowlevel_notify_inval_inode(mount->session, bh_mount_node(mount, ino), -1, 0);
 }
 
 static void drop_pages(void *context, uint64_t ino, uint64_t offset, uint64_t length)
 {
     struct bh_mount *mount = context;
-    fuse_lowlevel_notify_inval_inode(mount->session, ino, (off_t)offset, (off_t)length);
+    if (mount->serving)
+        fuse_lowlevel_notify_inval_inode(mount->session, ino, (off_t)offset, (off_t)length);
 }
 
 /* Removing a directory's entry would break getcwd below it, and unmount what is mounted on it. */
 static bool drop_name(void *context, uint64_t parent, const char *name, bool is_directory)
 {
     struct bh_mount *mount = context;
-    if (!mount->session)
+    if (!mount->serving)
         return true;
     if (is_directory && !mount->expires_names)
         return false;
@@ -166,6 +167,7 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
     if (fuse_session_receive_buf(session, &first) > 0)
         fuse_session_process_buf(session, &first);
     free(first.mem);
+    mount->serving = true;
     raise_read_ahead(path);
     bh_daemon_ready(mount->ready_fd);
 
@@ -177,6 +179,7 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
     fuse_loop_cfg_set_idle_threads(config, IDLE_THREADS);
     fuse_session_loop_mt(session, config);
     fuse_loop_cfg_destroy(config);
+    mount->serving = false;
 
     /* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
     if (is_connected(session))

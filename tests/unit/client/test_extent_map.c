@@ -6,9 +6,9 @@
 
 /* What the map should say of one byte. */
 struct byte {
-    bool known;
     struct bh_chunk *chunk;
     uint32_t position;
+    bool known;
 };
 
 static void check_bytes(const struct bh_extent_map *map, const struct byte *model)
@@ -46,7 +46,7 @@ static void step(GRand *random, struct bh_extent_map *map, struct byte *model,
         struct byte *byte = &model[extent.offset + i];
         hole_bytes += byte->known && !byte->chunk;
         if (overwrites || !byte->known)
-            *byte = (struct byte){true, extent.chunk, extent.position + i};
+            *byte = (struct byte){extent.chunk, extent.position + i, true};
     }
     if (overwrites)
         ck_assert_uint_eq(bh_extent_map_write(map, &extent), hole_bytes);

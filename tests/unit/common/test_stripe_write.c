@@ -117,6 +117,10 @@ START_TEST(a_refusing_target_is_left_out)
     struct bh_geometry geometry;
     set->nodes[2].status = refusals[_i];
     ck_assert_int_eq(mock_write(set, 1024, &geometry), -EAGAIN);
+    if (refusals[_i] == BH_WIRE_DENIED) { /* it is first given time to learn the key */
+        g_usleep(1600 * G_TIME_SPAN_MILLISECOND);
+        ck_assert_int_eq(mock_write(set, 1024, &geometry), -EAGAIN);
+    }
     ck_assert_int_eq(mock_write(set, 64, &geometry), 0);
     ck_assert(geometry.data_shards == 3 && !uses_slot(&geometry, 2));
 
