@@ -70,8 +70,8 @@ static int ask_dead(struct bh_dispatch *dispatch, struct bh_peer *peer,
         return bh_fail(error, -EINVAL, "ask about one list of up to %d chunks",
                        ASK_DEAD_MAX_CHUNKS);
     bool deleted;
-    int status =
-        bh_realm_may_ask(dispatch->realm, session->identity.name, list->family, &deleted, error);
+    int status = bh_realm_may_ask(dispatch->realm, session->identity.name, request->ask_dead->realm,
+                                  list->family, &deleted, error);
     if (status < 0)
         return status;
     if (!deleted) {

@@ -23,13 +23,14 @@ static int catch_signals(void)
     return fd;
 }
 
-static int serve(const char *config_path, int ready_fd)
+static int serve(const char *config_path, bool replace_targets, int ready_fd)
 {
     int signal_fd = catch_signals();
     struct bh_error error;
     struct bh_server_settings settings;
     struct bh_server *server = NULL;
     int rc = bh_server_settings_load(config_path, &settings, &error);
+    settings.replace_targets = replace_targets;
     if (rc == 0)
         rc = bh_server_start(&settings, signal_fd, &server, &error);
 
@@ -56,9 +57,12 @@ int main(int argc, char **argv)
     bh_daemon_init();
     g_autofree char *config_path = NULL;
     int ready_fd = -1;
+    gboolean replace_targets = FALSE;
     gboolean version = FALSE;
     const GOptionEntry options[] = {
         {"config", 0, 0, G_OPTION_ARG_FILENAME, &config_path, "The config file", "FILE"},
+        {"replace-targets", 0, 0, G_OPTION_ARG_NONE, &replace_targets,
+         "Make new targets where drives were replaced; check first that all are mounted", NULL},
         {"ready-fd", 0, 0, G_OPTION_ARG_INT, &ready_fd,
          "Write \"ready\", or why not, to this descriptor", "N"},
         {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL},
@@ -83,7 +87,7 @@ int main(int argc, char **argv)
     } else if (!config_path) {
         bh_error_set(&error, "no config file: run bulkhead-server --config FILE");
     } else {
-        return serve(config_path, ready_fd);
+        return serve(config_path, replace_targets, ready_fd);
     }
     return bh_daemon_failed(ready_fd, &error);
 }

@@ -2,9 +2,8 @@
 
 #include "common/clock.h"
 #include "common/log.h"
-#include "server/uplink.h"
+#include "server/report.h"
 
-#include <endian.h>
 #include <poll.h>
 #include <sodium.h>
 #include <stdatomic.h>
@@ -13,7 +12,6 @@
 
 #define INTERVAL_MS 1000
 #define EARLY_INTERVAL_MS 100
-#define REPORT_TIMEOUT_MS 10000
 #define REMINDER_MS 60000
 
 struct bh_reporter {
@@ -37,38 +35,6 @@ struct bh_reporter {
     uint64_t remind_ms;
     uint32_t failures;
 };
-
-static int send_report(struct bh_reporter *reporter, Bh__Reply **reply, struct bh_error *error)
-{
-    Bh__TargetReport targets[BH_SERVICE_MAX_TARGETS];
-    Bh__TargetReport *pointers[BH_SERVICE_MAX_TARGETS];
-    Bh__NodeReport report = BH__NODE_REPORT__INIT;
-    report.address = reporter->settings->advertise;
-    report.targets = pointers;
-    report.n_targets = reporter->targets->len;
-
-    for (size_t i = 0; i < report.n_targets; i++) {
-        struct bh_target *target = reporter->targets->pdata[i];
-        const struct bh_superblock *identity = bh_target_identity(target);
-        struct bh_target_usage usage = bh_target_usage(target);
-        pointers[i] = &targets[i];
-        bh__target_report__init(&targets[i]);
-        targets[i].uuid = (ProtobufCBinaryData){sizeof identity->uuid, (uint8_t *)identity->uuid};
-        targets[i].path = (char *)bh_target_path(target);
-        targets[i].capacity_bytes = usage.capacity_bytes;
-        targets[i].free_bytes = usage.free_bytes;
-        targets[i].used_bytes = usage.used_bytes;
-        targets[i].failed = usage.failed;
-        if (identity->realm_bytes != 0)
-            report.realm =
-                (ProtobufCBinaryData){le32toh(identity->realm_bytes), (uint8_t *)identity->realm};
-    }
-
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_NODE_REPORT;
-    request.node_report = &report;
-    return bh_uplink_call(&reporter->uplink, &request, REPORT_TIMEOUT_MS, reply, error);
-}
 
 static int malformed(struct bh_error *error)
 {
@@ -98,7 +64,9 @@ static int obey(struct bh_reporter *reporter, const Bh__NodeOrders *orders, stru
 static int report_once(struct bh_reporter *reporter, struct bh_error *error)
 {
     Bh__Reply *reply;
-    int rc = send_report(reporter, &reply, error);
+    struct bh_report report;
+    bh_report_make(&report, reporter->settings, reporter->targets);
+    int rc = bh_report_send(&report, &reporter->uplink, &reply, error);
     if (rc < 0)
         return rc;
     rc = obey(reporter, reply->orders, error);
@@ -137,11 +105,6 @@ static void rest(struct bh_reporter *reporter)
     eventfd_read(watched[1].fd, &ignored);
 }
 
-static bool may_pass(int rc)
-{
-    return rc == -EHOSTUNREACH || rc == -EAGAIN || rc == -ESHUTDOWN;
-}
-
 static gpointer run(gpointer context)
 {
     struct bh_reporter *reporter = context;
@@ -150,7 +113,7 @@ static gpointer run(gpointer context)
         int rc = report_once(reporter, &error);
         if (reporter->stopping)
             break;
-        if (!reporter->started && !may_pass(rc)) {
+        if (!reporter->started && !bh_uplink_may_pass(rc)) {
             reporter->start_error = error;
             reporter->start_result = rc;
             reporter->started = true;

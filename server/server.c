@@ -5,6 +5,7 @@
 #include "common/size.h"
 #include "server/net/network.h"
 #include "server/reporter.h"
+#include "server/trial.h"
 
 #include <unistd.h>
 
@@ -42,24 +43,54 @@ static int check_one_realm(const GPtrArray *targets, struct bh_error *error)
     return 0;
 }
 
+/* Counts down `hopes`, the targets that may yet serve; the last one's trouble ends the server. */
+static int leave_out(guint *hopes, int code, const struct bh_error *error)
+{
+    if (--*hopes == 0)
+        return code;
+    bh_log_error("going on without a target: %s", error->text);
+    return 0;
+}
+
+/* Missing and empty directories are added to `blank_paths`, or formatted if that is NULL. */
 static int open_targets(struct bh_server *server, const struct bh_server_settings *settings,
-                        struct bh_error *error)
+                        const GPtrArray *paths, GPtrArray *blank_paths, struct bh_error *error)
 {
     struct bh_target_options options = {.capacity_bytes = settings->target_capacity_bytes,
+                                        .keep_blank = blank_paths != NULL,
                                         .cache = server->cache};
-    for (guint i = 0; i < settings->targets->len; i++) {
+    guint hopes = server->targets->len + paths->len;
+    for (guint i = 0; i < paths->len; i++) {
         struct bh_target *target;
-        int rc = bh_target_open(settings->targets->pdata[i], &options, &target, error);
-        if (rc == 0) {
+        int rc = bh_target_open(paths->pdata[i], &options, &target, error);
+        if (rc == 0)
             g_ptr_array_add(server->targets, target);
-            continue;
-        }
-        bool last_hope = server->targets->len == 0 && i + 1 == settings->targets->len;
-        if (last_hope || (rc != -EIO && rc != -EUCLEAN))
+        else if (rc == -ENOMEDIUM && blank_paths)
+            g_ptr_array_add(blank_paths, paths->pdata[i]);
+        else if ((rc != -EIO && rc != -EUCLEAN) || leave_out(&hopes, rc, error) < 0)
             return rc;
-        bh_log_error("going on without a target: %s", error->text);
     }
     return check_one_realm(server->targets, error);
+}
+
+/* Drops from the server's targets, and from `blank_paths`, those that the MDS would refuse. */
+static int drop_refused(struct bh_server *server, const struct bh_server_settings *settings,
+                        GPtrArray *blank_paths, int cancel_fd, struct bh_error *error)
+{
+    g_auto(GStrv) refusals = NULL;
+    int rc = bh_trial_run(settings, server->targets, blank_paths, cancel_fd, &refusals, error);
+    guint opened = server->targets->len;
+    guint hopes = opened + blank_paths->len;
+    for (guint i = hopes; rc == 0 && i-- > 0;) {
+        if (!refusals[i][0])
+            continue;
+        if (i < opened)
+            g_ptr_array_remove_index(server->targets, i);
+        else
+            g_ptr_array_remove_index(blank_paths, i - opened);
+        rc = leave_out(&hopes, bh_fail(error, -ENOMEDIUM, "%s", refusals[i]), error);
+    }
+    return rc;
 }
 
 static int start(struct bh_server *server, const struct bh_server_settings *settings, int cancel_fd,
@@ -71,13 +102,19 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
     if (rc < 0)
         return rc;
     bh_ring_clear(&trial);
-    rc = open_targets(server, settings, error);
+    g_autoptr(GPtrArray) blank_paths = g_ptr_array_new();
+    rc = open_targets(server, settings, settings->targets, blank_paths, error);
     if (rc < 0)
         return rc;
     /* After recovery, which may be long: until then clients are refused, and not kept waiting. */
     server->listen_fd = bh_address_listen(settings->listen, error);
     if (server->listen_fd < 0)
         return server->listen_fd;
+    rc = drop_refused(server, settings, blank_paths, cancel_fd, error);
+    if (rc == 0)
+        rc = open_targets(server, settings, blank_paths, NULL, error);
+    if (rc < 0)
+        return rc;
 
     server->service = bh_service_new(server->targets);
     server->sweeper = bh_sweeper_start(settings, server->targets);

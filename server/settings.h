@@ -4,6 +4,7 @@
 #include "common/error.h"
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct bh_server_settings {
@@ -15,6 +16,7 @@ struct bh_server_settings {
     uint64_t target_capacity_bytes;
     uint64_t threads;
     uint64_t sweep_interval_sec;
+    bool replace_targets; /* from the command line */
 };
 
 /* Clear the settings afterwards, after a failure too. */

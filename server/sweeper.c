@@ -30,6 +30,8 @@ struct bh_sweeper {
     bool stopping;
     bool has_token;
     uint64_t token;
+    uint8_t realm[BH_REALM_MAX_BYTES];
+    size_t realm_bytes;
     bool sweep_wanted;
     GQueue hints;
     size_t queued_chunks;
@@ -71,6 +73,11 @@ static int ask(struct bh_sweeper *sweeper, struct bh_target *target, Bh__ChunkLi
 {
     Bh__AskDead question = BH__ASK_DEAD__INIT;
     question.list = list;
+    uint8_t realm[BH_REALM_MAX_BYTES];
+    g_mutex_lock(&sweeper->lock);
+    memcpy(realm, sweeper->realm, sizeof realm);
+    question.realm = (ProtobufCBinaryData){sweeper->realm_bytes, realm};
+    g_mutex_unlock(&sweeper->lock);
     Bh__Request request = BH__REQUEST__INIT;
     request.body_case = BH__REQUEST__BODY_ASK_DEAD;
     request.ask_dead = &question;
@@ -210,6 +217,9 @@ void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders)
     sweeper->sweep_wanted |= !sweeper->has_token || sweeper->token != orders->sweep_token;
     sweeper->has_token = true;
     sweeper->token = orders->sweep_token;
+    bh_assert(orders->realm.len <= sizeof sweeper->realm);
+    memcpy(sweeper->realm, orders->realm.data, orders->realm.len);
+    sweeper->realm_bytes = orders->realm.len;
 
     for (size_t i = 0; i < orders->n_dead; i++) {
         const Bh__ChunkList *list = orders->dead[i];

@@ -19,5 +19,11 @@ int bh_uplink_call(struct bh_uplink *uplink, Bh__Request *request, int timeout_m
                    Bh__Reply **reply, struct bh_error *error);
 void bh_uplink_close(struct bh_uplink *uplink);
 
+/* Whether a call's failure means that the MDS is away for now, and not that it refuses. */
+static inline bool bh_uplink_may_pass(int rc)
+{
+    return rc == -EHOSTUNREACH || rc == -EAGAIN || rc == -ESHUTDOWN;
+}
+
 /* Fails the call under way and all later ones. */
 void bh_uplink_cancel(struct bh_uplink *uplink);

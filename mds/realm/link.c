@@ -132,12 +132,14 @@ uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const 
     return family;
 }
 
-int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, uint64_t family, bool *deleted,
-                     struct bh_error *error)
+int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, ProtobufCBinaryData realm_id,
+                     uint64_t family, bool *deleted, struct bh_error *error)
 {
     pthread_mutex_lock(&realm->lock);
     const struct bh_node *node = g_tree_lookup(realm->nodes, node_name);
     const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    bool ours = realm_id.len == realm->header->id.len &&
+                memcmp(realm_id.data, realm->header->id.data, realm_id.len) == 0;
     bool up = node && node->connection;
     bool member = node && set && bh_model_is_member(set->record, node->record->id);
     bool live = g_hash_table_contains(realm->volumes_by_family, &family);
@@ -146,7 +148,12 @@ int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, uint64_t fam
     bool orphaned = *deleted && !set;
     pthread_mutex_unlock(&realm->lock);
 
-    /* Family ids repeat between realms. Only a report shows that the node's shards are ours. */
+    /* Family ids repeat between realms, and so may node names. */
+    if (!ours)
+        return bh_fail(error, -EXDEV,
+                       "the targets of node %s belong to another realm: check the MDS's address "
+                       "and data directory",
+                       node_name);
     if (!up)
         return bh_fail(error, -EAGAIN, "node %s is not up: it must report before it sweeps",
                        node_name);

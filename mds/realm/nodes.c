@@ -45,7 +45,7 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
     if (!bh_address_valid(report->address))
         return bh_fail(error, -EINVAL, "node %s has a bad address: set `advertise` to HOST:PORT",
                        name);
-    if (report->n_targets > BH_NODE_MAX_TARGETS)
+    if (report->n_targets + report->n_absent_paths > BH_NODE_MAX_TARGETS)
         return bh_fail(error, -E2BIG, "node %s has too many targets: use at most %d", name,
                        BH_NODE_MAX_TARGETS);
     bool recognised = strcmp(report->address, node->record->address) == 0;
@@ -64,6 +64,53 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
                        "node %s is already up at %s: stop it, or add this host as another node",
                        name, node->record->address);
     return 0;
+}
+
+/* As it is stored and shown. */
+static char *shown_path(const char *reported)
+{
+    char *path = g_utf8_make_valid(reported, (gssize)strnlen(reported, PATH_SHOWN_BYTES));
+    bh_log_flatten(path);
+    return path;
+}
+
+/* A drive that is not mounted looks new, and what is written there vanishes under the mount. */
+static int check_place(const struct bh_node *node, const Bh__NodeReport *report,
+                       const Bh__TargetReport *target, struct bh_error *error)
+{
+    if (report->replace_targets || find_target(node, target->uuid))
+        return 0;
+    g_autofree char *path = shown_path(target->path);
+    for (size_t i = 0; i < node->record->n_targets; i++) {
+        if (strcmp(node->record->targets[i]->path, path) == 0)
+            return bh_fail(error, -ENOMEDIUM,
+                           "%s does not hold the target that node %s had there: mount the drive "
+                           "or, if it was replaced, start the server once with --replace-targets",
+                           path, node->record->name);
+    }
+    return 0;
+}
+
+static void answer_trial(const struct bh_node *node, const Bh__NodeReport *report, GPtrArray *arena,
+                         Bh__NodeOrders *orders)
+{
+    orders->refusals = bh_arena_take(arena, report->n_targets, sizeof(char *));
+    for (size_t i = 0; i < report->n_targets; i++) {
+        struct bh_error refusal = {""};
+        check_place(node, report, report->targets[i], &refusal);
+        orders->refusals[orders->n_refusals++] = g_strdup(refusal.text);
+        g_ptr_array_add(arena, orders->refusals[i]);
+    }
+}
+
+static bool is_absent(const Bh__NodeReport *report, const Bh__TargetRecord *target)
+{
+    for (size_t i = 0; i < report->n_absent_paths; i++) {
+        g_autofree char *path = shown_path(report->absent_paths[i]);
+        if (strcmp(path, target->path) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool in_a_group(const GPtrArray *sets, uint64_t target)
@@ -87,8 +134,7 @@ static bool drifted(uint64_t stored, uint64_t reported, uint64_t capacity_bytes)
 static bool update_target(Bh__TargetRecord *target, const Bh__TargetReport *report,
                           GPtrArray *arena)
 {
-    char *path = g_utf8_make_valid(report->path, (gssize)strnlen(report->path, PATH_SHOWN_BYTES));
-    bh_log_flatten(path);
+    char *path = shown_path(report->path);
     g_ptr_array_add(arena, path);
     uint64_t free_bytes = MIN(report->free_bytes, report->capacity_bytes);
     bool changed =
@@ -119,11 +165,12 @@ static bool merge_report(const struct bh_node *node, const GPtrArray *sets,
         const Bh__TargetReport *reported = find_report(report, target->uuid);
         if (reported) {
             changed |= update_target(target, reported, arena);
+        } else if (!is_absent(report, target) && !in_a_group(sets, target->id)) {
+            changed = true;
+            continue;
         } else if (!target->lost) {
             target->lost = true;
             changed = true;
-            if (!in_a_group(sets, target->id))
-                continue;
             bh_log_warning("node %s no longer has its target %s", record->name, target->path);
         }
         record->targets[record->n_targets++] = target;
@@ -261,6 +308,12 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
                        node_name);
     g_autoptr(GPtrArray) sets = bh_model_storagesets_with(realm, node->record->id);
     int status = check_report(realm, node, connection, report, error);
+    if (status == 0 && report->trial) {
+        answer_trial(node, report, arena, orders);
+        return 0;
+    }
+    for (size_t i = 0; status == 0 && i < report->n_targets; i++)
+        status = check_place(node, report, report->targets[i], error);
     if (status == 0)
         status = record_report(realm, node, sets, report, error);
     /* On a first report too: a crash may have come between a new target and its groups. */

@@ -46,6 +46,9 @@ struct bh_realm_link bh_realm_link(struct bh_realm *realm);
 /* The volume's family, or 0. */
 uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const char *name);
 
-/* Whether a node may ask which of a family's chunks are dead. If `deleted`, they all are. */
-int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, uint64_t family, bool *deleted,
-                     struct bh_error *error);
+/*
+ * Whether a node, whose targets are bound to `realm_id`, may ask which of a family's chunks are
+ * dead. If `deleted`, they all are.
+ */
+int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, ProtobufCBinaryData realm_id,
+                     uint64_t family, bool *deleted, struct bh_error *error);

@@ -44,8 +44,7 @@ static int sync_parent(int fd)
     return rc;
 }
 
-static int format(int fd, const char *path, struct bh_superblock *superblock,
-                  struct bh_error *error)
+static int explain_absence(const char *path, struct bh_error *error)
 {
     g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
     if (!listing)
@@ -55,7 +54,12 @@ static int format(int fd, const char *path, struct bh_superblock *superblock,
             return bh_fail(error, -ENOTEMPTY,
                            "%s is not a target, and holds '%s': name an empty directory", path,
                            name);
+    return bh_fail(error, -ENOMEDIUM, "%s is empty", path);
+}
 
+int bh_superblock_format(int fd, const char *path, struct bh_superblock *superblock,
+                         struct bh_error *error)
+{
     if (sync_parent(fd) < 0)
         return bh_fail(error, -EIO, "cannot sync the directory above %s: %m; check its drive",
                        path);
@@ -71,7 +75,7 @@ int bh_superblock_load(int fd, const char *path, struct bh_superblock *superbloc
 {
     int file = openat(fd, NAME, O_RDONLY | O_CLOEXEC);
     if (file < 0 && errno == ENOENT)
-        return format(fd, path, superblock, error);
+        return explain_absence(path, error);
 
     *superblock = (struct bh_superblock){0};
     ssize_t length = file < 0 ? -1 : read(file, superblock, sizeof *superblock);

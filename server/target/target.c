@@ -69,6 +69,8 @@ static int open_contents(struct bh_target *target, rocksdb_cache_t *cache, struc
 int bh_target_open(const char *path, const struct bh_target_options *options,
                    struct bh_target **target, struct bh_error *error)
 {
+    if (options->keep_blank && access(path, F_OK) < 0 && errno == ENOENT)
+        return bh_fail(error, -ENOMEDIUM, "%s is missing", path);
     int fd = bh_daemon_lock(path, error);
     if (fd < 0)
         return fd;
@@ -83,6 +85,8 @@ int bh_target_open(const char *path, const struct bh_target_options *options,
     bh_packs_init(opened);
 
     int rc = bh_superblock_load(fd, path, &opened->superblock, error);
+    if (rc == -ENOMEDIUM && !options->keep_blank)
+        rc = bh_superblock_format(fd, path, &opened->superblock, error);
     if (rc == 0) {
         struct bh_error problem;
         rc = open_contents(opened, options->cache, &problem);

@@ -13,6 +13,7 @@ struct bh_pack;
 struct bh_target_options {
     uint64_t capacity_bytes; /* 0 for all of the file system */
     uint64_t pack_bytes;     /* a pack this long takes no more records; 0 for 1 GiB */
+    bool keep_blank;         /* touch no missing or empty directory, and fail with -ENOMEDIUM */
     rocksdb_cache_t *cache;  /* for the index; must outlive the target */
 };
 

@@ -27,6 +27,7 @@ static struct bh_families *families;
 static GPtrArray *arena;
 static ProtobufCBinaryData public_key;
 static Bh__AdminReply reply;
+static Bh__NodeReport report_template = BH__NODE_REPORT__INIT;
 static Bh__NodeOrders orders;
 static struct bh_error error;
 
@@ -51,12 +52,12 @@ static int admin(struct fields *fields)
     return bh_realm_admin(realm, &request, arena, &reply, &error);
 }
 
-/* Each letter of `drives` is a target. */
+/* Each letter of `drives` is a target. Its two cases are different targets at one path. */
 static int report_as(int node, uint64_t connection, const char *address, const char *drives,
                      const char *bound_to)
 {
     Bh__TargetReport *targets[8];
-    Bh__NodeReport report = BH__NODE_REPORT__INIT;
+    Bh__NodeReport report = report_template;
     report.address = (char *)address;
     report.realm = (ProtobufCBinaryData){bound_to ? 16 : 0, (void *)bound_to};
     report.targets = targets;
@@ -64,6 +65,8 @@ static int report_as(int node, uint64_t connection, const char *address, const c
         Bh__TargetReport *target = bh_arena_message(arena, &bh__target_report__descriptor);
         target->uuid = (ProtobufCBinaryData){16, bh_arena_take(arena, 16, 1)};
         target->uuid.data[0] = *drives;
+        target->path = bh_arena_take(arena, 2, 1);
+        target->path[0] = g_ascii_tolower(*drives);
         target->capacity_bytes = 10 * GIB;
         target->free_bytes = 8 * GIB;
         targets[report.n_targets++] = target;
@@ -96,7 +99,7 @@ static uint64_t epoch_of(uint64_t family)
 static int may_ask(const char *node, uint64_t family)
 {
     bool deleted;
-    int status = bh_realm_may_ask(realm, node, family, &deleted, NULL);
+    int status = bh_realm_may_ask(realm, node, realm->header->id, family, &deleted, NULL);
     return status < 0 ? status : deleted;
 }
 
@@ -317,6 +320,35 @@ START_TEST(a_lost_target_may_return_and_a_new_one_forms_groups)
     ck_assert_uint_eq(status_of_set()->lost_targets, 0);
 }
 
+START_TEST(a_new_target_takes_the_path_of_another_only_when_told_to)
+{
+    report(3, "ab");
+    uint64_t last_target = realm->header->last_target;
+    ck_assert_int_eq(report_as(3, 4, "127.0.0.1:1", "Abc", NULL), -ENOMEDIUM);
+    ck_assert_ptr_nonnull(strstr(error.text, "--replace-targets"));
+    report_template.trial = true;
+    report(3, "Abc");
+    ck_assert(orders.n_refusals == 3 && orders.n_keys == 0);
+    ck_assert(orders.refusals[0][0] && !orders.refusals[1][0] && !orders.refusals[2][0]);
+    ck_assert_uint_eq(realm->header->last_target, last_target);
+    report_template.trial = false;
+
+    /* In no group, yet remembered for as long as its path is in the node's config. */
+    report_template.absent_paths = (char *[]){"a"};
+    report_template.n_absent_paths = 1;
+    report(3, "b");
+    report_template.n_absent_paths = 0;
+    stop();
+    start();
+    ck_assert_int_eq(report_as(3, 4, "127.0.0.1:1", "Ab", NULL), -ENOMEDIUM);
+    report_template.replace_targets = true;
+    report(3, "Ab");
+    report_template.replace_targets = false;
+    report(3, "Ab");
+    ck_assert_int_eq(ADMIN(NODE_LIST, .name = "n3"), 0);
+    ck_assert_uint_eq(reply.nodes[0]->n_targets, 2);
+}
+
 START_TEST(refuses_reports_that_would_mislead_it)
 {
     ck_assert_int_eq(report_as(3, 9, "localhost:1", "a", "another realm id"), -EXDEV);
@@ -452,6 +484,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_restart_keeps_the_map_and_the_space_and_raises_the_epoch);
     tcase_add_test(tests, a_node_is_down_once_closed_or_silent);
     tcase_add_test(tests, a_lost_target_may_return_and_a_new_one_forms_groups);
+    tcase_add_test(tests, a_new_target_takes_the_path_of_another_only_when_told_to);
     tcase_add_test(tests, refuses_reports_that_would_mislead_it);
     tcase_add_test(tests, only_a_tombstone_condemns_a_whole_family);
     tcase_add_test(tests, hints_reach_the_holders_and_overflow_into_a_sweep);
