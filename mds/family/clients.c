@@ -249,11 +249,21 @@ void bh_clients_end(struct bh_family *family, struct bh_tenant_client *client, c
     forget(family, client);
 }
 
+static uint64_t lease_time_ms(const struct bh_family *family, const struct bh_tenant_client *client)
+{
+    return MAX(family->setting->lease_ms, client->progress.lease_ms);
+}
+
+bool bh_clients_lapsed(const struct bh_family *family, const struct bh_tenant_client *client)
+{
+    return family->now_ms > client->heard_ms + lease_time_ms(family, client);
+}
+
 /* Why the client must go, or NULL and a lowered `next_ms`. */
 static const char *verdict(const struct bh_family *family, const struct bh_tenant_client *client,
                            uint64_t *next_ms)
 {
-    uint64_t lease_ms = MAX(family->setting->lease_ms, client->progress.lease_ms);
+    uint64_t lease_ms = lease_time_ms(family, client);
     uint64_t now_ms = family->now_ms;
     uint64_t lease_end_ms = client->heard_ms + lease_ms;
     if (now_ms > lease_end_ms && client->awaited)

@@ -24,6 +24,8 @@ void bh_clients_stop_awaiting(struct bh_family *family, struct bh_tenant_client 
 
 /* Frees the client, with no change under way. A `reason` makes it an eviction. */
 void bh_clients_end(struct bh_family *family, struct bh_tenant_client *client, const char *reason);
+/* Whether it has been silent for longer than its lease. */
+bool bh_clients_lapsed(const struct bh_family *family, const struct bh_tenant_client *client);
 /* Evicts those whose time is up. Returns when to look again, or UINT64_MAX. */
 uint64_t bh_clients_expire(struct bh_family *family);
 

@@ -155,6 +155,36 @@ START_TEST(only_a_silent_client_that_hinders_is_evicted)
 }
 END_TEST
 
+static bool is_refused(struct bh_peer *peer, Bh__Lock *lock, bool only_test)
+{
+    Bh__Reply *reply = only_test ? RIG_CALL(peer, TEST_LOCK, TestLock, test_lock, .lock = lock)
+                                 : RIG_CALL(peer, SET_LOCK, SetLock, set_lock, .lock = lock);
+    ck_assert(reply->error == 0 || reply->error == EAGAIN);
+    return reply->error || reply->lock;
+}
+
+START_TEST(polling_for_a_lock_evicts_only_its_silent_holders)
+{
+    rig_start(SHORT_MS, RIG_LONG_MS);
+    Bh__Lock *shared = RIG_MESSAGE(Lock, lock, .ino = 9, .type = BH__LOCK__TYPE__SHARED);
+    Bh__Lock *sole = RIG_MESSAGE(Lock, lock, .ino = 9, .type = BH__LOCK__TYPE__SOLE);
+    Bh__Lock *elsewhere = RIG_MESSAGE(Lock, lock, .ino = 8, .type = BH__LOCK__TYPE__SOLE);
+    struct bh_peer *idle = rig_join('i');
+    struct bh_peer *holders[] = {rig_join('a'), rig_join('b')};
+    uint64_t before_ms = bh_now_ms();
+    ck_assert(!is_refused(idle, elsewhere, false));
+    ck_assert(!is_refused(holders[0], shared, false) && !is_refused(holders[1], shared, false));
+    struct bh_peer *poller = rig_join('p');
+    while (is_refused(poller, sole, _i))
+        g_usleep(10000);
+    ck_assert_uint_ge(bh_now_ms() - before_ms, SHORT_MS);
+    ck_assert_uint_eq(rig_reply(holders[0], 0)->error, ESHUTDOWN);
+    ck_assert_uint_eq(rig_reply(holders[1], 0)->error, ESHUTDOWN);
+    ck_assert_uint_eq(RIG_CALL(idle, HEARTBEAT, Heartbeat, heartbeat)->error, 0);
+    ck_assert(is_refused(poller, elsewhere, _i));
+}
+END_TEST
+
 START_TEST(a_long_silence_evicts)
 {
     rig_start(50, 300);
@@ -200,6 +230,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, grace_ends_without_the_absent);
     tcase_add_test(tests, a_new_connection_gets_the_recall_again);
     tcase_add_loop_test(tests, only_a_silent_client_that_hinders_is_evicted, 0, 2);
+    tcase_add_loop_test(tests, polling_for_a_lock_evicts_only_its_silent_holders, 0, 2);
     tcase_add_test(tests, a_long_silence_evicts);
     tcase_add_test(tests, heartbeats_do_not_excuse_a_recall_for_ever);
     tcase_add_test(tests, a_stalled_mds_blames_nobody);
