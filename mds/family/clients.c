@@ -9,7 +9,7 @@
 #define INSTANCE_BYTES 16
 #define HOST_MAX_BYTES 255
 #define MOUNT_POINT_MAX_BYTES 4096
-#define PATIENCE_LEASES 6 /* how long a client that is heard from may keep others waiting */
+#define PATIENCE_LEASES 6 /* how long a client keeps others waiting before the log says so */
 
 bool bh_clients_valid_identity(const Bh__Join *join)
 {
@@ -274,16 +274,35 @@ static const char *verdict(const struct bh_family *family, const struct bh_tenan
     uint64_t timeout_ms = client->heard_ms + MAX(family->setting->client_timeout_ms, lease_ms);
     if (now_ms > timeout_ms)
         return "it fell silent";
-
-    uint64_t asked_ms = bh_leases_oldest_recall_ms(family->leases, client->id);
-    if (client->awaited)
-        asked_ms = family->opened_ms;
-    if (asked_ms != UINT64_MAX && now_ms - asked_ms > PATIENCE_LEASES * lease_ms)
-        return client->awaited ? "it did not finish reasserting" : "it left a recall unanswered";
-    /* A recall's deadline needs no more precision than this gives. */
+    /* Often enough for warn_if_slow too. */
     *next_ms = MIN(*next_ms, (now_ms > lease_end_ms ? timeout_ms : lease_end_ms) + 1);
     *next_ms = MIN(*next_ms, now_ms + lease_ms / 2 + 1);
     return NULL;
+}
+
+/*
+ * A client that is heard from is not evicted, however slow: it may be waiting out a storage outage
+ * with the only copy of files that were closed long ago.
+ */
+static void warn_if_slow(const struct bh_family *family, struct bh_tenant_client *client)
+{
+    uint64_t asked_ms = client->awaited ? family->opened_ms
+                                        : bh_leases_oldest_recall_ms(family->leases, client->id);
+    if (asked_ms == UINT64_MAX ||
+        family->now_ms - asked_ms <= PATIENCE_LEASES * lease_time_ms(family, client)) {
+        client->reported_slow = false;
+        return;
+    }
+    if (client->reported_slow ||
+        !(client->awaited || bh_leases_hinders(family->leases, client->id)))
+        return;
+    client->reported_slow = true;
+    bh_log_warning("family %" PRIx64 ": client %" PRIu64
+                   " of %s has kept others waiting for %" PRIu64
+                   " s: see `bulkhead status` and that client's log; `bulkhead client evict` ends "
+                   "the wait, and loses its uncommitted changes",
+                   family->info->family, client->id, client->identity->host,
+                   (family->now_ms - asked_ms) / 1000);
 }
 
 uint64_t bh_clients_expire(struct bh_family *family)
@@ -296,6 +315,8 @@ uint64_t bh_clients_expire(struct bh_family *family)
             bh_clients_end(family, link->data, reason);
             /* What it held may go to another that is silent too. */
             next_ms = family->now_ms;
+        } else {
+            warn_if_slow(family, link->data);
         }
     }
     return next_ms;

@@ -60,6 +60,7 @@ struct bh_tenant_client {
     uint64_t heard_ms;
     bool awaited;     /* it has not finished a reassertion since the family was opened */
     bool reasserting; /* from a Join that resumed until the last page */
+    bool reported_slow;
     GArray *reasserted_locks;
     uint64_t request_count;
     uint64_t recall_count;

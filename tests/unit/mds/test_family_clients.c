@@ -93,7 +93,7 @@ END_TEST
 
 START_TEST(grace_ends_without_the_absent)
 {
-    rig_start(RIG_LONG_MS, RIG_LONG_MS);
+    rig_start(SHORT_MS, RIG_LONG_MS);
     struct bh_peer *a = rig_join('a');
     Bh__InodeState *file = rig_make_file(a, "file");
     uint64_t chunk = rig_reserve(a, BH__RESERVE__KIND__CHUNKS);
@@ -195,15 +195,24 @@ START_TEST(a_long_silence_evicts)
 }
 END_TEST
 
-START_TEST(heartbeats_do_not_excuse_a_recall_for_ever)
+START_TEST(a_client_that_is_heard_from_keeps_its_leases)
 {
     rig_start(SHORT_MS, RIG_LONG_MS);
     struct bh_peer *a = rig_join('a');
-    struct bh_peer *b = rig_join('b');
     Bh__InodeState *file = rig_make_file(a, "file");
-    ck_assert_uint_eq(await(b, ask_to_read(b, file), a)->error, 0);
-    ck_assert_ptr_nonnull(rig_reply(a, 0)->recall);
-    ck_assert_ptr_nonnull(strstr(rig_reply(a, 0)->message, "recall unanswered"));
+    if (_i) {
+        rig_crash(SHORT_MS);
+        a = rig_resume(a);
+    }
+    struct bh_peer *b = rig_join('b');
+    uint64_t read = ask_to_read(b, file);
+    for (uint64_t end_ms = bh_now_ms() + 8UL * SHORT_MS; bh_now_ms() < end_ms; g_usleep(10000))
+        REQUIRE(!RIG_CALL(a, HEARTBEAT, Heartbeat, heartbeat)->error && !rig_has_reply(b, read));
+    Bh__Lease lease = exclusive(file);
+    ck_assert(!_i || rig_reassert(a, &lease, NULL) == 0);
+    rig_release(a, lease.ino, lease.serial, false);
+    ck_assert_uint_eq(await(b, read, a)->error, 0);
+    ck_assert_uint_eq(RIG_CALL(a, HEARTBEAT, Heartbeat, heartbeat)->error, 0);
 }
 END_TEST
 
@@ -232,6 +241,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, only_a_silent_client_that_hinders_is_evicted, 0, 2);
     tcase_add_loop_test(tests, polling_for_a_lock_evicts_only_its_silent_holders, 0, 2);
     tcase_add_test(tests, a_long_silence_evicts);
-    tcase_add_test(tests, heartbeats_do_not_excuse_a_recall_for_ever);
+    tcase_add_loop_test(tests, a_client_that_is_heard_from_keeps_its_leases, 0, 2);
     tcase_add_test(tests, a_stalled_mds_blames_nobody);
 }
