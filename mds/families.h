@@ -43,7 +43,10 @@ void bh_families_stop(struct bh_families *families);
 /* Makes a family with one empty volume, durably, in place of any remains of an earlier attempt. */
 int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
                        uint32_t root_uid, uint32_t root_gid, struct bh_error *error);
-/* At start, for each family that the realm has. A missing or damaged one is an error. */
+/*
+ * At start, for each family that the realm has. After an error the family is stopped: each request
+ * gets EIO with the cause. -EPROTONOSUPPORT is a newer format.
+ */
 int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
                      struct bh_error *error);
 /* Stops serving a family, so that the realm can record its deletion. -EBUSY if it has clients. */
@@ -56,6 +59,7 @@ struct bh_family_stats {
     uint64_t used_bytes;
     uint64_t inodes;
     uint32_t clients;
+    struct bh_error failure; /* why the family is stopped; empty if it is not */
 };
 
 /* Does not wait for the worker. */

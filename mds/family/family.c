@@ -172,6 +172,7 @@ static void sync_and_send(struct bh_family *family)
         publish_stats(family);
         tell_realm(family);
     } else {
+        family->failure = bh_store_failure(family->store);
         g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
         for (GList *link = clients; link; link = link->next)
             bh_calls_abort(family, link->data, EIO);
@@ -184,6 +185,7 @@ static void sync_and_send(struct bh_family *family)
 void bh_family_close(struct bh_family *family)
 {
     sync_and_send(family);
+    bh_store_empty_log(family->store);
     destroy(family);
 }
 
@@ -245,5 +247,12 @@ size_t bh_family_client_count(const struct bh_family *family)
 
 struct bh_family_stats bh_family_stats(const struct bh_family *family)
 {
-    return (struct bh_family_stats){family->used_bytes, family->inode_count, family->client_count};
+    struct bh_family_stats stats = {.used_bytes = family->used_bytes,
+                                    .inodes = family->inode_count};
+    const char *failure = family->failure;
+    if (failure)
+        bh_error_set(&stats.failure, "%s", failure);
+    else
+        stats.clients = family->client_count;
+    return stats;
 }

@@ -42,6 +42,7 @@ struct bh_family {
     _Atomic uint64_t used_bytes;
     _Atomic uint64_t inode_count;
     _Atomic uint32_t client_count;
+    const char *_Atomic failure; /* the store's */
 };
 
 /* A connection that has attached. */

@@ -20,9 +20,10 @@ struct bh_worker {
     GMutex lock;
     GCond job_arrived;
     GCond job_done;
-    GQueue jobs;          /* lock */
-    bool stopping;        /* lock */
-    GHashTable *families; /* by id; the thread changes it under the lock, and reads it without */
+    GQueue jobs;            /* lock */
+    bool stopping;          /* lock */
+    GHashTable *families;   /* by id; the thread changes it under the lock, and reads it without */
+    GHashTable *unloadable; /* likewise: the cause, for each family that failed to load */
 };
 
 static struct bh_family *find_family(const struct bh_worker *worker, uint64_t id)
@@ -33,12 +34,12 @@ static struct bh_family *find_family(const struct bh_worker *worker, uint64_t id
 static void unload(struct bh_worker *worker, uint64_t id)
 {
     struct bh_family *family = find_family(worker, id);
-    if (!family)
-        return;
     g_mutex_lock(&worker->lock);
     g_hash_table_remove(worker->families, &id);
+    g_hash_table_remove(worker->unloadable, &id);
     g_mutex_unlock(&worker->lock);
-    bh_family_close(family);
+    if (family)
+        bh_family_close(family);
 }
 
 static int load(struct bh_worker *worker, const struct bh_job *job)
@@ -47,12 +48,14 @@ static int load(struct bh_worker *worker, const struct bh_job *job)
         return 0;
     struct bh_family *family;
     int result = bh_family_open(&worker->setting, job->volume, worker->now_ms, &family, job->error);
-    if (result)
-        return result;
+    void *id = g_memdup2(&job->family, sizeof job->family);
     g_mutex_lock(&worker->lock);
-    g_hash_table_insert(worker->families, g_memdup2(&job->family, sizeof job->family), family);
+    if (result)
+        g_hash_table_insert(worker->unloadable, id, g_strdup(job->error->text));
+    else
+        g_hash_table_insert(worker->families, id, family);
     g_mutex_unlock(&worker->lock);
-    return 0;
+    return result;
 }
 
 static int create(struct bh_worker *worker, const struct bh_job *job)
@@ -63,12 +66,13 @@ static int create(struct bh_worker *worker, const struct bh_job *job)
     return result ? result : load(worker, job);
 }
 
-static void refuse(const struct bh_job *job)
+static void refuse(const struct bh_worker *worker, const struct bh_job *job)
 {
+    char *cause = g_hash_table_lookup(worker->unloadable, &job->family);
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = job->request->id;
-    reply.error = ENOENT;
-    reply.message = "the volume no longer exists: see `bulkhead volume list`";
+    reply.error = cause ? EIO : ENOENT;
+    reply.message = cause ? cause : "the volume no longer exists: see `bulkhead volume list`";
     if (reply.id)
         bh_peer_send(job->peer, &reply);
     bh_peer_request_free(job->peer, job->request);
@@ -83,7 +87,7 @@ static int run_job(struct bh_worker *worker, const struct bh_job *job)
         if (family)
             bh_family_serve(family, job->peer, job->request, worker->now_ms);
         else
-            refuse(job);
+            refuse(worker, job);
         return 0;
     case BH_JOB_PEER_CLOSED:
         if (family)
@@ -187,6 +191,7 @@ struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
     worker->real_ms = bh_now_ms();
     worker->loaded_ms = loaded_ms;
     worker->families = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    worker->unloadable = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     g_mutex_init(&worker->lock);
     g_cond_init(&worker->job_arrived);
     g_cond_init(&worker->job_done);
@@ -203,6 +208,7 @@ void bh_worker_stop(struct bh_worker *worker)
     g_thread_join(worker->thread);
     bh_store_pool_free(worker->setting.pool);
     g_hash_table_unref(worker->families);
+    g_hash_table_unref(worker->unloadable);
     g_mutex_clear(&worker->lock);
     g_cond_clear(&worker->job_arrived);
     g_cond_clear(&worker->job_done);
@@ -243,6 +249,9 @@ struct bh_family_stats bh_worker_stats(struct bh_worker *worker, uint64_t family
     g_mutex_lock(&worker->lock);
     const struct bh_family *found = find_family(worker, family);
     struct bh_family_stats stats = found ? bh_family_stats(found) : (struct bh_family_stats){0};
+    const char *cause = g_hash_table_lookup(worker->unloadable, &family);
+    if (!found && cause)
+        bh_error_set(&stats.failure, "%s", cause);
     g_mutex_unlock(&worker->lock);
     return stats;
 }

@@ -405,9 +405,11 @@ int bh_realm_load_families(struct bh_realm *realm, struct bh_families *families,
     for (GTreeNode *at = g_tree_node_first(realm->volumes); at; at = g_tree_node_next(at)) {
         Bh__VolumeInfo info = volume_info(realm, g_tree_node_value(at));
         int status = bh_families_load(families, &info, error);
+        const char *name = g_tree_node_key(at);
+        if (status == -EPROTONOSUPPORT)
+            return bh_fail(error, status, "volume %s: %s", name, error->text);
         if (status < 0)
-            return bh_fail(error, status, "volume %s: %s", (char *)g_tree_node_key(at),
-                           error->text);
+            bh_log_error("volume %s is stopped: %s", name, error->text);
     }
     GHashTableIter tombstones;
     g_hash_table_iter_init(&tombstones, realm->tombstones);

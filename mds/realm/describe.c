@@ -7,6 +7,7 @@
 
 #define PAGE_MAX_ITEMS 1024
 #define PAGE_BYTES (1U << 20) /* a page ends with the item that passes this */
+#define STATUS_MAX_STOPPED 256
 
 void *bh_admin_find(struct bh_admin_call *call, GTree *tree, const char *noun, const char *name)
 {
@@ -122,6 +123,13 @@ static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
     return status;
 }
 
+static char *keep_text(struct bh_admin_call *call, const struct bh_error *error)
+{
+    char *text = g_strdup(error->text);
+    g_ptr_array_add(call->arena, text);
+    return text;
+}
+
 static void *describe_volume(struct bh_admin_call *call, GTreeNode *at)
 {
     const Bh__VolumeRecord *volume = g_tree_node_value(at);
@@ -138,6 +146,7 @@ static void *describe_volume(struct bh_admin_call *call, GTreeNode *at)
     status->inodes = stats.inodes;
     status->clients = stats.clients;
     status->created_sec = volume->created_sec;
+    status->failure = keep_text(call, &stats.failure);
     return status;
 }
 
@@ -163,6 +172,23 @@ static void *list(struct bh_admin_call *call, GTree *tree, const char *prefix, b
     return items;
 }
 
+static void describe_faults(struct bh_admin_call *call)
+{
+    struct bh_realm *realm = call->realm;
+    Bh__AdminReply *reply = call->reply;
+    reply->volumes = bh_arena_take(call->arena, STATUS_MAX_STOPPED, sizeof(void *));
+    for (GTreeNode *at = g_tree_node_first(realm->volumes);
+         at && reply->n_volumes < STATUS_MAX_STOPPED; at = g_tree_node_next(at)) {
+        const Bh__VolumeRecord *volume = g_tree_node_value(at);
+        struct bh_family_stats stats = bh_families_stats(realm->families, volume->family);
+        if (stats.failure.text[0])
+            reply->volumes[reply->n_volumes++] = describe_volume(call, at);
+    }
+    struct bh_error fault;
+    if (bh_records_check(realm, &fault) < 0)
+        reply->mds_fault = keep_text(call, &fault);
+}
+
 int bh_describe_status(struct bh_admin_call *call)
 {
     struct bh_realm *realm = call->realm;
@@ -174,6 +200,7 @@ int bh_describe_status(struct bh_admin_call *call)
         bh_arena_take(call->arena, g_tree_nnodes(realm->storagesets), sizeof(void *));
     for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at))
         reply->storagesets[reply->n_storagesets++] = describe_storageset(call, at);
+    describe_faults(call);
     return 0;
 }
 

@@ -15,7 +15,10 @@ struct bh_realm;
 /* Makes a new realm if `directory` has none and `may_create` is set. Borrows the authority. */
 int bh_realm_open(const char *directory, bool may_create, const struct bh_authority *authority,
                   struct bh_realm **realm, struct bh_error *error);
-/* Once, before any request: loads each volume's family, and erases what is left of deleted ones. */
+/*
+ * Once, before any request: loads each volume's family, and erases what is left of deleted ones.
+ * Fails only for a newer format; a damaged family is left stopped.
+ */
 int bh_realm_load_families(struct bh_realm *realm, struct bh_families *families,
                            struct bh_error *error);
 /* After the families have stopped. Takes NULL. */

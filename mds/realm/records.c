@@ -143,14 +143,12 @@ static int load(struct bh_realm *realm, const char *directory, bool may_create,
     if (status == -EPROTONOSUPPORT)
         return bh_fail(error, status, "%s has a newer format: upgrade bulkhead-mds", directory);
     if (status == -ENOENT || (status == 0 && !realm->header && !may_create))
-        return bh_fail(error, -ENOENT,
-                       "the realm's records are missing from %s, though it has volumes: put that "
-                       "directory back",
-                       directory);
+        return bh_fail(
+            error, -ENOENT,
+            "the realm's records are missing from %s, though it has volumes: " BH_STORE_CURE,
+            directory);
     if (status < 0)
-        return bh_fail(error, status,
-                       "the realm's records in %s are damaged: see to the disk, or put back an "
-                       "exact copy",
+        return bh_fail(error, status, "the realm's records in %s are damaged: " BH_STORE_CURE,
                        directory);
     return 0;
 }
@@ -198,6 +196,8 @@ void bh_realm_close(struct bh_realm *realm)
 {
     if (!realm)
         return;
+    if (realm->families) /* it has started, so the store is of this version */
+        bh_store_empty_log(realm->store);
     bh_store_close(realm->store);
     bh_store_pool_free(realm->pool);
     g_array_unref(realm->change);

@@ -105,8 +105,7 @@ static int check(const struct bh_database *database, char *failure, struct bh_er
 {
     if (!failure)
         return 0;
-    bh_error_set(error, "the database %s failed: %s; check the disk, or restore its directory",
-                 database->path, failure);
+    bh_error_set(error, "the database %s failed: %s; " BH_STORE_CURE, database->path, failure);
     rocksdb_free(failure);
     return -EIO;
 }
@@ -154,8 +153,7 @@ static int read_state(struct bh_database *database, const rocksdb_readoptions_t 
                        "the database %s has the newer format version %u; upgrade Bulkhead",
                        database->path, le32toh(state->version));
     if (length != sizeof *state || le64toh(state->database) != database->id)
-        return bh_fail(error, -EIO, "the database %s is damaged; restore its directory",
-                       database->path);
+        return bh_fail(error, -EIO, "the database %s is damaged; " BH_STORE_CURE, database->path);
     return 0;
 }
 
@@ -208,10 +206,16 @@ int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_
 
 int bh_database_load(struct bh_database *database, struct bh_error *error)
 {
+    /* Opened for writing, RocksDB deletes the tables that a damaged manifest no longer lists. */
+    char *failure = NULL;
+    rocksdb_options_set_create_if_missing(database->pool->options, false);
+    database->handle =
+        rocksdb_open_for_read_only(database->pool->options, database->path, false, &failure);
+    if (check(database, failure, error))
+        return -EIO;
     struct bh_database_state state;
-    int result = open_handle(database, false, error);
-    if (!result)
-        result = read_state(database, database->pool->latest, &state, error);
+    int result = read_state(database, database->pool->latest, &state, error);
+    g_clear_pointer(&database->handle, rocksdb_close);
     if (result)
         return result;
     database->applied = le64toh(state.applied);

@@ -23,7 +23,7 @@ struct bh_database {
 struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *directory, uint64_t id);
 void bh_database_free(struct bh_database *database);
 
-/* Either comes first. bh_database_load gives -EPROTONOSUPPORT for a newer format. */
+/* Either comes first. Loading changes no file, and gives -EPROTONOSUPPORT for a newer format. */
 int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_error *error);
 int bh_database_load(struct bh_database *database, struct bh_error *error);
 

@@ -21,6 +21,7 @@ struct bh_journal {
     int fd;           /* of the last one */
     struct bh_journal_extent current;
     uint64_t written_bytes; /* zeros included */
+    bool headless;          /* the last segment is nothing but a damaged header */
 };
 
 static uint32_t checksum(const void *data, size_t length, uint32_t seed)
@@ -44,6 +45,15 @@ static int io_failure(struct bh_error *error, int code, const char *verb, const 
                    verb, path, g_strerror(-code));
 }
 
+/* Otherwise one flipped bit in one family's log could keep the whole MDS from starting. */
+static bool version_has_rotted(struct bh_log_segment_header header)
+{
+    uint32_t flipped = le32toh(header.version) ^ BH_LOG_VERSION;
+    header.version = htole32(BH_LOG_VERSION);
+    return __builtin_popcount(flipped) == 1 &&
+           le32toh(header.crc) == checksum(&header, offsetof(typeof(header), crc), 0);
+}
+
 static int parse_segment_header(struct bh_slice segment, struct bh_journal_extent *extent,
                                 struct bh_error *error)
 {
@@ -52,7 +62,7 @@ static int parse_segment_header(struct bh_slice segment, struct bh_journal_exten
         return bh_fail(error, -EUCLEAN, "its header is cut short");
     memcpy(&header, segment.data, sizeof header);
     bool ours = memcmp(header.magic, BH_LOG_MAGIC, sizeof header.magic) == 0;
-    if (ours && le32toh(header.version) > BH_LOG_VERSION)
+    if (ours && le32toh(header.version) > BH_LOG_VERSION && !version_has_rotted(header))
         return bh_fail(error, -EPROTONOSUPPORT, "it has the newer format version %u",
                        le32toh(header.version));
     if (!ours || !header.first_index ||
@@ -75,12 +85,53 @@ static bool read_entry_header(struct bh_slice segment, uint64_t offset, uint32_t
            le32toh(header->crc) == checksum(header, offsetof(typeof(*header), crc), seed);
 }
 
-int bh_journal_parse(struct bh_slice segment, bh_journal_visit *visit, void *context,
-                     struct bh_journal_extent *extent, struct bh_error *error)
+/* Moves `offset` to the first block from there on that starts with a sound header. */
+static bool find_entry_header(struct bh_slice segment, uint64_t *offset, uint32_t seed,
+                              struct bh_log_entry_header *header)
+{
+    for (; *offset < segment.length; *offset += BH_LOG_BLOCK_BYTES) {
+        if (read_entry_header(segment, *offset, seed, header))
+            return true;
+    }
+    return false;
+}
+
+/* Moves past the entries up to `applied`, sound or not, as far as the segment shows them. */
+static void skip_applied(struct bh_slice segment, uint64_t applied,
+                         struct bh_journal_extent *extent)
+{
+    struct bh_log_entry_header header;
+    for (uint64_t offset = extent->valid_bytes;
+         extent->next_index <= applied &&
+         find_entry_header(segment, &offset, extent->seed, &header);) {
+        uint64_t index = le64toh(header.index);
+        if (index < extent->next_index || index - 1 > applied)
+            return;
+        if (index <= applied) {
+            offset += whole_blocks(sizeof header + le32toh(header.length_bytes));
+            if (offset > segment.length)
+                return;
+            index++;
+        }
+        extent->next_index = index;
+        extent->valid_bytes = offset;
+    }
+    /* Anything but zeros is the last entry with a damaged header, and not a log that ends early. */
+    static const char zeros[sizeof header];
+    if (extent->next_index == applied && extent->valid_bytes + sizeof zeros <= segment.length &&
+        memcmp((const char *)segment.data + extent->valid_bytes, zeros, sizeof zeros) != 0) {
+        extent->next_index++;
+        extent->valid_bytes = whole_blocks(segment.length);
+    }
+}
+
+int bh_journal_parse(struct bh_slice segment, uint64_t applied, bh_journal_visit *visit,
+                     void *context, struct bh_journal_extent *extent, struct bh_error *error)
 {
     int result = parse_segment_header(segment, extent, error);
     if (result)
         return result;
+    skip_applied(segment, applied, extent);
     struct bh_log_entry_header header;
     while (read_entry_header(segment, extent->valid_bytes, extent->seed, &header)) {
         uint64_t start = extent->valid_bytes + sizeof header;
@@ -100,12 +151,10 @@ int bh_journal_parse(struct bh_slice segment, bh_journal_visit *visit, void *con
         extent->next_index++;
         extent->valid_bytes = whole_blocks(start + entry.payload.length);
     }
-    for (uint64_t offset = extent->valid_bytes + BH_LOG_BLOCK_BYTES; offset < segment.length;
-         offset += BH_LOG_BLOCK_BYTES) {
-        if (read_entry_header(segment, offset, extent->seed, &header))
-            return bh_fail(error, -EUCLEAN, "entry %" PRIu64 " is damaged, and others follow it",
-                           extent->next_index);
-    }
+    uint64_t offset = extent->valid_bytes + BH_LOG_BLOCK_BYTES;
+    if (find_entry_header(segment, &offset, extent->seed, &header))
+        return bh_fail(error, -EUCLEAN, "entry %" PRIu64 " is damaged, and others follow it",
+                       extent->next_index);
     return 0;
 }
 
@@ -173,20 +222,20 @@ static int list_segments(struct bh_journal *journal, struct bh_error *error)
             g_array_append_val(journal->segments, index);
     }
     if (!journal->segments->len)
-        return bh_fail(error, -EUCLEAN, "the log in %s is missing; restore that directory",
+        return bh_fail(error, -EUCLEAN, "the log in %s is missing; " BH_STORE_CURE,
                        journal->directory);
     g_array_sort(journal->segments, compare_indexes);
     return 0;
 }
 
-static int replay_segment(struct bh_journal *journal, uint64_t first_index, bh_journal_visit *visit,
-                          void *context, struct bh_error *error)
+static int replay_segment(struct bh_journal *journal, uint64_t first_index, uint64_t applied,
+                          bh_journal_visit *visit, void *context, struct bh_error *error)
 {
     g_autofree char *path = segment_path(journal->directory, first_index);
     if (journal->fd >= 0) {
         if (journal->current.next_index != first_index)
             return bh_fail(error, -EUCLEAN,
-                           "the log in %s has lost entry %" PRIu64 "; restore that directory",
+                           "the log in %s has lost entry %" PRIu64 "; " BH_STORE_CURE,
                            journal->directory, journal->current.next_index);
         close(journal->fd);
     }
@@ -201,19 +250,24 @@ static int replay_segment(struct bh_journal *journal, uint64_t first_index, bh_j
         return io_failure(error, -EIO, "read", path);
 
     struct bh_error cause;
-    int result = bh_journal_parse((struct bh_slice){bytes, length}, visit, context,
+    int result = bh_journal_parse((struct bh_slice){bytes, length}, applied, visit, context,
                                   &journal->current, &cause);
+    journal->headless = result == -EUCLEAN && length == BH_LOG_BLOCK_BYTES;
+    if (journal->headless) {
+        journal->current = (struct bh_journal_extent){first_index, first_index, length, 0};
+        return 0;
+    }
     if (!result && journal->current.first_index != first_index)
         result = bh_fail(&cause, -EUCLEAN, "it does not match its name");
     if (result == -EIO)
         return bh_fail(error, result, "%s", cause.text);
     if (result)
         return bh_fail(error, result, "cannot use the log %s: %s; %s", path, cause.text,
-                       result == -EPROTONOSUPPORT ? "upgrade Bulkhead" : "restore its directory");
+                       result == -EPROTONOSUPPORT ? "upgrade Bulkhead" : BH_STORE_CURE);
     return 0;
 }
 
-int bh_journal_open(const char *directory, bh_journal_visit *visit, void *context,
+int bh_journal_open(const char *directory, uint64_t applied, bh_journal_visit *visit, void *context,
                     struct bh_journal **journal, struct bh_error *error)
 {
     struct bh_journal *opened = g_new0(struct bh_journal, 1);
@@ -221,9 +275,12 @@ int bh_journal_open(const char *directory, bh_journal_visit *visit, void *contex
     opened->segments = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     opened->fd = -1;
     int result = list_segments(opened, error);
-    for (guint i = 0; !result && i < opened->segments->len; i++)
-        result = replay_segment(opened, g_array_index(opened->segments, uint64_t, i), visit,
-                                context, error);
+    const GArray *segments = opened->segments;
+    for (guint i = 0; !result && i < segments->len; i++) {
+        if (i + 1 == segments->len || g_array_index(segments, uint64_t, i + 1) - 1 > applied)
+            result = replay_segment(opened, g_array_index(segments, uint64_t, i), applied, visit,
+                                    context, error);
+    }
     if (result)
         bh_journal_close(opened);
     else
@@ -233,6 +290,13 @@ int bh_journal_open(const char *directory, bh_journal_visit *visit, void *contex
 
 int bh_journal_cut_tail(struct bh_journal *journal, struct bh_error *error)
 {
+    if (journal->headless) {
+        close(journal->fd);
+        journal->fd = create_segment(journal->directory, journal->current.first_index,
+                                     &journal->current, error);
+        if (journal->fd < 0)
+            return -EIO;
+    }
     if (ftruncate(journal->fd, (off_t)journal->current.valid_bytes) || fsync(journal->fd))
         return io_failure(error, -errno, "write", journal->directory);
     journal->written_bytes = journal->current.valid_bytes;

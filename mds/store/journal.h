@@ -25,15 +25,18 @@ struct bh_journal_extent {
     uint32_t seed;
 };
 
-/* Visits the entries of a segment's bytes. -EUCLEAN for damage, which a torn tail is not. */
-int bh_journal_parse(struct bh_slice segment, bh_journal_visit *visit, void *context,
-                     struct bh_journal_extent *extent, struct bh_error *error);
+/*
+ * Visits the entries after `applied` in a segment's bytes. -EUCLEAN for damage, which neither a
+ * torn tail is, nor anything wrong with the entries up to `applied`.
+ */
+int bh_journal_parse(struct bh_slice segment, uint64_t applied, bh_journal_visit *visit,
+                     void *context, struct bh_journal_extent *extent, struct bh_error *error);
 
 /* Makes an empty log in a directory that exists. */
 int bh_journal_create(const char *directory, struct bh_error *error);
 
-/* Visits every entry, in order and once it is durable. Changes no file's contents. */
-int bh_journal_open(const char *directory, bh_journal_visit *visit, void *context,
+/* Visits each entry after `applied`, in order and once it is durable. Changes no file. */
+int bh_journal_open(const char *directory, uint64_t applied, bh_journal_visit *visit, void *context,
                     struct bh_journal **journal, struct bh_error *error);
 /* Needed before the first append: removes a torn tail. */
 int bh_journal_cut_tail(struct bh_journal *journal, struct bh_error *error);

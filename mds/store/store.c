@@ -48,7 +48,7 @@ static int halt(struct bh_store *store)
 int bh_store_stop(struct bh_store *store, const char *cause)
 {
     if (!store->stopped)
-        bh_error_set(&store->failure, "the store %s is damaged: %s; restore that directory",
+        bh_error_set(&store->failure, "the store %s is damaged: %s; " BH_STORE_CURE,
                      store->directory, cause);
     return halt(store);
 }
@@ -126,11 +126,6 @@ static int bound_log(struct bh_store *store, uint64_t segment_bytes)
     return bh_journal_roll(store->journal, error) ? -EIO : flush_databases(store, false, error);
 }
 
-struct replay {
-    struct bh_store *store;
-    bool started;
-};
-
 static int check_databases(const struct bh_store *store, uint64_t first_index, uint64_t last_index,
                            struct bh_error *error)
 {
@@ -139,20 +134,29 @@ static int check_databases(const struct bh_store *store, uint64_t first_index, u
         if (database->applied + 1 < first_index || database->applied > last_index)
             return bh_fail(error, -EIO,
                            "the database %s stands at entry %" PRIu64
-                           ", which its log does not reach; restore %s",
-                           database->path, database->applied, store->directory);
+                           ", which its log does not reach; " BH_STORE_CURE,
+                           database->path, database->applied);
     }
     return 0;
 }
 
-static int replay_entry(void *context, const struct bh_journal_entry *entry, struct bh_error *error)
+static int pass_entry(void *context G_GNUC_UNUSED,
+                      const struct bh_journal_entry *entry G_GNUC_UNUSED,
+                      struct bh_error *error G_GNUC_UNUSED)
 {
-    struct replay *replay = context;
-    /* Before anything is applied, which would hide the gap. */
-    if (!replay->started && check_databases(replay->store, entry->index, UINT64_MAX, error))
-        return -EIO;
-    replay->started = true;
-    return apply_entry(replay->store, entry, error);
+    return 0;
+}
+
+static int open_log(struct bh_store *store, bh_journal_visit *visit, struct bh_error *error)
+{
+    uint64_t applied = UINT64_MAX;
+    for (guint i = 0; i < store->databases->len; i++)
+        applied = MIN(applied, database_at(store, i)->applied);
+    g_clear_pointer(&store->journal, bh_journal_close);
+    int result = bh_journal_open(store->directory, applied, visit, store, &store->journal, error);
+    return result ? result
+                  : check_databases(store, bh_journal_first_index(store->journal),
+                                    bh_journal_last_index(store->journal), error);
 }
 
 static int add_database(struct bh_store *store, struct bh_store_pool *pool, uint64_t id,
@@ -165,15 +169,14 @@ static int add_database(struct bh_store *store, struct bh_store_pool *pool, uint
 
 static int recover(struct bh_store *store, struct bh_store_pool *pool, struct bh_error *error)
 {
-    struct replay replay = {.store = store};
     int result = add_database(store, pool, BH_STORE_FAMILY_DB, error);
     if (!result && database_at(store, 0)->volume)
         result = add_database(store, pool, database_at(store, 0)->volume, error);
+    /* A dry run first, so that a damaged store is left exactly as it was found. */
     if (!result)
-        result = bh_journal_open(store->directory, replay_entry, &replay, &store->journal, error);
+        result = open_log(store, pass_entry, error);
     if (!result)
-        result = check_databases(store, bh_journal_first_index(store->journal),
-                                 bh_journal_last_index(store->journal), error);
+        result = open_log(store, apply_entry, error);
     if (!result)
         result = bh_journal_cut_tail(store->journal, error);
     if (!result && has_old_segments(store))
@@ -186,8 +189,7 @@ int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_s
 {
     struct stat status;
     if (stat(directory, &status) && errno == ENOENT)
-        return bh_fail(error, -ENOENT, "the store %s is missing; restore that directory",
-                       directory);
+        return bh_fail(error, -ENOENT, "the store %s is missing; " BH_STORE_CURE, directory);
     struct bh_store *opened = g_new0(struct bh_store, 1);
     opened->directory = g_strdup(directory);
     opened->databases = g_ptr_array_new();
@@ -197,6 +199,19 @@ int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_s
     else
         *store = opened;
     return result;
+}
+
+void bh_store_empty_log(struct bh_store *store)
+{
+    struct bh_journal *journal = store->journal;
+    if (store->stopped || bh_journal_last_index(journal) < bh_journal_first_index(journal))
+        return;
+    struct bh_error *error = &store->failure;
+    bool has_entries = bh_journal_last_index(journal) >= bh_journal_segment_index(journal);
+    store->unconfirmed = false;
+    if (flush_databases(store, true, error) || (has_entries && bh_journal_roll(journal, error)) ||
+        trim_if_flushed(store, error))
+        halt(store);
 }
 
 void bh_store_close(struct bh_store *store)

@@ -20,6 +20,9 @@
 #define BH_STORE_KEY_MAX_BYTES 1024
 #define BH_STORE_VALUE_MAX_BYTES (16 << 20)
 
+/* For messages about damage. An older copy names chunks that are gone, and reuses ids. */
+#define BH_STORE_CURE "see to the disk, or put back an exact copy, never an older one"
+
 struct bh_slice {
     const void *data;
     size_t length;
@@ -40,9 +43,14 @@ struct bh_store;
  */
 int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t volume,
                     struct bh_store **store, struct bh_error *error);
-/* Replays the log. -ENOENT if no store was ever completed there; any other error is damage. */
+/*
+ * Replays the log. -ENOENT if no store was ever completed there, and -EPROTONOSUPPORT for a newer
+ * format; any other error is damage.
+ */
 int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_store **store,
                   struct bh_error *error);
+/* Before a clean close: moves all that is synced into the databases. A failure stops the store. */
+void bh_store_empty_log(struct bh_store *store);
 /* What is not synced is lost. Takes NULL. */
 void bh_store_close(struct bh_store *store);
 /* Removes a closed store's files. May be repeated. */

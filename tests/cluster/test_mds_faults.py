@@ -2,10 +2,13 @@
 
 import fcntl
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import wait_until, write_synced
+import pytest
+
+from harness import MIB, wait_until, write_synced
 from syscalls import outcome
 
 
@@ -39,3 +42,69 @@ def test_a_storage_outage_evicts_nobody(make_realm):
     assert (other.path / "closed").read_bytes() == b"y" * 100000
     log = realm.mds.log.read_text()
     assert log.count("bulkhead client evict") == 1 and "evicted" not in log
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def write_second_volume(realm, data):
+    """Returns the directory of its family."""
+    realm.cli("volume", "create", "demo/second", "--storageset", "default")
+    mount = realm.mount(volume="demo/second")
+    write_synced(mount.path / "file", data)
+    assert mount.unmount() == 0
+    family = realm.json("volume", "show", "demo/second")["family"]
+    return realm.mds.data / f"families/family-{family:016x}"
+
+
+@pytest.mark.parametrize("damaged", ["log-*", "volume-*/MANIFEST-*"])
+def test_a_damaged_volume_stops_alone_and_keeps_its_data(make_realm, workspace, damaged):
+    realm = make_realm(server={"sweep_interval_sec": 1})
+    data = os.urandom(MIB)
+    family = write_second_volume(realm, data)
+    realm.mds.kill()
+    [path] = family.glob(damaged)
+    offset = 2 * 4096 + 60 if damaged == "log-*" else 20
+    flip(path, offset)
+    before = contents(family)
+    realm.up()
+
+    write_synced(realm.mnt / "file", b"the others run")
+    volume = realm.json("volume", "show", "demo/second")
+    assert volume["state"] == "stopped" and family.name in volume["cause"]
+    assert [row["state"] for row in realm.json("volume", "list")] == ["running", "stopped"]
+    status = realm.json("status")
+    assert not status["protected"]
+    assert [row["cause"] for row in status["stopped_volumes"]] == [volume["cause"]]
+    assert "fully protected" not in realm.cli("status")
+    (workspace / "mount").mkdir()
+    for output in (realm.cli("status"), realm.cli("volume", "list"),
+                   realm.cli("volume", "show", "demo/second"), realm.refuses("status", "--wait"),
+                   realm.refuses("mount", "demo/second", workspace / "mount")):
+        assert volume["cause"][:150] in output
+    wait_until(lambda: all(family.name in server.log.read_text() for server in realm.servers))
+
+    realm.down()
+    assert contents(family) == before
+    flip(path, offset)
+    realm.up()
+    assert (realm.mount(volume="demo/second").path / "file").read_bytes() == data
+
+
+def test_a_stopped_volume_is_deleted_only_by_force(realm):
+    family = write_second_volume(realm, b"data")
+    realm.down()
+    assert [path.stat().st_size for path in family.glob("log-*")] == [4096]
+    shutil.rmtree(family / "family")
+    realm.up()
+    assert "--force" in realm.refuses("volume", "delete", "demo/second")
+    realm.cli("volume", "delete", "demo/second", "--force")
+    assert not family.exists()
+    assert realm.json("status", "--wait")["stopped_volumes"] == []

@@ -38,10 +38,12 @@ static void parse_segment(struct bh_slice segment)
 {
     struct bh_journal_extent extent;
     struct bh_error error = {0};
-    if (bh_journal_parse(segment, parse_batch, NULL, &extent, &error))
-        bh_assert(error.text[0]);
-    else
-        bh_assert(extent.valid_bytes < segment.length + BH_LOG_BLOCK_BYTES);
+    for (uint64_t applied = 0; applied < 4; applied++) {
+        if (bh_journal_parse(segment, applied, parse_batch, NULL, &extent, &error))
+            bh_assert(error.text[0]);
+        else
+            bh_assert(extent.valid_bytes < segment.length + BH_LOG_BLOCK_BYTES);
+    }
 }
 
 static uint32_t checksum(void *data, size_t length)

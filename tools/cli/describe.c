@@ -124,6 +124,9 @@ static json_t *describe_volume(const Bh__VolumeStatus *volume)
     g_autofree char *name = g_strconcat(volume->tenant, "/", volume->name, NULL);
     put_text(object, "name", name);
     put_text(object, "tenant", volume->tenant);
+    put_text(object, "state", *volume->failure ? "stopped" : "running");
+    json_object_set_new(object, "cause",
+                        *volume->failure ? bh_describe_text(volume->failure) : json_null());
     put_number(object, "family", volume->family);
     put_text(object, "storageset", volume->storageset);
     put_text(object, "cipher", bh_spelling_cipher_name(volume->cipher));
@@ -146,6 +149,8 @@ void bh_describe_reply(const Bh__AdminReply *reply, json_t *report)
     for (size_t i = 0; i < reply->realm.len; i++)
         g_string_append_printf(realm, "%02x", reply->realm.data[i]);
     put_text(report, "realm", realm->str);
+    if (*reply->mds_fault)
+        put_text(report, "mds_fault", reply->mds_fault);
 
     json_t *rows = array_at(report, "storagesets");
     for (size_t i = 0; i < reply->n_storagesets; i++)

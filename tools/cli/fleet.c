@@ -1,8 +1,10 @@
 /* The commands about the storage fleet: node, storageset and status. */
 #include "common/clock.h"
+#include "common/log.h"
 #include "tools/cli/admin.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
+#include "tools/cli/volume.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -118,6 +120,10 @@ int bh_run_storageset_delete(const struct bh_call *call, struct bh_error *error)
 /* 0 if all data is protected, -EAGAIN if it may become so, and -EIO if it cannot. */
 static int check_protection(const json_t *report, struct bh_error *error)
 {
+    const json_t *stopped = json_array_get(json_object_get(report, "volumes"), 0);
+    if (stopped)
+        return bh_fail(error, -EIO, "the volume %s is stopped: %s", bh_text_of(stopped, "name"),
+                       bh_text_of(stopped, "cause"));
     int rc = 0;
     const json_t *sets = json_object_get(report, "storagesets");
     for (size_t i = 0; i < json_array_size(sets); i++) {
@@ -158,18 +164,31 @@ static int await_protection(struct bh_admin *admin, uint64_t timeout_sec, json_t
 static void print_status(const struct bh_call *call, const char *mds, json_t *report)
 {
     bool protected = check_protection(report, NULL) == 0;
+    json_t *stopped = json_object_get(report, "volumes");
+    json_t *fault = json_object_get(report, "mds_fault");
     if (call->option[BH_OPTION_JSON]) {
+        json_object_set(report, "stopped_volumes", stopped);
+        json_object_set(report, "mds_fault", fault ? fault : json_null());
         json_object_del(report, "tenants");
         json_object_del(report, "volumes");
         json_object_set_new(report, "protected", json_boolean(protected));
         bh_report_json(report);
         return;
     }
-    printf("Realm %s at %s: %s\n\n", bh_text_of(report, "realm"), mds,
-           protected ? "all data is fully protected" : "some data is NOT fully protected");
+    const char *verdict =
+        protected ? "all data is fully protected" : "some data is NOT fully protected";
+    printf("Realm %s at %s: %s\n", bh_text_of(report, "realm"), mds,
+           json_array_size(stopped) ? "some volumes are STOPPED" : verdict);
+    if (fault) {
+        g_autofree char *line = g_strdup(json_string_value(fault));
+        bh_log_flatten(line);
+        printf("WARNING: %s\n", line);
+    }
+    putchar('\n');
     bh_report_table(json_object_get(report, "storagesets"), storageset_columns);
     putchar('\n');
     bh_report_table(json_object_get(report, "nodes"), node_columns);
+    bh_volume_print_stopped(stopped);
 }
 
 int bh_run_status(const struct bh_call *call, struct bh_error *error)

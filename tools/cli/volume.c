@@ -15,10 +15,9 @@
 #define DRAIN_POLL_MS 50
 
 static const struct bh_column columns[] = {
-    {"name", "VOLUME"},       {"storageset", "STORAGESET"},
-    {"cipher", "CIPHER"},     {"used_bytes", "USED"},
-    {"quota_bytes", "QUOTA"}, {"inodes", "INODES"},
-    {"clients", "CLIENTS"},   {0},
+    {"name", "VOLUME"},   {"state", "STATE"},     {"storageset", "STORAGESET"},
+    {"cipher", "CIPHER"}, {"used_bytes", "USED"}, {"quota_bytes", "QUOTA"},
+    {"inodes", "INODES"}, {"clients", "CLIENTS"}, {0},
 };
 
 /* The name is random so that a volume never gets the key of a deleted one of the same name. */
@@ -145,15 +144,34 @@ int bh_run_volume_create(const struct bh_call *call, struct bh_error *error)
     return rc < 0 ? rc : bh_volume_create(&admin, request, call->option[BH_OPTION_KEY_FILE], error);
 }
 
+void bh_volume_print_stopped(const json_t *volumes)
+{
+    static const struct bh_column stopped_columns[] = {
+        {"name", "STOPPED-VOLUME"}, {"cause", "CAUSE"}, {0}};
+    g_autoptr(json_t) stopped = json_array();
+    for (size_t i = 0; i < json_array_size(volumes); i++)
+        if (*bh_text_of(json_array_get(volumes, i), "cause"))
+            json_array_append(stopped, json_array_get(volumes, i));
+    if (json_array_size(stopped) == 0)
+        return;
+    putchar('\n');
+    bh_report_table(stopped, stopped_columns);
+    puts("Cure the cause and restart the MDS, or give the volume up with 'bulkhead volume delete "
+         "--force'.");
+}
+
 int bh_run_volume_list(const struct bh_call *call, struct bh_error *error)
 {
     const char *tenant = bh_call_argument(call, 0);
     g_autoptr(json_t) report = NULL;
     int rc = bh_admin_query_once(call, bh_admin_request(BH_VERB(VOLUME_LIST), tenant, NULL),
                                  &report, error);
-    if (rc == 0)
-        bh_report_list(call, json_object_get(report, "volumes"), columns);
-    return rc;
+    if (rc < 0)
+        return rc;
+    bh_report_list(call, json_object_get(report, "volumes"), columns);
+    if (!call->option[BH_OPTION_JSON])
+        bh_volume_print_stopped(json_object_get(report, "volumes"));
+    return 0;
 }
 
 /* Adds "key_file": where this host looks for the key, if it can tell. */
@@ -232,6 +250,11 @@ int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
         rc = fetch_unmounted(&admin, &name, &volume, error);
     if (rc < 0)
         return rc;
+    if (*bh_text_of(volume, "cause") && !call->option[BH_OPTION_FORCE])
+        return bh_fail(error, -ENOTEMPTY,
+                       "the volume %s/%s is stopped, and may hold files: add --force to destroy "
+                       "them with it",
+                       name.tenant, name.volume);
     if (bh_number_of(volume, "inodes") > 1 && !call->option[BH_OPTION_FORCE])
         return bh_fail(error, -ENOTEMPTY,
                        "the volume %s/%s holds files: add --force to destroy them with it",

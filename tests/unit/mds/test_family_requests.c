@@ -291,6 +291,8 @@ START_TEST(a_failed_sync_acknowledges_nothing)
     ck_assert_uint_eq(rig_reply(b, waiting)->error, EIO);
     ck_assert_uint_eq(RIG_CALL(b, HEARTBEAT, Heartbeat, heartbeat)->error, EIO);
     ck_assert_int_eq(rig_is_dead(1 << 20), -EIO);
+    struct bh_family_stats stats = bh_families_stats(rig.families, RIG_FAMILY);
+    ck_assert(stats.clients == 0 && strstr(stats.failure.text, "cannot write the log"));
 }
 END_TEST
 
@@ -307,6 +309,8 @@ START_TEST(only_a_family_without_clients_retires)
 
     Bh__VolumeInfo *other = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = 4);
     ck_assert_int_eq(bh_families_load(rig.families, other, &error), -EIO);
+    Bh__Reply *refusal = RIG_CALL(a, ATTACH, Attach, attach);
+    ck_assert(refusal->error == EIO && strstr(refusal->message, "another volume"));
     bh_families_erase(rig.families, RIG_FAMILY);
     ck_assert_int_eq(bh_families_load(rig.families, other, &error), -ENOENT);
 }

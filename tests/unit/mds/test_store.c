@@ -105,16 +105,57 @@ START_TEST(damage_before_a_valid_entry_is_refused)
 }
 END_TEST
 
-START_TEST(damage_to_the_last_entry_of_an_idle_or_closed_store_is_refused)
+START_TEST(damage_to_the_last_entry_of_an_idle_store_is_refused)
 {
     put_in_both("one");
-    if (_i)
-        ck_assert(!bh_store_tidy(store));
-    else
-        g_clear_pointer(&store, bh_store_close);
+    ck_assert(!bh_store_tidy(store));
     scratch_copy(scratch_path("store"), scratch_path("crashed"));
     flip(CRASHED_LOG, BH_LOG_BLOCK_BYTES + 40, 1);
-    ck_assert_int_eq(reopen("crashed"), _i ? -EUCLEAN : -EIO);
+    ck_assert_int_eq(reopen("crashed"), -EUCLEAN);
+}
+END_TEST
+
+/* Entries 1 to 3 are in the databases. In half of the runs a fourth is only in the log. */
+START_TEST(damage_to_applied_entries_does_not_matter)
+{
+    bool fourth = _i % 2;
+    crash_after_three_entries();
+    ck_assert_int_eq(reopen("store"), 0);
+    if (fourth)
+        put_in_both("four");
+    scratch_copy(scratch_path("store"), scratch_path("copy"));
+    flip("copy/log-0000000000000001", (1 + _i / 2 % 3) * BH_LOG_BLOCK_BYTES + damaged_bytes[_i / 6],
+         0x10);
+    ck_assert_int_eq(reopen("copy"), 0);
+    put_in_both("five");
+    scratch_copy(scratch_path("copy"), scratch_path("again"));
+    ck_assert_int_eq(reopen("again"), 0);
+    ck_assert(has("one") && has("two") && has("three") && has("four") == fourth && has("five"));
+}
+END_TEST
+
+START_TEST(a_log_that_ends_early_is_refused)
+{
+    crash_after_three_entries();
+    g_clear_pointer(&store, bh_store_close);
+    const char *log = scratch_path("store/log-0000000000000001");
+    ck_assert_int_eq(truncate(log, 3L * BH_LOG_BLOCK_BYTES), 0);
+    ck_assert_int_eq(truncate(log, (3L + _i) * BH_LOG_BLOCK_BYTES), 0);
+    ck_assert_int_eq(reopen("store"), -EIO);
+}
+END_TEST
+
+START_TEST(an_emptied_log_has_nothing_to_lose)
+{
+    crash_after_three_entries();
+    bh_store_empty_log(store);
+    ck_assert(!g_file_test(scratch_path("store/log-0000000000000001"), G_FILE_TEST_EXISTS));
+    flip("store/log-0000000000000004", 4L * _i, 2);
+    ck_assert_int_eq(reopen("store"), 0);
+    put_in_both("four");
+    scratch_copy(scratch_path("store"), scratch_path("again"));
+    ck_assert_int_eq(reopen("again"), 0);
+    ck_assert(has("three") && has("four"));
 }
 END_TEST
 
@@ -122,6 +163,8 @@ START_TEST(newer_missing_and_damaged_stores_are_told_apart)
 {
     crash_after_three_entries();
     flip(CRASHED_LOG, offsetof(struct bh_log_segment_header, version), 2);
+    ck_assert_int_eq(reopen("crashed"), -EUCLEAN);
+    flip(CRASHED_LOG, offsetof(struct bh_log_segment_header, crc), 1);
     ck_assert_int_eq(reopen("crashed"), -EPROTONOSUPPORT);
     ck_assert_ptr_nonnull(strstr(error.text, "upgrade"));
     ck_assert_int_eq(unlink(scratch_path(CRASHED_LOG)), 0);
@@ -312,8 +355,11 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_torn_tail_is_dropped, 0, G_N_ELEMENTS(damaged_bytes) + 1);
     tcase_add_loop_test(tests, damage_before_a_valid_entry_is_refused, 0,
                         G_N_ELEMENTS(damaged_bytes));
-    tcase_add_loop_test(tests, damage_to_the_last_entry_of_an_idle_or_closed_store_is_refused, 0,
-                        2);
+    tcase_add_test(tests, damage_to_the_last_entry_of_an_idle_store_is_refused);
+    tcase_add_loop_test(tests, damage_to_applied_entries_does_not_matter, 0,
+                        6 * G_N_ELEMENTS(damaged_bytes));
+    tcase_add_loop_test(tests, a_log_that_ends_early_is_refused, 0, 2);
+    tcase_add_loop_test(tests, an_emptied_log_has_nothing_to_lose, 0, 8);
     tcase_add_test(tests, newer_missing_and_damaged_stores_are_told_apart);
     tcase_add_test(tests, a_failed_sync_stops_the_store);
     tcase_add_test(tests, a_read_error_is_not_absence);
