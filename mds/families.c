@@ -5,8 +5,11 @@
 #include "mds/family/worker.h"
 #include "mds/store/files.h"
 
+#include <sys/resource.h>
+
 #define MAX_OPEN_DATABASES 256
 #define MIN_OPEN_DATABASES_PER_WORKER 16
+#define DESCRIPTORS_PER_DATABASE 16 /* a small one, with its share of the log */
 
 struct bh_families {
     struct bh_realm_link link;
@@ -36,6 +39,11 @@ int bh_families_start(const struct bh_families_options *options, const struct bh
                                         .client_timeout_ms = options->client_timeout_ms};
     uint32_t databases =
         MAX(MAX_OPEN_DATABASES / started->worker_count, MIN_OPEN_DATABASES_PER_WORKER);
+    /* The listener leaves half of the descriptors to the stores. */
+    struct rlimit files;
+    bh_assert(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    uint64_t affordable = files.rlim_cur / 2 / DESCRIPTORS_PER_DATABASE / started->worker_count;
+    databases = (uint32_t)CLAMP(affordable, 2, databases);
     for (uint32_t i = 0; i < started->worker_count; i++)
         started->workers[i] = bh_worker_start(&setting, databases, &started->loaded_ms);
     *families = started;
@@ -66,6 +74,8 @@ static int call(const struct bh_families *families, struct bh_job job)
 int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
                        uint32_t root_uid, uint32_t root_gid, struct bh_error *error)
 {
+    if (bh_families_check_room(families, error))
+        return -ENOSPC;
     return call(families, (struct bh_job){.kind = BH_JOB_CREATE,
                                           .family = volume->family,
                                           .volume = volume,
@@ -97,6 +107,15 @@ void bh_families_erase(struct bh_families *families, uint64_t family)
     int result = bh_store_erase(path);
     if (result)
         bh_log_warning("cannot remove %s: %s; remove it by hand", path, g_strerror(-result));
+}
+
+int bh_families_check_room(const struct bh_families *families, struct bh_error *error)
+{
+    if (!bh_files_nearly_full(families->directory))
+        return 0;
+    return bh_fail(error, -ENOSPC,
+                   "the MDS's disk is nearly full, so volumes cannot grow: make room for %s",
+                   families->directory);
 }
 
 struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family)

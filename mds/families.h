@@ -55,6 +55,9 @@ int bh_families_retire(struct bh_families *families, uint64_t family, struct bh_
 /* Removes the files of a family whose deletion is recorded. May be repeated. */
 void bh_families_erase(struct bh_families *families, uint64_t family);
 
+/* -ENOSPC while the disk is so full that growth is refused. */
+int bh_families_check_room(const struct bh_families *families, struct bh_error *error);
+
 struct bh_family_stats {
     uint64_t used_bytes;
     uint64_t inodes;

@@ -10,6 +10,7 @@
 #include <openssl/ssl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define EVENTS_PER_WAIT 64
@@ -73,6 +74,21 @@ static int watch(struct bh_listener *listener, int operation, int *fd, uint32_t 
     return epoll_ctl(listener->epoll_fd, operation, *fd, &event);
 }
 
+/*
+ * Peers get half of the descriptors, since a store that cannot open a file may have to stop. The
+ * limit is read each time, because an admin can change it while the MDS runs.
+ */
+static struct bh_listener_options current_limits(const struct bh_listener *listener)
+{
+    struct rlimit files;
+    bh_assert(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    uint64_t share = MAX(files.rlim_cur / 2, 4);
+    struct bh_listener_options limits = listener->options;
+    limits.max_handshakes = (uint32_t)MIN(limits.max_handshakes, share / 4);
+    limits.max_connections = (uint32_t)MIN(limits.max_connections, share - limits.max_handshakes);
+    return limits;
+}
+
 static bool accept_one(struct bh_listener *listener)
 {
     struct sockaddr_storage remote;
@@ -87,7 +103,7 @@ static bool accept_one(struct bh_listener *listener)
         }
         return false;
     }
-    if (listener->handshaking.length >= listener->options.max_handshakes)
+    while (listener->handshaking.length >= current_limits(listener).max_handshakes)
         drop(listener, g_queue_peek_head(&listener->handshaking), "too many handshakes at once");
     struct connection *connection = g_new0(struct connection, 1);
     connection->link.data = connection;
@@ -105,8 +121,8 @@ static bool accept_one(struct bh_listener *listener)
 
 static int establish(struct bh_listener *listener, struct connection *connection)
 {
-    if (listener->established.length >= listener->options.max_connections) {
-        complain(listener, connection->host, "too many connections");
+    if (listener->established.length >= current_limits(listener).max_connections) {
+        complain(listener, connection->host, "too many connections; check the limit on open files");
         return -EMFILE;
     }
     int status = bh_peer_handshake(connection->peer, &connection->session.identity);

@@ -21,6 +21,7 @@ struct bh_listener_handler {
     void (*closed)(void *context, struct bh_peer *peer, const struct bh_session *session);
 };
 
+/* Both maximums are lowered as needed, so that peers take at most half of RLIMIT_NOFILE. */
 struct bh_listener_options {
     const struct bh_credential *credential;
     uint32_t max_connections;

@@ -5,6 +5,7 @@
 #include "mds/family/ops.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/view.h"
+#include "mds/store/files.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -154,6 +155,9 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
     int result = bh_ops_check(&family->volume, op);
     if (result)
         return result;
+    if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK) &&
+        bh_files_nearly_full(family->setting->directory))
+        return -ENOSPC;
     if (op->kind == BH__OP__KIND__CREATE)
         return check_new_inode(family, client, op->ino);
     return op->kind == BH__OP__KIND__WRITE ? -EINVAL : 0;

@@ -2,6 +2,7 @@
 #include "mds/family/calls.h"
 
 #include "mds/family/clients.h"
+#include "mds/store/files.h"
 
 #include <inttypes.h>
 
@@ -53,6 +54,8 @@ Bh__Usage *bh_serve_usage(struct bh_family *family)
     usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     usage.inodes = family->volume.usage.inodes;
     link->space(link->realm, family->info->family, &usage);
+    if (bh_files_nearly_full(family->setting->directory))
+        usage.free_bytes = 0;
     return BH_ARENA_CLONE(&family->outbox.arena, usage);
 }
 

@@ -185,7 +185,7 @@ static void describe_faults(struct bh_admin_call *call)
             reply->volumes[reply->n_volumes++] = describe_volume(call, at);
     }
     struct bh_error fault;
-    if (bh_records_check(realm, &fault) < 0)
+    if (bh_records_check(realm, &fault) < 0 || bh_families_check_room(realm->families, &fault) < 0)
         reply->mds_fault = keep_text(call, &fault);
 }
 

@@ -5,7 +5,11 @@
 #include <ftw.h>
 #include <glib.h>
 #include <stdio.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
+
+#define RESERVE_MAX_BYTES (1U << 30)
+#define RESERVE_FRACTION 8
 
 int bh_files_write(int fd, const void *data, size_t length, uint64_t offset)
 {
@@ -45,4 +49,12 @@ static int remove_one(const char *path, const struct stat *status G_GNUC_UNUSED,
 int bh_files_remove_tree(const char *path)
 {
     return nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS) && errno != ENOENT ? -errno : 0;
+}
+
+bool bh_files_nearly_full(const char *path)
+{
+    struct statvfs disk;
+    return statvfs(path, &disk) == 0 &&
+           disk.f_bavail * disk.f_frsize <
+               MIN(disk.f_blocks * disk.f_frsize / RESERVE_FRACTION, RESERVE_MAX_BYTES);
 }

@@ -1,6 +1,7 @@
-/* File operations that the store needs. Each returns 0 or a negative errno. */
+/* File operations that the store needs. Each int is 0 or a negative errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -10,3 +11,6 @@ int bh_files_sync_directory(const char *path);
 int bh_files_sync_parent(const char *path);
 /* An absent tree counts as removed. */
 int bh_files_remove_tree(const char *path);
+
+/* Whether its file system is down to the reserve that commits, flushes and compactions need. */
+bool bh_files_nearly_full(const char *path);

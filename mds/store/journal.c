@@ -41,8 +41,9 @@ static char *segment_path(const char *directory, uint64_t first_index)
 
 static int io_failure(struct bh_error *error, int code, const char *verb, const char *path)
 {
-    return bh_fail(error, -EIO, "cannot %s the log in %s: %s; check the disk and its free space",
-                   verb, path, g_strerror(-code));
+    return bh_fail(error, -EIO, "cannot %s the log in %s: %s; %s", verb, path, g_strerror(-code),
+                   code == -EMFILE || code == -ENFILE ? "raise the limit on open files"
+                                                      : "check the disk and its free space");
 }
 
 /* Otherwise one flipped bit in one family's log could keep the whole MDS from starting. */
@@ -158,7 +159,15 @@ int bh_journal_parse(struct bh_slice segment, uint64_t applied, bh_journal_visit
     return 0;
 }
 
-/* Returns its descriptor. A segment has its name only once its header is durable. */
+static int open_directory(const char *path)
+{
+    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+/*
+ * Returns its descriptor, or -EAGAIN if the log is unchanged. A segment has its name only once its
+ * header is durable.
+ */
 static int create_segment(const char *directory, uint64_t first_index,
                           struct bh_journal_extent *extent, struct bh_error *error)
 {
@@ -176,18 +185,22 @@ static int create_segment(const char *directory, uint64_t first_index,
 
     g_autofree char *draft = g_build_filename(directory, "next-log", NULL);
     g_autofree char *path = segment_path(directory, first_index);
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return io_failure(error, -errno, "extend", directory);
-    int result = bh_files_write(fd, &block, sizeof block, 0);
-    if (!result && (fsync(fd) || rename(draft, path)))
+    int directory_fd = open_directory(directory);
+    int fd = directory_fd < 0 ? -1 : open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int result = fd < 0 ? -errno : bh_files_write(fd, &block, sizeof block, 0);
+    if (!result && fsync(fd))
         result = -errno;
-    if (!result)
-        result = bh_files_sync_directory(directory);
+    bool unchanged = result != 0;
+    if (!result && (rename(draft, path) || fsync(directory_fd)))
+        result = -errno;
+    if (directory_fd >= 0)
+        close(directory_fd);
     if (!result)
         return fd;
-    close(fd);
-    return io_failure(error, result, "extend", directory);
+    if (fd >= 0)
+        close(fd);
+    io_failure(error, result, "extend", directory);
+    return unchanged ? -EAGAIN : -EIO;
 }
 
 int bh_journal_create(const char *directory, struct bh_error *error)
@@ -195,7 +208,7 @@ int bh_journal_create(const char *directory, struct bh_error *error)
     struct bh_journal_extent extent;
     int fd = create_segment(directory, 1, &extent, error);
     if (fd < 0)
-        return fd;
+        return -EIO;
     close(fd);
     return 0;
 }
@@ -386,7 +399,13 @@ int bh_journal_trim(struct bh_journal *journal, struct bh_error *error)
     while (journal->segments->len > 1) {
         g_autofree char *path = segment_path(journal->directory, bh_journal_first_index(journal));
         /* One at a time, so that a crash cannot leave a gap. */
-        int result = unlink(path) ? -errno : bh_files_sync_directory(journal->directory);
+        int directory_fd = open_directory(journal->directory);
+        if (directory_fd < 0) {
+            io_failure(error, -errno, "trim", journal->directory);
+            return -EAGAIN;
+        }
+        int result = unlink(path) || fsync(directory_fd) ? -errno : 0;
+        close(directory_fd);
         if (result)
             return io_failure(error, result, "trim", journal->directory);
         g_array_remove_index(journal->segments, 0);

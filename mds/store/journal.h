@@ -48,6 +48,8 @@ GByteArray *bh_journal_new_entry(void);
 int bh_journal_append(struct bh_journal *journal, uint32_t type, GByteArray *entry,
                       struct bh_error *error);
 
+/* These two give -EAGAIN for a failure that did no harm, so that they may be tried again. */
+
 /* Starts a segment. The current one must hold an entry. */
 int bh_journal_roll(struct bh_journal *journal, struct bh_error *error);
 /* Removes all segments but the current one. */

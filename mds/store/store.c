@@ -18,6 +18,7 @@ struct bh_store {
     struct bh_journal *journal;
     GPtrArray *databases; /* the family's first */
     bool unconfirmed;     /* damage to the last entry would pass for a torn tail */
+    bool postponed;       /* the last roll or trim */
     bool stopped;
     struct bh_error failure;
 };
@@ -112,18 +113,29 @@ static int trim_if_flushed(struct bh_store *store, struct bh_error *error)
     return bh_journal_trim(store->journal, error);
 }
 
+static int roll_or_trim(struct bh_store *store, bool overdue, struct bh_error *error)
+{
+    if (has_old_segments(store))
+        return overdue && flush_databases(store, true, error) ? -EIO
+                                                              : trim_if_flushed(store, error);
+    int result = bh_journal_roll(store->journal, error);
+    return result ? result : flush_databases(store, false, error);
+}
+
 static int bound_log(struct bh_store *store, uint64_t segment_bytes)
 {
-    struct bh_error *error = &store->failure;
     uint64_t bytes = bh_journal_segment_bytes(store->journal);
-    if (has_old_segments(store)) {
-        if (bytes >= OVERDUE_SEGMENT_BYTES && flush_databases(store, true, error))
-            return -EIO;
-        return trim_if_flushed(store, error);
-    }
-    if (bytes < segment_bytes)
+    if (bytes < segment_bytes && !has_old_segments(store))
         return 0;
-    return bh_journal_roll(store->journal, error) ? -EIO : flush_databases(store, false, error);
+    bool overdue = bytes >= OVERDUE_SEGMENT_BYTES;
+    struct bh_error error;
+    int result = roll_or_trim(store, overdue, &error);
+    if (result && (result != -EAGAIN || overdue))
+        return bh_fail(&store->failure, -EIO, "%s", error.text);
+    if (result && !store->postponed)
+        bh_log_warning("%s; this will be tried again", error.text);
+    store->postponed = result != 0;
+    return 0;
 }
 
 static int check_databases(const struct bh_store *store, uint64_t first_index, uint64_t last_index,

@@ -1,14 +1,18 @@
 """Faults in and around the MDS, and how far each may reach."""
 
+import contextlib
+import errno
 import fcntl
 import os
+import resource
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, wait_until, write_synced
+import control
+from harness import MIB, run, succeeded, wait_until, write_synced
 from syscalls import outcome
 
 
@@ -108,3 +112,53 @@ def test_a_stopped_volume_is_deleted_only_by_force(realm):
     realm.cli("volume", "delete", "demo/second", "--force")
     assert not family.exists()
     assert realm.json("status", "--wait")["stopped_volumes"] == []
+
+
+def test_idle_connections_leave_descriptors_for_the_stores(realm):
+    resource.prlimit(realm.mds.pid, resource.RLIMIT_NOFILE, (256, 256))
+    [log] = realm.mds.data.glob("families/*/log-*")
+    with contextlib.ExitStack() as connections:
+        for _ in range(300):
+            connections.enter_context(control.connect(realm.mds))
+        for index in range(300):
+            write_synced(realm.mnt / str(index), b"x")
+        wait_until(lambda: not log.exists())
+        assert realm.json("status")["protected"]
+    assert os.strerror(errno.EMFILE) not in realm.mds.log.read_text()
+
+
+@pytest.fixture
+def cramped_realm(realm, workspace):
+    """Its MDS has a file system of 64 MiB."""
+    realm.down()
+    realm.mds.data.rename(workspace / "mds-data")
+    realm.mds.data.mkdir()
+    succeeded(run("mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", realm.mds.data))
+    try:
+        shutil.copytree(workspace / "mds-data", realm.mds.data, dirs_exist_ok=True)
+        realm.up()
+        yield realm
+    finally:
+        run("umount", "--lazy", realm.mds.data)
+
+
+def test_a_nearly_full_mds_refuses_growth_but_no_commit(cramped_realm):
+    realm, no_space = cramped_realm, os.strerror(errno.ENOSPC)
+    other = realm.mount()
+    write_synced(realm.mnt / "old", b"old")
+    assert realm.json("status")["mds_fault"] is None
+    with open(realm.mnt / "file", "wb", 0) as file:
+        file.write(b"accepted")
+        filler = realm.mds.data / "filler"
+        filler.write_bytes(bytes(shutil.disk_usage(realm.mds.data).free - 6 * MIB))
+        os.fsync(file.fileno())
+        assert outcome(file.write, b"refused") == no_space
+    assert (other.path / "file").read_bytes() == b"accepted"
+    assert outcome(os.mkdir, other.path / "directory") == no_space
+    assert "nearly full" in realm.cli("status") and "nearly full" in realm.json("status")["mds_fault"]
+    assert "nearly full" in realm.refuses("volume", "create", "demo/new", "--storageset", "default")
+    os.unlink(other.path / "old")
+
+    filler.unlink()
+    wait_until(lambda: outcome(write_synced, realm.mnt / "file", b"room again") is None)
+    assert realm.json("status")["mds_fault"] is None

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -268,6 +269,27 @@ START_TEST(the_log_is_trimmed)
 }
 END_TEST
 
+START_TEST(a_roll_without_descriptors_is_tried_again)
+{
+    static char value[1 << 20];
+    bh_store_put(store, VOLUME, text("big"), (struct bh_slice){value, sizeof value});
+    put_in_both("one");
+    struct rlimit files;
+    REQUIRE(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    int lowest_free = dup(STDERR_FILENO);
+    close(lowest_free);
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &(struct rlimit){lowest_free + _i, files.rlim_max}) == 0);
+    bool again = bh_store_tidy(store);
+    REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    ck_assert(again && !bh_store_failure(store));
+    put_in_both("two");
+    while (bh_store_tidy(store))
+        g_usleep(10000);
+    ck_assert(!g_file_test(scratch_path("store/log-0000000000000001"), G_FILE_TEST_EXISTS));
+    ck_assert(has("one") && has("two"));
+}
+END_TEST
+
 START_TEST(a_pool_reopens_what_it_closed)
 {
     teardown();
@@ -364,6 +386,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_failed_sync_stops_the_store);
     tcase_add_test(tests, a_read_error_is_not_absence);
     tcase_add_test(tests, the_log_is_trimmed);
+    tcase_add_loop_test(tests, a_roll_without_descriptors_is_tried_again, 0, 2);
     tcase_add_test(tests, a_pool_reopens_what_it_closed);
     tcase_add_loop_test(tests, follows_a_model_through_rollbacks_and_crashes, 0, 2);
 }
