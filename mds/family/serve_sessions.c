@@ -230,6 +230,12 @@ int bh_serve_heartbeat(struct bh_family *family, struct bh_served_call *call, Bh
 int bh_serve_leave(struct bh_family *family, struct bh_served_call *call,
                    Bh__Reply *reply G_GNUC_UNUSED)
 {
+    uint64_t next_chunk = call->request->leave->next_chunk;
+    bh_clients_close_chunks(family, call->client, next_chunk ? next_chunk : UINT64_MAX);
+    /* No node has a shard under an id that was never used, so the rest is not worth a sweep. */
+    bool wants_sweep = family->wants_sweep;
+    bh_clients_close_chunks(family, call->client, UINT64_MAX);
+    family->wants_sweep = wants_sweep;
     bh_clients_end(family, call->client, NULL);
     return 0;
 }

@@ -149,6 +149,19 @@ START_TEST(a_chunk_dies_only_when_closed_and_unnamed)
 }
 END_TEST
 
+START_TEST(leaving_asks_for_a_sweep_only_if_a_used_id_was_never_named)
+{
+    uint64_t ino = rig_make_file(a, "file")->attr->ino;
+    uint64_t chunk = rig_reserve(a, CHUNKS);
+    uint64_t spare = rig_reserve(a, CHUNKS);
+    ck_assert_uint_eq(rig_commit(a, (Bh__Op *[]){rig_write_op(ino, 0, chunk)}, 1, 0), 0);
+    uint64_t next_chunks[] = {chunk + 1, chunk + 2, 0};
+    ck_assert_uint_eq(RIG_CALL(a, LEAVE, Leave, leave, .next_chunk = next_chunks[_i])->error, 0);
+    ck_assert_int_eq(rig.sweeps, _i > 0);
+    ck_assert(!rig_is_dead(chunk) && rig_is_dead(chunk + 1) == 1 && rig_is_dead(spare) == 1);
+}
+END_TEST
+
 START_TEST(an_open_file_outlives_its_name_and_a_restart)
 {
     Bh__InodeState *file = rig_make_file(a, "file");
@@ -325,6 +338,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, large_xattrs_do_not_burst_a_view);
     tcase_add_test(tests, extents_come_in_pages_and_go_in_steps);
     tcase_add_test(tests, a_chunk_dies_only_when_closed_and_unnamed);
+    tcase_add_loop_test(tests, leaving_asks_for_a_sweep_only_if_a_used_id_was_never_named, 0, 3);
     tcase_add_test(tests, an_open_file_outlives_its_name_and_a_restart);
     /* The last run breaks none, which shows that the others fail for their own reasons. */
     tcase_add_loop_test(tests, a_piece_that_breaks_a_rule_evicts_and_changes_nothing, 0,
