@@ -91,9 +91,15 @@ int bh_client_link(struct bh_client *client, struct bh_caller *caller, uint64_t 
                    uint64_t parent, const char *name, struct bh_stat *stat);
 int bh_client_remove(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
                      const char *name, bool directory);
+struct bh_renamed {
+    uint64_t ino;
+    uint64_t exchanged; /* 0 for none */
+};
+
 /* `flags` as for renameat2. */
 int bh_client_rename(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
-                     const char *name, uint64_t new_parent, const char *new_name, unsigned flags);
+                     const char *name, uint64_t new_parent, const char *new_name, unsigned flags,
+                     struct bh_renamed *renamed);
 /* `target` is for g_free. */
 int bh_client_readlink(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
                        char **target);
@@ -106,8 +112,8 @@ struct bh_listed {
     struct bh_stat stat;
 };
 
-/* Returns false if it has no room for the entry. Must not call the core. */
-typedef bool bh_list_fn(void *context, const struct bh_listed *entry);
+/* Returns false if it has no room for the entry. May clear `described`. Must not call the core. */
+typedef bool bh_list_fn(void *context, struct bh_listed *entry);
 
 struct bh_listing *bh_client_open_listing(struct bh_client *client, uint64_t ino);
 void bh_client_close_listing(struct bh_client *client, struct bh_listing *listing);

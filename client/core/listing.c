@@ -88,8 +88,10 @@ static bool give_entry(struct bh_inode *parent, const struct bh_entry *entry, bo
     listed.stat.name_ms = name_ms;
     if (!take(context, &listed))
         return false;
-    bh_inode_told(inode, &listed.stat);
-    inode->outer_references++;
+    if (listed.described) {
+        bh_inode_told(inode, &listed.stat);
+        inode->outer_references++;
+    }
     return true;
 }
 

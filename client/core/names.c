@@ -253,6 +253,7 @@ struct rename {
     struct bh_inode *new_parent;
     const char *new_name;
     unsigned flags;
+    struct bh_renamed *renamed;
 };
 
 static int prepare_rename(struct bh_client *client, struct bh_caller *caller,
@@ -285,11 +286,13 @@ static int prepare_rename(struct bh_client *client, struct bh_caller *caller,
     op->victim = victim.ino;
     op->victim_type = victim.type;
     change->new_name = g_strdup(rename->new_name);
+    *rename->renamed = (struct bh_renamed){op->ino, op->flags ? op->victim : 0};
     return rc;
 }
 
 int bh_client_rename(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
-                     const char *name, uint64_t new_parent, const char *new_name, unsigned flags)
+                     const char *name, uint64_t new_parent, const char *new_name, unsigned flags,
+                     struct bh_renamed *renamed)
 {
     if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
         return -EINVAL;
@@ -297,7 +300,7 @@ int bh_client_rename(struct bh_client *client, struct bh_caller *caller, uint64_
     BH_HELD struct bh_inode *from = bh_inode_get(client, parent);
     BH_HELD struct bh_inode *to = bh_inode_get(client, new_parent);
     return bh_submit(client, caller, BH__OP__KIND__RENAME, prepare_rename,
-                     &(struct rename){from, name, to, new_name, flags});
+                     &(struct rename){from, name, to, new_name, flags, renamed});
 }
 
 int bh_client_readlink(struct bh_client *client, struct bh_caller *caller, uint64_t ino,

@@ -1,4 +1,5 @@
 /* The kernel's requests on open directories. */
+#include "client/fuse/places.h"
 #include "client/fuse/request.h"
 
 #include <glib.h>
@@ -26,13 +27,18 @@ struct page {
     size_t used;
 };
 
-static bool add_entry(void *context, const struct bh_listed *listed)
+static bool add_entry(void *context, struct bh_listed *listed)
 {
     struct page *page = context;
     fuse_req_t fuse = page->request->fuse;
     char *at = page->bytes + page->used;
     size_t room = page->size - page->used;
     off_t next = (off_t)listed->next_cookie;
+    struct bh_places *places = page->request->mount->places;
+    const struct stat *attr = &listed->stat.attr;
+    /* A directory that has moved is left to a lookup. */
+    if (S_ISDIR(attr->st_mode) && bh_places_elsewhere(places, attr->st_ino, page->request->ino))
+        listed->described = false;
     size_t length;
     if (page->plus) {
         struct fuse_entry_param entry = bh_entry_of(page->request->mount, &listed->stat);
@@ -41,9 +47,12 @@ static bool add_entry(void *context, const struct bh_listed *listed)
     } else {
         length = fuse_add_direntry(fuse, at, room, listed->name, &listed->stat.attr, next);
     }
-    if (length <= room)
-        page->used += length;
-    return length <= room;
+    if (length > room)
+        return false;
+    page->used += length;
+    if (listed->described && S_ISDIR(attr->st_mode))
+        bh_places_tell(places, attr->st_ino, page->request->ino, listed->name);
+    return true;
 }
 
 static void list(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t cookie,

@@ -1,6 +1,7 @@
 #include "client/fuse/mount.h"
 
 #include "client/fuse/device.h"
+#include "client/fuse/places.h"
 #include "client/fuse/request.h"
 #include "common/daemon.h"
 #include "common/log.h"
@@ -135,6 +136,7 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
     bh_assert(fuse_session_custom_io(session, &bh_device_io, fuse_session_fd(session)) == 0);
     bh_assert(fuse_set_signal_handlers(session) == 0);
     mount->session = session;
+    mount->places = bh_places_new(mount);
     return 0;
 }
 
@@ -188,6 +190,7 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
 
 void bh_mount_detach(struct bh_mount *mount)
 {
+    bh_places_free(mount->places);
     fuse_remove_signal_handlers(mount->session);
     fuse_session_unmount(mount->session);
     fuse_session_destroy(mount->session);

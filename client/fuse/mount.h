@@ -14,6 +14,7 @@ struct bh_mount {
     struct bh_client *client;
     uint64_t root; /* the inode that the kernel knows as FUSE_ROOT_ID */
     struct fuse_session *session;
+    struct bh_places *places;
     _Atomic bool serving; /* the kernel has caches, and takes notices about them */
     int ready_fd;
     /* Set while the kernel's first request is handled. */

@@ -1,17 +1,29 @@
 /* The kernel's requests about names. */
+#include "client/fuse/places.h"
 #include "client/fuse/request.h"
 
 #include <glib.h>
 
-static void reply_entry(const struct bh_request *request, int rc, const struct bh_stat *stat)
+static void forget(const struct bh_request *request, uint64_t ino, uint64_t count)
+{
+    bh_places_forget(request->mount->places, ino, count);
+    bh_client_forget(request->client, ino, count);
+}
+
+/* A directory is one of the request's own inode. */
+static void reply_entry(const struct bh_request *request, int rc, const char *name,
+                        const struct bh_stat *stat)
 {
     if (rc < 0) {
         fuse_reply_err(request->fuse, -rc);
         return;
     }
     struct fuse_entry_param entry = bh_entry_of(request->mount, stat);
+    if (S_ISDIR(stat->attr.st_mode) &&
+        bh_places_tell(request->mount->places, stat->attr.st_ino, request->ino, name))
+        entry.attr_timeout = entry.entry_timeout = 0; /* a recall may have passed meanwhile */
     if (fuse_reply_entry(request->fuse, &entry) < 0)
-        bh_client_forget(request->client, stat->attr.st_ino, 1);
+        forget(request, stat->attr.st_ino, 1);
 }
 
 static void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name)
@@ -20,13 +32,13 @@ static void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name)
     struct bh_stat stat;
     int rc = bh_client_lookup(request.client, &request.caller, request.ino, name, &stat);
     /* An entry with no inode lets the kernel remember that the name is absent. */
-    reply_entry(&request, rc == -ENOENT && stat.name_ms ? 0 : rc, &stat);
+    reply_entry(&request, rc == -ENOENT && stat.name_ms ? 0 : rc, name, &stat);
 }
 
 static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t count)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    bh_client_forget(request.client, request.ino, count);
+    forget(&request, request.ino, count);
     fuse_reply_none(fuse);
 }
 
@@ -35,7 +47,7 @@ static void make(fuse_req_t fuse, fuse_ino_t parent, const char *name, struct bh
     struct bh_request request = bh_request_of(fuse, parent);
     struct bh_stat stat;
     int rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
-    reply_entry(&request, rc, &stat);
+    reply_entry(&request, rc, name, &stat);
 }
 
 static void on_mknod(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
@@ -120,7 +132,7 @@ static void on_link(fuse_req_t fuse, fuse_ino_t node, fuse_ino_t parent, const c
     struct bh_stat stat;
     int rc = bh_client_link(request.client, &request.caller, request.ino,
                             bh_mount_ino(request.mount, parent), name, &stat);
-    reply_entry(&request, rc, &stat);
+    reply_entry(&request, rc, name, &stat);
 }
 
 static void on_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name)
@@ -141,9 +153,15 @@ static void on_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name, fuse
                       const char *new_name, unsigned flags)
 {
     struct bh_request request = bh_request_of(fuse, parent);
-    fuse_reply_err(fuse,
-                   -bh_client_rename(request.client, &request.caller, request.ino, name,
-                                     bh_mount_ino(request.mount, new_parent), new_name, flags));
+    uint64_t to = bh_mount_ino(request.mount, new_parent);
+    struct bh_renamed renamed = {0};
+    int rc = bh_client_rename(request.client, &request.caller, request.ino, name, to, new_name,
+                              flags, &renamed);
+    if (rc == 0) {
+        bh_places_move(request.mount->places, renamed.ino, to, new_name);
+        bh_places_move(request.mount->places, renamed.exchanged, request.ino, name);
+    }
+    fuse_reply_err(fuse, -rc);
 }
 
 static void on_readlink(fuse_req_t fuse, fuse_ino_t node)

@@ -1,10 +1,13 @@
 """What one mount does, another sees as soon as the call has returned."""
 
 import errno
+import itertools
 import mmap
 import os
 import random
 import stat
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -88,6 +91,31 @@ def test_two_hosts_match_a_local_file_system(hosts, workspace, seed, switch):
             hosts.reverse()
         call = random_call(rng)
         assert outcome(call, hosts[0]) == outcome(call, workspace / "local"), f"step {step}"
+
+
+def test_calls_are_applied_once_while_the_mds_keeps_dying(realm, hosts, workspace):
+    def match(seed):
+        rng, local = random.Random(seed), workspace / f"local-{seed}"
+        local.mkdir()
+        (hosts[0] / str(seed)).mkdir()
+        for step in itertools.count():
+            call = random_call(rng)
+            assert outcome(call, rng.choice(hosts) / str(seed)) == outcome(call, local), step
+            if finished.is_set():
+                break
+
+    finished = threading.Event()
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(match, FIRST_SEED + index) for index in range(3)]
+        try:
+            for _ in range(STEPS // 200):
+                time.sleep(0.3)
+                realm.mds.kill()
+                realm.up()
+        finally:
+            finished.set()
+    assert [one.result() for one in runs] == [None] * 3
+    assert "evicted" not in realm.mds.log.read_text()
 
 
 def test_cached_names_attributes_and_pages_give_way(hosts):

@@ -152,6 +152,17 @@ def test_a_revoked_acl_grants_nothing(realm):
         assert as_user(1001, (other / "moved").read_text) == os.strerror(errno.EACCES)
 
 
+def test_a_directory_that_another_host_moved_can_be_moved_on(realm):
+    hosts = [realm.mnt, realm.mount().path]
+    for name in ("new/job/output", "running", "done"):
+        (hosts[0] / name).mkdir(parents=True)
+    route = ["new", "running", "done", "running", "done", "new", "done", "running", "new"] * 2
+    assert (hosts[1] / "new/job/output").is_dir()
+    for step, (old, new) in enumerate(zip(route, route[1:])):
+        os.rename(hosts[step % 2] / old / "job", hosts[step % 2] / new / "job")
+    assert [os.listdir(root / "new/job") for root in hosts] == [["output"]] * 2
+
+
 RACER = """
 import contextlib, os, sys
 os.chdir(sys.argv[1])
