@@ -87,6 +87,7 @@ static int drain_and_leave(struct bh_client *client)
     client->leaving = true;
     if (rc == 0 && client->session.channel) {
         Bh__Leave leave = BH__LEAVE__INIT;
+        leave.next_chunk = client->session.chunk_ids.next;
         struct bh_call call = BH_CALL(LEAVE, leave, &leave);
         timed.until_ms = bh_now_ms() + LEAVE_MS;
         bh_call_run(client, &timed.caller, &call);

@@ -75,7 +75,8 @@ static int bind_key(const struct bh_admin *admin, const Bh__AdminRequest *volume
         rc = bh_admin_call(&own, &request, &attached, error);
     if (rc < 0)
         return rc;
-    if (!attached->volume || strcmp(attached->volume->key_reference, volume->key_reference) != 0)
+    if (!attached || !attached->volume ||
+        strcmp(attached->volume->key_reference, volume->key_reference) != 0)
         return bh_fail(error, -ESTALE, "the volume was replaced meanwhile");
     rc = bh_keys_wrap_new(attached->volume, path, &wrapped, error);
     if (rc < 0)
