@@ -8,6 +8,8 @@
 #include "client/core/staging.h"
 #include "common/channel.h"
 
+#include <sodium.h>
+
 #define DRAIN_MS 300000
 #define LEAVE_MS 2000
 
@@ -24,6 +26,7 @@ static struct bh_client *new_client(const struct bh_client_options *options)
     pthread_cond_init(&client->keeper_wake, NULL);
     client->session.calls = g_hash_table_new(g_int64_hash, g_int64_equal);
     client->session.releases = g_array_new(false, false, sizeof(Bh__Lease));
+    client->session.process = (uint64_t)randombytes_random() << 32 | randombytes_random() | 1;
     bh_cache_init(client);
     return client;
 }

@@ -179,7 +179,9 @@ void bh_inode_describe(const struct bh_inode *inode, struct bh_stat *stat)
     const Bh__Attr *attr = &inode->attr;
     /* The kernel keeps ACLs with no timeout, but forgets them whenever it has to call getattr. */
     bool acl_in_doubt = attr->xattr_version && !inode->outer_acl_current;
-    *stat = (struct bh_stat){.attr_ms = acl_in_doubt ? 0 : bh_inode_outer_ms(inode)};
+    /* The lease on a removed inode is given up at its last close, with no recall. */
+    *stat =
+        (struct bh_stat){.attr_ms = acl_in_doubt || !attr->nlink ? 0 : bh_inode_outer_ms(inode)};
     stat->attr = (struct stat){
         .st_ino = inode->ino,
         .st_mode = attr->mode,

@@ -170,6 +170,8 @@ int bh_join(struct bh_client *client, struct bh_error *error)
     join.pid = (uint32_t)getpid();
     join.read_only = options->read_only;
     join.last_serial = session->last_serial;
+    join.process = session->process;
+    join.attempt = ++session->last_request;
     struct bh_call call = BH_CALL(JOIN, join, &join);
 
     bh_unlock(client);

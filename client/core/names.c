@@ -269,8 +269,12 @@ static int prepare_rename(struct bh_client *client, struct bh_caller *caller,
         return rc;
     if (victim.ino && (rename->flags & RENAME_NOREPLACE))
         return -EEXIST;
-    if (victim.ino == op->ino)
-        return 1;
+    if (victim.ino == op->ino) {
+        /* Either two names of one file, or another host has just made this very rename. */
+        struct bh_target again;
+        rc = bh_resolve(rename->parent, caller, rename->name, &again);
+        return rc < 0 ? rc : again.ino == op->ino ? 1 : -ERESTART;
+    }
     /* This is how programs publish a file, and they must not do so in ignorance. */
     struct bh_inode *source = bh_inode_find(client, op->ino);
     if (source && source->loss_unreported)

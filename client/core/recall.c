@@ -102,9 +102,12 @@ static uint64_t advance(struct bh_inode *inode)
 
     while (inode->lease.recalled) {
         uint64_t now_ms = bh_now_ms();
+        /* Pages left by an eviction are none of a shared write's, and their reads wait for it. */
+        bool pages = inode->lease.mode != BH__LEASE_MODE__SHARED_WRITE;
         struct bh_dependants dependants = {
-            .clean_pages = inode->paged,
-            .writable_pages = inode->page_drop || (inode->paged && inode->mappable_opens),
+            .clean_pages = pages && inode->paged,
+            .writable_pages =
+                pages && (inode->page_drop || (inode->paged && inode->mappable_opens)),
             .uncommitted = bh_inode_uncommitted(inode),
             .outer_attr = inode->outer_attr_until_ms > now_ms,
             .outer_names = bh_directory_outer_until_ms(inode) > now_ms,

@@ -28,6 +28,7 @@ struct bh_session {
     uint64_t evictions;         /* work that began before the last one is void */
     uint64_t last_serial;
     uint64_t last_request;
+    uint64_t process; /* tells this run from others of its instance */
     uint64_t map_epoch;
     struct bh_term term;
     uint64_t heartbeat_id; /* the unanswered one, or 0 */

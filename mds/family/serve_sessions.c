@@ -124,6 +124,9 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
                        "the MDS evicted this client; uncommitted changes are lost");
     }
     struct bh_tenant_client *predecessor = g_hash_table_find(family->clients, same_instance, join);
+    if (predecessor && join->process && predecessor->process == join->process &&
+        predecessor->join_attempt > join->attempt)
+        return bh_fail(&call->error, -EALREADY, "this client has joined again since");
     if (predecessor)
         bh_clients_end(family, predecessor, "a new client took its place");
     if (g_hash_table_size(family->clients) >= BH_FAMILY_MAX_CLIENTS)
@@ -147,6 +150,8 @@ int bh_serve_join(struct bh_family *family, struct bh_served_call *call, Bh__Rep
     call->session->client = client;
     call->session->evicted = false;
     client->heard_ms = family->now_ms;
+    client->process = join->process;
+    client->join_attempt = join->attempt;
     /* A longer lease is recorded before it is told, and a shorter one once it has been heard. */
     if (client->progress.lease_ms < family->setting->lease_ms)
         record_lease_time(family, client);

@@ -58,6 +58,8 @@ struct bh_tenant_client {
     struct bh_progress_record progress;
     struct bh_session *session; /* NULL while it is not connected */
     GQueue calls;               /* that wait */
+    uint64_t process;           /* and attempt, of the Join that it came by */
+    uint64_t join_attempt;
     uint64_t heard_ms;
     bool awaited;     /* it has not finished a reassertion since the family was opened */
     bool reasserting; /* from a Join that resumed until the last page */

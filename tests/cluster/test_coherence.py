@@ -178,6 +178,18 @@ def test_racing_creators_agree(realm, hosts):
     assert {(hosts[0] / f"run{index}/log").read_bytes() for index in range(40)} == {b"xxx"}
 
 
+def test_one_of_several_hosts_wins_a_rename(realm, hosts):
+    hosts = hosts + [realm.mount().path]
+    for index in range(200):
+        (hosts[0] / f"{index}.todo").touch()
+
+    def claim(root):
+        return sum(outcome(os.rename, root / f"{index}.todo", root / f"{index}.taken") is None
+                   for index in range(200))
+
+    assert sum(in_parallel(claim, hosts)) == 200
+
+
 def test_crossed_renames_and_moves_lose_nothing(realm, hosts):
     for side in "lr":
         for index in range(4):
