@@ -223,5 +223,5 @@ def test_a_wiped_server_comes_back_empty(realm):
 def test_a_wiped_mds_is_not_replaced(realm):
     realm.down()
     shutil.rmtree(realm.mds.data)
-    assert "restore it" in realm.refuses("local", "up", realm.directory)
+    assert "put it back" in realm.refuses("local", "up", realm.directory)
     assert not janitor.daemons(realm.directory)

@@ -74,10 +74,11 @@ static int start_mds(const struct bh_local *local, struct bh_error *error)
                        : bh_file_exists(authority)       ? NULL
                                                          : authority;
     if (local->plan.complete && lost)
-        return bh_fail(error, -ENOENT,
-                       "%s is gone, and the realm cannot run without it: restore it, or start "
-                       "again in a new directory",
-                       lost);
+        return bh_fail(
+            error, -ENOENT,
+            "%s is gone, and the realm cannot run without it: put it back as it last was "
+            "(an older copy is unsafe), or start again in a new directory",
+            lost);
 
     g_autofree char *address = bh_local_port_recorded(&mds);
     int rc = address ? 0 : bh_local_port_choose(local, &address, error);
