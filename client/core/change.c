@@ -1,5 +1,6 @@
 #include "client/core/change.h"
 
+#include "client/core/losses.h"
 #include "client/core/outer_names.h"
 
 struct bh_change *bh_change_new(struct bh_client *client, Bh__Op__Kind kind)
@@ -115,6 +116,9 @@ static void fill_slot(const struct bh_change *change, const struct slot *slot, u
                       uint32_t type, uint64_t moved_until_ms)
 {
     struct bh_inode *parent = slot->parent;
+    struct bh_inode *child = bh_inode_find(parent->client, ino);
+    if (child)
+        child->parent_hint = parent->ino;
     struct bh_name *name = NULL;
     if (bh_lease_covers(&parent->lease, BH_USE_READ)) {
         struct bh_target target = {ino, parent->attr.next_cookie, type};
@@ -184,7 +188,8 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
         apply_extent(inode, &change->extent);
     } else if (op.flags & BH__OP__FLAG__SET_SIZE) {
         uint64_t size = MIN(op.attr->size, inode->attr.size);
-        inode->loss_unreported &= op.attr->size != 0; /* it starts afresh */
+        if (op.attr->size == 0) /* it starts afresh */
+            bh_losses_report(inode->client, inode->ino);
         apply_extent(inode, &(struct bh_extent){.offset = size, .length = UINT64_MAX - size});
     }
     if (created) {

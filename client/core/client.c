@@ -27,6 +27,7 @@ static struct bh_client *new_client(const struct bh_client_options *options)
     client->session.calls = g_hash_table_new(g_int64_hash, g_int64_equal);
     client->session.releases = g_array_new(false, false, sizeof(Bh__Lease));
     client->session.process = (uint64_t)randombytes_random() << 32 | randombytes_random() | 1;
+    client->losses.errors = g_hash_table_new(NULL, NULL);
     bh_cache_init(client);
     return client;
 }
@@ -34,6 +35,7 @@ static struct bh_client *new_client(const struct bh_client_options *options)
 static void free_client(struct bh_client *client)
 {
     bh_cache_destroy(client);
+    g_hash_table_unref(client->losses.errors);
     g_array_unref(client->session.releases);
     g_hash_table_unref(client->session.calls);
     if (client->fleet)
@@ -101,7 +103,7 @@ static int drain_and_leave(struct bh_client *client)
         bh_channel_shutdown(client->session.channel);
     bh_wake_all(client);
     bh_wake_keeper(client);
-    return rc == 0 && !client->journal.lost_unreported ? 0 : -EIO;
+    return rc == 0 && !client->losses.any ? 0 : -EIO;
 }
 
 int bh_client_stop(struct bh_client *client, struct bh_error *error)

@@ -3,6 +3,7 @@
 
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/losses.h"
 #include "client/core/staging.h"
 
 #include <fcntl.h>
@@ -40,6 +41,8 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
         rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc == 0 && !S_ISREG(inode->attr.mode))
         rc = -EISDIR;
+    if (rc == 0 && (flags & O_ACCMODE) == O_RDONLY)
+        rc = bh_losses_check_copy(client, ino);
 
     /* Stores to a mapping need no call, so pages that could take them need an exclusive lease. */
     bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged;
@@ -54,19 +57,31 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
     return 0;
 }
 
+/* A change that was dropped meanwhile has left the journal too, and that is no success. */
+static int commit_surely(struct bh_client *client, struct bh_caller *caller, uint64_t number)
+{
+    uint64_t evictions = client->session.evictions;
+    int rc = bh_journal_commit(client, caller, number);
+    return rc == 0 && evictions != client->session.evictions ? client->journal.drop_error : rc;
+}
+
 int bh_handle_commit(const struct bh_handle *handle, struct bh_caller *caller)
 {
     struct bh_client *client = handle->inode->client;
-    return bh_journal_commit(
-        client, caller, MAX(handle->inode->last_change, client->journal.last_directory_rename));
+    return commit_surely(client, caller,
+                         MAX(handle->inode->last_change, client->journal.last_directory_rename));
+}
+
+/* One failure reports both what `rc` tells of and any loss that stands. */
+static int add_loss(const struct bh_inode *inode, int rc)
+{
+    int loss = rc == -EINTR ? 0 : bh_losses_report(inode->client, inode->ino);
+    return loss < 0 ? loss : rc;
 }
 
 static int sync_handle(struct bh_handle *handle, struct bh_caller *caller)
 {
-    struct bh_inode *inode = handle->inode;
-    int rc = bh_handle_commit(handle, caller);
-    if (rc == 0)
-        rc = bh_inode_report_loss(inode);
+    int rc = add_loss(handle->inode, bh_handle_commit(handle, caller));
     return rc < 0 ? rc : bh_handle_check(handle);
 }
 
@@ -112,12 +127,6 @@ int bh_client_sync_directory(struct bh_client *client, struct bh_caller *caller,
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
-    int rc = bh_journal_commit(client, caller, client->journal.last_number);
-    if (rc == 0)
-        rc = bh_inode_report_loss(inode);
-    if (rc != -EINTR && all_errors && client->journal.lost_unreported) {
-        client->journal.lost_unreported = false;
-        rc = -EIO;
-    }
-    return rc;
+    int rc = add_loss(inode, commit_surely(client, caller, client->journal.last_number));
+    return rc != -EINTR && all_errors && bh_losses_report_any(client) ? -EIO : rc;
 }

@@ -10,7 +10,6 @@
 #define INODE_OVERHEAD_BYTES 64
 #define EXTENT_BYTES 256
 #define TRIM_MAX_SKIPS 64
-#define LOSS_MAX_DEPTH 2048
 
 struct bh_inode *bh_inode_find(struct bh_client *client, uint64_t ino)
 {
@@ -74,12 +73,10 @@ void bh_inode_put(struct bh_inode *inode)
     bh_assert(inode->references > 0);
     if (--inode->references || bh_inode_uncommitted(inode))
         return;
-    bool unused;
-    if (inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
-        unused = !inode->loss_unreported;
-    else /* The kernel opens all but regular files by itself, so only it knows if they are used. */
-        unused = inode->attr.nlink == 0 && (S_ISREG(inode->attr.mode) || !inode->outer_references);
-    if (unused)
+    /* The kernel opens all but regular files by itself, so only it knows if they are used. */
+    bool removed =
+        inode->attr.nlink == 0 && (S_ISREG(inode->attr.mode) || !inode->outer_references);
+    if (removed || inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
         discard(inode);
 }
 
@@ -117,37 +114,6 @@ void bh_inode_empty(struct bh_inode *inode)
     bh_extent_map_clear(&inode->extents);
     bh_directory_clear(inode);
     bh_inode_recount(inode);
-}
-
-void bh_inode_lose_writes(struct bh_inode *inode, int error)
-{
-    struct bh_client *client = inode->client;
-    uint64_t eviction = client->session.evictions;
-    if (inode->lost_in == eviction)
-        return;
-    const char *cause = client->stopping   ? "the realm did not answer before the unmount"
-                        : error == -ENOSPC ? "the StorageSet is full"
-                                           : "this client was evicted";
-    bh_log_error("changes to inode %" PRIu64 " that were not yet synced are lost: %s", inode->ino,
-                 cause);
-    inode->lost_in = eviction;
-    inode->losses++;
-    client->journal.lost_unreported = true;
-
-    /* Renaming any directory above it could publish it too. */
-    for (int depth = 0; inode && depth < LOSS_MAX_DEPTH; depth++) {
-        inode->loss_error = error;
-        inode->loss_unreported = true;
-        uint64_t parent = S_ISDIR(inode->attr.mode) ? inode->attr.parent : inode->parent_hint;
-        inode = parent == inode->ino ? NULL : bh_inode_find(client, parent);
-    }
-}
-
-int bh_inode_report_loss(struct bh_inode *inode)
-{
-    int error = inode->loss_unreported ? inode->loss_error : 0;
-    inode->loss_unreported = false;
-    return error;
 }
 
 void bh_inode_close(struct bh_inode *inode)
@@ -210,7 +176,7 @@ static bool trim_inode(struct bh_inode *inode, uint64_t now_ms)
     if (bh_inode_uncommitted(inode) || inode->outer_attr_until_ms > now_ms ||
         bh_directory_outer_until_ms(inode) > now_ms)
         return false;
-    if (inode->references || inode->loss_unreported) {
+    if (inode->references) {
         if (!inode->lease.pins)
             bh_extent_map_clear(&inode->extents);
         bh_inode_recount(inode);

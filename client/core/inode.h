@@ -22,7 +22,7 @@ struct bh_inode {
     ProtobufCBinaryData xattrs;      /* sealed */
     struct bh_extent_map extents;
     struct bh_directory *directory;
-    uint64_t parent_hint; /* where it was last seen, to find its neighbours */
+    uint64_t parent_hint; /* where it was last seen */
     uint64_t cookie_hint;
 
     uint64_t last_change;         /* its latest number in the journal */
@@ -38,7 +38,6 @@ struct bh_inode {
     uint32_t losses;  /* times that writes or locks were lost; older handles fail */
     uint64_t lost_in; /* the eviction that last lost changes to it */
     int loss_error;
-    bool loss_unreported; /* here or below: the next fsync, rename or link fails */
 
     uint64_t outer_references;
     uint64_t outer_attr_until_ms;
@@ -81,10 +80,6 @@ void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value);
 void bh_inode_recount(struct bh_inode *inode);
 /* Forgets extents and entries. */
 void bh_inode_empty(struct bh_inode *inode);
-/* While the session is abandoned: makes the handles now open fail, and leaves a loss to report. */
-void bh_inode_lose_writes(struct bh_inode *inode, int error);
-/* Returns the error of such a loss, once. */
-int bh_inode_report_loss(struct bh_inode *inode);
 /* Takes one off `opens`. */
 void bh_inode_close(struct bh_inode *inode);
 

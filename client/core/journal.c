@@ -1,6 +1,7 @@
 #include "client/core/journal.h"
 
 #include "client/core/call.h"
+#include "client/core/losses.h"
 #include "client/core/piece.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
@@ -97,7 +98,7 @@ static void retire(struct bh_client *client, int error)
         if (inode->last_write == change)
             inode->last_write = NULL;
         if (error < 0)
-            bh_inode_lose_writes(inode, error);
+            bh_losses_add(inode, error);
     }
     bh_change_free(change);
 }
@@ -208,5 +209,6 @@ void bh_journal_drop(struct bh_client *client, int error)
     while (journal->changes.head)
         retire(client, error);
     journal->sequence = 0;
+    journal->drop_error = error;
     announce_progress(client);
 }

@@ -4,6 +4,7 @@
 #include "client/core/attributes.h"
 #include "client/core/call.h"
 #include "client/core/handle.h"
+#include "client/core/losses.h"
 #include "client/core/submit.h"
 #include "client/core/xattr_set.h"
 
@@ -29,6 +30,7 @@ int bh_client_lookup(struct bh_client *client, struct bh_caller *caller, uint64_
             return -ENOENT;
         }
         BH_HELD struct bh_inode *inode = bh_inode_get(client, target.ino);
+        inode->parent_hint = parent;
         rc = bh_attributes_give(inode, caller, stat);
         if (rc == 0)
             stat->name_ms = bh_directory_tell(directory, name, target.ino);
@@ -178,12 +180,11 @@ static int prepare_link(struct bh_client *client, struct bh_caller *caller,
         return rc;
     if (S_ISDIR(link->inode->attr.mode))
         return -EPERM;
-    if (link->inode->loss_unreported)
-        return bh_inode_report_loss(link->inode);
+
     bh_change_set_name(client, change, link->parent->ino, link->name);
     change->op.ino = link->inode->ino;
     change->op.type = link->inode->attr.mode & S_IFMT;
-    return 0;
+    return bh_losses_check_publish(client, change->op.ino, change->op.type);
 }
 
 int bh_client_link(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
@@ -275,13 +276,12 @@ static int prepare_rename(struct bh_client *client, struct bh_caller *caller,
         rc = bh_resolve(rename->parent, caller, rename->name, &again);
         return rc < 0 ? rc : again.ino == op->ino ? 1 : -ERESTART;
     }
-    /* This is how programs publish a file, and they must not do so in ignorance. */
-    struct bh_inode *source = bh_inode_find(client, op->ino);
-    if (source && source->loss_unreported)
-        return bh_inode_report_loss(source);
+    rc = bh_losses_check_publish(client, op->ino, op->type);
+    if (rc < 0)
+        return rc;
     if (rename->flags & RENAME_EXCHANGE) {
         op->flags = BH__OP__FLAG__EXCHANGE;
-        rc = victim.ino ? 0 : -ENOENT;
+        rc = victim.ino ? bh_losses_check_publish(client, victim.ino, victim.type) : -ENOENT;
     } else if (victim.ino) {
         rc = check_kind(S_ISDIR(op->type), victim.type);
     }

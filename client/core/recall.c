@@ -2,6 +2,7 @@
 
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/losses.h"
 #include "client/core/outer_names.h"
 
 #define ATTR_RETRY_MS 2
@@ -173,7 +174,7 @@ void bh_recall_void_all(struct bh_client *client)
         BH_HELD struct bh_inode *inode = bh_inode_ref(link->data);
         /* Stores to a mapping are invisible here, so any writable one may have lost some. */
         if (inode->paged && inode->mappable_opens)
-            bh_inode_lose_writes(inode, -EIO);
+            bh_losses_add(inode, -EIO);
         if (inode->locks.locks) {
             bh_log_error("the locks on inode %" PRIu64 " are lost", inode->ino);
             bh_lock_set_clear(&inode->locks);

@@ -65,7 +65,15 @@ struct bh_journal {
     uint64_t bytes;      /* of memory */
     uint64_t data_bytes; /* that its writes cover */
     struct bh_commit *commit;
-    bool lost_unreported;
+    int drop_error; /* why it was last dropped */
+};
+
+struct bh_losses {
+    GHashTable *errors; /* by inode number */
+    /* Since the last fsync of the root: */
+    bool any;
+    bool untraced; /* some directory that is above one may not be in `errors` */
+    bool refused;  /* a rename or link */
 };
 
 struct bh_stager {
@@ -113,6 +121,7 @@ struct bh_client {
     struct bh_session session;
     struct bh_cache cache;
     struct bh_journal journal;
+    struct bh_losses losses;
     struct bh_stager stager;
     struct bh_spans spans;
     struct bh_readers readers;

@@ -97,7 +97,7 @@ static int open_existing(struct bh_request *request, const char *name, int flags
         rc = bh_client_open(client, &request->caller, ino, flags, handle, &(bool){false});
     if (rc < 0)
         bh_client_forget(client, ino, 1);
-    stat->attr_ms = 0; /* as after a setattr */
+    stat->attr_ms = stat->name_ms = 0; /* a recall may have passed meanwhile */
     return rc == -ESTALE ? -EAGAIN : rc;
 }
 

@@ -13,7 +13,7 @@
 struct place {
     uint64_t ino;
     uint64_t parent;
-    char *name;
+    char *name; /* NULL once another directory has taken it */
     uint64_t references;
 };
 
@@ -28,6 +28,7 @@ struct bh_places {
     GMutex lock;
     GCond removed;
     GHashTable *table;
+    GHashTable *named; /* the places that have a name, by parent and name */
     GThreadPool *removers;
 };
 
@@ -36,6 +37,27 @@ static void free_place(void *pointer)
     struct place *place = pointer;
     g_free(place->name);
     g_free(place);
+}
+
+static guint hash_name(gconstpointer pointer)
+{
+    const struct place *place = pointer;
+    return g_str_hash(place->name) ^ g_int64_hash(&place->parent);
+}
+
+static gboolean same_name(gconstpointer first, gconstpointer second)
+{
+    const struct place *a = first;
+    const struct place *b = second;
+    return a->parent == b->parent && strcmp(a->name, b->name) == 0;
+}
+
+/* The result is for g_free, and may be NULL. */
+static char *take_name(struct bh_places *places, struct place *place)
+{
+    if (place->name)
+        g_hash_table_remove(places->named, place);
+    return g_steal_pointer(&place->name);
 }
 
 static void clear_removal(void *removal)
@@ -65,6 +87,7 @@ struct bh_places *bh_places_new(struct bh_mount *mount)
     g_mutex_init(&places->lock);
     g_cond_init(&places->removed);
     places->table = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_place);
+    places->named = g_hash_table_new(hash_name, same_name);
     places->removers = g_thread_pool_new(run_removal, places, REMOVER_THREADS, false, NULL);
     return places;
 }
@@ -72,6 +95,7 @@ struct bh_places *bh_places_new(struct bh_mount *mount)
 void bh_places_free(struct bh_places *places)
 {
     g_thread_pool_free(places->removers, false, true);
+    g_hash_table_unref(places->named);
     g_hash_table_unref(places->table);
     g_cond_clear(&places->removed);
     g_mutex_clear(&places->lock);
@@ -87,13 +111,20 @@ bool bh_places_elsewhere(struct bh_places *places, uint64_t ino, uint64_t parent
     return elsewhere;
 }
 
-static void set_place(struct place *place, uint64_t parent, const char *name)
+static void set_place(struct bh_places *places, struct place *place, uint64_t parent,
+                      const char *name)
 {
+    struct place *holder =
+        g_hash_table_lookup(places->named, &(struct place){.parent = parent, .name = (char *)name});
+    if (holder == place)
+        return;
+    /* The kernel has dropped the holder's entry, so removing that name would hit the newcomer. */
+    if (holder)
+        g_free(take_name(places, holder));
+    g_free(take_name(places, place));
     place->parent = parent;
-    if (g_strcmp0(place->name, name) != 0) {
-        g_free(place->name);
-        place->name = g_strdup(name);
-    }
+    place->name = g_strdup(name);
+    g_hash_table_add(places->named, place);
 }
 
 bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name)
@@ -105,14 +136,14 @@ bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, con
         place = g_new0(struct place, 1);
         place->ino = ino;
         g_hash_table_insert(places->table, &place->ino, place);
-    } else if (place->parent != parent) {
+    } else if (place->name && place->parent != parent) {
         removal = g_atomic_rc_box_new0(struct removal);
         removal->parent = place->parent;
-        removal->name = g_steal_pointer(&place->name);
+        removal->name = take_name(places, place);
         g_thread_pool_push(places->removers, g_atomic_rc_box_acquire(removal), NULL);
     }
     place->references++;
-    set_place(place, parent, name);
+    set_place(places, place, parent, name);
 
     gint64 until_us = g_get_monotonic_time() + REMOVAL_WAIT_MS * G_TIME_SPAN_MILLISECOND;
     while (removal && !removal->done &&
@@ -130,7 +161,7 @@ void bh_places_move(struct bh_places *places, uint64_t ino, uint64_t parent, con
     g_mutex_lock(&places->lock);
     struct place *place = g_hash_table_lookup(places->table, &ino);
     if (place)
-        set_place(place, parent, name);
+        set_place(places, place, parent, name);
     g_mutex_unlock(&places->lock);
 }
 
@@ -138,9 +169,11 @@ void bh_places_forget(struct bh_places *places, uint64_t ino, uint64_t count)
 {
     g_mutex_lock(&places->lock);
     struct place *place = g_hash_table_lookup(places->table, &ino);
-    if (place && place->references <= count)
+    if (place && place->references <= count) {
+        g_free(take_name(places, place));
         g_hash_table_remove(places->table, &ino);
-    else if (place)
+    } else if (place) {
         place->references -= count;
+    }
     g_mutex_unlock(&places->lock);
 }

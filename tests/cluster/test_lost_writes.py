@@ -2,13 +2,15 @@
 
 import errno
 import os
+import shutil
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, Child, fsync_path, wait_until, write_synced
+from harness import MIB, Child, fsync_path, run, wait_until, write_synced
 from syscalls import outcome
 
 EIO = os.strerror(errno.EIO)
@@ -19,6 +21,11 @@ def lose(realm, mount, path):
     for server in realm.servers:
         server.freeze()
     path.write_bytes(b"new" * 1000)
+    evict(realm, mount)
+
+
+def evict(realm, mount):
+    """Also thaws the servers."""
     [client] = [client for client in realm.json("client", "list") if client["pid"] == mount.pid]
     realm.cli("client", "evict", "demo/data", str(client["id"]))
     wait_until(lambda: "evicted" in mount.log.read_text())
@@ -32,9 +39,46 @@ def test_a_rename_does_not_publish_lost_writes(realm, published):
     (mount.path / "step.tmp/rank").mkdir(parents=True)
     write_synced(mount.path / "step.tmp/rank/weights", b"")
     lose(realm, mount, mount.path / "step.tmp/rank/weights")
-    assert outcome(os.rename, mount.path / published, mount.path / "final") == EIO
+    for _ in range(2):
+        assert outcome(os.rename, mount.path / published, mount.path / "final") == EIO
     assert [outcome(fsync_path, mount.path / "step.tmp/rank") for _ in range(2)] == [EIO, None]
     assert os.listdir(realm.mnt) == ["step.tmp"]
+
+
+def test_a_copy_does_not_publish_lost_writes_until_they_are_reported(realm):
+    mount = realm.mount()
+    write_synced(mount.path / "weights.tmp", b"")
+    lose(realm, mount, mount.path / "weights.tmp")
+    assert outcome(shutil.move, mount.path / "weights.tmp", mount.path / "weights") == EIO
+    assert os.listdir(realm.mnt) == ["weights.tmp"]
+    assert EIO in run("sync", mount.path / "weights.tmp").stderr
+    os.rename(mount.path / "weights.tmp", mount.path / "empty")
+
+
+def test_a_loss_in_a_contended_directory_reaches_those_above(realm):
+    mount = realm.mount()
+    (mount.path / "step.tmp/ranks").mkdir(parents=True)
+    for index in range(10):
+        write_synced((realm.mnt, mount.path)[index % 2] / f"step.tmp/ranks/{index}", b"")
+    lose(realm, mount, mount.path / "step.tmp/ranks/weights")
+    assert outcome(os.rename, mount.path / "step.tmp", mount.path / "step") == EIO
+    assert outcome(fsync_path, mount.path) == EIO
+
+
+def test_an_fsync_fails_if_the_rename_that_it_waited_for_is_lost(realm):
+    mount = realm.mount()
+    (mount.path / "step.tmp").mkdir()
+    write_synced(mount.path / "step.tmp/weights", b"synced")
+    with open(mount.path / "step.tmp/weights") as file, ThreadPoolExecutor(1) as pool:
+        for server in realm.servers:
+            server.freeze()
+        (mount.path / "in the way").write_bytes(b"x")
+        os.rename(mount.path / "step.tmp", mount.path / "step")
+        syncing = pool.submit(outcome, os.fsync, file.fileno())
+        time.sleep(1)
+        evict(realm, mount)
+        assert syncing.result() == EIO
+    assert not (realm.mnt / "step").exists()
 
 
 def test_a_loss_outlasts_a_full_cache(make_realm):
