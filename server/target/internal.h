@@ -140,10 +140,14 @@ int bh_target_recover(struct bh_target *target, rocksdb_cache_t *cache, struct b
 /* scan.c */
 
 struct bh_scan_damage {
-    uint64_t shards;            /* indexed with bad units */
-    uint64_t doubtful_blocks;   /* not empty, and in no indexed record */
-    uint64_t unreadable_blocks; /* of those */
+    uint64_t shards;          /* indexed with bad units */
+    uint64_t doubtful_blocks; /* not empty, and in no indexed record */
+    uint64_t failed_reads;    /* of single blocks */
 };
 
-/* Indexes the records past indexed_bytes, and adds to `damage`. */
+/* The path of the pack's second name, which keeps its bytes for a later scan. For g_free. */
+char *bh_pack_damaged_path(const struct bh_pack *pack);
+/* Gives the pack that name too. */
+int bh_pack_mark_damaged(const struct bh_pack *pack);
+/* Indexes the records past indexed_bytes, and adds to `damage`. Marks it if a read fails. */
 int bh_pack_scan(struct bh_pack *pack, struct bh_scan_damage *damage);

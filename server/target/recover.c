@@ -6,7 +6,6 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -68,38 +67,36 @@ static int take_pack(void *context, const struct bh_index_key *key, const void *
                                                                                          : 0;
 }
 
-/* Nothing in it can be served, but its bytes may be those of acknowledged writes. */
-static int set_aside(struct bh_pack *pack)
-{
-    struct bh_target *target = pack->target;
-    char name[BH_PACK_NAME_BYTES];
-    bh_pack_name(pack->family, pack->id, name);
-    g_autofree char *new_name = g_strconcat(name, ".damaged", NULL);
-    if (renameat(target->packs_fd, name, target->packs_fd, new_name) < 0)
-        return -errno;
-    bh_log_warning("%s/packs/%s is kept but not served, since no usable record was found in it: "
-                   "check the drive, and delete the file only once every volume reads back",
-                   target->path, new_name);
-    return 0;
-}
-
 static int recover_pack(struct bh_pack *pack, bool rebuilding)
 {
     struct bh_target *target = pack->target;
     int64_t size = file_bytes(pack);
     if (size < 0)
         return (int)size;
+    /* What could not be read last time may be readable now. */
+    g_autofree char *mark = bh_pack_damaged_path(pack);
+    bool marked = access(mark, F_OK) == 0;
+    if (marked)
+        pack->indexed_bytes = 0;
     struct bh_scan_damage damage = {0};
     int rc = (uint64_t)size > pack->indexed_bytes ? bh_pack_scan(pack, &damage) : 0;
     if (rc < 0)
         return rc;
     if (damage.shards > 0 || damage.doubtful_blocks > 0)
-        bh_log_warning(
-            "a pack of %s is damaged, or has unfinished writes: kept %" PRIu64
-            " shards with bad units, and skipped %" PRIu64 " blocks (%" PRIu64 " unreadable)",
-            target->path, damage.shards, damage.doubtful_blocks, damage.unreadable_blocks);
-    bool suspect = damage.unreadable_blocks > 0 || (rebuilding && damage.doubtful_blocks > 0);
-    return suspect && pack->live_bytes == 0 ? set_aside(pack) : 0;
+        bh_log_warning("a pack of %s is damaged, or has unfinished writes: kept %" PRIu64
+                       " shards with bad units, and skipped %" PRIu64 " blocks",
+                       target->path, damage.shards, damage.doubtful_blocks);
+
+    /* Its bytes may be those of acknowledged writes, though nothing in it can be served. */
+    bool useless = rebuilding && damage.doubtful_blocks > 0 && pack->live_bytes == 0;
+    if (useless || damage.failed_reads > 0) {
+        bh_log_warning("%s is kept, since it may hold records that could not be used: check the "
+                       "drive, and delete the file only once every volume reads back",
+                       mark);
+        return bh_pack_mark_damaged(pack);
+    }
+    rc = marked ? bh_index_flush(target->index) : 0;
+    return rc == 0 && marked && unlink(mark) < 0 ? -errno : rc;
 }
 
 static int recover_packs(struct bh_target *target, bool rebuilding)

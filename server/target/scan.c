@@ -10,6 +10,7 @@
 #include "common/log.h"
 
 #include <endian.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,6 +27,23 @@ struct scan {
     bool unreadable[WINDOW_BYTES / BH_UNIT_BYTES]; /* by block of the window */
     struct bh_scan_damage *damage;
 };
+
+char *bh_pack_damaged_path(const struct bh_pack *pack)
+{
+    char name[BH_PACK_NAME_BYTES];
+    bh_pack_name(pack->family, pack->id, name);
+    return g_strconcat(pack->target->path, "/packs/", name, ".damaged", NULL);
+}
+
+int bh_pack_mark_damaged(const struct bh_pack *pack)
+{
+    char name[BH_PACK_NAME_BYTES];
+    bh_pack_name(pack->family, pack->id, name);
+    g_autofree char *path = bh_pack_damaged_path(pack);
+    if (linkat(pack->target->packs_fd, name, AT_FDCWD, path, 0) < 0 && errno != EEXIST)
+        return -errno;
+    return fsync(pack->target->packs_fd) < 0 ? -errno : 0;
+}
 
 /* -EIO if the fault may lie with only some of the blocks. */
 static int read_blocks(struct scan *scan, size_t start, size_t length_bytes)
@@ -45,8 +63,9 @@ static int read_each_block(struct scan *scan, size_t length_bytes)
         if (rc < 0 && rc != -EIO)
             return rc;
         scan->unreadable[start / BH_UNIT_BYTES] = rc < 0;
+        scan->damage->failed_reads += rc < 0;
     }
-    return 0;
+    return scan->damage->failed_reads ? bh_pack_mark_damaged(scan->pack) : 0;
 }
 
 static bool is_unreadable(const struct scan *scan, uint64_t offset)
@@ -121,7 +140,7 @@ static int step(struct scan *scan, uint64_t *offset)
         if (unreadable || block[0] != 0 ||
             memcmp(block, block + 1, BH_RECORD_BLOCK_BYTES - 1) != 0) {
             scan->damage->doubtful_blocks++;
-            scan->damage->unreadable_blocks += unreadable;
+
             scan->content_end = *offset;
         }
         return 0;

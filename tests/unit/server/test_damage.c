@@ -195,6 +195,23 @@ START_TEST(a_pack_that_could_not_be_read_is_not_deleted)
     ck_assert_uint_eq(count_files(".damaged"), 1);
 }
 
+START_TEST(a_record_that_could_not_be_read_is_found_at_a_later_start)
+{
+    put_chunks(3);
+    bench_crash_and_stay_down();
+    spoil_sector(RECORD_BYTES, EIO);
+    bench_open();
+    ck_assert_int_eq(get(shard_of(1, UNITS)), -ENOENT);
+    drop(shard_of(2, UNITS));
+    bench_close();
+    bad_sector.inode = 0;
+    bench_open();
+    ck_assert_int_eq(get(shard_of(0, UNITS)), 0);
+    ck_assert_int_eq(get(shard_of(1, UNITS)), 0);
+    assert_records(2);
+    ck_assert_uint_eq(count_files(".damaged"), 0);
+}
+
 /* Cutting the pack under the open target makes the drive's answers short. */
 START_TEST(a_failed_read_still_brings_the_units_that_it_can)
 {
@@ -247,6 +264,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_half_punched_record_is_left_for_the_sweep);
     tcase_add_loop_test(tests, an_unreadable_sector_costs_one_record_at_most, 0, 6);
     tcase_add_test(tests, a_pack_that_could_not_be_read_is_not_deleted);
+    tcase_add_test(tests, a_record_that_could_not_be_read_is_found_at_a_later_start);
     tcase_add_test(tests, a_failed_read_still_brings_the_units_that_it_can);
     tcase_add_loop_test(tests, full_packs_give_way_to_new_ones, 0, 3);
 }
