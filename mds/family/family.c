@@ -174,8 +174,13 @@ static void sync_and_send(struct bh_family *family)
     } else {
         family->failure = bh_store_failure(family->store);
         g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
-        for (GList *link = clients; link; link = link->next)
-            bh_calls_abort(family, link->data, EIO);
+        for (GList *link = clients; link; link = link->next) {
+            /* Its last change may be on the disk, so it must hear no answer, and ask again. */
+            struct bh_tenant_client *client = link->data;
+            if (client->session)
+                bh_peer_close(client->session->peer);
+            bh_calls_abort(family, client, 0);
+        }
     }
     g_ptr_array_set_size(family->died, 0);
     family->wants_sweep = false;

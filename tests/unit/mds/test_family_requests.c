@@ -297,15 +297,37 @@ START_TEST(a_failed_sync_acknowledges_nothing)
     uint64_t ino = rig_make_file(a, "file")->attr->ino;
     uint64_t waiting = RIG_SEND(b, ACQUIRE, Acquire, acquire, .ino = ino, .mode = READ);
     ck_assert(!rig_has_reply(b, waiting));
+    ck_assert(rig_reply(a, 0)->recall);
     scratch_refuse_writes(TRUE);
-    Bh__Reply *reply = RIG_CALL(a, LEAVE, Leave, leave);
+    RIG_SEND(a, RESERVE, Reserve, reserve, .kind = BH__RESERVE__KIND__CHUNKS);
+    while (!a->closed || !b->closed)
+        g_usleep(1000);
     scratch_refuse_writes(FALSE);
-    ck_assert(reply->error == EIO && strstr(reply->message, "cannot write the log"));
-    ck_assert_uint_eq(rig_reply(b, waiting)->error, EIO);
-    ck_assert_uint_eq(RIG_CALL(b, HEARTBEAT, Heartbeat, heartbeat)->error, EIO);
+    ck_assert(g_async_queue_length(a->arrived) == 0 && g_async_queue_length(b->arrived) == 0);
+    rig_disconnect(a);
     ck_assert_int_eq(rig_is_dead(1 << 20), -EIO);
+    a->closed = false;
+    Bh__Reply *reply = RIG_CALL(a, ATTACH, Attach, attach);
+    ck_assert(reply->error == EIO && strstr(reply->message, "cannot write the log"));
     struct bh_family_stats stats = bh_families_stats(rig.families, RIG_FAMILY);
     ck_assert(stats.clients == 0 && strstr(stats.failure.text, "cannot write the log"));
+}
+END_TEST
+
+static uint32_t join_as_attempt(uint64_t attempt, struct bh_peer *peer)
+{
+    uint8_t instance[16] = {'j'};
+    return RIG_CALL(peer, JOIN, Join, join, .instance = {sizeof instance, instance}, .host = "",
+                    .mount_point = "", .process = 7, .attempt = attempt)
+        ->error;
+}
+
+START_TEST(a_late_join_does_not_replace_a_newer_one)
+{
+    struct bh_peer *newer = rig_attach();
+    ck_assert_uint_eq(join_as_attempt(2, newer), 0);
+    ck_assert_uint_eq(join_as_attempt(1, rig_attach()), EALREADY);
+    ck_assert_uint_eq(RIG_CALL(newer, HEARTBEAT, Heartbeat, heartbeat)->error, 0);
 }
 END_TEST
 
@@ -346,5 +368,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, locks_wait_and_can_be_cancelled);
     tcase_add_test(tests, waiting_requests_are_bounded);
     tcase_add_test(tests, a_failed_sync_acknowledges_nothing);
+    tcase_add_test(tests, a_late_join_does_not_replace_a_newer_one);
     tcase_add_test(tests, only_a_family_without_clients_retires);
 }
