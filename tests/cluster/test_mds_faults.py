@@ -155,7 +155,8 @@ def test_a_nearly_full_mds_refuses_growth_but_no_commit(cramped_realm):
         assert outcome(file.write, b"refused") == no_space
     assert (other.path / "file").read_bytes() == b"accepted"
     assert outcome(os.mkdir, other.path / "directory") == no_space
-    assert "nearly full" in realm.cli("status") and "nearly full" in realm.json("status")["mds_fault"]
+    assert "nearly full" in realm.cli("status")
+    assert "nearly full" in realm.json("status")["mds_fault"]
     assert "nearly full" in realm.refuses("volume", "create", "demo/new", "--storageset", "default")
     os.unlink(other.path / "old")
 
