@@ -1,4 +1,4 @@
-bulkhead_library(bh_mds bh_common ${ROCKSDB})
+bulkhead_library(bh_mds bh_common ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl)
 
 add_executable(bulkhead-mds main.c)
 target_link_libraries(bulkhead-mds bh_mds)

@@ -12,6 +12,13 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     case BH__REQUEST__BODY_NODE_REPORT:
     case BH__REQUEST__BODY_ASK_DEAD:
         return role == BH_ROLE_NODE;
+    case BH__REQUEST__BODY_MDS_REPORT:
+    case BH__REQUEST__BODY_PEER_CALL:
+    case BH__REQUEST__BODY_REPLICATE:
+    case BH__REQUEST__BODY_COPY_PIECE:
+        return role == BH_ROLE_MDS;
+    case BH__REQUEST__BODY_CLUSTER:
+    case BH__REQUEST__BODY_UPKEEP:
     case BH__REQUEST__BODY_ADMIN:
     case BH__REQUEST__BODY_LIST_CLIENTS:
     case BH__REQUEST__BODY_EVICT_CLIENT:
@@ -40,90 +47,184 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     }
 }
 
-static int attach(struct bh_dispatch *dispatch, struct bh_session *session,
-                  const Bh__Attach *request, struct bh_error *error)
+/* One request on its way. */
+struct routing {
+    struct bh_dispatch *dispatch;
+    struct bh_peer *peer;
+    struct bh_session *session;
+    Bh__Request *request;
+    uint64_t family; /* with -EREMOTE: what is served elsewhere */
+    struct bh_error error;
+};
+
+static int elsewhere(struct routing *routing, uint64_t family)
 {
-    uint64_t family = bh_realm_find_volume(dispatch->realm, request->tenant, request->volume);
+    routing->family = family;
+    return bh_fail(&routing->error, -EREMOTE,
+                   "no MDS in reach serves the %s: see `bulkhead mds list`",
+                   family == BH_REALM_FAMILY ? "realm" : "volume");
+}
+
+static bool is_served(const struct bh_dispatch *dispatch, uint64_t family)
+{
+    return !dispatch->cluster || bh_cluster_serves(dispatch->cluster, family);
+}
+
+static int attach(struct routing *routing)
+{
+    struct bh_dispatch *dispatch = routing->dispatch;
+    struct bh_session *session = routing->session;
+    const Bh__Attach *request = routing->request->attach;
+    uint64_t family = dispatch->cluster ? request->family : 0;
+    if (!family && !(dispatch->realm && bh_realm_current(dispatch->realm)))
+        return elsewhere(routing, BH_REALM_FAMILY);
+    if (!family)
+        family = bh_realm_find_volume(dispatch->realm, request->tenant, request->volume);
+    else if (dispatch->realm && bh_realm_deleted(dispatch->realm, family))
+        family = 0;
     char name[BH_NAME_MAX_BYTES + 1];
-    snprintf(name, sizeof(name), "%" PRIu64, family);
-    /* One answer whether or not the volume exists. */
-    if (session->identity.role == BH_ROLE_MOUNT &&
-        (!family || strcmp(name, session->identity.name) != 0))
-        return bh_fail(error, -EACCES,
+    snprintf(name, sizeof(name), "%" PRIu64, family ? family : request->family);
+    /* One answer whether or not the volume exists, unless it is the credential's own. */
+    if (session->identity.role == BH_ROLE_MOUNT && strcmp(name, session->identity.name) != 0)
+        return bh_fail(&routing->error, -EACCES,
                        "this credential is not for a volume %.64s/%.64s: check the name, or ask "
                        "the realm's admin for that volume's credential",
                        request->tenant, request->volume);
     if (!family)
-        return bh_fail(error, -ENOENT, "there is no volume %.64s/%.64s: see `bulkhead volume list`",
+        return bh_fail(&routing->error, -ENOENT,
+                       "there is no volume %.64s/%.64s: see `bulkhead volume list`",
                        request->tenant, request->volume);
     if (session->family && session->family != family)
-        return bh_fail(error, -EISCONN, "this connection has another volume: open a new one");
+        return bh_fail(&routing->error, -EISCONN,
+                       "this connection has another volume: open a new one");
+    if (!is_served(dispatch, family))
+        return elsewhere(routing, family);
     session->family = family;
     return 0;
 }
 
-static int ask_dead(struct bh_dispatch *dispatch, struct bh_peer *peer,
-                    const struct bh_session *session, Bh__Request *request, struct bh_error *error)
+static int ask_dead(struct routing *routing)
 {
+    struct bh_dispatch *dispatch = routing->dispatch;
+    Bh__Request *request = routing->request;
     Bh__ChunkList *list = request->ask_dead->list;
     if (!list || list->n_chunks > ASK_DEAD_MAX_CHUNKS)
-        return bh_fail(error, -EINVAL, "ask about one list of up to %d chunks",
+        return bh_fail(&routing->error, -EINVAL, "ask about one list of up to %d chunks",
                        ASK_DEAD_MAX_CHUNKS);
-    bool deleted;
-    int status = bh_realm_may_ask(dispatch->realm, session->identity.name, request->ask_dead->realm,
-                                  list->family, &deleted, error);
+    const char *node = routing->session->identity.name;
+    ProtobufCBinaryData realm = request->ask_dead->realm;
+    bool served = is_served(dispatch, list->family);
+    bool deleted = false;
+    int status = 0;
+    if (dispatch->realm)
+        status =
+            bh_realm_may_ask(dispatch->realm, node, realm, list->family, &deleted, &routing->error);
+    else if (served)
+        status = bh_cluster_may_ask(dispatch->cluster, node, realm, list->family, &routing->error);
     if (status < 0)
         return status;
+    if (!deleted && !served)
+        return elsewhere(routing, list->family);
     if (!deleted) {
-        bh_families_submit(dispatch->families, list->family, peer, request);
+        bh_families_submit(dispatch->families, list->family, routing->peer, request);
         return 0;
     }
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
     reply.dead_chunks = list;
-    bh_peer_send(peer, &reply);
-    bh_peer_request_free(peer, request);
+    bh_peer_send(routing->peer, &reply);
+    bh_peer_request_free(routing->peer, request);
+    return 0;
+}
+
+static int to_realm(struct routing *routing)
+{
+    struct bh_dispatch *dispatch = routing->dispatch;
+    if (!dispatch->realm)
+        return elsewhere(routing, BH_REALM_FAMILY);
+    if (dispatch->cluster && routing->request->body_case == BH__REQUEST__BODY_MDS_REPORT)
+        bh_cluster_note_report(dispatch->cluster, routing->request->mds_report);
+    bh_realm_thread_submit(dispatch->realm_thread, routing->peer, routing->session,
+                           routing->request);
+    return 0;
+}
+
+static int to_cluster(struct routing *routing)
+{
+    if (!routing->dispatch->cluster)
+        return bh_fail(&routing->error, -ENOSYS,
+                       "this MDS runs alone: set `etcd` in its config to have several");
+    bh_cluster_submit(routing->dispatch->cluster, routing->peer, routing->request);
+    return 0;
+}
+
+static int to_family(struct routing *routing)
+{
+    int status = routing->request->body_case == BH__REQUEST__BODY_ATTACH ? attach(routing) : 0;
+    if (status < 0)
+        return status;
+    if (!routing->session->family)
+        return bh_fail(&routing->error, -ENOTCONN,
+                       "this connection has no volume: attach to one first");
+    bh_families_submit(routing->dispatch->families, routing->session->family, routing->peer,
+                       routing->request);
     return 0;
 }
 
 /* On success the request has been given away. */
-static int route(struct bh_dispatch *dispatch, struct bh_peer *peer, struct bh_session *session,
-                 Bh__Request *request, struct bh_error *error)
+static int route(struct routing *routing)
 {
-    Bh__Request__BodyCase kind = request->body_case;
+    Bh__Request__BodyCase kind = routing->request->body_case;
+    enum bh_role role = routing->session->identity.role;
     if (kind == BH__REQUEST__BODY__NOT_SET)
-        return bh_fail(error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
-    if (!bh_dispatch_allows(session->identity.role, kind))
-        return bh_fail(error, -EACCES, "a credential of role %s may not do this: use %s",
-                       bh_role_name(session->identity.role),
-                       bh_dispatch_allows(BH_ROLE_NODE, kind) ? "the node's own" : "an admin's");
-    if (kind == BH__REQUEST__BODY_ADMIN || kind == BH__REQUEST__BODY_NODE_REPORT) {
-        bh_realm_thread_submit(dispatch->realm_thread, peer, session, request);
-        return 0;
+        return bh_fail(&routing->error, -EOPNOTSUPP,
+                       "the MDS does not know this request: upgrade it");
+    if (!bh_dispatch_allows(role, kind))
+        return bh_fail(&routing->error, -EACCES, "a credential of role %s may not do this: use %s",
+                       bh_role_name(role),
+                       bh_dispatch_allows(BH_ROLE_NODE, kind)  ? "the node's own"
+                       : bh_dispatch_allows(BH_ROLE_MDS, kind) ? "an MDS's"
+                                                               : "an admin's");
+    switch (kind) {
+    case BH__REQUEST__BODY_ADMIN:
+    case BH__REQUEST__BODY_NODE_REPORT:
+    case BH__REQUEST__BODY_MDS_REPORT:
+        return to_realm(routing);
+    case BH__REQUEST__BODY_CLUSTER:
+    case BH__REQUEST__BODY_PEER_CALL:
+    case BH__REQUEST__BODY_REPLICATE:
+    case BH__REQUEST__BODY_COPY_PIECE:
+        return to_cluster(routing);
+    case BH__REQUEST__BODY_ASK_DEAD:
+        return ask_dead(routing);
+    case BH__REQUEST__BODY_UPKEEP:
+        return routing->session->family ? to_family(routing) : to_realm(routing);
+    default:
+        return to_family(routing);
     }
-    if (kind == BH__REQUEST__BODY_ASK_DEAD)
-        return ask_dead(dispatch, peer, session, request, error);
-    int status =
-        kind == BH__REQUEST__BODY_ATTACH ? attach(dispatch, session, request->attach, error) : 0;
-    if (status < 0)
-        return status;
-    if (!session->family)
-        return bh_fail(error, -ENOTCONN, "this connection has no volume: attach to one first");
-    bh_families_submit(dispatch->families, session->family, peer, request);
-    return 0;
 }
 
 static void on_request(void *context, struct bh_peer *peer, struct bh_session *session,
                        Bh__Request *request)
 {
-    struct bh_error error;
-    int status = route(context, peer, session, request, &error);
+    struct bh_dispatch *dispatch = context;
+    struct routing routing = {dispatch, peer, session, request, 0, {""}};
+    g_mutex_lock(&dispatch->lock);
+    int status = route(&routing);
+    g_mutex_unlock(&dispatch->lock);
     if (status == 0)
         return;
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
     reply.error = (uint32_t)-status;
-    reply.message = error.text;
+    reply.message = routing.error.text;
+    Bh__Referral referral = BH__REFERRAL__INIT;
+    g_autofree char *address = NULL;
+    if (status == -EREMOTE) {
+        referral.address = address = bh_cluster_locate(dispatch->cluster, routing.family);
+        referral.family = routing.family;
+        reply.referral = &referral;
+    }
     if (reply.id)
         bh_peer_send(peer, &reply);
     bh_peer_request_free(peer, request);
@@ -134,8 +235,17 @@ static void on_closed(void *context, struct bh_peer *peer, const struct bh_sessi
     struct bh_dispatch *dispatch = context;
     if (session->family)
         bh_families_peer_closed(dispatch->families, session->family, peer);
-    if (session->identity.role == BH_ROLE_NODE)
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dispatch->lock);
+    if (session->identity.role == BH_ROLE_NODE && dispatch->realm)
         bh_realm_thread_submit(dispatch->realm_thread, NULL, session, NULL);
+}
+
+void bh_dispatch_host_realm(void *context, struct bh_realm *realm, struct bh_realm_thread *thread)
+{
+    struct bh_dispatch *dispatch = context;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dispatch->lock);
+    dispatch->realm = realm;
+    dispatch->realm_thread = thread;
 }
 
 struct bh_listener_handler bh_dispatch_handler(struct bh_dispatch *dispatch)

@@ -13,14 +13,34 @@
 
 struct bh_families {
     struct bh_realm_link link;
+    struct bh_families_cluster cluster; /* zero for none */
     char *directory;
     uint32_t worker_count;
     struct bh_worker **workers;
     _Atomic uint64_t loaded_ms; /* when the last load ended; UINT64_MAX during one */
 };
 
+uint32_t bh_families_open_databases(uint32_t threads)
+{
+    uint32_t databases = MAX(MAX_OPEN_DATABASES / threads, MIN_OPEN_DATABASES_PER_WORKER);
+    /* The listener leaves half of the descriptors to the stores. */
+    struct rlimit files;
+    bh_assert(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    uint64_t affordable = files.rlim_cur / 2 / DESCRIPTORS_PER_DATABASE / threads;
+    return (uint32_t)CLAMP(affordable, 2, databases);
+}
+
 int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
                       struct bh_families **families, struct bh_error *error)
+{
+    return bh_families_start_replicated(options, link, &(struct bh_families_cluster){0}, families,
+                                        error);
+}
+
+int bh_families_start_replicated(const struct bh_families_options *options,
+                                 const struct bh_realm_link *link,
+                                 const struct bh_families_cluster *cluster,
+                                 struct bh_families **families, struct bh_error *error)
 {
     int result = g_mkdir_with_parents(options->directory, 0700)
                      ? -errno
@@ -30,20 +50,16 @@ int bh_families_start(const struct bh_families_options *options, const struct bh
                        options->directory, g_strerror(-result));
     struct bh_families *started = g_new0(struct bh_families, 1);
     started->link = *link;
+    started->cluster = *cluster;
     started->directory = g_strdup(options->directory);
     started->worker_count = MAX(options->threads, 1);
     started->workers = g_new(struct bh_worker *, started->worker_count);
     struct bh_family_setting setting = {.link = &started->link,
                                         .directory = started->directory,
+                                        .replicated = cluster->context != NULL,
                                         .lease_ms = options->lease_ms,
                                         .client_timeout_ms = options->client_timeout_ms};
-    uint32_t databases =
-        MAX(MAX_OPEN_DATABASES / started->worker_count, MIN_OPEN_DATABASES_PER_WORKER);
-    /* The listener leaves half of the descriptors to the stores. */
-    struct rlimit files;
-    bh_assert(getrlimit(RLIMIT_NOFILE, &files) == 0);
-    uint64_t affordable = files.rlim_cur / 2 / DESCRIPTORS_PER_DATABASE / started->worker_count;
-    databases = (uint32_t)CLAMP(affordable, 2, databases);
+    uint32_t databases = bh_families_open_databases(started->worker_count);
     for (uint32_t i = 0; i < started->worker_count; i++)
         started->workers[i] = bh_worker_start(&setting, databases, &started->loaded_ms);
     *families = started;
@@ -76,17 +92,22 @@ int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volum
 {
     if (bh_families_check_room(families, error))
         return -ENOSPC;
-    return call(families, (struct bh_job){.kind = BH_JOB_CREATE,
-                                          .family = volume->family,
-                                          .volume = volume,
-                                          .root_uid = root_uid,
-                                          .root_gid = root_gid,
-                                          .error = error});
+    int result = call(families, (struct bh_job){.kind = BH_JOB_CREATE,
+                                                .family = volume->family,
+                                                .volume = volume,
+                                                .root_uid = root_uid,
+                                                .root_gid = root_gid,
+                                                .error = error});
+    const struct bh_families_cluster *cluster = &families->cluster;
+    return result || !cluster->context ? result
+                                       : cluster->adopt(cluster->context, volume->family, error);
 }
 
 int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
                      struct bh_error *error)
 {
+    if (families->cluster.context)
+        return 0;
     struct bh_job job = {
         .kind = BH_JOB_LOAD, .family = volume->family, .volume = volume, .error = error};
     families->loaded_ms = UINT64_MAX;
@@ -97,11 +118,15 @@ int bh_families_load(struct bh_families *families, const Bh__VolumeInfo *volume,
 
 int bh_families_retire(struct bh_families *families, uint64_t family, struct bh_error *error)
 {
+    if (families->cluster.context)
+        return families->cluster.retire(families->cluster.context, family, error);
     return call(families, (struct bh_job){.kind = BH_JOB_RETIRE, .family = family, .error = error});
 }
 
 void bh_families_erase(struct bh_families *families, uint64_t family)
 {
+    if (families->cluster.context) /* each MDS learns of it from its next report */
+        return;
     call(families, (struct bh_job){.kind = BH_JOB_UNLOAD, .family = family});
     g_autofree char *path = bh_family_path(families->directory, family);
     int result = bh_store_erase(path);
@@ -120,7 +145,27 @@ int bh_families_check_room(const struct bh_families *families, struct bh_error *
 
 struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family)
 {
+    const struct bh_families_cluster *cluster = &families->cluster;
+    return cluster->context ? cluster->stats(cluster->context, family)
+                            : bh_families_local_stats(families, family);
+}
+
+struct bh_family_stats bh_families_local_stats(struct bh_families *families, uint64_t family)
+{
     return bh_worker_stats(worker_of(families, family), family);
+}
+
+void bh_families_borrow(struct bh_families *families, Bh__VolumeInfo *volume, struct bh_loan *loan)
+{
+    struct bh_job job = {
+        .kind = BH_JOB_BORROW, .family = volume->family, .volume = volume, .loan = loan};
+    bh_worker_post(worker_of(families, job.family), &job);
+}
+
+void bh_families_give_back(struct bh_families *families, uint64_t family)
+{
+    bh_worker_post(worker_of(families, family),
+                   &(struct bh_job){.kind = BH_JOB_UNLOAD, .family = family});
 }
 
 void bh_families_submit(struct bh_families *families, uint64_t family, struct bh_peer *peer,

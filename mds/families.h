@@ -8,6 +8,7 @@
 #include "mds/peer.h"
 
 struct bh_families;
+struct bh_loan;
 
 /* What the families need from the realm. Called on worker threads; none may wait for I/O. */
 struct bh_realm_link {
@@ -27,6 +28,22 @@ struct bh_realm_link {
     void (*sweep)(void *realm, uint64_t family);
 };
 
+struct bh_family_stats {
+    uint64_t used_bytes;
+    uint64_t inodes;
+    uint32_t clients;
+    struct bh_error failure; /* why the family is stopped; empty if it is not */
+};
+
+/* With several MDS, the realm's calls below reach a family wherever it is, through these. */
+struct bh_families_cluster {
+    void *context;
+    /* Takes over a store that was just made here, and waits until it is replicated. */
+    int (*adopt)(void *context, uint64_t family, struct bh_error *error);
+    int (*retire)(void *context, uint64_t family, struct bh_error *error);
+    struct bh_family_stats (*stats)(void *context, uint64_t family);
+};
+
 struct bh_families_options {
     const char *directory;
     uint32_t threads;
@@ -36,7 +53,19 @@ struct bh_families_options {
 
 int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
                       struct bh_families **families, struct bh_error *error);
+/* Families are then served only while they are lent. Copies `cluster`. */
+int bh_families_start_replicated(const struct bh_families_options *options,
+                                 const struct bh_realm_link *link,
+                                 const struct bh_families_cluster *cluster,
+                                 struct bh_families **families, struct bh_error *error);
 void bh_families_stop(struct bh_families *families);
+
+/* How many databases each of that many threads may keep open. */
+uint32_t bh_families_open_databases(uint32_t threads);
+
+/* Neither waits. The first takes `volume`, which was unpacked; the second has the loan returned. */
+void bh_families_borrow(struct bh_families *families, Bh__VolumeInfo *volume, struct bh_loan *loan);
+void bh_families_give_back(struct bh_families *families, uint64_t family);
 
 /* These three block until done. `volume` is what Attach will answer, less the wrapped key. */
 
@@ -58,15 +87,10 @@ void bh_families_erase(struct bh_families *families, uint64_t family);
 /* -ENOSPC while the disk is so full that growth is refused. */
 int bh_families_check_room(const struct bh_families *families, struct bh_error *error);
 
-struct bh_family_stats {
-    uint64_t used_bytes;
-    uint64_t inodes;
-    uint32_t clients;
-    struct bh_error failure; /* why the family is stopped; empty if it is not */
-};
-
 /* Does not wait for the worker. */
 struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family);
+/* Zeros for a family that is not served here. */
+struct bh_family_stats bh_families_local_stats(struct bh_families *families, uint64_t family);
 
 /*
  * Takes a request that the peer is allowed to make of this family: AskDead, Attach, or any that

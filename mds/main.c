@@ -35,25 +35,49 @@ static int serve(const char *address, const struct bh_service_options *options, 
     return 0;
 }
 
-static int run(const char *config_path, int ready_fd, struct bh_error *error)
+static int check_advertised(const char *config_path, const char *address, struct bh_error *error)
+{
+    if (bh_address_valid(address) && !g_str_has_prefix(address, "0.0.0.0:") &&
+        !g_str_has_prefix(address, "[::]:"))
+        return 0;
+    return bh_fail(error, -EINVAL,
+                   "%s: the other MDS cannot reach '%.262s': set `advertise` to HOST:PORT",
+                   config_path, address);
+}
+
+static int run(const char *config_path, bool init, int ready_fd, struct bh_error *error)
 {
     g_autofree char *address = NULL;
+    g_autofree char *advertise = NULL;
     g_autofree char *directory = NULL;
     g_autofree char *credential = NULL;
     g_autofree char *authority = NULL;
+    g_autofree char *etcd = NULL;
+    g_autofree char *etcd_authority = NULL;
+    g_autofree char *etcd_certificate = NULL;
+    g_autofree char *etcd_key = NULL;
     uint64_t threads = MIN(g_get_num_processors(), 16U);
     uint64_t lease_ms = 10000;
     uint64_t client_timeout_ms = 60000;
+    uint64_t failover_ms = 1000;
     const struct bh_config_key keys[] = {
         {"listen", BH_CONFIG_TEXT, true, &address, 0, 0},
+        {"advertise", BH_CONFIG_TEXT, false, &advertise, 0, 0},
         {"data_directory", BH_CONFIG_PATH, true, &directory, 0, 0},
         {"credential", BH_CONFIG_PATH, true, &credential, 0, 0},
         {"authority", BH_CONFIG_PATH, true, &authority, 0, 0},
         {"threads", BH_CONFIG_NUMBER, false, &threads, 1, 256},
         {"lease_ms", BH_CONFIG_NUMBER, false, &lease_ms, 100, 600000},
         {"client_timeout_ms", BH_CONFIG_NUMBER, false, &client_timeout_ms, 100, 86400000},
+        {"etcd", BH_CONFIG_TEXT, false, &etcd, 0, 0},
+        {"etcd_authority", BH_CONFIG_PATH, false, &etcd_authority, 0, 0},
+        {"etcd_certificate", BH_CONFIG_PATH, false, &etcd_certificate, 0, 0},
+        {"etcd_key", BH_CONFIG_PATH, false, &etcd_key, 0, 0},
+        {"failover_ms", BH_CONFIG_NUMBER, false, &failover_ms, 200, 60000},
     };
     int status = bh_config_load(config_path, keys, G_N_ELEMENTS(keys), error);
+    if (status == 0 && etcd)
+        status = check_advertised(config_path, advertise ? advertise : address, error);
     if (status < 0)
         return status;
     if (client_timeout_ms < lease_ms)
@@ -66,8 +90,16 @@ static int run(const char *config_path, int ready_fd, struct bh_error *error)
         .threads = (uint32_t)threads,
         .lease_ms = (uint32_t)lease_ms,
         .client_timeout_ms = (uint32_t)client_timeout_ms,
+        .etcd = {etcd, etcd_authority, etcd_certificate, etcd_key},
+        .advertise = advertise ? advertise : address,
+        .failover_ms = (uint32_t)failover_ms,
     };
-    return serve(address, &options, ready_fd, error);
+    if (!init)
+        return serve(address, &options, ready_fd, error);
+    status = bh_service_init(&options, error);
+    if (status == 0)
+        bh_daemon_ready(ready_fd);
+    return status;
 }
 
 int main(int argc, char **argv)
@@ -76,8 +108,11 @@ int main(int argc, char **argv)
     g_autofree char *config_path = NULL;
     int ready_fd = -1;
     gboolean version = FALSE;
+    gboolean init = FALSE;
     const GOptionEntry entries[] = {
         {"config", 0, 0, G_OPTION_ARG_FILENAME, &config_path, "Read settings from FILE", "FILE"},
+        {"init", 0, 0, G_OPTION_ARG_NONE, &init,
+         "Make a new realm for the first of several MDS, and exit", NULL},
         {"ready-fd", 0, 0, G_OPTION_ARG_INT, &ready_fd,
          "Write \"ready\", or why not, to descriptor N", "N"},
         {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL},
@@ -99,6 +134,6 @@ int main(int argc, char **argv)
     else if (!config_path)
         status = bh_fail(&error, -EINVAL, "no config file: name one with --config FILE");
     else
-        status = run(config_path, ready_fd, &error);
+        status = run(config_path, init, ready_fd, &error);
     return status < 0 ? bh_daemon_failed(ready_fd, &error) : EXIT_SUCCESS;
 }

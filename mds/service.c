@@ -56,41 +56,48 @@ static int sync_directory(const char *base, const char *relative)
     return status;
 }
 
-static int open_realm(struct bh_service *service, const char *directory, struct bh_error *error)
+static int open_directory(struct bh_service *service, const struct bh_service_options *options,
+                          struct bh_error *error)
 {
+    const char *directory = options->data_directory;
+    int status = load_identity(service, options, error);
+    if (status < 0)
+        return status;
     service->lock_fd = bh_daemon_lock(directory, error);
     if (service->lock_fd < 0)
         return service->lock_fd;
     service->realm_directory = g_build_filename(directory, "realm", NULL);
     service->families_directory = g_build_filename(directory, "families", NULL);
-    g_autoptr(GDir) families = g_dir_open(service->families_directory, 0, NULL);
-    if (!families && (g_mkdir_with_parents(service->families_directory, 0700) < 0 ||
-                      sync_directory(directory, ".") < 0 || sync_directory(directory, "..") < 0))
+    if (access(service->families_directory, F_OK) < 0 &&
+        (g_mkdir_with_parents(service->families_directory, 0700) < 0 ||
+         sync_directory(directory, ".") < 0 || sync_directory(directory, "..") < 0))
         return bh_fail(error, -EIO, "cannot make %s: %m; check its parents' owners and free space",
                        service->families_directory);
+    return 0;
+}
+
+static int open_realm(struct bh_service *service, struct bh_error *error)
+{
     /* A new realm would hand out the old families' ids, and make its own in their place. */
-    bool may_create = !families || !g_dir_read_name(families);
+    g_autoptr(GDir) families = g_dir_open(service->families_directory, 0, NULL);
+    bool may_create = families && !g_dir_read_name(families);
     return bh_realm_open(service->realm_directory, may_create, service->authority,
                          &service->parts.realm, error);
 }
 
-static int start_parts(struct bh_service *service, const struct bh_service_options *options,
-                       struct bh_error *error)
+static int start_alone(struct bh_service *service, const struct bh_families_options *families,
+                       const char *directory, struct bh_error *error)
 {
     struct bh_dispatch *parts = &service->parts;
-    int status = load_identity(service, options, error);
-    if (status == 0)
-        status = open_realm(service, options->data_directory, error);
+    if (bh_cluster_owns(directory))
+        return bh_fail(error, -EINVAL,
+                       "%s is one of several copies, and may be out of date: set `etcd` again",
+                       directory);
+    int status = open_realm(service, error);
     if (status < 0)
         return status;
     service->link = bh_realm_link(parts->realm);
-    struct bh_families_options families = {
-        .directory = service->families_directory,
-        .threads = options->threads,
-        .lease_ms = options->lease_ms,
-        .client_timeout_ms = options->client_timeout_ms,
-    };
-    status = bh_families_start(&families, &service->link, &parts->families, error);
+    status = bh_families_start(families, &service->link, &parts->families, error);
     if (status == 0)
         status = bh_realm_load_families(parts->realm, parts->families, error);
     if (status == 0)
@@ -98,11 +105,72 @@ static int start_parts(struct bh_service *service, const struct bh_service_optio
     return status;
 }
 
+static int start_member(struct bh_service *service, const struct bh_service_options *options,
+                        const struct bh_families_options *families, struct bh_error *error)
+{
+    struct bh_dispatch *parts = &service->parts;
+    struct bh_cluster_options member = {.data_directory = options->data_directory,
+                                        .address = options->advertise,
+                                        .credential_path = options->credential_path,
+                                        .authority = service->authority,
+                                        .etcd = options->etcd,
+                                        .threads = options->threads,
+                                        .failover_ms = options->failover_ms,
+                                        .host_realm = bh_dispatch_host_realm,
+                                        .context = parts};
+    int status = bh_cluster_new(&member, &parts->cluster, error);
+    if (status < 0)
+        return status;
+    service->link = bh_cluster_link(parts->cluster);
+    struct bh_families_cluster cluster = bh_cluster_families(parts->cluster);
+    status =
+        bh_families_start_replicated(families, &service->link, &cluster, &parts->families, error);
+    return status < 0 ? status : bh_cluster_start(parts->cluster, parts->families, error);
+}
+
+static int start_parts(struct bh_service *service, const struct bh_service_options *options,
+                       struct bh_error *error)
+{
+    int status = open_directory(service, options, error);
+    if (status < 0)
+        return status;
+    struct bh_families_options families = {
+        .directory = service->families_directory,
+        .threads = options->threads,
+        .lease_ms = options->lease_ms,
+        .client_timeout_ms = options->client_timeout_ms,
+    };
+    return options->etcd.endpoints
+               ? start_member(service, options, &families, error)
+               : start_alone(service, &families, options->data_directory, error);
+}
+
+static struct bh_service *new_service(void)
+{
+    struct bh_service *service = g_new0(struct bh_service, 1);
+    service->lock_fd = -1;
+    g_mutex_init(&service->parts.lock);
+    return service;
+}
+
+int bh_service_init(const struct bh_service_options *options, struct bh_error *error)
+{
+    struct bh_service *service = new_service();
+    int status = open_directory(service, options, error);
+    if (status == 0 &&
+        (access(service->realm_directory, F_OK) == 0 || bh_cluster_owns(options->data_directory)))
+        status = bh_fail(error, -EEXIST, "%s is already in use: start the MDS without --init",
+                         options->data_directory);
+    if (status == 0)
+        status = open_realm(service, error);
+    bh_service_stop(service);
+    return status;
+}
+
 int bh_service_start(int listen_fd, const struct bh_service_options *options,
                      struct bh_service **service, struct bh_error *error)
 {
-    struct bh_service *made = g_new0(struct bh_service, 1);
-    made->lock_fd = -1;
+    struct bh_service *made = new_service();
     struct bh_listener_handler handler = bh_dispatch_handler(&made->parts);
     struct bh_listener_options limits = {
         .credential = &made->credential,
@@ -125,11 +193,16 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
 void bh_service_stop(struct bh_service *service)
 {
     bh_listener_stop(service->listener);
+    if (service->parts.cluster)
+        bh_cluster_stop(service->parts.cluster);
     if (service->parts.realm_thread)
         bh_realm_thread_stop(service->parts.realm_thread);
     if (service->parts.families)
         bh_families_stop(service->parts.families);
+    if (service->parts.cluster)
+        bh_cluster_free(service->parts.cluster);
     bh_realm_close(service->parts.realm);
+    g_mutex_clear(&service->parts.lock);
     bh_authority_free(service->authority);
     bh_credential_clear(&service->credential);
     if (service->lock_fd >= 0)

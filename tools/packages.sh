@@ -2,13 +2,13 @@
 # Debian 12's packages for building and testing Bulkhead. Sourced by quickstart and test.
 
 build_packages=(
-  cmake fuse3 gcc libc6-dev libfuse3-dev libglib2.0-dev libinih-dev libisal-dev libjansson-dev
-  libprotobuf-c-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev ninja-build pkg-config
-  protobuf-c-compiler
+  cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libinih-dev
+  libisal-dev libjansson-dev libprotobuf-c-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev
+  ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr check clang clang-format clang-tidy fio flake8 git libclang-rt-dev llvm mount
-  python3-pytest python3-pytest-timeout shellcheck sqlite3
+  acl attr check clang clang-format clang-tidy etcd-server fio flake8 git iproute2 libclang-rt-dev
+  llvm mount nftables openssl python3-pytest python3-pytest-timeout shellcheck sqlite3
 )
 
 fail() {

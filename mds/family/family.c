@@ -3,6 +3,7 @@
 #include "mds/family/calls.h"
 #include "mds/family/clients.h"
 #include "mds/family/reclaim.h"
+#include "mds/family/rounds.h"
 
 #include <inttypes.h>
 
@@ -92,7 +93,7 @@ static int load(struct bh_family *family)
     return result ? result : bh_reclaim_load_orphans(family);
 }
 
-static void publish_stats(struct bh_family *family)
+void bh_family_publish_stats(struct bh_family *family)
 {
     family->used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     family->inode_count = family->volume.usage.inodes;
@@ -101,6 +102,7 @@ static void publish_stats(struct bh_family *family)
 
 static void destroy(struct bh_family *family)
 {
+    bh_rounds_drop(family);
     bh_clients_unload(family);
     bh_leases_free(family->leases);
     bh_locks_free(family->locks);
@@ -111,23 +113,26 @@ static void destroy(struct bh_family *family)
     g_hash_table_unref(family->orphans);
     g_ptr_array_unref(family->died);
     bh_volume_destroy(&family->volume);
-    bh_store_close(family->store);
+    if (!family->loan)
+        bh_store_close(family->store);
     bh__volume_info__free_unpacked(family->info, NULL);
     g_free(family);
 }
 
 int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
-                   uint64_t now_ms, struct bh_family **family, struct bh_error *error)
+                   struct bh_loan *loan, uint64_t now_ms, struct bh_family **family,
+                   struct bh_error *error)
 {
     g_autofree char *path = bh_family_path(setting->directory, volume->family);
-    struct bh_store *store;
-    int result = bh_store_open(setting->pool, path, &store, error);
+    struct bh_store *store = loan ? bh_loan_store(loan, false) : NULL;
+    int result = loan ? 0 : bh_store_open(setting->pool, path, &store, error);
     if (result)
         return result;
     struct bh_family *opened = g_new0(struct bh_family, 1);
     opened->setting = setting;
     opened->info = copy_info(volume);
     opened->store = store;
+    opened->loan = loan;
     bh_volume_init(&opened->volume, store, volume->volume, volume->cipher);
     opened->leases = bh_leases_new();
     opened->locks = bh_locks_new();
@@ -149,48 +154,23 @@ int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo
         destroy(opened);
         return result;
     }
-    publish_stats(opened);
+    bh_family_publish_stats(opened);
     *family = opened;
     return 0;
 }
 
-static void tell_realm(struct bh_family *family)
-{
-    const struct bh_realm_link *link = family->setting->link;
-    for (guint i = 0; i < family->died->len; i++)
-        link->chunk_died(link->realm, family->info->family, family->died->pdata[i]);
-    if (family->wants_sweep && !bh_family_in_grace(family))
-        link->sweep(link->realm, family->info->family);
-}
-
-/* The only way out for anything that the family has decided. */
 static void sync_and_send(struct bh_family *family)
 {
     if (bh_store_pending_bytes(family->store))
         family->next_tidy_ms = family->now_ms + TIDY_AFTER_MS;
-    if (bh_store_sync(family->store) == 0) {
-        publish_stats(family);
-        tell_realm(family);
-    } else {
-        family->failure = bh_store_failure(family->store);
-        g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
-        for (GList *link = clients; link; link = link->next) {
-            /* Its last change may be on the disk, so it must hear no answer, and ask again. */
-            struct bh_tenant_client *client = link->data;
-            if (client->session)
-                bh_peer_close(client->session->peer);
-            bh_calls_abort(family, client, 0);
-        }
-    }
-    g_ptr_array_set_size(family->died, 0);
-    family->wants_sweep = false;
-    bh_outbox_send(&family->outbox, bh_store_failure(family->store));
+    bh_rounds_end(family);
 }
 
 void bh_family_close(struct bh_family *family)
 {
     sync_and_send(family);
-    bh_store_empty_log(family->store);
+    if (!family->loan)
+        bh_store_empty_log(family->store);
     destroy(family);
 }
 
@@ -221,9 +201,10 @@ void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint6
 
 uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
 {
+    family->now_ms = now_ms;
+    bh_rounds_release(family);
     if (!family->touched && now_ms < family->next_round_ms)
         return family->next_round_ms;
-    family->now_ms = now_ms;
     family->touched = false;
     bool purging = false;
     if (!bh_store_failure(family->store)) {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "mds/families.h"
-#include "mds/store/store.h"
+#include "mds/replica/loan.h"
 
 struct bh_family;
 
@@ -16,6 +16,10 @@ struct bh_family_setting {
     const char *directory; /* holds each family's */
     uint32_t lease_ms;
     uint32_t client_timeout_ms;
+    bool replicated; /* a family that is not here may be on another MDS */
+    /* Starts a round, from any thread. */
+    void (*wake)(void *worker);
+    void *worker;
 };
 
 /* For g_free. */
@@ -24,8 +28,10 @@ char *bh_family_path(const char *directory, uint64_t family);
 /* Makes the files, and leaves them closed. */
 int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
                      uint32_t root_uid, uint32_t root_gid, struct bh_error *error);
+/* With a loan, it uses that store, and leaves it open in the end. */
 int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
-                   uint64_t now_ms, struct bh_family **family, struct bh_error *error);
+                   struct bh_loan *loan, uint64_t now_ms, struct bh_family **family,
+                   struct bh_error *error);
 /* Sends what is decided and closes its connections. Its clients stay on record. */
 void bh_family_close(struct bh_family *family);
 

@@ -12,6 +12,8 @@ struct bh_family {
     Bh__VolumeInfo *info; /* without the wrapped key */
     struct bh_family_record record;
     struct bh_store *store;
+    struct bh_loan *loan; /* NULL on an MDS that runs alone */
+    GQueue held;          /* rounds that wait for their release */
     struct bh_volume volume;
     struct bh_leases *leases;
     struct bh_locks *locks;
@@ -94,6 +96,7 @@ static inline bool bh_family_settled(const struct bh_family *family,
     return !bh_family_in_grace(family) && !client->reasserting;
 }
 
+void bh_family_publish_stats(struct bh_family *family);
 /* Puts family->record into the change under way. */
 void bh_family_save(struct bh_family *family);
 /* Ends the change under way, and reclaims what it freed. Only the store's failure can fail it. */

@@ -17,6 +17,8 @@ struct bh_worker {
     uint64_t real_ms; /* when now_ms was last advanced */
     const _Atomic uint64_t *loaded_ms;
 
+    GHashTable *loans; /* by id; the thread's own */
+
     GMutex lock;
     GCond job_arrived;
     GCond job_done;
@@ -40,6 +42,9 @@ static void unload(struct bh_worker *worker, uint64_t id)
     g_mutex_unlock(&worker->lock);
     if (family)
         bh_family_close(family);
+    struct bh_loan *loan = g_hash_table_lookup(worker->loans, &id);
+    if (g_hash_table_remove(worker->loans, &id))
+        bh_loan_return(loan);
 }
 
 static int load(struct bh_worker *worker, const struct bh_job *job)
@@ -47,7 +52,8 @@ static int load(struct bh_worker *worker, const struct bh_job *job)
     if (find_family(worker, job->family))
         return 0;
     struct bh_family *family;
-    int result = bh_family_open(&worker->setting, job->volume, worker->now_ms, &family, job->error);
+    int result = bh_family_open(&worker->setting, job->volume, job->loan, worker->now_ms, &family,
+                                job->error);
     void *id = g_memdup2(&job->family, sizeof job->family);
     g_mutex_lock(&worker->lock);
     if (result)
@@ -63,7 +69,16 @@ static int create(struct bh_worker *worker, const struct bh_job *job)
     unload(worker, job->family);
     int result =
         bh_family_create(&worker->setting, job->volume, job->root_uid, job->root_gid, job->error);
-    return result ? result : load(worker, job);
+    return result || worker->setting.replicated ? result : load(worker, job);
+}
+
+static void borrow(struct bh_worker *worker, struct bh_job job)
+{
+    struct bh_error error;
+    job.error = &error;
+    g_hash_table_insert(worker->loans, g_memdup2(&job.family, sizeof job.family), job.loan);
+    load(worker, &job);
+    bh__volume_info__free_unpacked((Bh__VolumeInfo *)job.volume, NULL);
 }
 
 static void refuse(const struct bh_worker *worker, const struct bh_job *job)
@@ -73,6 +88,14 @@ static void refuse(const struct bh_worker *worker, const struct bh_job *job)
     reply.id = job->request->id;
     reply.error = cause ? EIO : ENOENT;
     reply.message = cause ? cause : "the volume no longer exists: see `bulkhead volume list`";
+    if (!cause && worker->setting.replicated) {
+        /* Only a call that is on its way in can follow a referral; a client must start again. */
+        Bh__Request__BodyCase kind = job->request->body_case;
+        if (kind != BH__REQUEST__BODY_ATTACH && kind != BH__REQUEST__BODY_ASK_DEAD)
+            bh_peer_close(job->peer);
+        reply.error = EREMOTE;
+        reply.message = "the volume has moved to another MDS: try again";
+    }
     if (reply.id)
         bh_peer_send(job->peer, &reply);
     bh_peer_request_free(job->peer, job->request);
@@ -98,6 +121,11 @@ static int run_job(struct bh_worker *worker, const struct bh_job *job)
         return create(worker, job);
     case BH_JOB_LOAD:
         return load(worker, job);
+    case BH_JOB_BORROW:
+        borrow(worker, *job);
+        return 0;
+    case BH_JOB_WAKE:
+        return 0;
     default:
         if (job->kind == BH_JOB_RETIRE && family && bh_family_client_count(family))
             return bh_fail(job->error, -EBUSY,
@@ -182,12 +210,20 @@ static void *work(void *context)
     return NULL;
 }
 
+static void wake(void *worker)
+{
+    bh_worker_post(worker, &(struct bh_job){.kind = BH_JOB_WAKE});
+}
+
 struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
                                   uint32_t max_open_databases, const _Atomic uint64_t *loaded_ms)
 {
     struct bh_worker *worker = g_new0(struct bh_worker, 1);
     worker->setting = *setting;
     worker->setting.pool = bh_store_pool_new(max_open_databases);
+    worker->setting.wake = wake;
+    worker->setting.worker = worker;
+    worker->loans = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     worker->real_ms = bh_now_ms();
     worker->loaded_ms = loaded_ms;
     worker->families = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
@@ -209,6 +245,7 @@ void bh_worker_stop(struct bh_worker *worker)
     bh_store_pool_free(worker->setting.pool);
     g_hash_table_unref(worker->families);
     g_hash_table_unref(worker->unloadable);
+    g_hash_table_unref(worker->loans);
     g_mutex_clear(&worker->lock);
     g_cond_clear(&worker->job_arrived);
     g_cond_clear(&worker->job_done);

@@ -25,12 +25,15 @@ struct bh_job {
         BH_JOB_CREATE,
         BH_JOB_LOAD,
         BH_JOB_RETIRE,
-        BH_JOB_UNLOAD, /* clients or not */
+        BH_JOB_UNLOAD, /* clients or not; returns any loan */
+        BH_JOB_BORROW, /* takes `loan`, and `volume`, which was unpacked */
+        BH_JOB_WAKE,
     } kind;
     uint64_t family;
     struct bh_peer *peer; /* a reference, which the job takes */
     Bh__Request *request;
     const Bh__VolumeInfo *volume;
+    struct bh_loan *loan;
     uint32_t root_uid;
     uint32_t root_gid;
     struct bh_error *error;

@@ -263,17 +263,6 @@ static int check_cipher(struct bh_admin_call *call)
     return 0;
 }
 
-static Bh__VolumeInfo volume_info(const struct bh_realm *realm, const Bh__VolumeRecord *volume)
-{
-    Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
-    info.realm = realm->header->id;
-    info.family = volume->family;
-    info.volume = volume->volume;
-    info.cipher = (Bh__Cipher)volume->cipher;
-    info.key_reference = volume->key_reference;
-    return info;
-}
-
 static int create_volume(struct bh_admin_call *call)
 {
     const Bh__AdminRequest *request = call->request;
@@ -306,8 +295,13 @@ static int create_volume(struct bh_admin_call *call)
     volume.key_reference = request->key_reference;
     volume.quota_bytes = request->quota_bytes;
     volume.created_sec = time(NULL);
-    /* Nobody learns the id before the commit, so after a crash the next volume may take it. */
-    Bh__VolumeInfo info = volume_info(realm, &volume);
+    /* The id is spent first, since other MDS may keep what a failed attempt leaves. */
+    bh_records_put(realm, &call->header.base);
+    status = bh_records_commit(realm, call->error);
+    if (status < 0)
+        return status;
+    call->header.id = realm->header->id;
+    Bh__VolumeInfo info = bh_export_volume(realm, &volume);
     status = bh_families_create(realm->families, &info, request->root_uid, request->root_gid,
                                 call->error);
     if (status < 0)
@@ -403,7 +397,7 @@ int bh_realm_load_families(struct bh_realm *realm, struct bh_families *families,
 {
     realm->families = families;
     for (GTreeNode *at = g_tree_node_first(realm->volumes); at; at = g_tree_node_next(at)) {
-        Bh__VolumeInfo info = volume_info(realm, g_tree_node_value(at));
+        Bh__VolumeInfo info = bh_export_volume(realm, g_tree_node_value(at));
         int status = bh_families_load(families, &info, error);
         const char *name = g_tree_node_key(at);
         if (status == -EPROTONOSUPPORT)

@@ -1,34 +1,20 @@
 /* What other threads ask of the realm. Each call holds the lock briefly. */
 #include "mds/realm/model.h"
 
-#include "common/capability.h"
+#include "mds/realm/grant.h"
 
-#include <endian.h>
 #include <inttypes.h>
 #include <string.h>
-#include <time.h>
-
-#define CAPABILITY_LIFE_SEC 3600
 
 static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
                  uint8_t secret[32])
 {
     struct bh_realm *realm = context;
-    struct bh_wire_capability capability = {
-        .family = htole64(family),
-        .client = htole64(client),
-        .expires_sec = htole64((uint64_t)time(NULL) + CAPABILITY_LIFE_SEC),
-        .rights = htole32(BH_WIRE_MAY_READ | (read_only ? 0 : BH_WIRE_MAY_WRITE)),
-    };
-    memset(secret, 0, BH_WIRE_SECRET_BYTES);
     pthread_mutex_lock(&realm->lock);
     const struct bh_storageset *set = bh_model_storageset_of(realm, family);
-    if (set) {
-        capability.key_generation = htole32(set->record->key_generation);
-        bh_capability_secret(&capability, set->record->key.data, secret);
-    }
+    bh_grant_mint(family, client, read_only, set ? set->record->key_generation : 0,
+                  set ? set->record->key.data : NULL, token, secret);
     pthread_mutex_unlock(&realm->lock);
-    memcpy(token, &capability, sizeof(capability));
 }
 
 static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t *length)
@@ -61,17 +47,8 @@ static const uint64_t *group_of(const struct bh_realm *realm, uint64_t family,
     if (!found)
         return NULL;
     const Bh__StorageSetRecord *set = found->record;
-    if (chunk->group < 1 || chunk->group > bh_storageset_groups(set) || chunk->data_shards < 1 ||
-        chunk->data_shards > set->data_shards ||
-        chunk->slots.len != chunk->data_shards + set->parity_shards)
+    if (!bh_grant_fits(chunk, bh_storageset_groups(set), set->data_shards, set->parity_shards))
         return NULL;
-    uint32_t taken = 0;
-    for (size_t shard = 0; shard < chunk->slots.len; shard++) {
-        uint8_t slot = chunk->slots.data[shard];
-        if (slot >= bh_storageset_width(set) || (taken & 1U << slot))
-            return NULL;
-        taken |= 1U << slot;
-    }
     return &set->slots[(size_t)(chunk->group - 1) * bh_storageset_width(set)];
 }
 

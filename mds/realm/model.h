@@ -8,6 +8,7 @@
 #pragma once
 
 #include "mds/realm/realm.h"
+#include "mds/replica/loan.h"
 #include "proto/realm_record.pb-c.h"
 
 #include <pthread.h>
@@ -68,7 +69,8 @@ struct bh_realm {
     struct bh_families *families;
     struct bh_store_pool *pool;
     struct bh_store *store;
-    GArray *change; /* what bh_records_commit will apply */
+    struct bh_loan *loan; /* of the store; NULL on an MDS that runs alone */
+    GArray *change;       /* what bh_records_commit will apply */
     uint64_t now_ms;
     uint64_t expiry_ms; /* no node falls silent before this */
     uint8_t receipts[BH_RECEIPT_SLOTS][BH_RECEIPT_BYTES];
@@ -153,6 +155,10 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error);
 void bh_storageset_refresh(struct bh_realm *realm, struct bh_storageset *set);
 /* All of the record's slots, then those of any groups that its targets need; NULL for too many. */
 GArray *bh_storageset_plan(const struct bh_realm *realm, const Bh__StorageSetRecord *set);
+
+/* export.c */
+
+Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRecord *volume);
 
 /* link.c */
 

@@ -15,6 +15,10 @@ struct bh_realm;
 /* Makes a new realm if `directory` has none and `may_create` is set. Borrows the authority. */
 int bh_realm_open(const char *directory, bool may_create, const struct bh_authority *authority,
                   struct bh_realm **realm, struct bh_error *error);
+/* As above, on a store that is lent. Each change then waits for its release. */
+int bh_realm_borrow(struct bh_loan *loan, const char *directory,
+                    const struct bh_authority *authority, struct bh_realm **realm,
+                    struct bh_error *error);
 /*
  * Once, before any request: loads each volume's family, and erases what is left of deleted ones.
  * Fails only for a newer format; a damaged family is left stopped.
@@ -34,6 +38,11 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
                     const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders,
                     struct bh_error *error);
 
+int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPtrArray *arena,
+                        Bh__MdsOrders *orders, struct bh_error *error);
+/* Before each answer. False if another MDS may have taken over: the peer must hear nothing. */
+bool bh_realm_confirm(struct bh_realm *realm);
+
 void bh_realm_disconnected(struct bh_realm *realm, const char *node_name, uint64_t connection);
 
 /*
@@ -45,6 +54,10 @@ uint64_t bh_realm_advance(struct bh_realm *realm, uint64_t now_ms);
 /* From any thread. These never wait for the disk. */
 
 struct bh_realm_link bh_realm_link(struct bh_realm *realm);
+
+/* Whether no other MDS can have taken over by now. */
+bool bh_realm_current(struct bh_realm *realm);
+bool bh_realm_deleted(struct bh_realm *realm, uint64_t family);
 
 /* The volume's family, or 0. */
 uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const char *name);

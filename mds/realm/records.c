@@ -102,8 +102,8 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
     }
     pthread_mutex_unlock(&realm->lock);
     g_array_set_size(realm->change, 0);
-    if (status < 0)
-        bh_records_check(realm, error);
+    if (status < 0 && bh_records_check(realm, error) == 0)
+        bh_error_set(error, "another MDS has taken over the realm: try again");
     return status;
 }
 
@@ -132,7 +132,7 @@ static int load_record(void *context, struct bh_slice key, struct bh_slice value
 static int load(struct bh_realm *realm, const char *directory, bool may_create,
                 struct bh_error *error)
 {
-    int status = bh_store_open(realm->pool, directory, &realm->store, error);
+    int status = realm->loan ? 0 : bh_store_open(realm->pool, directory, &realm->store, error);
     if (status == -ENOENT && may_create)
         return bh_store_create(realm->pool, directory, 0, &realm->store, error);
     if (status < 0 && status != -ENOENT)
@@ -170,13 +170,10 @@ static int count_start(struct bh_realm *realm, struct bh_error *error)
     return bh_records_commit(realm, error);
 }
 
-int bh_realm_open(const char *directory, bool may_create, const struct bh_authority *authority,
-                  struct bh_realm **realm, struct bh_error *error)
+static int start(struct bh_realm *made, const char *directory, bool may_create,
+                 struct bh_realm **realm, struct bh_error *error)
 {
-    struct bh_realm *made = bh_model_new();
-    made->authority = authority;
     made->change = g_array_new(FALSE, FALSE, sizeof(struct step));
-    made->pool = bh_store_pool_new(2);
     int status = load(made, directory, may_create, error);
     if (status == 0)
         status = count_start(made, error);
@@ -192,13 +189,34 @@ int bh_realm_open(const char *directory, bool may_create, const struct bh_author
     return 0;
 }
 
+int bh_realm_open(const char *directory, bool may_create, const struct bh_authority *authority,
+                  struct bh_realm **realm, struct bh_error *error)
+{
+    struct bh_realm *made = bh_model_new();
+    made->authority = authority;
+    made->pool = bh_store_pool_new(2);
+    return start(made, directory, may_create, realm, error);
+}
+
+int bh_realm_borrow(struct bh_loan *loan, const char *directory,
+                    const struct bh_authority *authority, struct bh_realm **realm,
+                    struct bh_error *error)
+{
+    struct bh_realm *made = bh_model_new();
+    made->authority = authority;
+    made->loan = loan;
+    made->store = bh_loan_store(loan, true);
+    return start(made, directory, false, realm, error);
+}
+
 void bh_realm_close(struct bh_realm *realm)
 {
     if (!realm)
         return;
-    if (realm->families) /* it has started, so the store is of this version */
+    if (realm->families && !realm->loan) /* it has started, so the store is of this version */
         bh_store_empty_log(realm->store);
-    bh_store_close(realm->store);
+    if (!realm->loan)
+        bh_store_close(realm->store);
     bh_store_pool_free(realm->pool);
     g_array_unref(realm->change);
     bh_model_free(realm);

@@ -30,11 +30,17 @@ static void answer(struct bh_realm *realm, const struct job *job)
     Bh__Reply reply = BH__REPLY__INIT;
     Bh__AdminReply admin = BH__ADMIN_REPLY__INIT;
     Bh__NodeOrders orders = BH__NODE_ORDERS__INIT;
+    Bh__MdsOrders mds_orders = BH__MDS_ORDERS__INIT;
     struct bh_error error;
     int status;
     if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
         status = bh_realm_admin(realm, job->request->admin, arena, &admin, &error);
         reply.admin = status < 0 ? NULL : &admin;
+    } else if (job->request->body_case == BH__REQUEST__BODY_MDS_REPORT) {
+        status = bh_realm_mds_report(realm, job->request->mds_report, arena, &mds_orders, &error);
+        reply.mds_orders = status < 0 ? NULL : &mds_orders;
+    } else if (job->request->body_case == BH__REQUEST__BODY_UPKEEP) {
+        status = bh_fail(&error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
     } else {
         status = bh_realm_report(realm, job->session.identity.name, job->session.connection,
                                  job->request->node_report, arena, &orders, &error);
@@ -45,7 +51,9 @@ static void answer(struct bh_realm *realm, const struct job *job)
         reply.error = (uint32_t)-status;
         reply.message = error.text;
     }
-    if (reply.id)
+    if (!bh_realm_confirm(realm))
+        bh_peer_close(job->peer);
+    else if (reply.id)
         bh_peer_send(job->peer, &reply);
 }
 
@@ -92,6 +100,10 @@ void bh_realm_thread_stop(struct bh_realm_thread *thread)
 {
     g_async_queue_push_front(thread->jobs, &thread->stop);
     g_thread_join(thread->thread);
+    for (struct job *job; (job = g_async_queue_try_pop(thread->jobs)); free_job(job)) {
+        if (job->peer)
+            bh_peer_close(job->peer);
+    }
     g_async_queue_unref(thread->jobs);
     g_free(thread);
 }

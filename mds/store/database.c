@@ -25,6 +25,7 @@ static const char tuning[] =
     "stats_dump_period_sec=0;stats_persist_period_sec=0";
 
 struct bh_store_pool {
+    GRecMutex lock;
     uint32_t max_open;
     GQueue open; /* of databases, the least recently used first */
     rocksdb_options_t *options;
@@ -74,6 +75,7 @@ struct bh_store_pool *bh_store_pool_new(uint32_t max_open_databases)
     g_mutex_unlock(&cache_lock);
 
     struct bh_store_pool *pool = g_new0(struct bh_store_pool, 1);
+    g_rec_mutex_init(&pool->lock);
     pool->max_open = max_open_databases;
     pool->options = new_options(cache);
     pool->unlogged = rocksdb_writeoptions_create();
@@ -93,11 +95,22 @@ void bh_store_pool_free(struct bh_store_pool *pool)
     rocksdb_writeoptions_destroy(pool->unlogged);
     rocksdb_readoptions_destroy(pool->latest);
     rocksdb_readoptions_destroy(pool->persisted);
+    g_rec_mutex_clear(&pool->lock);
     g_free(pool);
     g_mutex_lock(&cache_lock);
     if (!--pool_count)
         rocksdb_cache_destroy(block_cache);
     g_mutex_unlock(&cache_lock);
+}
+
+void bh_store_pool_lock(struct bh_store_pool *pool)
+{
+    g_rec_mutex_lock(&pool->lock);
+}
+
+void bh_store_pool_unlock(struct bh_store_pool *pool)
+{
+    g_rec_mutex_unlock(&pool->lock);
 }
 
 /* Frees `failure`, which is NULL on success. */
@@ -200,7 +213,7 @@ int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_
     database->volume = volume;
     int result = open_handle(database, true, error);
     if (!result)
-        result = bh_database_apply(database, 0, (struct bh_slice){0}, error);
+        result = bh_database_apply(database, (struct bh_position){0}, (struct bh_slice){0}, error);
     return result ? result : bh_database_flush(database, true, error);
 }
 
@@ -219,6 +232,7 @@ int bh_database_load(struct bh_database *database, struct bh_error *error)
     if (result)
         return result;
     database->applied = le64toh(state.applied);
+    database->epoch = le64toh(state.epoch);
     database->volume = le64toh(state.volume);
     return 0;
 }
@@ -310,15 +324,16 @@ int bh_database_scan(struct bh_database *database, struct bh_slice from, struct 
     return result;
 }
 
-int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,
-                      struct bh_error *error)
+int bh_database_apply(struct bh_database *database, struct bh_position position,
+                      struct bh_slice writes, struct bh_error *error)
 {
     if (use(database, error))
         return -EIO;
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     struct bh_database_state state = {.version = htole32(BH_DATABASE_VERSION),
                                       .database = htole64(database->id),
-                                      .applied = htole64(index),
+                                      .applied = htole64(position.index),
+                                      .epoch = htole64(position.epoch),
                                       .volume = htole64(database->volume)};
     rocksdb_writebatch_put(batch, "", 0, (const char *)&state, sizeof state);
     struct bh_write write;
@@ -336,9 +351,11 @@ int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_sl
         result = check(database, failure, error);
     }
     rocksdb_writebatch_destroy(batch);
-    if (!result)
-        database->applied = index;
-    return result;
+    if (result)
+        return result;
+    database->applied = position.index;
+    database->epoch = position.epoch;
+    return 0;
 }
 
 int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *error)
@@ -350,6 +367,22 @@ int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *
     char *failure = NULL;
     rocksdb_flush(database->handle, options, &failure);
     rocksdb_flushoptions_destroy(options);
+    return check(database, failure, error);
+}
+
+int bh_database_checkpoint(struct bh_database *database, const char *directory,
+                           struct bh_error *error)
+{
+    if (bh_database_flush(database, true, error))
+        return -EIO;
+    g_autofree char *name = g_path_get_basename(database->path);
+    g_autofree char *path = g_build_filename(directory, name, NULL);
+    char *failure = NULL;
+    rocksdb_checkpoint_t *checkpoint = rocksdb_checkpoint_object_create(database->handle, &failure);
+    if (checkpoint) {
+        rocksdb_checkpoint_create(checkpoint, path, 0, &failure);
+        rocksdb_checkpoint_object_destroy(checkpoint);
+    }
     return check(database, failure, error);
 }
 

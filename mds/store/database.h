@@ -14,11 +14,16 @@ struct bh_database {
     uint64_t id;
     uint64_t volume;  /* see struct bh_database_state */
     uint64_t applied; /* the last log entry that it has */
+    uint64_t epoch;   /* of that entry */
     rocksdb_t *handle;
     GList recency; /* in the pool, while open */
     uint32_t scans;
     struct bh_overlay overlay;
 };
+
+/* Recursive. Held around every call below, and every use of a database's position. */
+void bh_store_pool_lock(struct bh_store_pool *pool);
+void bh_store_pool_unlock(struct bh_store_pool *pool);
 
 struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *directory, uint64_t id);
 void bh_database_free(struct bh_database *database);
@@ -34,9 +39,12 @@ int bh_database_scan(struct bh_database *database, struct bh_slice from, struct 
                      bh_store_visit *visit, void *context, struct bh_error *error);
 
 /* Applies its section of a synced entry, which may be empty. -EUCLEAN if that is malformed. */
-int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,
-                      struct bh_error *error);
+int bh_database_apply(struct bh_database *database, struct bh_position position,
+                      struct bh_slice writes, struct bh_error *error);
 
 int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *error);
+/* Hard links to its files, under its own name in `directory`. */
+int bh_database_checkpoint(struct bh_database *database, const char *directory,
+                           struct bh_error *error);
 /* The last entry that it would still have after a crash. */
 int bh_database_flushed(struct bh_database *database, uint64_t *index, struct bh_error *error);

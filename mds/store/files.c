@@ -34,6 +34,19 @@ int bh_files_sync_directory(const char *path)
     return result;
 }
 
+int bh_files_replace(const char *path, const void *data, size_t length)
+{
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    int result = bh_files_write(fd, data, length, 0);
+    if (!result && (fsync(fd) || rename(draft, path)))
+        result = -errno;
+    close(fd);
+    return result ? result : bh_files_sync_parent(path);
+}
+
 int bh_files_sync_parent(const char *path)
 {
     g_autofree char *parent = g_path_get_dirname(path);

@@ -9,6 +9,8 @@ int bh_files_write(int fd, const void *data, size_t length, uint64_t offset);
 int bh_files_sync_directory(const char *path);
 /* Syncs the directory that holds `path`. */
 int bh_files_sync_parent(const char *path);
+/* Atomically and durably. One thread at a time for each path. */
+int bh_files_replace(const char *path, const void *data, size_t length);
 /* An absent tree counts as removed. */
 int bh_files_remove_tree(const char *path);
 

@@ -28,7 +28,7 @@ enum bh_log_entry_type {
 
 struct bh_log_entry_header {
     __le64 index; /* 1, 2, 3... */
-    __le64 epoch; /* zero; room for the primary's */
+    __le64 epoch; /* of the primary that wrote it; zero for an MDS that runs alone */
     __le32 type;
     __le32 length_bytes; /* of the payload that follows */
     __le32 payload_crc;
@@ -56,6 +56,7 @@ struct bh_database_state {
     __le32 reserved;
     __le64 database;
     __le64 applied; /* it has every entry up to this index */
+    __le64 epoch;   /* of that entry */
     __le64 volume;  /* in the family's database: the volume that the store was made with, or 0 */
 };
 
@@ -63,4 +64,4 @@ _Static_assert(sizeof(struct bh_log_segment_header) == 32, "stored format");
 _Static_assert(sizeof(struct bh_log_entry_header) == 32, "stored format");
 _Static_assert(sizeof(struct bh_batch_section) == 16, "stored format");
 _Static_assert(sizeof(struct bh_batch_write) == 8, "stored format");
-_Static_assert(sizeof(struct bh_database_state) == 32, "stored format");
+_Static_assert(sizeof(struct bh_database_state) == 40, "stored format");

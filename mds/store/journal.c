@@ -138,6 +138,7 @@ int bh_journal_parse(struct bh_slice segment, uint64_t applied, bh_journal_visit
         uint64_t start = extent->valid_bytes + sizeof header;
         struct bh_journal_entry entry = {
             .index = le64toh(header.index),
+            .epoch = le64toh(header.epoch),
             .type = le32toh(header.type),
             .payload = {(const char *)segment.data + start, le32toh(header.length_bytes)}};
         if (entry.index != extent->next_index || entry.payload.length > BH_LOG_ENTRY_MAX_BYTES)
@@ -203,10 +204,10 @@ static int create_segment(const char *directory, uint64_t first_index,
     return unchanged ? -EAGAIN : -EIO;
 }
 
-int bh_journal_create(const char *directory, struct bh_error *error)
+int bh_journal_create(const char *directory, uint64_t first_index, struct bh_error *error)
 {
     struct bh_journal_extent extent;
-    int fd = create_segment(directory, 1, &extent, error);
+    int fd = create_segment(directory, first_index, &extent, error);
     if (fd < 0)
         return -EIO;
     close(fd);
@@ -344,12 +345,12 @@ static int zero_ahead(struct bh_journal *journal, uint64_t offset)
     return result;
 }
 
-int bh_journal_append(struct bh_journal *journal, uint32_t type, GByteArray *entry,
+int bh_journal_append(struct bh_journal *journal, uint64_t epoch, uint32_t type, GByteArray *entry,
                       struct bh_error *error)
 {
     struct bh_journal_extent *current = &journal->current;
-    struct bh_log_entry_header header = {.index = htole64(current->next_index),
-                                         .type = htole32(type)};
+    struct bh_log_entry_header header = {
+        .index = htole64(current->next_index), .epoch = htole64(epoch), .type = htole32(type)};
     bh_assert(journal->written_bytes && entry->len >= sizeof header);
     size_t payload_bytes = entry->len - sizeof header;
     if (payload_bytes > BH_LOG_ENTRY_MAX_BYTES)

@@ -11,6 +11,7 @@ struct bh_journal;
 
 struct bh_journal_entry {
     uint64_t index;
+    uint64_t epoch;
     uint32_t type;
     struct bh_slice payload;
 };
@@ -33,7 +34,7 @@ int bh_journal_parse(struct bh_slice segment, uint64_t applied, bh_journal_visit
                      void *context, struct bh_journal_extent *extent, struct bh_error *error);
 
 /* Makes an empty log in a directory that exists. */
-int bh_journal_create(const char *directory, struct bh_error *error);
+int bh_journal_create(const char *directory, uint64_t first_index, struct bh_error *error);
 
 /* Visits each entry after `applied`, in order and once it is durable. Changes no file. */
 int bh_journal_open(const char *directory, uint64_t applied, bh_journal_visit *visit, void *context,
@@ -45,7 +46,7 @@ void bh_journal_close(struct bh_journal *journal);
 /* An entry with room for its header. The caller appends the payload, and frees it. */
 GByteArray *bh_journal_new_entry(void);
 /* Durable on return. Pads `entry`. After a failure the log must not be written again. */
-int bh_journal_append(struct bh_journal *journal, uint32_t type, GByteArray *entry,
+int bh_journal_append(struct bh_journal *journal, uint64_t epoch, uint32_t type, GByteArray *entry,
                       struct bh_error *error);
 
 /* These two give -EAGAIN for a failure that did no harm, so that they may be tried again. */

@@ -15,6 +15,13 @@
 
 struct bh_store {
     char *directory;
+    struct bh_store_pool *pool;
+    struct bh_position position; /* of the databases; under the pool's lock */
+    bool torn;                   /* likewise: the last entry could not be applied */
+    bh_store_replay *replay;
+    void *replay_context;
+    struct bh_store_hook hook;
+    bool refused; /* by the hook */
     struct bh_journal *journal;
     GPtrArray *databases; /* the family's first */
     bool unconfirmed;     /* damage to the last entry would pass for a torn tail */
@@ -22,6 +29,16 @@ struct bh_store {
     bool stopped;
     struct bh_error failure;
 };
+
+static void unlock_at_exit(struct bh_store_pool **pool)
+{
+    bh_store_pool_unlock(*pool);
+}
+
+/* Until the end of the block. */
+#define POOL_LOCKED(locked_pool)                                                                   \
+    __attribute__((cleanup(unlock_at_exit))) struct bh_store_pool *locked = (locked_pool);         \
+    bh_store_pool_lock(locked)
 
 static struct bh_database *database_at(const struct bh_store *store, guint position)
 {
@@ -40,9 +57,12 @@ static struct bh_database *find_database(const struct bh_store *store, uint64_t 
 /* The cause is in store->failure. */
 static int halt(struct bh_store *store)
 {
-    if (!store->stopped)
-        bh_log_error("%s", store->failure.text);
+    if (store->stopped)
+        return -EIO;
+    bh_log_error("%s", store->failure.text);
     store->stopped = true;
+    if (store->hook.failed)
+        store->hook.failed(store->hook.context);
     return -EIO;
 }
 
@@ -65,6 +85,10 @@ static int apply_entry(void *context, const struct bh_journal_entry *entry, stru
     if (entry->type != BH_LOG_BATCH)
         return bh_fail(error, -EPROTONOSUPPORT, "entry %" PRIu64 " has the newer type %u",
                        entry->index, entry->type);
+    POOL_LOCKED(store->pool);
+    if (store->replay)
+        store->replay(store->replay_context, store->position, entry->epoch, entry->payload);
+    store->position = (struct bh_position){entry->index, entry->epoch};
     store->unconfirmed = entry->payload.length > 0;
     struct bh_slice rest = entry->payload;
     struct bh_slice writes;
@@ -75,10 +99,11 @@ static int apply_entry(void *context, const struct bh_journal_entry *entry, stru
         if (!database)
             result = -EUCLEAN;
         else if (entry->index > database->applied)
-            result = bh_database_apply(database, entry->index, writes, error);
+            result = bh_database_apply(database, store->position, writes, error);
         if (result < 0)
             break;
     }
+    store->torn = result < 0;
     if (result == -EUCLEAN)
         bh_error_set(error, "entry %" PRIu64 " is malformed", entry->index);
     return result;
@@ -87,9 +112,10 @@ static int apply_entry(void *context, const struct bh_journal_entry *entry, stru
 /* Has every database record that it is level with the log, and write that out. */
 static int flush_databases(struct bh_store *store, bool wait, struct bh_error *error)
 {
-    uint64_t index = bh_journal_last_index(store->journal);
+    POOL_LOCKED(store->pool);
     for (guint i = 0; i < store->databases->len; i++) {
-        if (bh_database_apply(database_at(store, i), index, (struct bh_slice){0}, error) ||
+        if (bh_database_apply(database_at(store, i), store->position, (struct bh_slice){0},
+                              error) ||
             bh_database_flush(database_at(store, i), wait, error))
             return -EIO;
     }
@@ -103,6 +129,7 @@ static bool has_old_segments(const struct bh_store *store)
 
 static int trim_if_flushed(struct bh_store *store, struct bh_error *error)
 {
+    POOL_LOCKED(store->pool);
     for (guint i = 0; i < store->databases->len; i++) {
         uint64_t flushed;
         if (bh_database_flushed(database_at(store, i), &flushed, error))
@@ -161,9 +188,13 @@ static int pass_entry(void *context G_GNUC_UNUSED,
 
 static int open_log(struct bh_store *store, bh_journal_visit *visit, struct bh_error *error)
 {
-    uint64_t applied = UINT64_MAX;
-    for (guint i = 0; i < store->databases->len; i++)
-        applied = MIN(applied, database_at(store, i)->applied);
+    store->position.index = UINT64_MAX;
+    for (guint i = 0; i < store->databases->len; i++) {
+        const struct bh_database *database = database_at(store, i);
+        if (database->applied < store->position.index)
+            store->position = (struct bh_position){database->applied, database->epoch};
+    }
+    uint64_t applied = store->position.index;
     g_clear_pointer(&store->journal, bh_journal_close);
     int result = bh_journal_open(store->directory, applied, visit, store, &store->journal, error);
     return result ? result
@@ -199,13 +230,25 @@ static int recover(struct bh_store *store, struct bh_store_pool *pool, struct bh
 int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_store **store,
                   struct bh_error *error)
 {
+    return bh_store_open_watched(pool, directory, NULL, NULL, store, error);
+}
+
+int bh_store_open_watched(struct bh_store_pool *pool, const char *directory,
+                          bh_store_replay *replay, void *context, struct bh_store **store,
+                          struct bh_error *error)
+{
+    POOL_LOCKED(pool);
     struct stat status;
     if (stat(directory, &status) && errno == ENOENT)
         return bh_fail(error, -ENOENT, "the store %s is missing; " BH_STORE_CURE, directory);
     struct bh_store *opened = g_new0(struct bh_store, 1);
     opened->directory = g_strdup(directory);
     opened->databases = g_ptr_array_new();
+    opened->pool = pool;
+    opened->replay = replay;
+    opened->replay_context = context;
     int result = recover(opened, pool, error);
+    opened->replay = NULL;
     if (result)
         bh_store_close(opened);
     else
@@ -230,6 +273,7 @@ void bh_store_close(struct bh_store *store)
 {
     if (!store)
         return;
+    POOL_LOCKED(store->pool);
     for (guint i = 0; i < store->databases->len; i++)
         bh_database_free(database_at(store, i));
     g_ptr_array_unref(store->databases);
@@ -259,6 +303,7 @@ int bh_store_erase(const char *directory)
 static int create_database(struct bh_store_pool *pool, const char *directory, uint64_t id,
                            uint64_t volume, struct bh_error *error)
 {
+    POOL_LOCKED(pool);
     struct bh_database *database = bh_database_new(pool, directory, id);
     int result = bh_database_create(database, volume, error);
     bh_database_free(database);
@@ -284,13 +329,39 @@ int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t 
     if (!result && volume)
         result = create_database(pool, partial, volume, 0, error);
     if (!result)
-        result = bh_journal_create(partial, error);
+        result = bh_journal_create(partial, 1, error);
     if (result)
         return result;
     result = rename(partial, directory) ? -errno : bh_files_sync_parent(directory);
     if (result)
         return create_failure(error, result, directory);
     return bh_store_open(pool, directory, store, error);
+}
+
+int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh_error *error)
+{
+    int result = bh_files_remove_tree(directory);
+    if (!result && mkdir(directory, 0700))
+        result = -errno;
+    if (result)
+        return create_failure(error, result, directory);
+    POOL_LOCKED(store->pool);
+    /* A failed entry may be in some databases only. */
+    if (store->torn)
+        return bh_fail(error, -EIO, "the store %s has stopped; " BH_STORE_CURE, store->directory);
+    result = flush_databases(store, false, error);
+    for (guint i = 0; !result && i < store->databases->len; i++)
+        result = bh_database_checkpoint(database_at(store, i), directory, error);
+    if (!result)
+        result = bh_journal_create(directory, store->position.index + 1, error);
+    if (!result && bh_files_sync_parent(directory))
+        result = create_failure(error, -EIO, directory);
+    return result;
+}
+
+struct bh_position bh_store_position(const struct bh_store *store)
+{
+    return store->position;
 }
 
 bool bh_store_has(const struct bh_store *store, uint64_t database)
@@ -310,6 +381,7 @@ int bh_store_get(struct bh_store *store, uint64_t database, struct bh_slice key,
     bh_assert(key.length);
     if (store->stopped)
         return -EIO;
+    POOL_LOCKED(store->pool);
     int result = bh_database_get(known_database(store, database), key, value, &store->failure);
     return result == -EIO ? halt(store) : result;
 }
@@ -319,6 +391,7 @@ int bh_store_scan(struct bh_store *store, uint64_t database, struct bh_slice fro
 {
     if (store->stopped)
         return -EIO;
+    POOL_LOCKED(store->pool);
     int result = bh_database_scan(known_database(store, database), from, to, visit, context,
                                   &store->failure);
     /* A visitor's own error is not the store's. */
@@ -365,28 +438,65 @@ size_t bh_store_pending_bytes(const struct bh_store *store)
     return bytes;
 }
 
-static int log_and_apply(struct bh_store *store)
+/* `bytes` is from bh_journal_new_entry. */
+static int log_entry(struct bh_store *store, uint64_t epoch, GByteArray *bytes)
 {
-    g_autoptr(GByteArray) bytes = bh_journal_new_entry();
-    size_t header_bytes = bytes->len;
-    for (guint i = 0; i < store->databases->len; i++)
-        bh_overlay_drain(&database_at(store, i)->overlay, database_at(store, i)->id, bytes);
+    const size_t header_bytes = sizeof(struct bh_log_entry_header);
     size_t payload_bytes = bytes->len - header_bytes;
-    if (bh_journal_append(store->journal, BH_LOG_BATCH, bytes, &store->failure))
+    if (store->hook.writing)
+        store->hook.writing(store->hook.context,
+                            (struct bh_slice){bytes->data + header_bytes, payload_bytes});
+    if (bh_journal_append(store->journal, epoch, BH_LOG_BATCH, bytes, &store->failure))
         return -EIO;
     struct bh_journal_entry entry = {.index = bh_journal_last_index(store->journal),
+                                     .epoch = epoch,
                                      .type = BH_LOG_BATCH,
                                      .payload = {bytes->data + header_bytes, payload_bytes}};
     return apply_entry(store, &entry, &store->failure);
 }
 
+static GByteArray *drain_overlays(struct bh_store *store)
+{
+    GByteArray *bytes = bh_journal_new_entry();
+    for (guint i = 0; i < store->databases->len; i++)
+        bh_overlay_drain(&database_at(store, i)->overlay, database_at(store, i)->id, bytes);
+    return bytes;
+}
+
+static int log_and_apply(struct bh_store *store)
+{
+    g_autoptr(GByteArray) bytes = drain_overlays(store);
+    return log_entry(store, store->hook.epoch, bytes);
+}
+
 int bh_store_sync(struct bh_store *store)
 {
-    if (store->stopped)
-        return -EIO;
+    if (store->stopped || store->refused)
+        return store->stopped ? -EIO : -EREMOTE;
     if (!bh_store_pending_bytes(store))
         return 0;
-    return log_and_apply(store) || bound_log(store, SEGMENT_BYTES) ? halt(store) : 0;
+    if (log_and_apply(store) || bound_log(store, SEGMENT_BYTES))
+        return halt(store);
+    store->refused = store->hook.synced && !store->hook.synced(store->hook.context);
+    return store->refused ? -EREMOTE : 0;
+}
+
+int bh_store_take(struct bh_store *store, uint64_t epoch, struct bh_slice payload)
+{
+    bh_assert(!store->hook.epoch && !bh_store_pending_bytes(store));
+    if (store->stopped)
+        return -EIO;
+    g_autoptr(GByteArray) bytes =
+        g_byte_array_append(bh_journal_new_entry(), payload.data, (guint)payload.length);
+    return log_entry(store, epoch, bytes) || bound_log(store, SEGMENT_BYTES) ? halt(store) : 0;
+}
+
+void bh_store_set_hook(struct bh_store *store, struct bh_store_hook hook)
+{
+    bh_store_rollback(store);
+    g_byte_array_unref(drain_overlays(store));
+    store->hook = hook;
+    store->refused = false;
 }
 
 bool bh_store_tidy(struct bh_store *store)

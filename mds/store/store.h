@@ -6,11 +6,12 @@
  * bh_store_sync returns 0. After a crash a change is there whole or not at all.
  *
  * After any I/O error the store is stopped: every call that can fail gives -EIO.
- * One thread at a time may use a pool and its stores.
+ * One thread at a time may use a store. The stores of a pool take turns at their databases.
  */
 #pragma once
 
 #include "common/error.h"
+#include "mds/store/position.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -49,6 +50,12 @@ int bh_store_create(struct bh_store_pool *pool, const char *directory, uint64_t 
  */
 int bh_store_open(struct bh_store_pool *pool, const char *directory, struct bh_store **store,
                   struct bh_error *error);
+/* Is shown each entry that is replayed, and the position before it. */
+typedef void bh_store_replay(void *context, struct bh_position before, uint64_t epoch,
+                             struct bh_slice payload);
+int bh_store_open_watched(struct bh_store_pool *pool, const char *directory,
+                          bh_store_replay *replay, void *context, struct bh_store **store,
+                          struct bh_error *error);
 /* Before a clean close: moves all that is synced into the databases. A failure stops the store. */
 void bh_store_empty_log(struct bh_store *store);
 /* What is not synced is lost. Takes NULL. */
@@ -91,6 +98,29 @@ bool bh_store_tidy(struct bh_store *store);
 
 /* The size of what is not yet synced. */
 size_t bh_store_pending_bytes(const struct bh_store *store);
+
+/* The last entry that is synced. */
+struct bh_position bh_store_position(const struct bh_store *store);
+/*
+ * Makes `directory` a store of its own, durably, with everything up to some synced entry, mostly
+ * of hard links. Any thread may call, at any time. A failure does not stop the store.
+ */
+int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh_error *error);
+/* Logs and applies another member's entry. Nothing may be pending. */
+int bh_store_take(struct bh_store *store, uint64_t epoch, struct bh_slice payload);
+
+/* How a primary follows the store's own entries. Zero for none. */
+struct bh_store_hook {
+    uint64_t epoch;
+    void *context;
+    void (*writing)(void *context, struct bh_slice payload);
+    /* False fails this sync and the later ones with -EREMOTE, and those write nothing. */
+    bool (*synced)(void *context);
+    void (*failed)(void *context);
+};
+
+/* Also drops what is not synced. */
+void bh_store_set_hook(struct bh_store *store, struct bh_store_hook hook);
 
 /* Stops the store, for a caller that found a damaged record. Returns -EIO. */
 int bh_store_stop(struct bh_store *store, const char *cause);

@@ -211,7 +211,7 @@ static void open_family(bool create)
     if (family)
         bh_family_close(family);
     bh_assert(!create || bh_family_create(&setting, &volume, 0, 0, NULL) == 0);
-    bh_assert(bh_family_open(&setting, &volume, now_ms, &family, NULL) == 0);
+    bh_assert(bh_family_open(&setting, &volume, NULL, now_ms, &family, NULL) == 0);
 }
 
 static void clean_up(void)

@@ -59,7 +59,7 @@ static int find_command(struct bh_call *call, struct bh_error *error)
         return help ? 0 : bh_fail(error, -EINVAL, "name a command: 'bulkhead --help' lists them");
 
     g_autoptr(GString) verbs = g_string_new(NULL);
-    for (const struct bh_command *command = bh_commands; command->noun; command++) {
+    for (const struct bh_command *command = bh_commands(); command->noun; command++) {
         if (strcmp(command->noun, noun) != 0)
             continue;
         call->noun = noun;

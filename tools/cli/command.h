@@ -26,6 +26,11 @@ enum bh_option {
     BH_OPTION_MAX_BANDWIDTH,
     BH_OPTION_MAX_IOPS,
     BH_OPTION_FORCE,
+    BH_OPTION_RACK,
+    BH_OPTION_TOKEN,
+    BH_OPTION_EXPIRES,
+    BH_OPTION_MEMBERS,
+    BH_OPTION_DEEP,
     BH_OPTION_WAIT,
     BH_OPTION_TIMEOUT,
     BH_OPTION_JSON,
@@ -67,7 +72,8 @@ struct bh_command {
 };
 
 extern const struct bh_option_spec bh_options[BH_OPTION_COUNT];
-extern const struct bh_command bh_commands[]; /* ends with a NULL noun */
+/* Ends with a NULL noun. */
+const struct bh_command *bh_commands(void);
 
 /* Has no effect outside `call`, which must be cleared after a failure too. */
 int bh_call_parse(int argc, char **argv, struct bh_call *call, struct bh_error *error);
@@ -82,10 +88,7 @@ void bh_help_print(const struct bh_call *call);
 /* "bulkhead NOUN VERB ARGUMENTS" with the required options, for g_free. */
 char *bh_help_usage(const struct bh_command *command);
 
-bh_command_function bh_run_local_up, bh_run_local_down, bh_run_realm_init, bh_run_status,
-    bh_run_mount;
-bh_command_function bh_run_node_add, bh_run_node_list, bh_run_node_delete;
-bh_command_function bh_run_storageset_create, bh_run_storageset_list, bh_run_storageset_delete;
+bh_command_function bh_run_local_up, bh_run_local_down, bh_run_realm_init, bh_run_mount;
 bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_delete;
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
     bh_run_volume_delete, bh_run_volume_credential;

@@ -1,12 +1,12 @@
-#include "tools/cli/command.h"
+#include "tools/cli/command_table.h"
 
 #include <limits.h>
 
 const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)", NULL},
-    [BH_OPTION_MDS] = {"mds", "N", "metadata servers to run (only 1 is built)", NULL},
+    [BH_OPTION_MDS] = {"mds", "N", "metadata servers to run (default 1); more need etcd", NULL},
     [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the metadata server will listen", NULL},
-    [BH_OPTION_OUT] = {"out", "FILE", "where to write the credential; must not exist", NULL},
+    [BH_OPTION_OUT] = {"out", "FILE", "where to write it; must not exist", NULL},
     [BH_OPTION_STORAGESET] = {"storageset", "NAME", "the StorageSet that holds the data", NULL},
     [BH_OPTION_EC] = {"ec", "K+M", "data and parity shards, such as 4+2", NULL},
     [BH_OPTION_QUOTA] = {"quota", "SIZE", "limit before parity, such as 10G, or none", NULL},
@@ -23,8 +23,15 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
                                  "bandwidth limits are not built: leave out --max-bandwidth"},
     [BH_OPTION_MAX_IOPS] = {"max-iops", "N", "not built",
                             "limits on operations are not built: leave out --max-iops"},
-    [BH_OPTION_FORCE] = {"force", NULL, "delete it even if it holds files", NULL},
-    [BH_OPTION_WAIT] = {"wait", NULL, "wait until all data is fully protected", NULL},
+    [BH_OPTION_FORCE] = {"force", NULL, "go ahead even though data may be lost", NULL},
+    [BH_OPTION_RACK] = {"rack", "NAME", "the failure domain that it shares with others", NULL},
+    [BH_OPTION_TOKEN] = {"token", "TOKEN", "a join token, or - to read it from standard input",
+                         NULL},
+    [BH_OPTION_EXPIRES] = {"expires", "SECONDS", "how long it can be used (default 3600)", NULL},
+    [BH_OPTION_MEMBERS] = {"members", "N", "how many metadata servers the realm had", NULL},
+    [BH_OPTION_DEEP] = {"deep", NULL, "read all data, not only find it", NULL},
+    [BH_OPTION_WAIT] = {"wait", NULL, "wait until it is done, and all data is fully protected",
+                        NULL},
     [BH_OPTION_TIMEOUT] = {"timeout", "SECONDS", "with --wait: fail after this long", NULL},
     [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
     [BH_OPTION_CONFIG] = {"config", "FILE",
@@ -34,37 +41,18 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_VERSION] = {"version", NULL, "show the version", NULL},
 };
 
-#define WITH(name) BH_OPTION_BIT(name)
-#define REPORTS WITH(JSON)
-
-const struct bh_command bh_commands[] = {
+static const struct bh_command general_commands[] = {
     {"local", "up", "DIR", 1, 1, 0,
      WITH(SERVERS) | WITH(MDS) | WITH(EC) | WITH(CIPHER) | WITH(TRANSPORT), bh_run_local_up,
      "Run a realm on this machine, with demo/data mounted at DIR/mnt"},
     {"local", "down", "DIR", 1, 1, 0, 0, bh_run_local_down,
      "Unmount and stop that realm; its data stays"},
-    {"status", NULL, "", 0, 0, 0, WITH(WAIT) | WITH(TIMEOUT) | REPORTS, bh_run_status,
-     "Show the StorageSets and nodes, and whether data is protected"},
     {"mount", NULL, "TENANT/VOLUME PATH", 2, 2, 0,
      WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
          WITH(FOREGROUND) | WITH(KERNEL),
      bh_run_mount, "Mount a volume with a client of its own; umount ends it"},
     {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
      "Write the credentials and config files of a new realm"},
-
-    {"node", "add", "NAME", 1, 1, WITH(OUT), 0, bh_run_node_add,
-     "Admit a storage node and write its credential"},
-    {"node", "list", "", 0, 0, 0, REPORTS, bh_run_node_list, "List the storage nodes"},
-    {"node", "show", "NAME", 1, 1, 0, REPORTS, bh_run_node_list, "Show a node and its targets"},
-    {"node", "delete", "NAME", 1, 1, 0, 0, bh_run_node_delete,
-     "Remove a node that is in no StorageSet"},
-
-    {"storageset", "create", "NAME NODE...", 2, UINT_MAX, WITH(EC), 0, bh_run_storageset_create,
-     "Group at least K+M nodes under one erasure code"},
-    {"storageset", "list", "", 0, 0, 0, REPORTS, bh_run_storageset_list, "List the StorageSets"},
-    {"storageset", "show", "NAME", 1, 1, 0, REPORTS, bh_run_storageset_list, "Show a StorageSet"},
-    {"storageset", "delete", "NAME", 1, 1, 0, 0, bh_run_storageset_delete,
-     "Remove a StorageSet that has no volumes"},
 
     {"tenant", "create", "TENANT", 1, 1, 0, 0, bh_run_tenant_create, "Add a tenant"},
     {"tenant", "list", "", 0, 0, 0, REPORTS, bh_run_tenant_list, "List the tenants"},
@@ -95,3 +83,18 @@ const struct bh_command bh_commands[] = {
      "Snapshots are not built: copy the files to another volume"},
     {0},
 };
+
+const struct bh_command *bh_commands(void)
+{
+    static GArray *all;
+    if (all)
+        return (const void *)all->data;
+    const struct bh_command *const tables[] = {general_commands, bh_fleet_commands, bh_mds_commands,
+                                               bh_upkeep_commands};
+    all = g_array_new(true, false, sizeof(struct bh_command));
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+        for (const struct bh_command *command = tables[i]; command->noun; command++)
+            g_array_append_vals(all, command, 1);
+    }
+    return (const void *)all->data;
+}

@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "tools/cli/admin.h"
 #include "tools/cli/describe.h"
+#include "tools/cli/fleet_commands.h"
 #include "tools/cli/report.h"
 #include "tools/cli/volume.h"
 

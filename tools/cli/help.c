@@ -50,7 +50,7 @@ void bh_help_print(const struct bh_call *call)
         return;
     }
     puts("Usage: bulkhead COMMAND [ARGUMENT...] [OPTION...]\n\nCommands:");
-    for (const struct bh_command *command = bh_commands; command->noun; command++) {
+    for (const struct bh_command *command = bh_commands(); command->noun; command++) {
         if (call->noun && strcmp(call->noun, command->noun) != 0)
             continue;
         g_autofree char *name = spell_command(command);

@@ -67,7 +67,12 @@ static int attach(struct bh_channel *channel, char *volume)
 
 static int start(const char *credential)
 {
-    struct bh_service_options options = {"data", credential, "authority", 1, 10000, 60000};
+    struct bh_service_options options = {.data_directory = "data",
+                                         .credential_path = credential,
+                                         .authority_path = "authority",
+                                         .threads = 1,
+                                         .lease_ms = 10000,
+                                         .client_timeout_ms = 60000};
     return bh_service_start(bh_site_listen(address), &options, &service, &error);
 }
 
@@ -111,9 +116,13 @@ START_TEST(each_role_is_held_to_its_requests)
             const ProtobufCFieldDescriptor *field = &bh__request__descriptor.fields[i];
             bool for_nodes = field->id == KIND(NODE_REPORT) || field->id == KIND(ASK_DEAD);
             bool for_admins = field->id == KIND(ADMIN) || field->id == KIND(LIST_CLIENTS) ||
-                              field->id == KIND(EVICT_CLIENT);
-            bool allowed = for_nodes
-                               ? role == BH_ROLE_NODE
+                              field->id == KIND(EVICT_CLIENT) || field->id == KIND(CLUSTER) ||
+                              field->id == KIND(UPKEEP);
+            bool for_mds = field->id == KIND(MDS_REPORT) || field->id == KIND(PEER_CALL) ||
+                           field->id == KIND(REPLICATE) || field->id == KIND(COPY_PIECE);
+            bool allowed = for_nodes ? role == BH_ROLE_NODE
+                           : for_mds
+                               ? role == BH_ROLE_MDS
                                : role == BH_ROLE_ADMIN || (role == BH_ROLE_MOUNT && !for_admins);
             ck_assert_msg(bh_dispatch_allows(role, field->id) == allowed, "%s", field->name);
             ProtobufCMessage *body = protobuf_c_message_unpack(field->descriptor, NULL, 0, NULL);

@@ -1,0 +1,214 @@
+/* Sending a checkpoint to a member that the log's tail cannot help, and installing one. */
+#include "mds/cluster/shard.h"
+
+#include "mds/store/files.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define PIECE_BYTES (1U << 20)
+#define PIECE_TIMEOUT_MS 20000
+#define NAME_PATTERN "^(?:(?:family|volume-[0-9a-f]{16})/)?[A-Za-z0-9][A-Za-z0-9.-]{0,63}\\z"
+
+struct transfer {
+    struct bh_errand errand;
+    struct bh_cluster *cluster;
+    char *directory;
+    Bh__CopyPiece piece;
+    struct bh_channel *channel;
+    struct bh_error error;
+};
+
+static int send_piece(struct transfer *transfer)
+{
+    if (transfer->cluster->stopping)
+        return bh_fail(&transfer->error, -EINTR, "this MDS is stopping");
+    Bh__Request request = BH__REQUEST__INIT;
+    request.body_case = BH__REQUEST__BODY_COPY_PIECE;
+    request.copy_piece = &transfer->piece;
+    Bh__Reply *reply;
+    int result =
+        bh_channel_call(transfer->channel, &request, PIECE_TIMEOUT_MS, &reply, &transfer->error);
+    if (!result)
+        bh__reply__free_unpacked(reply, NULL);
+    transfer->piece.sequence++;
+    return result;
+}
+
+static int send_file(struct transfer *transfer, const char *path, char *name)
+{
+    g_autofree uint8_t *buffer = g_malloc(PIECE_BYTES);
+    Bh__CopyPiece *piece = &transfer->piece;
+    piece->name = name;
+    piece->ends_file = false;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int result = 0;
+    for (piece->offset = 0; !result && !piece->ends_file; piece->offset += piece->data.len) {
+        ssize_t length = fd < 0 ? -1 : read(fd, buffer, PIECE_BYTES);
+        piece->data = (ProtobufCBinaryData){(size_t)MAX(length, 0), buffer};
+        piece->ends_file = length == 0;
+        result = length < 0 ? bh_fail(&transfer->error, -EIO, "cannot read %s: %m", path)
+                            : send_piece(transfer);
+    }
+    if (fd >= 0)
+        close(fd);
+    piece->name = "";
+    piece->data = (ProtobufCBinaryData){0};
+    return result;
+}
+
+static int send_files(struct transfer *transfer)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(names, g_strdup(""));
+    int result = 0;
+    for (guint i = 0; !result && i < names->len; i++) {
+        g_autofree char *path = g_build_filename(transfer->directory, names->pdata[i], NULL);
+        g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
+        if (!listing)
+            result = send_file(transfer, path, names->pdata[i]);
+        for (const char *name; listing && (name = g_dir_read_name(listing));)
+            g_ptr_array_add(names, g_build_filename(names->pdata[i], name, NULL));
+    }
+    return result ? result : send_piece(transfer);
+}
+
+static void run_copied(struct bh_holding *holding, struct bh_task *task)
+{
+    if (holding)
+        bh_replica_copied(holding->replica, task->number, bh_now_ms());
+}
+
+static void finish(struct transfer *transfer, int result)
+{
+    const Bh__CopyPiece *piece = &transfer->piece;
+    if (result)
+        bh_log_warning("cannot copy family %" PRIx64 " to MDS %016" PRIx64 ": %s", piece->family,
+                       piece->to, transfer->error.text);
+    bh_files_remove_tree(transfer->directory);
+    bh_shard_post(
+        bh_shard_of(transfer->cluster, piece->family),
+        (struct bh_task){.run = run_copied, .family = piece->family, .number = piece->to});
+    g_free(transfer->directory);
+    g_free(transfer);
+}
+
+static void run_transfer(struct bh_errand *errand)
+{
+    struct transfer *transfer = (struct transfer *)errand;
+    int result = bh_members_connect(transfer->cluster, transfer->piece.to, &transfer->channel,
+                                    &transfer->error);
+    if (!result) {
+        result = send_files(transfer);
+        bh_channel_free(transfer->channel);
+    }
+    finish(transfer, result);
+}
+
+void bh_copy_send(struct bh_holding *holding, uint64_t to, const struct bh_replica_offer *offer)
+{
+    struct transfer *transfer = g_new0(struct transfer, 1);
+    transfer->errand.run = run_transfer;
+    transfer->cluster = holding->shard->cluster;
+    Bh__CopyPiece *piece = &transfer->piece;
+    bh__copy_piece__init(piece);
+    piece->family = holding->family;
+    piece->to = to;
+    randombytes_buf(&piece->transfer, sizeof piece->transfer);
+    piece->epoch = offer->epoch;
+    piece->has_copy = offer->has_copy;
+    piece->index = offer->position.index;
+    piece->index_epoch = offer->position.epoch;
+    transfer->directory = g_strdup_printf(
+        "%s/outgoing/%016" PRIx64, transfer->cluster->options.data_directory, piece->transfer);
+    int result = bh_store_checkpoint(holding->store, transfer->directory, &transfer->error);
+    if (result)
+        finish(transfer, result);
+    else
+        g_thread_pool_push(transfer->cluster->copiers, transfer, NULL);
+}
+
+static int write_piece(const char *directory, const Bh__CopyPiece *piece)
+{
+    if (!g_regex_match_simple(NAME_PATTERN, piece->name, G_REGEX_RAW, 0) ||
+        piece->offset > INT64_MAX / 2)
+        return -EINVAL;
+    g_autofree char *path = g_build_filename(directory, piece->name, NULL);
+    g_autofree char *parent = g_path_get_dirname(path);
+    if (g_mkdir_with_parents(parent, 0700))
+        return -errno;
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    int result = bh_files_write(fd, piece->data.data, piece->data.len, piece->offset);
+    /* Each piece, so that no one sync keeps the shard's other families waiting for long. */
+    if (!result && fsync(fd))
+        result = -errno;
+    close(fd);
+    return result || !piece->ends_file ? result : bh_files_sync_directory(parent);
+}
+
+static int set_aside(const struct bh_holding *holding)
+{
+    if (!holding->damaged)
+        return bh_store_erase(holding->path);
+    g_autofree char *kept = g_strconcat(holding->path, ".damaged", NULL);
+    int result = bh_files_remove_tree(kept);
+    return !result && rename(holding->path, kept) && errno != ENOENT ? -errno : result;
+}
+
+static int install(struct bh_holding *holding, const char *directory, uint64_t epoch)
+{
+    int result = bh_number_write(directory, "epoch", epoch, NULL);
+    if (result)
+        return result;
+    bh_holding_close(holding);
+    result = set_aside(holding);
+    if (!result)
+        result = rename(directory, holding->path) ? -errno : bh_files_sync_parent(holding->path);
+    struct bh_error error;
+    if (!result)
+        result = bh_holding_open(holding, &error);
+    if (!result && !holding->store)
+        result = -EIO;
+    if (!result)
+        bh_log_info("family %" PRIx64 " has a new copy here", holding->family);
+    return result;
+}
+
+static int take_piece(struct bh_holding *holding, const Bh__CopyPiece *piece,
+                      struct bh_error *error)
+{
+    struct bh_replica_offer offer = {
+        piece->epoch, piece->has_copy, {piece->index, piece->index_epoch}};
+    if (!holding || holding->deleted || holding->shard->cluster->stopping ||
+        !bh_replica_accepts(holding->replica, &offer))
+        return bh_fail(error, -ESTALE, "it no longer needs that copy");
+    g_autofree char *directory = g_strconcat(holding->path, ".incoming", NULL);
+    int result = 0;
+    if (piece->sequence == 0) {
+        holding->transfer = piece->transfer;
+        holding->next_piece = 0;
+        result = bh_files_remove_tree(directory);
+    }
+    if (piece->transfer != holding->transfer || piece->sequence != holding->next_piece++)
+        return bh_fail(error, -ESTALE, "another copy has begun");
+    if (!result)
+        result = piece->name[0] ? write_piece(directory, piece)
+                                : install(holding, directory, piece->epoch);
+    if (!result)
+        return 0;
+    holding->transfer = 0;
+    bh_files_remove_tree(directory);
+    return bh_fail(error, result, "it cannot store %s: %s; check its disk", directory,
+                   g_strerror(-result));
+}
+
+void bh_copy_receive(struct bh_holding *holding, struct bh_task *task)
+{
+    struct bh_error error;
+    int result = take_piece(holding, task->request->copy_piece, &error);
+    bh_cluster_answer(task->peer, task->request, result, NULL, &error);
+}

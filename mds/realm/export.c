@@ -1,0 +1,110 @@
+/* What the realm tells the MDS that serve its families, and what it takes from them. */
+#include "mds/realm/model.h"
+
+#define REPORT_MAX_FAMILIES 2048
+#define REPORT_MAX_MAPS BH_REALM_MAX_STORAGESETS
+#define MAPS_MAX_BYTES (1U << 20) /* exceeded by one map at most */
+
+Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRecord *volume)
+{
+    Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
+    info.realm = realm->header->id;
+    info.family = volume->family;
+    info.volume = volume->volume;
+    info.cipher = (Bh__Cipher)volume->cipher;
+    info.key_reference = volume->key_reference;
+    return info;
+}
+
+static void add_family(const struct bh_realm *realm, const Bh__FamilyReport *report,
+                       GPtrArray *arena, Bh__MdsOrders *orders)
+{
+    const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &report->family);
+    bool deleted = g_hash_table_contains(realm->tombstones, &report->family);
+    if (!volume && !deleted)
+        return;
+    Bh__FamilyOrders *family = bh_arena_message(arena, &bh__family_orders__descriptor);
+    family->family = report->family;
+    family->deleted = deleted;
+    family->quota_bytes = volume ? volume->quota_bytes : 0;
+    if (volume && report->wants_volume) {
+        family->volume = bh_arena_take(arena, 1, sizeof *family->volume);
+        *family->volume = bh_export_volume(realm, volume);
+    }
+    orders->families[orders->n_families++] = family;
+}
+
+static Bh__StorageSetView *view_storageset(const struct bh_realm *realm,
+                                           const struct bh_storageset *set, bool with_map,
+                                           GPtrArray *arena)
+{
+    Bh__StorageSetView *view = bh_arena_message(arena, &bh__storage_set_view__descriptor);
+    view->id = set->record->id;
+    view->key_generation = set->record->key_generation;
+    view->key = set->record->key;
+    view->capacity_bytes = set->capacity_bytes;
+    view->free_bytes = set->free_bytes;
+    view->epoch = set->epoch;
+    if (!with_map || !set->map)
+        return view;
+    view->map.data = (uint8_t *)g_bytes_get_data(set->map, &view->map.len);
+    view->nodes = bh_arena_take(arena, set->record->n_nodes, sizeof(char *));
+    for (size_t i = 0; i < set->record->n_nodes; i++)
+        view->nodes[view->n_nodes++] = bh_model_node(realm, set->record->nodes[i])->record->name;
+    return view;
+}
+
+int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPtrArray *arena,
+                        Bh__MdsOrders *orders, struct bh_error *error)
+{
+    if (report->n_families > REPORT_MAX_FAMILIES || report->n_maps > REPORT_MAX_MAPS)
+        return bh_fail(error, -E2BIG, "an MDS's report is too long: upgrade every MDS");
+    struct bh_realm_link link = bh_realm_link(realm);
+    for (size_t i = 0; i < report->n_dead; i++) {
+        if (report->dead[i]->chunk)
+            link.chunk_died(realm, report->dead[i]->family, report->dead[i]->chunk);
+    }
+    for (size_t i = 0; i < report->n_sweep; i++)
+        link.sweep(realm, report->sweep[i]);
+
+    orders->realm = realm->header->id;
+    orders->families = bh_arena_take(arena, report->n_families, sizeof(void *));
+    for (size_t i = 0; i < report->n_families; i++)
+        add_family(realm, report->families[i], arena, orders);
+    orders->storagesets = bh_arena_take(arena, report->n_maps, sizeof(void *));
+    size_t map_bytes = 0;
+    for (size_t i = 0; i < report->n_maps; i++) {
+        const Bh__KnownMap *known = report->maps[i];
+        const struct bh_storageset *set =
+            bh_model_storageset_of(realm, (uint64_t)known->storageset << 32);
+        if (!set)
+            continue;
+        Bh__StorageSetView *view = view_storageset(
+            realm, set, set->epoch != known->epoch && map_bytes < MAPS_MAX_BYTES, arena);
+        map_bytes += protobuf_c_message_get_packed_size(&view->base);
+        orders->storagesets[orders->n_storagesets++] = view;
+    }
+    return 0;
+}
+
+bool bh_realm_deleted(struct bh_realm *realm, uint64_t family)
+{
+    pthread_mutex_lock(&realm->lock);
+    bool deleted = g_hash_table_contains(realm->tombstones, &family);
+    pthread_mutex_unlock(&realm->lock);
+    return deleted;
+}
+
+bool bh_realm_current(struct bh_realm *realm)
+{
+    if (!realm->loan)
+        return true;
+    /* The model has only what was released, so only the lease is in question. */
+    struct bh_ticket ticket = {0, bh_loan_ticket(realm->loan).decided_ms};
+    return bh_loan_released(realm->loan, ticket, NULL, NULL);
+}
+
+bool bh_realm_confirm(struct bh_realm *realm)
+{
+    return !realm->loan || bh_loan_wait(realm->loan, bh_loan_ticket(realm->loan));
+}

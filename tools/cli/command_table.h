@@ -1,0 +1,9 @@
+/* For the tables of commands, each of which ends with a NULL noun. */
+#pragma once
+
+#include "tools/cli/command.h"
+
+#define WITH(name) BH_OPTION_BIT(name)
+#define REPORTS WITH(JSON)
+
+extern const struct bh_command bh_fleet_commands[], bh_mds_commands[], bh_upkeep_commands[];
