@@ -33,6 +33,7 @@ struct bh_family {
     GQueue purgeable;
     GPtrArray *died; /* chunks, in the outbox's arena, to tell the realm of after the sync */
     bool wants_sweep;
+    struct bh_upkeep *upkeep; /* backups and checks */
 
     uint64_t now_ms;
     bool touched; /* in this round */
