@@ -35,6 +35,26 @@ bool bh_address_valid(const char *host_port)
     return split(host_port, host) != NULL;
 }
 
+char **bh_address_split(const char *list)
+{
+    g_auto(GStrv) addresses = g_strsplit(list, ",", BH_ADDRESS_LIST_MAX);
+    for (char **address = addresses; *address; address++)
+        if (!bh_address_valid(g_strstrip(*address)))
+            return NULL;
+    return addresses[0] ? g_steal_pointer(&addresses) : NULL;
+}
+
+int bh_address_check_mds(const char *path, const char *list, struct bh_error *error)
+{
+    g_auto(GStrv) addresses = bh_address_split(list);
+    if (addresses)
+        return 0;
+    return bh_fail(error, -EINVAL,
+                   "%s: mds is '%.200s': write it as HOST:PORT, or up to %d of those with commas "
+                   "between",
+                   path, list, BH_ADDRESS_LIST_MAX);
+}
+
 int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,
                        struct bh_error *error)
 {

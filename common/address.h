@@ -8,8 +8,15 @@
 
 #define BH_ADDRESS_MAX_BYTES 262 /* as text, without the terminator */
 
+#define BH_ADDRESS_LIST_MAX 64
+
 /* Checks the spelling only, and never waits. */
 bool bh_address_valid(const char *host_port);
+
+/* Splits at commas, for g_strfreev. NULL unless there are 1 to BH_ADDRESS_LIST_MAX, all valid. */
+char **bh_address_split(const char *list);
+/* Checks the key `mds` of the config file at `path`. */
+int bh_address_check_mds(const char *path, const char *list, struct bh_error *error);
 
 /*
  * Gives the first address that the resolver prefers, and may wait for DNS. -EINVAL for a bad
