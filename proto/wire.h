@@ -2,7 +2,7 @@
  * The data plane: fixed little-endian headers, fit for kernel code to include.
  *
  * The server opens a connection with a hello. The client then sends requests, and the server
- * answers each one, in any order. A WRITE request and a good READ reply are followed by
+ * answers each one, in any order. A WRITE request and a good READ or LIST reply are followed by
  * unit_count checksums (__le32), then by unit_count units.
  */
 #ifndef BULKHEAD_WIRE_H
@@ -23,11 +23,13 @@
 enum bh_wire_op {
     BH_WIRE_READ = 1,  /* some units of a shard */
     BH_WIRE_WRITE = 2, /* a whole shard; answered once it is on stable storage */
+    BH_WIRE_LIST = 3,  /* a page of a group's shards, from the capability's family and `chunk` on */
 };
 
 enum bh_wire_right {
     BH_WIRE_MAY_READ = 1,
     BH_WIRE_MAY_WRITE = 2,
+    BH_WIRE_MAY_LIST = 4, /* the whole StorageSet; only storage nodes have it */
 };
 
 enum bh_wire_status {
@@ -40,6 +42,8 @@ enum bh_wire_status {
     BH_WIRE_CONFLICT = 6, /* the shard exists with other contents */
     BH_WIRE_BAD_CHECKSUM = 7,
     BH_WIRE_BAD_RANGE = 8, /* the units lie outside the stored shard */
+    BH_WIRE_STALE_MAP = 9, /* the group has changed since map_epoch: fetch the map */
+    BH_WIRE_NOT_YET = 10,  /* LIST: the fence is not stored, or older writes are in flight */
 };
 
 struct bh_wire_hello {
@@ -79,7 +83,8 @@ struct bh_wire_request {
     __u8 padding;
     __le32 table_crc;                 /* WRITE: CRC32C of the checksums that follow */
     __u8 slots[BH_STRIPE_MAX_SHARDS]; /* the slot of each shard in the group */
-    __u8 reserved[32];                /* zero; room for a remote buffer's address and key */
+    __le64 fence_epoch;               /* LIST: the group's, in the map of map_epoch; else zero */
+    __u8 reserved[24];                /* zero; room for a remote buffer's address and key */
     /* BLAKE2b-128 of the hello's nonce and the bytes above, keyed with the capability's secret. */
     __u8 mac[BH_WIRE_MAC_BYTES];
 };
@@ -93,6 +98,32 @@ struct bh_wire_reply {
     __u8 reserved[12];
 };
 
+/*
+ * The units of a LIST reply hold this, then `count` entries in order of family, chunk and shard.
+ * Their checksums are those of shard 0 of the request's chunk.
+ */
+struct bh_wire_page {
+    __le32 count;
+    __le32 more;        /* 1 if the page is complete only below the next two, else 0 */
+    __le64 next_family; /* where the next page starts */
+    __le64 next_chunk;
+    __u8 reserved[40];
+};
+
+struct bh_wire_entry {
+    __le64 family;
+    __le64 chunk;
+    __le64 map_epoch; /* under which this target stored it */
+    __le32 chunk_units;
+    __u8 shard;
+    __u8 data_shards;
+    __u8 parity_shards;
+    __u8 damaged; /* 1 if it is known to have bad units */
+    __u8 slots[BH_STRIPE_MAX_SHARDS];
+};
+
+_Static_assert(sizeof(struct bh_wire_page) == 64, "wire format");
+_Static_assert(sizeof(struct bh_wire_entry) == 64, "wire format");
 _Static_assert(sizeof(struct bh_wire_hello) == 32, "wire format");
 _Static_assert(sizeof(struct bh_wire_capability) == 32, "wire format");
 _Static_assert(sizeof(struct bh_wire_request) == 176, "wire format");
