@@ -8,6 +8,8 @@
 #include <stdbool.h>
 
 #define BH_ROOT_INO 1
+#define BH_SPACE_GRANT_MS 5000
+#define BH_SPACE_GRANT_MAX_BYTES (256U << 20)
 #define BH_FIRST_COOKIE 2 /* "." and ".." come before */
 #define BH_SALT_BYTES 16
 #define BH_FILE_MAX_BYTES ((uint64_t)INT64_MAX)

@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/journal.h"
 #include "client/core/session.h"
+#include "client/core/space.h"
 #include "client/core/staging.h"
 
 /* A failure teaches the fleet which node to avoid, so the first few retries need no pause. */
@@ -48,6 +49,8 @@ static int store_part(struct seal *seal, uint32_t first, uint32_t count,
     rc = bh_stripe_write(client->fleet, geometry, seal->stripe,
                          &(struct bh_cancel){is_stopping, client});
     bh_lock(client);
+    if (rc == 0)
+        bh_space_charge(client, geometry);
     return rc;
 }
 

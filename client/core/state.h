@@ -68,6 +68,14 @@ struct bh_journal {
     int drop_error; /* why it was last dropped */
 };
 
+struct bh_space {
+    uint64_t granted_bytes;
+    uint64_t until_ms;
+    uint64_t taken_bytes;    /* of that grant */
+    uint64_t buffered_bytes; /* when it was asked for */
+    bool asking;
+};
+
 struct bh_losses {
     GHashTable *errors; /* by inode number */
     /* Since the last fsync of the root: */
@@ -122,6 +130,7 @@ struct bh_client {
     struct bh_cache cache;
     struct bh_journal journal;
     struct bh_losses losses;
+    struct bh_space space;
     struct bh_stager stager;
     struct bh_spans spans;
     struct bh_readers readers;

@@ -2,7 +2,7 @@
 #include "client/core/attributes.h"
 #include "client/core/handle.h"
 #include "client/core/journal.h"
-#include "client/core/session.h"
+#include "client/core/space.h"
 #include "client/core/staging.h"
 
 #include <fcntl.h>
@@ -11,26 +11,6 @@
 /* A file that is always being written cannot be trimmed, so its map is emptied here. */
 #define MAP_MAX_EXTENTS 65536
 #define COPY_UNLOCKED_BYTES 16384
-
-static int space_error(const struct bh_client *client, uint64_t length)
-{
-    const Bh__Usage *usage = &client->usage;
-    uint64_t wanted = client->journal.data_bytes + length;
-    if (usage->quota_bytes && usage->used_bytes + wanted > usage->quota_bytes)
-        return -EDQUOT;
-    return usage->capacity_bytes && wanted > usage->free_bytes ? -ENOSPC : 0;
-}
-
-/* Before refusing, let buffered overwrites and removals count. */
-static int check_space(struct bh_client *client, struct bh_caller *caller, uint64_t length)
-{
-    if (space_error(client, length) == 0)
-        return 0;
-    int rc = bh_journal_commit(client, caller, client->journal.last_number);
-    if (rc == 0)
-        rc = bh_session_refresh(client, caller);
-    return rc < 0 ? rc : space_error(client, length);
-}
 
 static void end_writing(struct bh_inode *inode)
 {
@@ -143,7 +123,7 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     struct bh_inode *inode = handle->inode;
     int rc = bh_handle_check(handle);
     if (rc == 0)
-        rc = check_space(client, caller, length);
+        rc = bh_space_take(client, caller, length);
     if (rc == 0 && !(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
         rc = bh_attributes_drop_privileges(inode, caller, flags & BH_IO_UNPRIVILEGED);
     ssize_t done = rc < 0 ? rc : buffer_write(handle, caller, &offset, data, length, flags);
@@ -182,7 +162,7 @@ int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struc
     if (!(mode & zeroing))
         offset = inode->attr.size;
     if (offset < end && !(mode & zeroing))
-        rc = space_error(client, MIN(length, end - offset));
+        rc = bh_space_check(client, MIN(length, end - offset));
     if (rc == 0 && offset < end && mode != FALLOC_FL_KEEP_SIZE) {
         struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
         change->op.ino = inode->ino;

@@ -1,5 +1,6 @@
 /* The other MDS: a link to each, and whether it is alive. */
 #include "mds/cluster/shard.h"
+#include "mds/family/space.h"
 
 #define PINGS_IN_FAILOVER 4
 #define RECONNECT_MS 100
@@ -22,6 +23,7 @@ void bh_members_review(struct bh_cluster *cluster)
     g_autoptr(GArray) fresh = g_array_new(false, true, sizeof(struct bh_candidate));
     g_array_set_size(fresh, cluster->members->len);
     uint64_t now_ms = bh_now_ms();
+    uint32_t living = 0;
     for (guint i = 0; i < fresh->len; i++) {
         const struct bh_member *member = cluster->members->pdata[i];
         struct bh_candidate *candidate = &g_array_index(fresh, struct bh_candidate, i);
@@ -31,7 +33,9 @@ void bh_members_review(struct bh_cluster *cluster)
                            (member->alive || now_ms < member->since_ms + GONE_MS);
         candidate->may_lead = member->state == BH__MDS_STATE__MDS_ACTIVE;
         candidate->steady = now_ms >= member->since_ms + STEADY_MS;
+        living += candidate->alive;
     }
+    bh_space_share(living);
     const GArray *old = cluster->candidates;
     if (old->len == fresh->len &&
         (!old->len || memcmp(old->data, fresh->data, old->len * sizeof(struct bh_candidate)) == 0))

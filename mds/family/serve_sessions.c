@@ -1,6 +1,7 @@
 /* The requests with which a client arrives, stays and leaves. */
 #include "mds/family/calls.h"
 
+#include "common/clock.h"
 #include "mds/family/clients.h"
 #include "mds/store/files.h"
 
@@ -54,6 +55,7 @@ Bh__Usage *bh_serve_usage(struct bh_family *family)
     usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     usage.inodes = family->volume.usage.inodes;
     link->space(link->realm, family->info->family, &usage);
+    usage.free_bytes = bh_space_usable(usage.capacity_bytes, usage.free_bytes);
     if (bh_files_nearly_full(family->setting->directory))
         usage.free_bytes = 0;
     return BH_ARENA_CLONE(&family->outbox.arena, usage);
@@ -245,13 +247,28 @@ int bh_serve_leave(struct bh_family *family, struct bh_served_call *call,
     return 0;
 }
 
+static int reserve_space(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    reply->usage = bh_serve_usage(family);
+    /* With too few targets the capacity is unknown, and writes wait for their return. */
+    uint64_t usable_bytes = reply->usage->capacity_bytes ? reply->usage->free_bytes : INT64_MAX;
+    int64_t granted = bh_space_grant((uint32_t)(family->info->family >> 32), usable_bytes,
+                                     call->request->reserve, &call->client->promise, bh_now_ms());
+    Bh__Range range = BH__RANGE__INIT;
+    range.count = (uint64_t)granted;
+    reply->range = BH_ARENA_CLONE(&family->outbox.arena, range);
+    return (int)MIN(granted, 0);
+}
+
 int bh_serve_reserve(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     Bh__Reserve__Kind kind = call->request->reserve->kind;
-    if (kind != BH__RESERVE__KIND__INODES && kind != BH__RESERVE__KIND__CHUNKS)
+    if ((uint32_t)kind > BH__RESERVE__KIND__SPACE)
         return -EINVAL;
     if (call->client->identity->read_only)
         return -EROFS;
+    if (kind == BH__RESERVE__KIND__SPACE)
+        return reserve_space(family, call, reply);
     struct bh_id_range reserved;
     if (bh_clients_reserve(family, call->client, kind, &reserved))
         return bh_fail(&call->error, -ENOSPC, "this client has too many ids open: remount it");

@@ -5,6 +5,7 @@
 #include "mds/family/leases.h"
 #include "mds/family/locks.h"
 #include "mds/family/outbox.h"
+#include "mds/family/space.h"
 #include "mds/family/volume.h"
 
 struct bh_family {
@@ -64,6 +65,7 @@ struct bh_tenant_client {
     uint64_t process;           /* and attempt, of the Join that it came by */
     uint64_t join_attempt;
     uint64_t heard_ms;
+    struct bh_promise promise;
     bool awaited;     /* it has not finished a reassertion since the family was opened */
     bool reasserting; /* from a Join that resumed until the last page */
     bool reported_slow;

@@ -145,7 +145,7 @@ sys.exit(ctypes.CDLL(None).fsync(fd))
 
 
 def test_a_handled_signal_does_not_fail_an_fsync(realm, workspace):
-    write_synced(realm.mnt / "file", b"")
+    write_synced(realm.mnt / "file", b"x")
     realm.mds.freeze()
     try:
         saver = Child(workspace / "saver.log", sys.executable, "-c", SAVER, realm.mnt / "file")
