@@ -29,6 +29,8 @@ void bh_report_make(struct bh_report *report, const struct bh_server_settings *s
     Bh__NodeReport *message = &report->message;
     bh__node_report__init(message);
     message->address = settings->advertise;
+    if (settings->rack)
+        message->rack = settings->rack;
     message->replace_targets = settings->replace_targets;
     message->targets = report->pointers;
     message->absent_paths = report->absent_paths;

@@ -5,6 +5,8 @@
 #include "common/size.h"
 #include "server/net/network.h"
 
+#define DAY_SEC UINT64_C(86400)
+
 static int check_address(const char *path, const char *key, const char *address,
                          struct bh_error *error)
 {
@@ -18,7 +20,7 @@ static int check(const char *path, const struct bh_server_settings *settings,
 {
     if (check_address(path, "listen", settings->listen, error) < 0 ||
         check_address(path, "advertise", settings->advertise, error) < 0 ||
-        check_address(path, "mds", settings->mds, error) < 0)
+        bh_address_check_mds(path, settings->mds, error) < 0)
         return -EINVAL;
     if (g_str_has_prefix(settings->advertise, "0.0.0.0:") ||
         g_str_has_prefix(settings->advertise, "[::]:"))
@@ -43,8 +45,12 @@ static int check(const char *path, const struct bh_server_settings *settings,
 int bh_server_settings_load(const char *path, struct bh_server_settings *settings,
                             struct bh_error *error)
 {
-    *settings = (struct bh_server_settings){.threads = MIN(g_get_num_processors(), 4),
-                                            .sweep_interval_sec = 600};
+    *settings = (struct bh_server_settings){.path = g_canonicalize_filename(path, NULL),
+                                            .threads = MIN(g_get_num_processors(), 4),
+                                            .sweep_interval_sec = 600,
+                                            .repair_reserve_percent = 5,
+                                            .scrub_interval_sec = 7 * DAY_SEC,
+                                            .scrub_bandwidth_bytes = 50 * BH_MIB};
     const struct bh_config_key keys[] = {
         {"listen", BH_CONFIG_TEXT, true, &settings->listen, 0, 0},
         {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
@@ -53,7 +59,17 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
         {"target", BH_CONFIG_PATHS, true, &settings->targets, 0, 0},
         {"target_capacity", BH_CONFIG_SIZE, false, &settings->target_capacity_bytes, 2 * BH_MIB, 0},
         {"threads", BH_CONFIG_NUMBER, false, &settings->threads, 1, BH_NETWORK_MAX_THREADS},
-        {"sweep_interval_sec", BH_CONFIG_NUMBER, false, &settings->sweep_interval_sec, 1, 604800},
+        {"sweep_interval_sec", BH_CONFIG_NUMBER, false, &settings->sweep_interval_sec, 1,
+         7 * DAY_SEC},
+        {"rack", BH_CONFIG_TEXT, false, &settings->rack, 0, 0},
+        {"rebuild_bandwidth", BH_CONFIG_SIZE, false, &settings->rebuild_bandwidth_bytes,
+         64 * BH_KIB, 0},
+        {"repair_reserve_percent", BH_CONFIG_NUMBER, false, &settings->repair_reserve_percent, 0,
+         50},
+        {"scrub_interval_sec", BH_CONFIG_NUMBER, false, &settings->scrub_interval_sec, 1,
+         366 * DAY_SEC},
+        {"scrub_bandwidth", BH_CONFIG_SIZE, false, &settings->scrub_bandwidth_bytes, 64 * BH_KIB,
+         0},
     };
     int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);
     if (rc < 0)
@@ -65,6 +81,8 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
 
 void bh_server_settings_clear(struct bh_server_settings *settings)
 {
+    g_free(settings->path);
+    g_free(settings->rack);
     g_free(settings->listen);
     g_free(settings->advertise);
     g_free(settings->mds);

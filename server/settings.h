@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 struct bh_server_settings {
+    char *path; /* of the file, absolute */
     char *listen;
     char *advertise;
     char *mds;
@@ -16,7 +17,12 @@ struct bh_server_settings {
     uint64_t target_capacity_bytes;
     uint64_t threads;
     uint64_t sweep_interval_sec;
-    bool replace_targets; /* from the command line */
+    char *rack;                       /* or NULL */
+    uint64_t rebuild_bandwidth_bytes; /* a second, for the node; 0 for no limit */
+    uint64_t repair_reserve_percent;
+    uint64_t scrub_interval_sec;
+    uint64_t scrub_bandwidth_bytes; /* a second, for each target */
+    bool replace_targets;           /* from the command line */
 };
 
 /* Clear the settings afterwards, after a failure too. */

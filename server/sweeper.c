@@ -128,7 +128,7 @@ static void sweep_step(struct bh_sweeper *sweeper)
     list.n_chunks = count;
     int rc = ask(sweeper, target, &list);
     sweeper->incomplete |= rc < 0;
-    if (rc < 0 && !sweeper->uplink.channel)
+    if (rc == -EHOSTUNREACH)
         end_sweep(sweeper);
 }
 
