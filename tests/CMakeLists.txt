@@ -49,3 +49,5 @@ endforeach()
 set_target_properties(sim_leases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_test(NAME sim_leases COMMAND sim_leases)
 set_tests_properties(sim_leases PROPERTIES TIMEOUT 600)
+
+add_subdirectory(power)
