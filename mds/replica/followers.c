@@ -83,6 +83,7 @@ bool bh_follower_responsive(const struct bh_replica *replica, const struct bh_fo
 void bh_follower_receive(struct bh_replica *replica, struct bh_follower *follower,
                          const struct bh_replica_message *message, uint64_t now_ms)
 {
+    follower->probe_wanted |= !message->serial;
     if (message->serial <= follower->acked_serial || message->serial > follower->sent_serial)
         return;
     follower->acked_serial = message->serial;
@@ -120,6 +121,7 @@ static void send_to(struct bh_replica *replica, struct bh_follower *follower,
     message.released_index = replica->released_index;
     message.roster = replica->roster;
     follower->told_change = replica->roster.change;
+    follower->probe_wanted = false;
     replica->io->send(replica->context, follower->id, &message);
 }
 
@@ -140,11 +142,21 @@ static void send_entries(struct bh_replica *replica, struct bh_follower *followe
     }
 }
 
+/* A second copy to one member would end the first, whose end would let a third end the second. */
+static bool may_copy(const struct bh_replica *replica, const struct bh_follower *follower,
+                     uint64_t now_ms)
+{
+    return !bh_follower_required(replica, follower) && now_ms >= follower->next_copy_ms &&
+           !bh_members_have(&replica->copying, follower->id) &&
+           replica->copying.count < BH_MEMBERS_MAX;
+}
+
 static void start_copy(struct bh_replica *replica, struct bh_follower *follower)
 {
     /* The last entry may not be in the databases yet. */
     follower->copy_index = MAX(bh_tail_last(&replica->tail).index, 1) - 1;
     follower->copying = true;
+    bh_members_add(&replica->copying, follower->id);
     replica->io->copy(
         replica->context, follower->id,
         &(struct bh_replica_offer){replica->lead.epoch, follower->has_copy, follower->position});
@@ -164,15 +176,16 @@ bool bh_follower_feed(struct bh_replica *replica, struct bh_follower *follower, 
     if (matched)
         send_entries(replica, follower, now_ms);
 
-    /* A probe also tells it the roster, which it must know to accept a copy. */
+    /* A probe also tells it the roster, which it must know to accept a copy or to take over. */
+    bool told = follower->told_change == replica->roster.change;
     bool lease_wanted = follower->acked_stamp_ms + BH_READ_LEASE_MS / 2 <= replica->lead.wanted_ms;
-    bool news_wanted = !follower->heard || is_ahead(replica, follower) || lease_wanted;
-    bool copy_due =
-        astray && !bh_follower_required(replica, follower) && now_ms >= follower->next_copy_ms;
+    bool news_wanted = !follower->heard || !told || follower->probe_wanted ||
+                       is_ahead(replica, follower) || lease_wanted;
+    bool copy_due = astray && may_copy(replica, follower, now_ms);
     bool recent = now_ms < follower->sent_ms + BH_RETRY_MS;
-    if (copy_due && !owes_answer(follower) && follower->told_change == replica->roster.change) {
+    if (copy_due && !owes_answer(follower) && told) {
         start_copy(replica, follower);
-    } else if (owes_answer(follower) ? !recent : (news_wanted || copy_due)) {
+    } else if (owes_answer(follower) ? !recent : news_wanted) {
         uint64_t index = matched ? follower->sent_index : bh_tail_last(&replica->tail).index;
         struct bh_replica_message message = {
             .kind = is_ahead(replica, follower) ? BH_REPLICA_PULL : BH_REPLICA_APPEND,

@@ -14,6 +14,7 @@ struct bh_follower {
     bool has_copy;
     struct bh_position position;
     bool cannot_supply;
+    bool probe_wanted;
     bool joining; /* waited for, so that it can enter the set */
     uint64_t sent_index;
     uint64_t sent_serial;
@@ -66,6 +67,11 @@ struct bh_replica {
     uint64_t asked_epoch;
     uint64_t stood_ms; /* when it last began to seek promotion */
     uint64_t next_take_over_ms;
+    uint64_t next_plea_ms;
+    uint64_t dated_epoch; /* of the roster, which was first seen at `dated_ms` */
+    uint64_t dated_ms;
+
+    struct bh_members copying; /* to these, in any epoch */
 
     struct bh_lead lead;
     uint64_t served_epoch; /* 0 while nobody else writes the log */

@@ -2,9 +2,6 @@
 #include "mds/replica/internal.h"
 
 #define JOIN_LAG_ENTRIES 64
-#define LEASE_WAIT_MS                                                                              \
-    (BH_READ_LEASE_MS + BH_READ_LEASE_MS / 10) /* clocks run at different rates                    \
-                                                */
 
 static bool is_good(const struct bh_replica *replica, const struct bh_follower *follower,
                     uint64_t now_ms)
@@ -116,7 +113,7 @@ static bool release_or_serve(struct bh_replica *replica, uint64_t now_ms)
     uint64_t last_index = bh_tail_last(&replica->tail).index;
     if (!replica->served_epoch) {
         if (!release.lease_until_ms || release.index < last_index ||
-            now_ms < replica->acked_ms + LEASE_WAIT_MS ||
+            now_ms < replica->acked_ms + BH_LEASE_WAIT_MS ||
             !bh_release_covers(release, last_index, lead->wanted_ms))
             return true;
         lead->settled = true;

@@ -8,6 +8,7 @@
 #define TAIL_MAX_BYTES (256U << 20)
 #define SELF_PROMOTION_MS 2000
 #define HEAD_START_MS 200
+#define NEW_PRIMARY_MS 400
 
 struct bh_replica *bh_replica_new(uint64_t self, const struct bh_replica_io *io, void *context,
                                   struct bh_replica_tuning tuning, uint64_t now_ms)
@@ -188,6 +189,7 @@ void bh_replica_receive(struct bh_replica *replica, uint64_t from,
 
 void bh_replica_copied(struct bh_replica *replica, uint64_t to, uint64_t now_ms)
 {
+    bh_members_remove(&replica->copying, to);
     struct bh_follower *follower = bh_follower_find(replica, to);
     if (follower && follower->copying) {
         follower->copying = follower->heard = false;
@@ -202,8 +204,18 @@ bool bh_replica_accepts(const struct bh_replica *replica, const struct bh_replic
     if (!replica->roster.epoch || bh_members_have(&replica->roster.in_sync, replica->self) ||
         replica->served_epoch || offer->epoch < MAX(replica->promised, replica->seen_epoch))
         return false;
+    /* The tail outlives a lost store, and so tells one loss from the next. */
     return offer->has_copy == replica->has_copy &&
-           (!offer->has_copy || bh_position_same(offer->position, bh_tail_last(&replica->tail)));
+           bh_position_same(offer->position, bh_tail_last(&replica->tail));
+}
+
+bool bh_replica_fence(struct bh_replica *replica, uint64_t epoch)
+{
+    see_epoch(replica, epoch);
+    if (replica->served_epoch || replica->lead.epoch)
+        return false;
+    promise(replica, epoch);
+    return true;
 }
 
 void bh_replica_written(struct bh_replica *replica, GBytes *entry)
@@ -248,6 +260,35 @@ static bool any_other_alive(const struct bh_replica *replica, const struct bh_me
     return false;
 }
 
+/* An idle primary asks nothing, and would go on counting a copy that is lost. */
+static bool plead(struct bh_replica *replica, uint64_t now_ms)
+{
+    const struct bh_roster *roster = &replica->roster;
+    if (!bh_replica_alive(replica, roster->primary))
+        return false;
+    if (now_ms >= replica->next_plea_ms) {
+        replica->next_plea_ms = now_ms + BH_TAKE_OVER_MS;
+        replica->io->send(replica->context, roster->primary,
+                          &(struct bh_replica_message){
+                              .kind = BH_REPLICA_ACK, .epoch = roster->epoch, .roster = *roster});
+    }
+    return true;
+}
+
+/* For a member that takes the primary for dead. */
+static bool holds_back(struct bh_replica *replica, uint64_t now_ms)
+{
+    if (now_ms > replica->stood_ms + BH_TAKE_OVER_MS)
+        replica->stood_ms = now_ms;
+    /* Two members that cannot hear each other would take turns, unless one can drop the other. */
+    if (now_ms < replica->dated_ms + NEW_PRIMARY_MS)
+        return true;
+    /* The member that ought to lead gets a head start, which spares a second handover. */
+    return replica->wanted_primary != replica->self &&
+           bh_members_have(&replica->roster.in_sync, replica->wanted_primary) &&
+           now_ms < replica->stood_ms + HEAD_START_MS;
+}
+
 /* Returns whether it waits for anything. */
 static bool seek_promotion(struct bh_replica *replica, uint64_t now_ms)
 {
@@ -265,18 +306,14 @@ static bool seek_promotion(struct bh_replica *replica, uint64_t now_ms)
     if (named)
         bh_replica_hand_over(replica, 0, now_ms);
     bool asked = replica->asked_epoch == roster->epoch && now_ms < replica->asked_until_ms;
-    if (!replica->has_copy || !(named || asked || !bh_replica_alive(replica, roster->primary)))
-        return named;
+    if (!replica->has_copy)
+        return named || plead(replica, now_ms);
+    if (!named && !asked && bh_replica_alive(replica, roster->primary))
+        return false;
     /* One that hears nobody is probably the one cut off, and would only unseat a good primary. */
     if (!any_other_alive(replica, &roster->in_sync) && !any_other_alive(replica, &replica->wanted))
         return false;
-    if (now_ms > replica->stood_ms + BH_TAKE_OVER_MS)
-        replica->stood_ms = now_ms;
-    /* The member that ought to lead gets a head start, which spares a second handover. */
-    bool defers = !named && !asked && replica->wanted_primary != replica->self &&
-                  bh_members_have(&roster->in_sync, replica->wanted_primary) &&
-                  now_ms < replica->stood_ms + HEAD_START_MS;
-    if (!defers && bh_replica_may_swap(replica, now_ms))
+    if ((named || asked || !holds_back(replica, now_ms)) && bh_replica_may_swap(replica, now_ms))
         bh_replica_swap(replica, &(struct bh_roster){.epoch = roster->epoch + 1,
                                                      .primary = replica->self,
                                                      .in_sync = roster->in_sync});
@@ -309,6 +346,10 @@ static uint64_t trim_tail(struct bh_replica *replica, uint64_t now_ms)
 
 uint64_t bh_replica_step(struct bh_replica *replica, uint64_t now_ms)
 {
+    if (replica->dated_epoch != replica->roster.epoch) {
+        replica->dated_epoch = replica->roster.epoch;
+        replica->dated_ms = now_ms;
+    }
     bool waits = false;
     if (!replica->lead.epoch && !replica->served_epoch)
         waits = seek_promotion(replica, now_ms);

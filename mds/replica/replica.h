@@ -10,6 +10,8 @@
 
 /* A member that acknowledges a message will not serve for this long. */
 #define BH_READ_LEASE_MS 500
+/* What outlasts that on any other clock. */
+#define BH_LEASE_WAIT_MS (BH_READ_LEASE_MS + BH_READ_LEASE_MS / 10)
 
 enum bh_replica_kind {
     BH_REPLICA_APPEND = 1, /* primary to member: the entry after `position`, or none as a probe */
@@ -22,7 +24,7 @@ enum bh_replica_kind {
 struct bh_replica_message {
     enum bh_replica_kind kind;
     uint64_t epoch;    /* the highest that the sender has promised */
-    uint64_t serial;   /* echoed; 0 in the refusal of an old epoch */
+    uint64_t serial;   /* echoed; 0 in a refusal, or a plea to be probed */
     uint64_t stamp_ms; /* echoed: when the primary sent it */
     struct bh_position position;
     GBytes *entry; /* or NULL */
@@ -49,7 +51,10 @@ struct bh_replica_io {
     int (*append)(void *context, uint64_t epoch, GBytes *entry);
     /* The rest only start something. Ends with bh_replica_swapped. `old` may be no roster. */
     void (*swap)(void *context, const struct bh_roster *old, const struct bh_roster *proposed);
-    /* Sends a checkpoint. Ends with bh_replica_copied. */
+    /*
+     * Sends a checkpoint. Ends with bh_replica_copied. It may be installed even later, but only by
+     * the replica that began to receive it.
+     */
     void (*copy)(void *context, uint64_t to, const struct bh_replica_offer *offer);
     /* From here to bh_replica_stopped, the log is written by whoever serves the family. */
     void (*serve)(void *context, uint64_t epoch);
@@ -96,6 +101,13 @@ void bh_replica_receive(struct bh_replica *replica, uint64_t from,
 void bh_replica_copied(struct bh_replica *replica, uint64_t to, uint64_t now_ms);
 /* Asked just before a copy replaces the store. The copy must record the offer's epoch. */
 bool bh_replica_accepts(const struct bh_replica *replica, const struct bh_replica_offer *offer);
+
+/*
+ * For a family whose roster etcd has lost: refuses all epochs below `epoch`, for good. Call again
+ * until it is true; the log then stays as it is. Only a roster of a later epoch revives the family,
+ * and none may be written before all members but one are fenced and BH_LEASE_WAIT_MS has passed.
+ */
+bool bh_replica_fence(struct bh_replica *replica, uint64_t epoch);
 
 /* The server is writing this entry, and lets nothing out before its own sync. */
 void bh_replica_written(struct bh_replica *replica, GBytes *entry);

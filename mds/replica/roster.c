@@ -19,6 +19,14 @@ bool bh_members_add(struct bh_members *members, uint64_t id)
     return true;
 }
 
+void bh_members_remove(struct bh_members *members, uint64_t id)
+{
+    for (uint32_t i = members->count; i > 0; i--) {
+        if (members->ids[i - 1] == id)
+            members->ids[i - 1] = members->ids[--members->count];
+    }
+}
+
 bool bh_members_same(const struct bh_members *a, const struct bh_members *b)
 {
     bool same = a->count == b->count;

@@ -22,6 +22,7 @@ struct bh_roster {
 bool bh_members_have(const struct bh_members *members, uint64_t id);
 /* False if there is no room. Adding one twice does nothing. */
 bool bh_members_add(struct bh_members *members, uint64_t id);
+void bh_members_remove(struct bh_members *members, uint64_t id);
 bool bh_members_same(const struct bh_members *a, const struct bh_members *b);
 
 bool bh_roster_valid(const struct bh_roster *roster);
