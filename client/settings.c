@@ -1,6 +1,7 @@
 #include "client/settings.h"
 
 #include "common/config.h"
+#include "common/route.h"
 #include "common/size.h"
 
 #include <glib.h>
@@ -34,13 +35,22 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
     };
     settings->path = g_canonicalize_filename(path, NULL);
     int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);
-    if (rc < 0)
+    if (rc == 0)
+        rc = bh_address_check_mds(path, settings->mds, error);
+    if (rc < 0) {
         bh_settings_clear(settings);
-    return rc;
+        return rc;
+    }
+    settings->route = g_new(struct bh_route, 1);
+    bh_route_init(settings->route, settings->mds, settings->credential, settings->path);
+    return 0;
 }
 
 void bh_settings_clear(struct bh_settings *settings)
 {
+    if (settings->route)
+        bh_route_close(settings->route);
+    g_free(settings->route);
     g_free(settings->path);
     g_free(settings->mds);
     g_free(settings->credential);

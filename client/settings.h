@@ -15,6 +15,7 @@ struct bh_settings {
     uint64_t memory_limit_bytes;
     uint64_t read_timeout_sec;
     bool allow_unencrypted;
+    struct bh_route *route; /* to `mds`; so one client or command uses these settings, not two */
 };
 
 /* A NULL path means $BULKHEAD_CONFIG, or else /etc/bulkhead/config. */

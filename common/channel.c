@@ -8,6 +8,7 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -16,7 +17,9 @@
 
 struct bh_channel {
     char *address;
+    struct sockaddr_storage remote;
     int fd;
+    bool dialing;     /* TCP is not yet connected */
     int wake_fd;      /* tells the receiver that a backlog has formed */
     uint64_t last_id; /* bh_channel_call's */
 
@@ -61,42 +64,69 @@ static int untrusted(const char *address, const char *cause, struct bh_error *er
                    address, cause);
 }
 
-static int dial(const char *address, uint64_t deadline_ms, struct bh_error *error)
+static int dial(const char *address, struct sockaddr_storage *remote, struct bh_error *error)
 {
-    struct sockaddr_storage remote;
     socklen_t length;
-    int status = bh_address_resolve(address, &remote, &length, error);
+    int status = bh_address_resolve(address, remote, &length, error);
     if (status < 0)
         return status;
-    int fd = socket(remote.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
-        return unreachable(address, g_strerror(errno), error);
-    int cause = connect(fd, (struct sockaddr *)&remote, length) < 0 ? errno : 0;
-    if (cause == EINPROGRESS) {
-        struct pollfd wait = {.fd = fd, .events = POLLOUT};
-        socklen_t size = sizeof(cause);
-        if (poll_until(&wait, 1, deadline_ms) < 0)
-            cause = ETIMEDOUT;
-        else if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0)
-            cause = errno;
-    }
-    if (cause == 0)
+    int fd = socket(remote->ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd >= 0 && (connect(fd, (struct sockaddr *)remote, length) == 0 || errno == EINPROGRESS))
         return fd;
-    close(fd);
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
     return unreachable(address, g_strerror(cause), error);
 }
 
-static int shake_hands(struct bh_channel *channel, uint64_t deadline_ms, struct bh_error *error)
+int bh_channel_open(const char *address, const char *credential_path, struct bh_channel **channel,
+                    struct bh_error *error)
 {
-    struct bh_identity peer;
-    int status;
-    while ((status = bh_tls_handshake(channel->tls, &peer)) == -EAGAIN) {
-        struct pollfd wait = {.fd = channel->fd, .events = POLLIN};
-        if (bh_tls_backlog_bytes(channel->tls) > 0)
-            wait.events |= POLLOUT;
-        if (poll_until(&wait, 1, deadline_ms) < 0)
-            return unreachable(channel->address, "it does not answer", error);
+    struct bh_credential credential;
+    int status = bh_credential_load(credential_path, &credential, error);
+    if (status < 0)
+        return status;
+    struct sockaddr_storage remote;
+    int fd = dial(address, &remote, error);
+    if (fd < 0) {
+        bh_credential_clear(&credential);
+        return fd;
     }
+    SSL_CTX *context = bh_tls_context_new(&credential);
+    bh_credential_clear(&credential);
+    struct bh_channel *made = g_new0(struct bh_channel, 1);
+    made->address = g_strdup(address);
+    made->remote = remote;
+    made->fd = fd;
+    made->dialing = true;
+    made->tls = bh_tls_new(context, fd, false);
+    SSL_CTX_free(context);
+    pthread_mutex_init(&made->lock, NULL);
+    made->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (made->wake_fd < 0) {
+        status = unreachable(address, g_strerror(errno), error);
+        bh_channel_free(made);
+        return status;
+    }
+    *channel = made;
+    return 0;
+}
+
+int bh_channel_establish(struct bh_channel *channel, struct bh_error *error)
+{
+    if (channel->dialing) {
+        if (poll(&(struct pollfd){.fd = channel->fd, .events = POLLOUT}, 1, 0) <= 0)
+            return -EAGAIN;
+        int cause = 0;
+        socklen_t size = sizeof(cause);
+        if (getsockopt(channel->fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0 || cause)
+            return unreachable(channel->address, g_strerror(cause ? cause : errno), error);
+        channel->dialing = false;
+    }
+    struct bh_identity peer;
+    int status = bh_tls_handshake(channel->tls, &peer);
+    if (status == -EAGAIN)
+        return status;
     if (status == -EACCES)
         return untrusted(channel->address, bh_tls_failure(channel->tls), error);
     if (status < 0)
@@ -106,30 +136,34 @@ static int shake_hands(struct bh_channel *channel, uint64_t deadline_ms, struct 
     return 0;
 }
 
+struct pollfd bh_channel_interest(struct bh_channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    bool writes = channel->dialing || bh_tls_backlog_bytes(channel->tls) > 0;
+    pthread_mutex_unlock(&channel->lock);
+    return (struct pollfd){.fd = channel->fd, .events = writes ? POLLIN | POLLOUT : POLLIN};
+}
+
+bool bh_channel_same_peer(const struct bh_channel *first, const struct bh_channel *second)
+{
+    return memcmp(&first->remote, &second->remote, sizeof(first->remote)) == 0;
+}
+
 int bh_channel_connect(const char *address, const char *credential_path, int timeout_ms,
                        struct bh_channel **channel, struct bh_error *error)
 {
     uint64_t deadline_ms = deadline_after(timeout_ms);
-    struct bh_credential credential;
-    int status = bh_credential_load(credential_path, &credential, error);
-    if (status < 0)
+    struct bh_channel *made = NULL;
+    int status = bh_channel_open(address, credential_path, &made, error);
+    if (!made)
         return status;
-    int fd = dial(address, deadline_ms, error);
-    if (fd < 0) {
-        bh_credential_clear(&credential);
-        return fd;
+    while ((status = bh_channel_establish(made, error)) == -EAGAIN) {
+        struct pollfd wait = bh_channel_interest(made);
+        if (poll_until(&wait, 1, deadline_ms) < 0) {
+            status = bh_channel_explain(made, -ETIMEDOUT, error);
+            break;
+        }
     }
-    SSL_CTX *context = bh_tls_context_new(&credential);
-    bh_credential_clear(&credential);
-    struct bh_channel *made = g_new0(struct bh_channel, 1);
-    made->address = g_strdup(address);
-    made->fd = fd;
-    made->tls = bh_tls_new(context, fd, false);
-    SSL_CTX_free(context);
-    pthread_mutex_init(&made->lock, NULL);
-    made->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    status = made->wake_fd < 0 ? unreachable(address, g_strerror(errno), error)
-                               : shake_hands(made, deadline_ms, error);
     if (status < 0)
         bh_channel_free(made);
     else
@@ -253,7 +287,7 @@ int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **r
     return 0;
 }
 
-static int explain(struct bh_channel *channel, int status, struct bh_error *error)
+int bh_channel_explain(struct bh_channel *channel, int status, struct bh_error *error)
 {
     if (status == -ETIMEDOUT)
         return unreachable(channel->address, "it does not answer", error);
@@ -283,7 +317,7 @@ int bh_channel_call(struct bh_channel *channel, Bh__Request *request, int timeou
         int status =
             bh_channel_receive(channel, timeout_ms < 0 ? -1 : (int)(deadline_ms - now_ms), &got);
         if (status != 0)
-            return explain(channel, status, error);
+            return bh_channel_explain(channel, status, error);
         if (got->id == request->id && !got->error) {
             *reply = got;
             return 0;

@@ -5,6 +5,9 @@
 #include "common/frame.h"
 #include "proto/control.pb-c.h"
 
+#include <poll.h>
+#include <stdbool.h>
+
 struct bh_channel;
 
 /*
@@ -14,6 +17,15 @@ struct bh_channel;
 int bh_channel_connect(const char *address, const char *credential_path, int timeout_ms,
                        struct bh_channel **channel, struct bh_error *error);
 void bh_channel_free(struct bh_channel *channel);
+
+/* The same in steps that wait only for DNS: open it, then establish it until that is not -EAGAIN.
+ */
+int bh_channel_open(const char *address, const char *credential_path, struct bh_channel **channel,
+                    struct bh_error *error);
+int bh_channel_establish(struct bh_channel *channel, struct bh_error *error);
+/* What to poll for before establishing again, or before receiving again after -ETIMEDOUT. */
+struct pollfd bh_channel_interest(struct bh_channel *channel);
+bool bh_channel_same_peer(const struct bh_channel *first, const struct bh_channel *second);
 
 /*
  * From any thread; never blocks. What the socket does not take waits in a queue of up to 64 MiB,
@@ -26,6 +38,9 @@ int bh_channel_send(struct bh_channel *channel, const Bh__Request *request);
  * channel is still good; after any other failure it is broken. A negative timeout is none.
  */
 int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **reply);
+
+/* Words a failure of bh_channel_receive, and returns the code that bh_channel_call would. */
+int bh_channel_explain(struct bh_channel *channel, int status, struct bh_error *error);
 
 /* From any thread: breaks the channel, and wakes its receiver. */
 void bh_channel_shutdown(struct bh_channel *channel);

@@ -105,6 +105,19 @@ static int read_text(const char *path, char **text, struct bh_error *error)
     return 0;
 }
 
+/* The library's options are global. */
+static int parse_text(const char *text, ini_handler handler, void *context)
+{
+    static GMutex lock;
+    static char comment_marks[] = "#;";
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    ini_allow_multiline = false;
+    ini_stop_on_first_error = true;
+    ini_inline_comment_prefixes = comment_marks;
+    ini_max_line = CONFIG_MAX_BYTES + 3;
+    return ini_parse_string(text, handler, context);
+}
+
 int bh_config_load(const char *path, const struct bh_config_key *keys, size_t key_count,
                    struct bh_error *error)
 {
@@ -114,16 +127,10 @@ int bh_config_load(const char *path, const struct bh_config_key *keys, size_t ke
     if (rc < 0)
         return rc;
 
-    static char comment_marks[] = "#;";
-    ini_allow_multiline = false;
-    ini_stop_on_first_error = true;
-    ini_inline_comment_prefixes = comment_marks;
-    ini_max_line = CONFIG_MAX_BYTES + 3;
-
     g_autofree char *absolute = g_canonicalize_filename(path, NULL);
     g_autofree char *directory = g_path_get_dirname(absolute);
     struct parse parse = {keys, key_count, directory, 0, {"write this line as 'key = value'"}};
-    int line = ini_parse_string(text, on_line, &parse);
+    int line = parse_text(text, on_line, &parse);
     if (line != 0)
         return bh_fail(error, -EINVAL, "%s, line %d: %s", path, line, parse.problem.text);
 
@@ -132,4 +139,26 @@ int bh_config_load(const char *path, const struct bh_config_key *keys, size_t ke
             return bh_fail(error, -EINVAL, "%s lacks the key %s: add a line '%s = ...'", path,
                            keys[i].name, keys[i].name);
     return 0;
+}
+
+struct peek {
+    const char *name;
+    char *text;
+};
+
+static int on_peeked_line(void *context, const char *section, const char *name, const char *text)
+{
+    struct peek *peek = context;
+    if (!*section && !peek->text && g_ascii_strcasecmp(name, peek->name) == 0)
+        peek->text = g_strdup(text);
+    return 1;
+}
+
+char *bh_config_peek(const char *path, const char *name)
+{
+    g_autofree char *text = NULL;
+    struct peek peek = {name, NULL};
+    if (read_text(path, &text, NULL) == 0)
+        parse_text(text, on_peeked_line, &peek);
+    return peek.text;
 }

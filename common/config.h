@@ -28,3 +28,6 @@ struct bh_config_key {
 /* An error names the file and the line. The caller frees the values, after a failure too. */
 int bh_config_load(const char *path, const struct bh_config_key *keys, size_t key_count,
                    struct bh_error *error);
+
+/* One key's text, for g_free, or NULL. The rest of the file is not judged. */
+char *bh_config_peek(const char *path, const char *name);

@@ -1,45 +1,34 @@
 #include "server/uplink.h"
 
-#define CONNECT_TIMEOUT_MS 3000
+/* A failover is over by then, and a family with no primary holds up the others no longer. */
+#define VACANCY_MS 2000
 
-static int establish(struct bh_uplink *uplink, struct bh_error *error)
+static void prepare(struct bh_uplink *uplink)
 {
-    struct bh_channel *channel;
-    int rc = bh_channel_connect(uplink->settings->mds, uplink->settings->credential,
-                                CONNECT_TIMEOUT_MS, &channel, error);
-    if (rc < 0)
-        return rc;
-    g_mutex_lock(&uplink->lock);
-    uplink->channel = channel;
-    if (uplink->cancelled)
-        bh_channel_shutdown(channel);
-    g_mutex_unlock(&uplink->lock);
-    return 0;
+    const struct bh_server_settings *settings = uplink->settings;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uplink->lock);
+    if (!uplink->prepared)
+        bh_route_init(&uplink->route, settings->mds, settings->credential, settings->path);
+    uplink->prepared = true;
 }
 
 int bh_uplink_call(struct bh_uplink *uplink, Bh__Request *request, int timeout_ms,
                    Bh__Reply **reply, struct bh_error *error)
 {
-    int rc = uplink->channel ? 0 : establish(uplink, error);
-    if (rc == 0)
-        rc = bh_channel_call(uplink->channel, request, timeout_ms, reply, error);
-    if (rc == -EHOSTUNREACH)
-        bh_uplink_close(uplink);
-    return rc;
+    prepare(uplink);
+    struct bh_route_terms terms = {.timeout_ms = (uint64_t)timeout_ms, .vacancy_ms = VACANCY_MS};
+    int rc = bh_route_call(&uplink->route, request, terms, reply, error);
+    return rc == -EREMOTE ? -EAGAIN : rc;
 }
 
 void bh_uplink_close(struct bh_uplink *uplink)
 {
-    g_mutex_lock(&uplink->lock);
-    g_clear_pointer(&uplink->channel, bh_channel_free);
-    g_mutex_unlock(&uplink->lock);
+    prepare(uplink);
+    bh_route_close(&uplink->route);
 }
 
 void bh_uplink_cancel(struct bh_uplink *uplink)
 {
-    g_mutex_lock(&uplink->lock);
-    uplink->cancelled = true;
-    if (uplink->channel)
-        bh_channel_shutdown(uplink->channel);
-    g_mutex_unlock(&uplink->lock);
+    prepare(uplink);
+    bh_route_cancel(&uplink->route);
 }

@@ -1,7 +1,7 @@
-/* A connection to the MDS that is made when needed. One thread calls; any may cancel. */
+/* Connections to the MDS that are made when needed. One thread calls; any may cancel. */
 #pragma once
 
-#include "common/channel.h"
+#include "common/route.h"
 #include "server/settings.h"
 
 #include <stdbool.h>
@@ -9,12 +9,15 @@
 /* Zero all but `settings`. */
 struct bh_uplink {
     const struct bh_server_settings *settings;
-    GMutex lock; /* guards the rest */
-    struct bh_channel *channel;
-    bool cancelled;
+    GMutex lock; /* guards the route's first use */
+    bool prepared;
+    struct bh_route route;
 };
 
-/* As bh_channel_call. After -EHOSTUNREACH, the next call connects again. */
+/*
+ * As bh_channel_call, at the primary of an AskDead's family, and else of the realm. The request may
+ * be repeated. -EHOSTUNREACH if no MDS answers, and -EAGAIN if none serves it just now.
+ */
 int bh_uplink_call(struct bh_uplink *uplink, Bh__Request *request, int timeout_ms,
                    Bh__Reply **reply, struct bh_error *error);
 void bh_uplink_close(struct bh_uplink *uplink);

@@ -3,13 +3,13 @@
 #include "client/core/call.h"
 #include "client/core/inode.h"
 #include "client/core/session.h"
-#include "common/channel.h"
+#include "common/route.h"
 
 #include <string.h>
 #include <unistd.h>
 
-#define CONNECT_TIMEOUT_MS 5000
 #define CALL_TIMEOUT_MS 15000
+#define ATTEMPTS 3 /* the primary may change between the Attach and the Join */
 
 static void free_reply(Bh__Reply *reply)
 {
@@ -18,17 +18,31 @@ static void free_reply(Bh__Reply *reply)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__Reply, free_reply)
 
-static int call_for_volume(struct bh_channel *channel, struct bh_call *call, Bh__Reply **reply,
+/* All but the Attach belong on the connection that it bound. */
+static int call_mds(struct bh_route *route, struct bh_call *call, Bh__Reply **reply,
+                    struct bh_error *error)
+{
+    struct bh_route_terms terms = {.timeout_ms = CALL_TIMEOUT_MS,
+                                   .vacancy_ms = CALL_TIMEOUT_MS,
+                                   .pinned = call->request.body_case != BH__REQUEST__BODY_ATTACH};
+    int rc = bh_route_call(route, &call->request, terms, reply, error);
+    if (rc == 0 || (route->answered && rc != -EREMOTE))
+        return rc;
+    /* A credential that is missing for a moment must not pass for a volume that is gone. */
+    return terms.pinned ? -EAGAIN : -EHOSTUNREACH;
+}
+
+static int call_for_volume(struct bh_route *route, struct bh_call *call, Bh__Reply **reply,
                            struct bh_error *error)
 {
-    int rc = bh_channel_call(channel, &call->request, CALL_TIMEOUT_MS, reply, error);
+    int rc = call_mds(route, call, reply, error);
     if (rc == 0 && (!(*reply)->volume || (*reply)->volume->realm.len != 16))
         return bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
     return rc;
 }
 
 /* Whoever is first gives the volume its key, and everybody uses that one. */
-static int store_key(struct bh_channel *channel, const Bh__VolumeInfo *volume, const char *key_path,
+static int store_key(struct bh_route *route, const Bh__VolumeInfo *volume, const char *key_path,
                      Bh__Reply **reply, struct bh_error *error)
 {
     g_autoptr(GBytes) wrapped = NULL;
@@ -38,11 +52,11 @@ static int store_key(struct bh_channel *channel, const Bh__VolumeInfo *volume, c
     Bh__StoreKey body = BH__STORE_KEY__INIT;
     body.wrapped_key.data = (uint8_t *)g_bytes_get_data(wrapped, &body.wrapped_key.len);
     struct bh_call call = BH_CALL(STORE_KEY, store_key, &body);
-    return call_for_volume(channel, &call, reply, error);
+    return call_for_volume(route, &call, reply, error);
 }
 
-static int open_keys(struct bh_client *client, struct bh_channel *channel,
-                     const Bh__VolumeInfo *volume, struct bh_error *error)
+static int open_keys(struct bh_client *client, struct bh_route *route, const Bh__VolumeInfo *volume,
+                     struct bh_error *error)
 {
     const struct bh_client_options *options = &client->options;
     g_autofree char *key_path = g_strdup(options->key_path);
@@ -69,7 +83,7 @@ static int open_keys(struct bh_client *client, struct bh_channel *channel,
             rc = bh_key_reference_path(volume->key_reference, options->settings->key_directory,
                                        &key_path, error);
         if (rc == 0 && !volume->wrapped_key.len)
-            rc = store_key(channel, volume, key_path, &stored, error);
+            rc = store_key(route, volume, key_path, &stored, error);
     }
     if (rc == 0)
         rc = bh_keys_open(stored ? stored->volume : volume, key_path, &client->keys, error);
@@ -82,22 +96,22 @@ static int open_keys(struct bh_client *client, struct bh_channel *channel,
     return 0;
 }
 
-static int attach(struct bh_client *client, struct bh_channel *channel, struct bh_error *error)
+static int attach(struct bh_client *client, struct bh_route *route, struct bh_error *error)
 {
     Bh__Attach body = BH__ATTACH__INIT;
-    body.tenant = (char *)client->options.tenant;
-    body.volume = (char *)client->options.volume;
+    if (!client->keys)
+        bh_route_attach(route, client->options.tenant, client->options.volume);
     struct bh_call call = BH_CALL(ATTACH, attach, &body);
     g_autoptr(Bh__Reply) reply = NULL;
-    int rc = call_for_volume(channel, &call, &reply, error);
+    int rc = call_for_volume(route, &call, &reply, error);
     if (rc < 0)
         return rc;
     if (!client->keys)
-        return open_keys(client, channel, reply->volume, error);
+        return open_keys(client, route, reply->volume, error);
     if (reply->volume->family != client->family ||
         memcmp(reply->volume->realm.data, client->realm, sizeof client->realm) != 0)
         return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
-                       body.tenant, body.volume);
+                       client->options.tenant, client->options.volume);
     return 0;
 }
 
@@ -158,7 +172,7 @@ static void hold_open_files(struct bh_client *client)
     }
 }
 
-int bh_join(struct bh_client *client, struct bh_error *error)
+static int join_once(struct bh_client *client, struct bh_error *error)
 {
     const struct bh_client_options *options = &client->options;
     struct bh_session *session = &client->session;
@@ -175,17 +189,12 @@ int bh_join(struct bh_client *client, struct bh_error *error)
     struct bh_call call = BH_CALL(JOIN, join, &join);
 
     bh_unlock(client);
-    struct bh_channel *channel = NULL;
+    struct bh_route *route = options->settings->route;
     g_autoptr(Bh__Reply) reply = NULL;
-    int rc = bh_channel_connect(options->settings->mds, options->settings->credential,
-                                CONNECT_TIMEOUT_MS, &channel, error);
-    if (rc < 0)
-        rc = -EHOSTUNREACH;
-    else
-        rc = attach(client, channel, error);
+    int rc = attach(client, route, error);
     uint64_t sent_ms = bh_now_ms();
     if (rc == 0)
-        rc = bh_channel_call(channel, &call.request, CALL_TIMEOUT_MS, &reply, error);
+        rc = call_mds(route, &call, &reply, error);
     bh_lock(client);
 
     if (rc == 0 && join.client != session->client_id)
@@ -194,11 +203,10 @@ int bh_join(struct bh_client *client, struct bh_error *error)
                     !reply->health->map))
         rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
     if (rc < 0) {
-        if (channel)
-            bh_channel_free(channel);
+        bh_route_close(route);
         return rc;
     }
-    session->channel = channel;
+    session->channel = bh_route_take(route);
     session->client_id = reply->client;
     g_array_set_size(session->releases, 0);
     if (join.client)
@@ -206,4 +214,12 @@ int bh_join(struct bh_client *client, struct bh_error *error)
     else
         hold_open_files(client);
     return 0;
+}
+
+int bh_join(struct bh_client *client, struct bh_error *error)
+{
+    int rc = -EAGAIN;
+    for (int i = 0; rc == -EAGAIN && i < ATTEMPTS; i++)
+        rc = join_once(client, error);
+    return rc;
 }

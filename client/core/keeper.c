@@ -3,10 +3,11 @@
 #include "client/core/journal.h"
 #include "client/core/recall.h"
 #include "client/core/session.h"
-#include "common/channel.h"
+#include "common/route.h"
 
 #define HEARTBEATS_PER_TERM 4
 #define HEARTBEAT_MIN_GAP_MS 100
+#define HEARTBEAT_WATCHFUL_GAP_MS 750 /* to notice a frozen primary by the time it is replaced */
 #define IDLE_MS 60000
 
 void bh_session_take_usage(struct bh_client *client, const Bh__Usage *usage)
@@ -66,6 +67,14 @@ int bh_session_refresh(struct bh_client *client, struct bh_caller *caller)
     return rc;
 }
 
+uint64_t bh_keeper_heartbeat_gap_ms(const struct bh_client *client)
+{
+    uint64_t gap_ms = client->session.term.length_ms / HEARTBEATS_PER_TERM;
+    return bh_route_knows_several(client->options.settings->route)
+               ? MIN(gap_ms, HEARTBEAT_WATCHFUL_GAP_MS)
+               : gap_ms;
+}
+
 /* Returns when to call again. */
 static uint64_t tick_heartbeat(struct bh_client *client, uint64_t now_ms)
 {
@@ -74,7 +83,7 @@ static uint64_t tick_heartbeat(struct bh_client *client, uint64_t now_ms)
         return UINT64_MAX;
     uint64_t gap_ms = session->heartbeat_id       ? session->term.length_ms
                       : session->heartbeat_wanted ? HEARTBEAT_MIN_GAP_MS
-                                                  : session->term.length_ms / HEARTBEATS_PER_TERM;
+                                                  : bh_keeper_heartbeat_gap_ms(client);
     if (now_ms < session->heartbeat_sent_ms + gap_ms)
         return session->heartbeat_sent_ms + gap_ms;
     if (session->heartbeat_id)
@@ -122,5 +131,6 @@ void *bh_keeper_run(void *context)
         if (!client->keeper_woken && next_ms > now_ms)
             bh_sleep_on(client, &client->keeper_wake, next_ms - now_ms);
     }
+    bh_route_cancel(client->options.settings->route);
     return NULL;
 }

@@ -5,13 +5,14 @@
 #include "client/core/journal.h"
 #include "client/core/recall.h"
 #include "client/core/staging.h"
-#include "common/channel.h"
+#include "common/route.h"
 
 #include <string.h>
 
 #define RECONNECT_FIRST_MS 10
 #define RECONNECT_MAX_MS 250
-#define RECEIVE_MS 60000
+#define OVERDUE_MS 250 /* a heartbeat that takes longer makes the client ask the other MDS */
+#define DOUBT_MS 10000 /* the connections to those are kept this long, in case it happens again */
 
 void bh_session_abandon(struct bh_client *client, int error)
 {
@@ -41,6 +42,8 @@ static void take_message(struct bh_client *client, const Bh__Reply *reply)
     struct bh_session *session = &client->session;
     if (reply->error == ESHUTDOWN && !client->leaving) {
         take_eviction(client);
+    } else if (reply->error == EREMOTE) {
+        bh_channel_shutdown(session->channel); /* its call goes to the new primary */
     } else if (reply->id == 0) {
         if (reply->recall)
             bh_recall_take(client, reply->recall);
@@ -53,16 +56,38 @@ static void take_message(struct bh_client *client, const Bh__Reply *reply)
     }
 }
 
+/*
+ * Without the lock. Heartbeats keep a healthy connection from being silent for `quiet_ms`. Silence
+ * alone does not end it, since a slow primary gains nothing from a reconnect.
+ */
+static int receive(struct bh_route *route, struct bh_channel *channel, uint64_t quiet_ms,
+                   uint64_t *doubted_ms, Bh__Reply **reply)
+{
+    int rc = bh_channel_receive(channel, (int)quiet_ms, reply);
+    while (rc == -ETIMEDOUT) {
+        rc = bh_route_await_successor(route, channel) ? -EREMOTE
+                                                      : bh_channel_receive(channel, 0, reply);
+        *doubted_ms = bh_now_ms();
+    }
+    if (*doubted_ms && bh_now_ms() > *doubted_ms + DOUBT_MS) {
+        bh_route_close(route);
+        *doubted_ms = 0;
+    }
+    return rc;
+}
+
 /* Returns when the connection has ended, and frees it. */
 static void serve(struct bh_client *client)
 {
     struct bh_session *session = &client->session;
     struct bh_channel *channel = session->channel;
+    uint64_t doubted_ms = 0;
     int rc = 0;
-    while (session->channel && !client->stopping && (rc == 0 || rc == -ETIMEDOUT)) {
+    while (session->channel && !client->stopping && rc == 0) {
         Bh__Reply *reply = NULL;
+        uint64_t quiet_ms = bh_keeper_heartbeat_gap_ms(client) + OVERDUE_MS;
         bh_unlock(client);
-        rc = bh_channel_receive(channel, RECEIVE_MS, &reply);
+        rc = receive(client->options.settings->route, channel, quiet_ms, &doubted_ms, &reply);
         bh_lock(client);
         if (rc == 0 && session->channel)
             take_message(client, reply);
@@ -70,7 +95,8 @@ static void serve(struct bh_client *client)
             bh__reply__free_unpacked(reply, NULL);
     }
     if (session->channel && !client->stopping && !client->leaving)
-        bh_log_warning("lost the connection to the MDS; trying again");
+        bh_log_warning("%s", rc == -EREMOTE ? "another MDS has taken the volume over; going there"
+                                            : "lost the connection to the MDS; trying again");
     session->channel = NULL;
     session->heartbeat_id = 0;
     bh_channel_free(channel);

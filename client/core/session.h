@@ -23,5 +23,8 @@ int bh_session_take_health(struct bh_client *client, const Bh__Health *health, u
  */
 void bh_session_abandon(struct bh_client *client, int error);
 
+/* Between heartbeats, when nothing else asks for one. */
+uint64_t bh_keeper_heartbeat_gap_ms(const struct bh_client *client);
+
 /* The keeper's thread. Its context is the client. */
 void *bh_keeper_run(void *context);

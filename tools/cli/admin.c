@@ -1,6 +1,5 @@
 #include "tools/cli/admin.h"
 
-#include "common/clock.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
 
@@ -8,10 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define CONNECT_TIMEOUT_MS 5000
-#define CALL_TIMEOUT_MS 20000
-#define RECONNECT_FOR_MS 30000
-#define RETRY_PAUSE_MS 50
+#define CALL_TIMEOUT_MS 30000
+#define VACANCY_MS 15000
 #define MAX_PAGES 100000
 
 int bh_admin_open(struct bh_admin *admin, const char *config_path, struct bh_error *error)
@@ -22,14 +19,12 @@ int bh_admin_open(struct bh_admin *admin, const char *config_path, struct bh_err
 
 void bh_admin_clear(struct bh_admin *admin)
 {
-    g_clear_pointer(&admin->channel, bh_channel_free);
     bh_settings_clear(&admin->settings);
 }
 
 void bh_admin_attach(struct bh_admin *admin, const struct bh_volume_name *name)
 {
-    g_clear_pointer(&admin->channel, bh_channel_free);
-    admin->attached = *name;
+    bh_route_attach(admin->settings.route, name->tenant, name->volume);
 }
 
 void bh_reply_free(Bh__Reply *reply)
@@ -37,48 +32,19 @@ void bh_reply_free(Bh__Reply *reply)
     bh__reply__free_unpacked(reply, NULL);
 }
 
-static int connect_channel(struct bh_admin *admin, struct bh_error *error)
-{
-    int rc = bh_channel_connect(admin->settings.mds, admin->settings.credential, CONNECT_TIMEOUT_MS,
-                                &admin->channel, error);
-    if (rc < 0 || !*admin->attached.volume)
-        return rc;
-
-    Bh__Attach attach = BH__ATTACH__INIT;
-    attach.tenant = admin->attached.tenant;
-    attach.volume = admin->attached.volume;
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_ATTACH;
-    request.attach = &attach;
-    g_autoptr(Bh__Reply) reply = NULL;
-    rc = bh_channel_call(admin->channel, &request, CALL_TIMEOUT_MS, &reply, error);
-    if (rc < 0)
-        g_clear_pointer(&admin->channel, bh_channel_free);
-    return rc;
-}
-
 int bh_admin_call(struct bh_admin *admin, Bh__Request *request, Bh__Reply **reply,
                   struct bh_error *error)
 {
-    uint64_t deadline_ms = bh_now_ms() + admin->patience_ms;
-    admin->reply_lost = false;
-    for (;;) {
-        int rc = admin->channel ? 0 : connect_channel(admin, error);
-        if (rc == 0) {
-            uint64_t sent_ms = bh_now_ms();
-            rc = bh_channel_call(admin->channel, request, CALL_TIMEOUT_MS, reply, error);
-            if (rc == -EHOSTUNREACH && !admin->reply_lost) {
-                admin->reply_lost = true;
-                deadline_ms = MAX(deadline_ms, sent_ms + RECONNECT_FOR_MS);
-            }
-        }
-        if (rc != -EHOSTUNREACH)
-            return rc;
-        g_clear_pointer(&admin->channel, bh_channel_free);
-        if (bh_now_ms() >= deadline_ms)
-            return rc;
-        g_usleep(RETRY_PAUSE_MS * G_TIME_SPAN_MILLISECOND);
-    }
+    struct bh_route *route = admin->settings.route;
+    if (request->body_case == BH__REQUEST__BODY_ATTACH)
+        bh_route_attach(route, request->attach->tenant, request->attach->volume);
+    struct bh_route_terms terms = {.timeout_ms = MAX(CALL_TIMEOUT_MS, admin->patience_ms),
+                                   .patience_ms = admin->patience_ms,
+                                   .vacancy_ms = MAX(VACANCY_MS, admin->patience_ms),
+                                   .insistent = true};
+    int rc = bh_route_call(route, request, terms, reply, error);
+    admin->reply_lost = route->reply_lost;
+    return rc == -EREMOTE ? -EHOSTUNREACH : rc;
 }
 
 static int call_admin(struct bh_admin *admin, Bh__AdminRequest *body, Bh__Reply **reply,

@@ -1,8 +1,8 @@
-/* The CLI's connection to the MDS. It connects on first use, and again when that is lost. */
+/* The CLI's calls to the MDS. Each goes to the one that serves it. */
 #pragma once
 
 #include "client/settings.h"
-#include "common/channel.h"
+#include "common/route.h"
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
 
@@ -10,9 +10,7 @@
 
 struct bh_admin {
     struct bh_settings settings;
-    struct bh_channel *channel;
-    struct bh_volume_name attached; /* empty for none */
-    uint64_t patience_ms;           /* how long to try for an MDS that has not answered yet */
+    uint64_t patience_ms; /* how long to try for an MDS that has not answered yet */
     bool reply_lost; /* an attempt at the last request may have been applied, whatever its result */
 };
 
@@ -24,10 +22,10 @@ typedef struct bh_admin bh_admin_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_admin_t, bh_admin_clear)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* Later calls go to this volume. */
+/* Later calls go to this volume, but for those that only the realm or the cluster answers. */
 void bh_admin_attach(struct bh_admin *admin, const struct bh_volume_name *name);
 
-/* Repeats the request over a lost connection, for a while. Free the reply with bh_reply_free. */
+/* Repeats the request over a failover, for a while. Free the reply with bh_reply_free. */
 int bh_admin_call(struct bh_admin *admin, Bh__Request *request, Bh__Reply **reply,
                   struct bh_error *error);
 void bh_reply_free(Bh__Reply *reply);
