@@ -52,7 +52,7 @@ def workspace(request):
 
 @pytest.fixture
 def make_realm(workspace):
-    """Takes options for `local up`, and config keys for the MDS, each server and all clients."""
+    """Takes options for `local up`, and config keys for each MDS, each server and all clients."""
     realms = []
 
     def make(*options, name=None, mds=None, server=None, client=None, start=True):
@@ -62,7 +62,8 @@ def make_realm(workspace):
             realm.up(*options)
         if mds or server or client:
             realm.down()
-            edit_config(realm.mds.config, **mds or {})
+            for daemon in realm.all_mds:
+                edit_config(daemon.config, **mds or {})
             edit_config(realm.config, **client or {})
             for daemon in realm.servers:
                 edit_config(daemon.config, **server or {})

@@ -8,6 +8,9 @@
         assert (other.path / "a").read_text() == "x"
         realm.up()                              # starts whatever is not running
 
+With make_realm("--mds", "3") there are also realm.all_mds and realm.etcd; realm.primary() is the
+MDS that serves demo/data just now, and realm.primary(None) the one that serves the realm.
+
 The fixtures in conftest.py take everything down afterwards, and fail the test if any daemon's log
 has a sanitizer report or a failed assertion.
 """
@@ -151,6 +154,11 @@ class Daemon(Process):
         path = self.home / "pid"
         return int(path.read_text()) if path.exists() else None
 
+    @property
+    def address(self):
+        keys = read_config(self.config)
+        return keys.get("advertise", keys["listen"])
+
 
 class Child(Process):
     """A program that the test itself runs in the foreground, with its output in `log`."""
@@ -196,6 +204,7 @@ class Realm:
         self.config = directory / "config"
         self.mnt = directory / "mnt"
         self.mds = Daemon(directory / "mds-0")
+        self.etcd = Daemon(directory / "etcd")
         self.client = Daemon(directory / "client")
         self.mounts = []
 
@@ -205,8 +214,24 @@ class Realm:
         return [Daemon(self.directory / f"server-{index}") for index in range(count)]
 
     @property
+    def all_mds(self):
+        count = len(list(self.directory.glob("mds-*")))
+        return [Daemon(self.directory / f"mds-{index}") for index in range(count)]
+
+    @property
     def daemons(self):
-        return [self.mds, *self.servers, self.client]
+        etcd = [self.etcd] if self.etcd.home.exists() else []
+        return [*etcd, *self.all_mds, *self.servers, self.client]
+
+    def primary(self, volume="demo/data"):
+        """The MDS that etcd names for the volume, or with None for the realm."""
+        address = self.json("mds", "show", *[volume] if volume else [])["primary"]
+        return next(mds for mds in self.all_mds if mds.address == address)
+
+    def in_sync(self):
+        """Whether etcd is in order and every family has all its copies."""
+        state = self.json("mds", "show")
+        return not state.get("etcd_fault") and not state.get("short_families")
 
     def run(self, *arguments):
         """Runs `bulkhead` on this realm and returns the CompletedProcess."""

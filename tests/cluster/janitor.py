@@ -34,7 +34,7 @@ def daemons(directory):
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if (entry / "comm").read_bytes().startswith(b"bulkhead-"):
+            if (entry / "comm").read_bytes().startswith((b"bulkhead-", b"etcd\n")):
                 words = (entry / "cmdline").read_bytes().split(b"\0")
                 if any(word.startswith(prefix) for word in words):
                     found.append(int(entry.name))

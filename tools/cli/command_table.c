@@ -4,7 +4,9 @@
 
 const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)", NULL},
-    [BH_OPTION_MDS] = {"mds", "N", "metadata servers to run (default 1); more need etcd", NULL},
+    [BH_OPTION_MDS] = {"mds", "N",
+                       "metadata servers to run (default 1, at most 16); more than one need etcd",
+                       NULL},
     [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the metadata server will listen", NULL},
     [BH_OPTION_OUT] = {"out", "FILE", "where to write it; must not exist", NULL},
     [BH_OPTION_STORAGESET] = {"storageset", "NAME", "the StorageSet that holds the data", NULL},
@@ -32,7 +34,7 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_DEEP] = {"deep", NULL, "read all data, not only find it", NULL},
     [BH_OPTION_WAIT] = {"wait", NULL, "wait until it is done, and all data is fully protected",
                         NULL},
-    [BH_OPTION_TIMEOUT] = {"timeout", "SECONDS", "with --wait: fail after this long", NULL},
+    [BH_OPTION_TIMEOUT] = {"timeout", "SECONDS", "fail after waiting this long", NULL},
     [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
     [BH_OPTION_CONFIG] = {"config", "FILE",
                           "the realm to use (default $BULKHEAD_CONFIG, or /etc/bulkhead/config)",

@@ -35,9 +35,10 @@ static int spawn_detached(char *const *argv, int log_fd, int ready_fd, pid_t *pi
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, log_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, log_fd, STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ready_fd, READY_FD);
+    if (ready_fd >= 0)
+        posix_spawn_file_actions_adddup2(&actions, ready_fd, READY_FD);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addclosefrom_np(&actions, READY_FD + 1);
+    posix_spawn_file_actions_addclosefrom_np(&actions, READY_FD + (ready_fd >= 0));
     posix_spawn_file_actions_addchdir_np(&actions, "/");
 
     sigset_t none;
@@ -57,6 +58,30 @@ static int spawn_detached(char *const *argv, int log_fd, int ready_fd, pid_t *pi
     return problem;
 }
 
+static int spawn_logged(char *const *argv, const char *log_path, int ready_fd, pid_t *pid,
+                        struct bh_error *error)
+{
+    int log_fd = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (log_fd < 0)
+        return bh_fail(error, -EIO, "cannot write the log %s: %m; check its owner", log_path);
+    int problem = spawn_detached(argv, log_fd, ready_fd, pid);
+    close(log_fd);
+    if (problem)
+        return bh_fail(error, -EIO, "cannot start %s: %s; check the file and this user's limits",
+                       argv[0], g_strerror(problem));
+    return 0;
+}
+
+int bh_launch_foreign(char *const *argv, const char *log_path, pid_t *pid, struct bh_error *error)
+{
+    return spawn_logged(argv, log_path, -1, pid, error);
+}
+
+void bh_launch_reap(pid_t pid)
+{
+    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+}
+
 int bh_launch_start(const char *const *argv, const char *log_path, struct bh_launch *launch,
                     struct bh_error *error)
 {
@@ -65,19 +90,14 @@ int bh_launch_start(const char *const *argv, const char *log_path, struct bh_lau
     g_strv_builder_addv(builder, (const char **)argv + 1);
     g_auto(GStrv) full = g_strv_builder_end(builder);
 
-    int log_fd = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (log_fd < 0)
-        return bh_fail(error, -EIO, "cannot write the log %s: %m; check its owner", log_path);
-    int ends[2] = {-1, -1};
-    int problem = pipe2(ends, O_CLOEXEC) < 0 ? errno : 0;
-    if (!problem)
-        problem = spawn_detached(full, log_fd, ends[1], &launch->pid);
-    close(log_fd);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return bh_fail(error, -EIO, "cannot start %s: %m; check this user's limits", argv[0]);
+    int rc = spawn_logged(full, log_path, ends[1], &launch->pid, error);
     close(ends[1]);
-    if (problem) {
+    if (rc < 0) {
         close(ends[0]);
-        return bh_fail(error, -EIO, "cannot start %s: %s; check the file and this user's limits",
-                       argv[0], g_strerror(problem));
+        return rc;
     }
     launch->ready_fd = ends[0];
     launch->log_path = g_strdup(log_path);

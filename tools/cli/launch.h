@@ -23,3 +23,8 @@ int bh_launch_start(const char *const *argv, const char *log_path, struct bh_lau
 
 /* Waits until the daemon is ready, or has given its reason and exited. */
 int bh_launch_finish(struct bh_launch *launch, struct bh_error *error);
+/* Waits for the exit of one that has said "ready" as its last word. */
+void bh_launch_reap(pid_t pid);
+
+/* As bh_launch_start, for a program that knows no --ready-fd. There is nothing to finish. */
+int bh_launch_foreign(char *const *argv, const char *log_path, pid_t *pid, struct bh_error *error);

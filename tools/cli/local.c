@@ -59,14 +59,23 @@ int bh_local_load_plan(struct bh_local *local, struct bh_error *error)
     return bh_local_plan_load(local->directory, &local->plan, error);
 }
 
+unsigned bh_local_count(const struct bh_local *local, enum bh_local_kind kind)
+{
+    const uint64_t counts[] = {local->plan.mds > 1, local->plan.mds, local->plan.servers, 1};
+    return (unsigned)counts[kind];
+}
+
 struct bh_local_daemon bh_local_daemon(const struct bh_local *local, enum bh_local_kind kind,
                                        unsigned index)
 {
-    static const char *const programs[] = {"bulkhead-mds", "bulkhead-server", "bulkhead-client"};
-    struct bh_local_daemon daemon = {local, kind, programs[kind], "client"};
-    if (kind != BH_LOCAL_CLIENT)
-        snprintf(daemon.name, sizeof daemon.name, "%s-%u", kind == BH_LOCAL_MDS ? "mds" : "server",
-                 index);
+    static const char *const programs[] = {"etcd", "bulkhead-mds", "bulkhead-server",
+                                           "bulkhead-client"};
+    static const char *const names[] = {"etcd", "mds", "server", "client"};
+    struct bh_local_daemon daemon = {local, kind, programs[kind], ""};
+    if (kind == BH_LOCAL_MDS || kind == BH_LOCAL_SERVER)
+        snprintf(daemon.name, sizeof daemon.name, "%s-%u", names[kind], index);
+    else
+        g_strlcpy(daemon.name, names[kind], sizeof daemon.name);
     return daemon;
 }
 
@@ -77,10 +86,11 @@ char *bh_local_path(const struct bh_local_daemon *daemon, const char *file)
 
 static bool is_daemon(const struct bh_local_daemon *daemon, const struct bh_process *process)
 {
-    bool client = daemon->kind == BH_LOCAL_CLIENT;
-    g_autofree char *own = bh_local_path(daemon, client ? "data" : "config");
-    return g_strcmp0(bh_process_option(process, client ? "--state-directory" : "--config"), own) ==
-           0;
+    const char *option = daemon->kind == BH_LOCAL_CLIENT ? "--state-directory"
+                         : daemon->kind == BH_LOCAL_ETCD ? "--data-dir"
+                                                         : NULL;
+    g_autofree char *own = bh_local_path(daemon, option ? "data" : "config");
+    return g_strcmp0(bh_process_option(process, option ? option : "--config"), own) == 0;
 }
 
 /* Not synced, since it means nothing after a power cut; nor needed, since /proc is searched. */
@@ -146,6 +156,12 @@ static int launch_unless_running(const struct bh_local_daemon *daemon, struct bh
                                  struct bh_error *error)
 {
     g_autoptr(bh_process_t) process = bh_local_find(daemon);
+    if (!process && daemon->kind == BH_LOCAL_ETCD) {
+        int rc = bh_local_etcd_launch(daemon, &launch->pid, error);
+        if (rc == 0)
+            write_pid(daemon, launch->pid);
+        return rc;
+    }
     if (!process)
         return launch_daemon(daemon, launch, error);
     if (process->stopped)
@@ -192,24 +208,25 @@ int bh_local_stop(const struct bh_local_daemon *daemons, size_t count, struct bh
     return 0;
 }
 
-static struct bh_local_daemon *list_servers(const struct bh_local *local)
+static struct bh_local_daemon *list_all(const struct bh_local *local, enum bh_local_kind kind)
 {
-    struct bh_local_daemon *servers = g_new(struct bh_local_daemon, local->plan.servers);
-    for (unsigned i = 0; i < local->plan.servers; i++)
-        servers[i] = bh_local_daemon(local, BH_LOCAL_SERVER, i);
-    return servers;
+    struct bh_local_daemon *daemons = g_new(struct bh_local_daemon, bh_local_count(local, kind));
+    for (unsigned i = 0; i < bh_local_count(local, kind); i++)
+        daemons[i] = bh_local_daemon(local, kind, i);
+    return daemons;
 }
 
-int bh_local_start_servers(const struct bh_local *local, struct bh_error *error)
+int bh_local_start_all(const struct bh_local *local, enum bh_local_kind kind,
+                       struct bh_error *error)
 {
-    g_autofree struct bh_local_daemon *servers = list_servers(local);
-    return bh_local_start(servers, local->plan.servers, error);
+    g_autofree struct bh_local_daemon *daemons = list_all(local, kind);
+    return bh_local_start(daemons, bh_local_count(local, kind), error);
 }
 
-int bh_local_stop_servers(const struct bh_local *local, struct bh_error *error)
+int bh_local_stop_all(const struct bh_local *local, enum bh_local_kind kind, struct bh_error *error)
 {
-    g_autofree struct bh_local_daemon *servers = list_servers(local);
-    return bh_local_stop(servers, local->plan.servers, error);
+    g_autofree struct bh_local_daemon *daemons = list_all(local, kind);
+    return bh_local_stop(daemons, bh_local_count(local, kind), error);
 }
 
 int bh_local_await_drain(const struct bh_process *client, const char *mount_point,

@@ -1,6 +1,7 @@
 /* A realm on this machine: its directory and its daemons. `local up` and `down` share this. */
 #pragma once
 
+#include "tools/cli/admin.h"
 #include "tools/cli/launch.h"
 #include "tools/cli/local_plan.h"
 #include "tools/cli/process.h"
@@ -23,7 +24,9 @@ void bh_local_close(struct bh_local *local);
 /* Reads `plan`, if the realm belongs to this user. */
 int bh_local_load_plan(struct bh_local *local, struct bh_error *error);
 
+/* In the order in which they start. */
 enum bh_local_kind {
+    BH_LOCAL_ETCD,
     BH_LOCAL_MDS,
     BH_LOCAL_SERVER,
     BH_LOCAL_CLIENT,
@@ -36,7 +39,9 @@ struct bh_local_daemon {
     char name[32];
 };
 
-/* `index` counts servers, and is 0 for the others. */
+/* How many of them the plan has. */
+unsigned bh_local_count(const struct bh_local *local, enum bh_local_kind kind);
+
 struct bh_local_daemon bh_local_daemon(const struct bh_local *local, enum bh_local_kind kind,
                                        unsigned index);
 
@@ -48,11 +53,13 @@ struct bh_process *bh_local_find(const struct bh_local_daemon *daemon);
 
 /* Starts, all at once, those that are not running, and waits until they are ready. */
 int bh_local_start(const struct bh_local_daemon *daemons, size_t count, struct bh_error *error);
-int bh_local_start_servers(const struct bh_local *local, struct bh_error *error);
+int bh_local_start_all(const struct bh_local *local, enum bh_local_kind kind,
+                       struct bh_error *error);
 
 /* Ends those that are running with SIGTERM, all at once, and waits for them. */
 int bh_local_stop(const struct bh_local_daemon *daemons, size_t count, struct bh_error *error);
-int bh_local_stop_servers(const struct bh_local *local, struct bh_error *error);
+int bh_local_stop_all(const struct bh_local *local, enum bh_local_kind kind,
+                      struct bh_error *error);
 
 /*
  * Waits for a client that is not mounted to exit. -EAGAIN if it turns out to be mounting, and
@@ -67,3 +74,16 @@ char *bh_local_port_recorded(const struct bh_local_daemon *daemon);
 int bh_local_port_choose(const struct bh_local *local, char **address, struct bh_error *error);
 /* Fails if another program has taken the daemon's address. */
 int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *error);
+
+/* Writes what the MDS lack, and starts them. Makes the realm only if there never was one. */
+int bh_local_mds_start(struct bh_local *local, struct bh_error *error);
+/* Until all of them are up, and every family has its copies. */
+int bh_local_mds_await_sync(const struct bh_local *local, struct bh_admin *admin,
+                            struct bh_error *error);
+
+/* The program's path, for g_free. */
+int bh_local_etcd_find(char **path, struct bh_error *error);
+/* Chooses its ports, once. */
+int bh_local_etcd_configure(const struct bh_local_daemon *etcd, struct bh_error *error);
+/* Returns when it listens. */
+int bh_local_etcd_launch(const struct bh_local_daemon *etcd, pid_t *pid, struct bh_error *error);

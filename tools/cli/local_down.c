@@ -6,47 +6,57 @@
 #include <signal.h>
 #include <string.h>
 
-/* `mds` is the realm's address if its MDS is running, and so cannot be another realm's. */
-static bool uses_realm(const struct bh_process *client, const struct bh_local *local,
-                       const char *mds)
+/* An address counts only while this realm's MDS has it, since it then cannot be another's. */
+static bool names_running_mds(const struct bh_local *local, const char *list)
+{
+    g_auto(GStrv) addresses = bh_address_split(list);
+    for (unsigned i = 0; i < local->plan.mds; i++) {
+        struct bh_local_daemon mds = bh_local_daemon(local, BH_LOCAL_MDS, i);
+        g_autofree char *address = bh_local_port_recorded(&mds);
+        if (!address || !g_strv_contains((const char *const *)addresses, address))
+            continue;
+        g_autoptr(bh_process_t) running = bh_local_find(&mds);
+        if (running)
+            return true;
+    }
+    return false;
+}
+
+static bool uses_realm(const struct bh_process *client, const struct bh_local *local)
 {
     const char *config = bh_process_option(client, "--config");
     if (g_strcmp0(config, local->config) == 0)
         return true;
     struct bh_settings settings;
     struct bh_error ignored;
-    if (!mds || !config || !g_path_is_absolute(config) ||
-        bh_settings_load(config, &settings, &ignored) < 0)
+    if (!config || !g_path_is_absolute(config) || bh_settings_load(config, &settings, &ignored) < 0)
         return false;
-    bool same = strcmp(settings.mds, mds) == 0;
+    bool same = names_running_mds(local, settings.mds);
     bh_settings_clear(&settings);
     return same;
 }
 
 /* Those of `bulkhead mount` too: they would hang, and lose what they buffer, with no servers. */
-static GPtrArray *list_clients(const struct bh_local *local, const struct bh_local_daemon *mds)
+static GPtrArray *list_clients(const struct bh_local *local)
 {
-    g_autoptr(bh_process_t) running = bh_local_find(mds);
-    g_autofree char *address = running ? bh_local_port_recorded(mds) : NULL;
     GPtrArray *clients = bh_process_list("bulkhead-client");
     for (unsigned i = clients->len; i-- > 0;)
-        if (!uses_realm(clients->pdata[i], local, address))
+        if (!uses_realm(clients->pdata[i], local))
             g_ptr_array_remove_index(clients, i);
     return clients;
 }
 
 /* A client can only drain into daemons that are running. It may have no need of all of them. */
-static void revive(const struct bh_local *local, const struct bh_local_daemon *mds)
+static void revive(const struct bh_local *local)
 {
-    for (unsigned i = 0; i <= local->plan.servers; i++) {
-        struct bh_local_daemon daemon =
-            i == 0 ? *mds : bh_local_daemon(local, BH_LOCAL_SERVER, i - 1);
-        g_autoptr(bh_process_t) process = bh_local_find(&daemon);
-        if (process && process->stopped) {
-            bh_process_signal(process, SIGCONT);
-        } else if (!process) {
+    for (enum bh_local_kind kind = BH_LOCAL_ETCD; kind <= BH_LOCAL_SERVER; kind++) {
+        for (unsigned i = 0; i < bh_local_count(local, kind); i++) {
+            struct bh_local_daemon daemon = bh_local_daemon(local, kind, i);
+            g_autoptr(bh_process_t) process = bh_local_find(&daemon);
             struct bh_error reason;
-            if (bh_local_start(&daemon, 1, &reason) < 0)
+            if (process && process->stopped)
+                bh_process_signal(process, SIGCONT);
+            else if (!process && bh_local_start(&daemon, 1, &reason) < 0)
                 bh_report_warning("%s", reason.text);
         }
     }
@@ -65,12 +75,11 @@ static int end_client(const struct bh_process *client, struct bh_error *error)
 }
 
 /* A client that has exited with an error does not stop the work, and fills `loss`. */
-static int end_clients(const struct bh_local *local, const struct bh_local_daemon *mds,
-                       struct bh_error *loss, struct bh_error *error)
+static int end_clients(const struct bh_local *local, struct bh_error *loss, struct bh_error *error)
 {
-    g_autoptr(GPtrArray) clients = list_clients(local, mds);
+    g_autoptr(GPtrArray) clients = list_clients(local);
     if (clients->len > 0)
-        revive(local, mds);
+        revive(local);
     for (unsigned i = 0; i < clients->len; i++)
         bh_process_signal(clients->pdata[i], SIGCONT);
     int rc = 0;
@@ -86,16 +95,10 @@ static int end_clients(const struct bh_local *local, const struct bh_local_daemo
 
 static int stop_realm(const struct bh_local *local, struct bh_error *error)
 {
-    struct bh_local_daemon mds = bh_local_daemon(local, BH_LOCAL_MDS, 0);
-    struct bh_local_daemon client = bh_local_daemon(local, BH_LOCAL_CLIENT, 0);
     struct bh_error loss = {""};
-    int rc = end_clients(local, &mds, &loss, error);
-    if (rc == 0)
-        rc = bh_local_stop(&client, 1, error);
-    if (rc == 0)
-        rc = bh_local_stop_servers(local, error);
-    if (rc == 0)
-        rc = bh_local_stop(&mds, 1, error);
+    int rc = end_clients(local, &loss, error);
+    for (int kind = BH_LOCAL_CLIENT; rc == 0 && kind >= BH_LOCAL_ETCD; kind--)
+        rc = bh_local_stop_all(local, (enum bh_local_kind)kind, error);
     if (rc == 0 && *loss.text)
         return bh_fail(error, -EIO, "the realm is stopped, but %s", loss.text);
     return rc;

@@ -8,6 +8,7 @@
 
 #define PLAN_VERSION 1
 #define MAX_SERVERS 64
+#define MAX_MDS 16
 
 static int apply_options(const struct bh_call *call, struct bh_local_plan *plan,
                          struct bh_error *error)
@@ -19,12 +20,9 @@ static int apply_options(const struct bh_call *call, struct bh_local_plan *plan,
     if (transport && g_ascii_strcasecmp(transport, "tcp") != 0)
         return bh_fail(error, -EINVAL, "'%s' is not a transport: use --transport tcp", transport);
 
-    uint64_t mds = 1;
     int rc = 0;
     if (option[BH_OPTION_MDS])
-        rc = bh_spelling_number("--mds", option[BH_OPTION_MDS], 1, MAX_SERVERS, &mds, error);
-    if (rc == 0 && mds > 1)
-        return bh_fail(error, -ENOTSUP, "metadata replication is not built: use --mds 1");
+        rc = bh_spelling_number("--mds", option[BH_OPTION_MDS], 1, MAX_MDS, &plan->mds, error);
     if (rc == 0 && option[BH_OPTION_SERVERS])
         rc = bh_spelling_number("--servers", option[BH_OPTION_SERVERS], 1, MAX_SERVERS,
                                 &plan->servers, error);
@@ -39,8 +37,12 @@ static int apply_options(const struct bh_call *call, struct bh_local_plan *plan,
 int bh_local_plan_new(const struct bh_call *call, struct bh_local_plan *plan,
                       struct bh_error *error)
 {
-    *plan = (struct bh_local_plan){
-        .servers = 6, .data_shards = 4, .parity_shards = 2, .cipher = BH__CIPHER__AES_256_XTS};
+    *plan = (struct bh_local_plan){.mds = 1,
+                                   .mds_listed = 1,
+                                   .servers = 6,
+                                   .data_shards = 4,
+                                   .parity_shards = 2,
+                                   .cipher = BH__CIPHER__AES_256_XTS};
     int rc = apply_options(call, plan, error);
     if (rc < 0)
         return rc;
@@ -76,19 +78,26 @@ int bh_local_plan_amend(const struct bh_call *call, struct bh_local_plan *plan,
                        "this realm has %" PRIu64
                        " servers and cannot shrink: leave out --servers, or use a new directory",
                        plan->servers);
+    if (asked.mds < plan->mds)
+        return bh_fail(error, -EINVAL,
+                       "this realm has %" PRIu64
+                       " MDS and cannot shrink: leave out --mds, or use a new directory",
+                       plan->mds);
     *plan = asked;
     return 0;
 }
 
 int bh_local_plan_load(const char *directory, struct bh_local_plan *plan, struct bh_error *error)
 {
-    *plan = (struct bh_local_plan){0};
+    *plan = (struct bh_local_plan){.mds = 1, .mds_listed = 1};
     uint64_t version = 0;
     uint64_t complete = 0;
     g_autofree char *code = NULL;
     g_autofree char *cipher = NULL;
     const struct bh_config_key keys[] = {
         {"version", BH_CONFIG_NUMBER, true, &version, 1, 0},
+        {"mds", BH_CONFIG_NUMBER, false, &plan->mds, 1, MAX_MDS},
+        {"mds_listed", BH_CONFIG_NUMBER, false, &plan->mds_listed, 1, MAX_MDS},
         {"servers", BH_CONFIG_NUMBER, true, &plan->servers, 1, MAX_SERVERS},
         {"members", BH_CONFIG_NUMBER, true, &plan->members, 1, MAX_SERVERS},
         {"ec", BH_CONFIG_TEXT, true, &code, 0, 0},
@@ -115,11 +124,12 @@ int bh_local_plan_store(const char *directory, const struct bh_local_plan *plan,
                         struct bh_error *error)
 {
     g_autofree char *path = g_build_filename(directory, BH_LOCAL_PLAN_FILE, NULL);
-    g_autofree char *text =
-        g_strdup_printf("# Kept by 'bulkhead local up'. Do not edit.\n"
-                        "version = %d\nservers = %" PRIu64 "\nmembers = %" PRIu64 "\n"
-                        "ec = %u+%u\ncipher = %s\ncomplete = %d\n",
-                        PLAN_VERSION, plan->servers, plan->members, plan->data_shards,
-                        plan->parity_shards, bh_spelling_cipher_name(plan->cipher), plan->complete);
+    g_autofree char *text = g_strdup_printf(
+        "# Kept by 'bulkhead local up'. Do not edit.\n"
+        "version = %d\nmds = %" PRIu64 "\nmds_listed = %" PRIu64 "\n"
+        "servers = %" PRIu64 "\nmembers = %" PRIu64 "\n"
+        "ec = %u+%u\ncipher = %s\ncomplete = %d\n",
+        PLAN_VERSION, plan->mds, plan->mds_listed, plan->servers, plan->members, plan->data_shards,
+        plan->parity_shards, bh_spelling_cipher_name(plan->cipher), plan->complete);
     return bh_file_write(path, text, error);
 }

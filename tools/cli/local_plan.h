@@ -7,6 +7,8 @@
 #define BH_LOCAL_PLAN_FILE "local-realm"
 
 struct bh_local_plan {
+    uint64_t mds;
+    uint64_t mds_listed; /* how many of them the config files name so far */
     uint64_t servers;
     uint64_t members; /* the first servers, which form the StorageSet; the others are spare */
     uint32_t data_shards;
@@ -19,7 +21,7 @@ struct bh_local_plan {
 int bh_local_plan_new(const struct bh_call *call, struct bh_local_plan *plan,
                       struct bh_error *error);
 
-/* Takes more servers from the options, and refuses any that contradict the plan. */
+/* Takes more servers and MDS from the options, and refuses any that contradict the plan. */
 int bh_local_plan_amend(const struct bh_call *call, struct bh_local_plan *plan,
                         struct bh_error *error);
 

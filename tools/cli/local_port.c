@@ -1,8 +1,8 @@
 /* Ports for a local realm. They stay in the config files, since clients reconnect to them. */
 #include "common/address.h"
+#include "common/config.h"
 #include "tools/cli/local.h"
 
-#include <ini.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,21 +12,11 @@
 #define CHECK_ATTEMPTS 50
 #define CHECK_PAUSE_MS 20
 
-static int on_line(void *result, const char *section, const char *name, const char *value)
-{
-    char **address = result;
-    if (!*section && !*address && g_ascii_strcasecmp(name, "listen") == 0)
-        *address = g_strdup(value);
-    return 1;
-}
-
 /* Judging the rest of the file is left to the daemon, which knows its keys. */
 char *bh_local_port_recorded(const struct bh_local_daemon *daemon)
 {
     g_autofree char *path = bh_local_path(daemon, "config");
-    char *address = NULL;
-    ini_parse(path, on_line, &address);
-    return address;
+    return bh_config_peek(path, "listen");
 }
 
 static int try_address(const char *address)
@@ -38,12 +28,15 @@ static int try_address(const char *address)
 
 static bool is_recorded(const struct bh_local *local, const char *address)
 {
-    for (unsigned i = 0; i <= local->plan.servers; i++) {
-        struct bh_local_daemon daemon = i == 0 ? bh_local_daemon(local, BH_LOCAL_MDS, 0)
-                                               : bh_local_daemon(local, BH_LOCAL_SERVER, i - 1);
-        g_autofree char *recorded = bh_local_port_recorded(&daemon);
-        if (g_strcmp0(recorded, address) == 0)
-            return true;
+    for (enum bh_local_kind kind = BH_LOCAL_ETCD; kind <= BH_LOCAL_SERVER; kind++) {
+        for (unsigned i = 0; i < bh_local_count(local, kind); i++) {
+            struct bh_local_daemon daemon = bh_local_daemon(local, kind, i);
+            g_autofree char *path = bh_local_path(&daemon, "config");
+            g_autofree char *listen = bh_config_peek(path, "listen");
+            g_autofree char *peer = bh_config_peek(path, "peer_listen");
+            if (g_strcmp0(listen, address) == 0 || g_strcmp0(peer, address) == 0)
+                return true;
+        }
     }
     return false;
 }
@@ -85,5 +78,7 @@ int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *e
     return bh_fail(error, -EADDRINUSE,
                    "%s is in use: stop the program that has it, or change 'listen' in %s%s",
                    address, path,
-                   daemon->kind == BH_LOCAL_MDS ? " and 'mds' in the other config files" : "");
+                   daemon->kind == BH_LOCAL_MDS    ? " and 'mds' in the other config files"
+                   : daemon->kind == BH_LOCAL_ETCD ? " and 'etcd' in each MDS's"
+                                                   : "");
 }

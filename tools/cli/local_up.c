@@ -4,7 +4,6 @@
 #include "tools/cli/files.h"
 #include "tools/cli/local.h"
 #include "tools/cli/mount.h"
-#include "tools/cli/realm.h"
 #include "tools/cli/report.h"
 #include "tools/cli/volume.h"
 
@@ -17,6 +16,12 @@
 #define STORAGESET "default"
 #define START_TIMEOUT_MS 30000
 #define POLL_MS 20
+
+static int check_etcd(const struct bh_local_plan *plan, struct bh_error *error)
+{
+    g_autofree char *path = NULL;
+    return plan->mds > 1 ? bh_local_etcd_find(&path, error) : 0;
+}
 
 static int check_machine(struct bh_error *error)
 {
@@ -43,6 +48,8 @@ static int open_realm(const struct bh_call *call, struct bh_local *local, struct
     if (rc == 0)
         rc = check_machine(error);
     if (rc == 0)
+        rc = check_etcd(&local->plan, error);
+    if (rc == 0)
         rc = bh_directory_make(directory, 0755, error);
     if (rc == 0)
         rc = bh_local_open(local, directory, error);
@@ -57,34 +64,14 @@ static int open_realm(const struct bh_call *call, struct bh_local *local, struct
         return bh_local_plan_store(directory, &local->plan, error);
     }
     rc = bh_local_load_plan(local, error);
-    uint64_t servers = local->plan.servers;
+    struct bh_local_plan old = local->plan;
     if (rc == 0)
         rc = bh_local_plan_amend(call, &local->plan, error);
-    if (rc == 0 && local->plan.servers != servers)
+    if (rc == 0)
+        rc = check_etcd(&local->plan, error);
+    if (rc == 0 && (local->plan.servers != old.servers || local->plan.mds != old.mds))
         rc = bh_local_plan_store(directory, &local->plan, error);
     return rc;
-}
-
-static int start_mds(const struct bh_local *local, struct bh_error *error)
-{
-    struct bh_local_daemon mds = bh_local_daemon(local, BH_LOCAL_MDS, 0);
-    g_autofree char *data = bh_local_path(&mds, "data");
-    g_autofree char *authority = bh_local_path(&mds, "authority");
-    const char *lost = bh_directory_is_empty(data, NULL) ? data
-                       : bh_file_exists(authority)       ? NULL
-                                                         : authority;
-    if (local->plan.complete && lost)
-        return bh_fail(
-            error, -ENOENT,
-            "%s is gone, and the realm cannot run without it: put it back as it last was "
-            "(an older copy is unsafe), or start again in a new directory",
-            lost);
-
-    g_autofree char *address = bh_local_port_recorded(&mds);
-    int rc = address ? 0 : bh_local_port_choose(local, &address, error);
-    if (rc == 0)
-        rc = bh_realm_write_files(local->directory, address, error);
-    return rc < 0 ? rc : bh_local_start(&mds, 1, error);
 }
 
 static const json_t *find_named(const json_t *report, const char *list, const char *name)
@@ -146,7 +133,7 @@ static int await_servers(const struct bh_local *local, struct bh_admin *admin, j
 {
     uint64_t deadline_ms = bh_now_ms() + START_TIMEOUT_MS;
     for (;;) {
-        int rc = bh_local_start_servers(local, error);
+        int rc = bh_local_start_all(local, BH_LOCAL_SERVER, error);
         if (rc == 0)
             rc = fetch_status(admin, status, error);
         for (unsigned i = 0; rc == 0 && i < local->plan.servers; i++) {
@@ -263,7 +250,7 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
     g_autoptr(json_t) status = NULL;
     int rc = open_realm(call, &local, error);
     if (rc == 0)
-        rc = start_mds(&local, error);
+        rc = bh_local_mds_start(&local, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, local.config, error);
     admin.patience_ms = START_TIMEOUT_MS; /* a run that was cut off may have left it starting */
@@ -275,6 +262,8 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
         local.plan.complete = true;
         rc = bh_local_plan_store(local.directory, &local.plan, error);
     }
+    if (rc == 0)
+        rc = bh_local_mds_await_sync(&local, &admin, error);
     if (rc == 0)
         rc = start_client(&local, error);
     if (rc == 0)
