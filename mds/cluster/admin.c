@@ -153,13 +153,18 @@ static int administer(struct call *call)
     return result == -EHOSTUNREACH ? -EIO : result;
 }
 
-static void list_inventory(struct call *call)
+static int list_copies(struct call *call)
 {
+    const Bh__PeerCall *request = call->request->peer_call;
     g_autoptr(GArray) held = g_array_new(false, false, sizeof(Bh__HeldCopy));
-    bh_rebuild_inventory(call->cluster, call->request->peer_call->family, held);
+    if (request->verb == BH__PEER_CALL__VERB__INVENTORY)
+        bh_rebuild_inventory(call->cluster, request->family, held);
+    else if (bh_rebuild_fence(call->cluster, request, held))
+        return bh_fail(&call->error, -EAGAIN, "a family is still stopping: try again");
     for (guint i = 0; i < MIN(held->len, INVENTORY_PAGE); i++)
         BH_ARENA_APPEND(&call->arena, &call->reply, held,
                         BH_ARENA_CLONE(&call->arena, g_array_index(held, Bh__HeldCopy, i)));
+    return 0;
 }
 
 static void run_call(struct bh_errand *errand)
@@ -171,7 +176,7 @@ static void run_call(struct bh_errand *errand)
     else if (call->request->body_case == BH__REQUEST__BODY_CLUSTER)
         result = administer(call);
     else
-        list_inventory(call);
+        result = list_copies(call);
     bh_cluster_answer(call->peer, call->request, result, &call->reply, &call->error);
     bh_arena_clear(&call->arena);
 }
@@ -194,9 +199,10 @@ static int answer_peer(struct bh_cluster *cluster, const Bh__PeerCall *call,
 void bh_admin_submit(struct bh_cluster *cluster, struct bh_peer *peer, Bh__Request *request)
 {
     struct call call = {{run_call}, cluster, peer, request, .reply = BH__CLUSTER_REPLY__INIT};
-    if (request->body_case == BH__REQUEST__BODY_CLUSTER ||
-        (request->peer_call->verb == BH__PEER_CALL__VERB__INVENTORY &&
-         request->peer_call->to == cluster->self)) {
+    const Bh__PeerCall *asked =
+        request->body_case == BH__REQUEST__BODY_PEER_CALL ? request->peer_call : NULL;
+    if (!asked || (asked->to == cluster->self && (asked->verb == BH__PEER_CALL__VERB__INVENTORY ||
+                                                  asked->verb == BH__PEER_CALL__VERB__FENCE))) {
         g_thread_pool_push(cluster->clerks, g_memdup2(&call, sizeof call), NULL);
         return;
     }

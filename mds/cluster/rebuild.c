@@ -1,35 +1,50 @@
 /*
- * Writing the rosters again after etcd has lost them. Two members have each released entry, so
- * all but one of the MDS are enough: the best of their logs has them all.
+ * Writing the rosters again after etcd has lost them, or gone back to old ones. Two members have
+ * each released entry. So once all but one MDS are fenced, nothing more can be released, and the
+ * best of their logs has it all.
  */
 #include "mds/cluster/shard.h"
 
 #define EPOCH_MARGIN 1000 /* beyond what an absent member can have promised */
+#define FENCES_IN_CALL 4096
+#define FENCE_ATTEMPTS 100
+#define FENCE_AGAIN_MS 50
 
-struct best {
+struct choice {
     uint64_t family;
+    uint64_t promised;    /* by anybody */
+    struct bh_roster old; /* in etcd */
+    uint32_t damaged;
     uint64_t member; /* 0 if nobody has a copy */
-    Bh__HeldCopy copy;
-    uint64_t promised; /* by anybody */
+    struct bh_position last;
 };
+
+struct rebuild {
+    struct bh_cluster *cluster;
+    GHashTable *choices; /* by family */
+    GArray *holders;     /* ids of the MDS that answered and have any copy */
+};
+
+static void describe(const struct bh_holding *holding, GArray *held)
+{
+    struct bh_replica_state state = bh_replica_state(holding->replica);
+    Bh__HeldCopy copy = BH__HELD_COPY__INIT;
+    copy.family = holding->family;
+    copy.promised = MAX(state.promised, state.roster.epoch);
+    copy.has_copy = state.has_copy;
+    copy.index = state.last.index;
+    copy.index_epoch = state.last.epoch;
+    copy.damaged = holding->damaged;
+    if (!holding->unclaimed && !holding->deleted)
+        g_array_append_val(held, copy);
+}
 
 static void list_shard(struct bh_shard *shard, void *held)
 {
     GHashTableIter holdings;
     g_hash_table_iter_init(&holdings, shard->holdings);
-    for (void *value; g_hash_table_iter_next(&holdings, NULL, &value);) {
-        const struct bh_holding *holding = value;
-        struct bh_replica_state state = bh_replica_state(holding->replica);
-        Bh__HeldCopy copy = BH__HELD_COPY__INIT;
-        copy.family = holding->family;
-        copy.promised = MAX(state.promised, state.roster.epoch);
-        copy.has_copy = state.has_copy;
-        copy.index = state.last.index;
-        copy.index_epoch = state.last.epoch;
-        copy.serving = state.serving;
-        if (!holding->unclaimed && !holding->deleted)
-            g_array_append_val(held, copy);
-    }
+    for (void *holding; g_hash_table_iter_next(&holdings, NULL, &holding);)
+        describe(holding, held);
 }
 
 static int by_family(const void *first, const void *second)
@@ -50,102 +65,206 @@ void bh_rebuild_inventory(struct bh_cluster *cluster, uint64_t first, GArray *he
     g_array_remove_range(held, 0, before);
 }
 
-/* A primary that still serves may get ahead of any log that merely looks as long. */
-static bool is_better(const Bh__HeldCopy *a, const Bh__HeldCopy *b)
-{
-    uint64_t a_epoch = a->serving ? a->promised : a->index_epoch;
-    uint64_t b_epoch = b->serving ? b->promised : b->index_epoch;
-    if (a_epoch != b_epoch)
-        return a_epoch > b_epoch;
-    return a->serving != b->serving ? a->serving : a->index > b->index;
-}
+struct fencing {
+    const Bh__PeerCall *call;
+    GArray *held;
+    bool done;
+};
 
-static void consider(GHashTable *choices, uint64_t member, const Bh__HeldCopy *copy)
+static void fence_shard(struct bh_shard *shard, void *pointer)
 {
-    struct best *best = g_hash_table_lookup(choices, &copy->family);
-    if (!best) {
-        best = g_new0(struct best, 1);
-        best->family = copy->family;
-        g_hash_table_add(choices, best);
-    }
-    best->promised = MAX(best->promised, copy->promised);
-    if (copy->has_copy && (!best->member || is_better(copy, &best->copy))) {
-        best->member = member;
-        best->copy = *copy;
+    struct fencing *fencing = pointer;
+    for (size_t i = 0; i < fencing->call->n_fences; i++) {
+        const Bh__HeldCopy *fence = fencing->call->fences[i];
+        struct bh_holding *holding = g_hash_table_lookup(shard->holdings, &fence->family);
+        if (!holding)
+            continue;
+        fencing->done &= bh_replica_fence(holding->replica, fence->promised);
+        holding->next_ms = shard->next_ms = 0;
+        describe(holding, fencing->held);
     }
 }
 
-/* Returns 1 if it has any copy, since an MDS with an empty disk proves nothing. */
-static uint32_t survey(struct bh_cluster *cluster, uint64_t member, GHashTable *choices)
+int bh_rebuild_fence(struct bh_cluster *cluster, const Bh__PeerCall *call, GArray *held)
+{
+    struct fencing fencing = {call, held, true};
+    for (uint32_t i = 0; i < cluster->options.threads; i++)
+        bh_shard_call(cluster->shards[i], fence_shard, &fencing);
+    return fencing.done ? 0 : -EAGAIN;
+}
+
+/* The reply has `cluster`. */
+static int call_member(struct bh_cluster *cluster, Bh__PeerCall *call, Bh__Reply **reply)
 {
     struct bh_channel *channel;
-    if (bh_members_connect(cluster, member, &channel, NULL))
-        return 0;
+    int result = bh_members_connect(cluster, call->to, &channel, NULL);
+    if (result)
+        return result;
+    Bh__Request request = BH__REQUEST__INIT;
+    request.body_case = BH__REQUEST__BODY_PEER_CALL;
+    request.peer_call = call;
+    for (int attempt = 0; attempt < FENCE_ATTEMPTS; attempt++) {
+        result = bh_channel_call(channel, &request, 4 * BH_PEER_CALL_MS, reply, NULL);
+        if (result != -EAGAIN || !bh_cluster_pause(cluster, FENCE_AGAIN_MS))
+            break;
+    }
+    bh_channel_free(channel);
+    if (result || (*reply)->cluster)
+        return result;
+    bh__reply__free_unpacked(*reply, NULL);
+    return -EPROTO;
+}
+
+/* An MDS with no copy at all may have lost its disk, so it counts as absent. */
+static void survey(struct rebuild *rebuild, uint64_t member)
+{
     Bh__PeerCall call = BH__PEER_CALL__INIT;
     call.verb = BH__PEER_CALL__VERB__INVENTORY;
     call.to = member;
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_PEER_CALL;
-    request.peer_call = &call;
     bool any = false;
-    int result = 0;
-    for (size_t count = 1; !result && count;) {
-        Bh__Reply *reply = NULL;
-        result = bh_channel_call(channel, &request, BH_PEER_CALL_MS, &reply, NULL);
-        count = reply && reply->cluster ? reply->cluster->n_held : 0;
+    for (size_t count = 1; count;) {
+        Bh__Reply *reply;
+        if (call_member(rebuild->cluster, &call, &reply))
+            return;
+        count = reply->cluster->n_held;
         for (size_t i = 0; i < count; i++) {
-            consider(choices, member, reply->cluster->held[i]);
-            any |= reply->cluster->held[i]->has_copy;
-            call.family = reply->cluster->held[i]->family + 1;
+            const Bh__HeldCopy *copy = reply->cluster->held[i];
+            struct choice *choice = g_hash_table_lookup(rebuild->choices, &copy->family);
+            if (!choice) {
+                choice = g_new0(struct choice, 1);
+                choice->family = copy->family;
+                g_hash_table_add(rebuild->choices, choice);
+            }
+            choice->promised = MAX(choice->promised, copy->promised);
+            any |= copy->has_copy;
+            call.family = copy->family + 1;
         }
         bh__reply__free_unpacked(reply, NULL);
     }
-    bh_channel_free(channel);
-    return !result && any;
+    if (any)
+        g_array_append_val(rebuild->holders, member);
 }
 
-static int write_roster(struct bh_cluster *cluster, const struct best *best, uint32_t *rebuilt,
-                        struct bh_error *error)
+/* After the survey, so that no promotion can make a good roster look old. */
+static int keep_those_in_need(struct rebuild *rebuild, struct bh_error *error)
 {
-    if (!best || !best->member)
-        return 0;
-    struct bh_roster roster = {best->promised + EPOCH_MARGIN, 0, best->member, {1, {best->member}}};
-    struct bh_roster found;
-    int result =
-        bh_rosters_swap(cluster, best->family, &(struct bh_roster){0}, &roster, &found, error);
-    *rebuilt += !result;
-    return result == -EAGAIN ? 0 : result;
+    GHashTableIter items;
+    g_hash_table_iter_init(&items, rebuild->choices);
+    for (void *item; g_hash_table_iter_next(&items, &item, NULL);) {
+        struct choice *choice = item;
+        int result =
+            bh_rosters_read(rebuild->cluster, choice->family, &choice->old, &(uint64_t){0}, error);
+        if (result)
+            return result;
+        if (choice->old.epoch >= choice->promised)
+            g_hash_table_iter_remove(&items);
+    }
+    return 0;
+}
+
+static void consider(struct choice *choice, uint64_t member, const Bh__HeldCopy *copy)
+{
+    choice->damaged += copy->damaged;
+    bool better = copy->index_epoch != choice->last.epoch ? copy->index_epoch > choice->last.epoch
+                                                          : copy->index > choice->last.index;
+    if (copy->has_copy && (!choice->member || better)) {
+        choice->member = member;
+        choice->last = (struct bh_position){copy->index, copy->index_epoch};
+    }
+}
+
+static int fence_member(struct rebuild *rebuild, uint64_t member, const GList *next)
+{
+    g_autofree Bh__HeldCopy *fences = g_new(Bh__HeldCopy, FENCES_IN_CALL);
+    g_autofree Bh__HeldCopy **pointers = g_new(Bh__HeldCopy *, FENCES_IN_CALL);
+    while (next) {
+        Bh__PeerCall call = BH__PEER_CALL__INIT;
+        call.verb = BH__PEER_CALL__VERB__FENCE;
+        call.to = member;
+        call.fences = pointers;
+        for (; next && call.n_fences < FENCES_IN_CALL; next = next->next) {
+            Bh__HeldCopy *fence = pointers[call.n_fences] = &fences[call.n_fences];
+            bh__held_copy__init(fence);
+            fence->family = ((const struct choice *)next->data)->family;
+            fence->promised = ((const struct choice *)next->data)->promised + EPOCH_MARGIN;
+            call.n_fences++;
+        }
+        Bh__Reply *reply;
+        int result = call_member(rebuild->cluster, &call, &reply);
+        if (result)
+            return result;
+        for (size_t i = 0; i < reply->cluster->n_held; i++) {
+            const Bh__HeldCopy *copy = reply->cluster->held[i];
+            struct choice *choice = g_hash_table_lookup(rebuild->choices, &copy->family);
+            if (choice)
+                consider(choice, member, copy);
+        }
+        bh__reply__free_unpacked(reply, NULL);
+    }
+    return 0;
+}
+
+/* The realm's comes last, since it tells the MDS that etcd is whole. */
+static int realm_last(const void *first, const void *second)
+{
+    return !((const struct choice *)first)->family - !((const struct choice *)second)->family;
+}
+
+static int fence_and_write(struct rebuild *rebuild, uint32_t may_lack, uint32_t *rebuilt,
+                           struct bh_error *error)
+{
+    g_autoptr(GList) choices = g_list_sort(g_hash_table_get_keys(rebuild->choices), realm_last);
+    for (guint i = 0; choices && i < rebuild->holders->len; i++) {
+        if (fence_member(rebuild, g_array_index(rebuild->holders, uint64_t, i), choices))
+            return bh_fail(error, -EIO, "an MDS stopped answering: run this again");
+    }
+    /* Whoever is chosen may not be one that gave the old primary its lease. */
+    if (choices && !bh_cluster_pause(rebuild->cluster, BH_LEASE_WAIT_MS))
+        return bh_fail(error, -EIO, "the MDS is stopping: run this again");
+    int result = 0;
+    for (const GList *link = choices; link; link = link->next) {
+        const struct choice *choice = link->data;
+        if (!choice->member || choice->damaged > may_lack) {
+            result = bh_fail(error, -EIO,
+                             "too many copies of family %" PRIx64 " are damaged or absent: start "
+                             "every MDS, or accept the best that is left with --members 1",
+                             choice->family);
+            continue;
+        }
+        struct bh_roster roster = {
+            choice->promised + EPOCH_MARGIN + 1, 0, choice->member, {1, {choice->member}}};
+        struct bh_roster found;
+        int written =
+            bh_rosters_swap(rebuild->cluster, choice->family, &choice->old, &roster, &found, error);
+        if (written)
+            return written;
+        ++*rebuilt;
+    }
+    return result;
 }
 
 int bh_rebuild_rosters(struct bh_cluster *cluster, uint32_t member_count, uint32_t *rebuilt,
                        struct bh_error *error)
 {
     g_mutex_lock(&cluster->lock);
-    g_autoptr(GPtrArray) members = g_ptr_array_copy(cluster->members, NULL, NULL);
-    g_ptr_array_set_free_func(members, NULL);
+    g_autoptr(GArray) members = g_array_ref(cluster->candidates);
     g_mutex_unlock(&cluster->lock);
     g_autoptr(GHashTable) choices =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    uint32_t answers = 0;
+    g_autoptr(GArray) holders = g_array_new(false, false, sizeof(uint64_t));
+    struct rebuild rebuild = {cluster, choices, holders};
     for (guint i = 0; i < members->len; i++)
-        answers += survey(cluster, ((struct bh_member *)members->pdata[i])->id, choices);
-    if (answers > member_count || member_count < 2)
-        return bh_fail(error, -EINVAL, "%u MDS have copies: give the number that the realm had",
-                       answers);
-    if (answers + 1 < member_count)
+        survey(&rebuild, g_array_index(members, struct bh_candidate, i).id);
+    bool regardless = member_count == 1;
+    if (holders->len > member_count && !regardless)
+        return bh_fail(error, -EINVAL, "%u MDS have copies: give the number that had any",
+                       holders->len);
+    if (holders->len + 1 < member_count)
         return bh_fail(error, -EPERM,
                        "only %u of the %u MDS answer and have copies, so changes could be lost: "
-                       "start all, or all but one",
-                       answers, member_count);
-
-    /* The realm's comes last, since it tells the MDS that etcd is whole. */
-    int result = 0;
-    GHashTableIter items;
-    g_hash_table_iter_init(&items, choices);
-    for (void *best; !result && g_hash_table_iter_next(&items, &best, NULL);) {
-        if (((const struct best *)best)->family != BH_REALM_FAMILY)
-            result = write_roster(cluster, best, rebuilt, error);
-    }
-    const struct best *realm = g_hash_table_lookup(choices, &(uint64_t){BH_REALM_FAMILY});
-    return result ? result : write_roster(cluster, realm, rebuilt, error);
+                       "start all that had copies, or all but one",
+                       holders->len, member_count);
+    int result = keep_those_in_need(&rebuild, error);
+    uint32_t may_lack = regardless ? UINT32_MAX : holders->len + 1 - member_count;
+    return result ? result : fence_and_write(&rebuild, may_lack, rebuilt, error);
 }

@@ -48,6 +48,24 @@ struct bh_roster bh_rosters_get(struct bh_cluster *cluster, uint64_t family)
     return known ? known->roster : (struct bh_roster){0};
 }
 
+int bh_rosters_read(struct bh_cluster *cluster, uint64_t family, struct bh_roster *roster,
+                    uint64_t *revision, struct bh_error *error)
+{
+    g_autofree char *key = key_of(cluster, "family", family);
+    g_autoptr(GArray) pairs = NULL;
+    int result = bh_etcd_list(cluster->etcd, key, &pairs, &(uint64_t){0}, error);
+    if (result)
+        return result;
+    const struct bh_etcd_pair *pair = pairs->len ? (const void *)pairs->data : NULL;
+    struct bh_roster held = {0};
+    result = pair ? bh_parse_roster(pair->value, &held) : 0;
+    if (result)
+        return unusable(pair, result, error);
+    *roster = held;
+    *revision = pair ? pair->revision : 0;
+    return 0;
+}
+
 int bh_rosters_swap(struct bh_cluster *cluster, uint64_t family, const struct bh_roster *old,
                     const struct bh_roster *proposed, struct bh_roster *found,
                     struct bh_error *error)
@@ -56,19 +74,13 @@ int bh_rosters_swap(struct bh_cluster *cluster, uint64_t family, const struct bh
     g_autofree char *value = bh_format_roster(proposed);
     int result = -EAGAIN;
     for (int attempt = 0; result == -EAGAIN && attempt < 2; attempt++) {
-        g_autoptr(GArray) pairs = NULL;
-        result = bh_etcd_list(cluster->etcd, key, &pairs, &(uint64_t){0}, error);
+        uint64_t revision = 0;
+        result = bh_rosters_read(cluster, family, found, &revision, error);
         if (result)
             return result;
-        const struct bh_etcd_pair *pair = pairs->len ? (const void *)pairs->data : NULL;
-        struct bh_roster held = {0};
-        result = pair ? bh_parse_roster(pair->value, &held) : 0;
-        if (result)
-            return unusable(pair, result, error);
-        *found = held;
-        if (held.epoch != old->epoch || held.change != old->change)
+        if (found->epoch != old->epoch || found->change != old->change)
             return bh_fail(error, -EAGAIN, "another MDS has just changed %s: try again", key);
-        result = bh_etcd_put_if(cluster->etcd, key, value, pair ? pair->revision : 0, error);
+        result = bh_etcd_put_if(cluster->etcd, key, value, revision, error);
     }
     if (!result)
         *found = *proposed;

@@ -102,9 +102,12 @@ int bh_members_connect(struct bh_cluster *cluster, uint64_t to, struct bh_channe
 void bh_members_stop(struct bh_cluster *cluster);
 void bh_member_free(void *pointer);
 
-/* rosters.c: etcd, and what is known of it. The first three wait. */
+/* rosters.c: etcd, and what is known of it. The first four wait. */
 
 int bh_rosters_poll(struct bh_cluster *cluster, struct bh_error *error);
+/* Zero if etcd has none. */
+int bh_rosters_read(struct bh_cluster *cluster, uint64_t family, struct bh_roster *roster,
+                    uint64_t *revision, struct bh_error *error);
 /* `found` gets what etcd holds afterwards, if that is known. -EAGAIN if it did not hold `old`. */
 int bh_rosters_swap(struct bh_cluster *cluster, uint64_t family, const struct bh_roster *old,
                     const struct bh_roster *proposed, struct bh_roster *found,
@@ -142,9 +145,11 @@ void bh_realm_host_lend(struct bh_cluster *cluster, struct bh_loan *loan);
 /* Takes a ClusterRequest or a PeerCall. */
 void bh_admin_submit(struct bh_cluster *cluster, struct bh_peer *peer, Bh__Request *request);
 
-/* rebuild.c. Both wait. */
+/* rebuild.c. All wait. */
 
 /* Fills `held`, an array of Bh__HeldCopy, with this MDS's copies from `first` on, in order. */
 void bh_rebuild_inventory(struct bh_cluster *cluster, uint64_t first, GArray *held);
+/* Likewise for the call's fences. -EAGAIN if a family is still being served. */
+int bh_rebuild_fence(struct bh_cluster *cluster, const Bh__PeerCall *call, GArray *held);
 int bh_rebuild_rosters(struct bh_cluster *cluster, uint32_t member_count, uint32_t *rebuilt,
                        struct bh_error *error);
