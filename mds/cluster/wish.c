@@ -12,11 +12,13 @@ static uint64_t affinity(uint64_t family, uint64_t member)
 }
 
 static const struct bh_candidate *take_best(uint64_t family, const struct bh_candidate *candidates,
-                                            size_t count, bool must_live, struct bh_members *taken)
+                                            size_t count, bool must_lead, struct bh_members *taken)
 {
+    bool must_live = taken->count >= BH_COPIES;
     const struct bh_candidate *best = NULL;
     for (const struct bh_candidate *next = candidates; next < candidates + count; next++) {
-        if (next->keeps && (next->alive || !must_live) && !bh_members_have(taken, next->id) &&
+        if (next->keeps && (next->alive || !must_live) && (next->may_lead || !must_lead) &&
+            !bh_members_have(taken, next->id) &&
             (!best || affinity(family, next->id) > affinity(family, best->id)))
             best = next;
     }
@@ -38,14 +40,19 @@ void bh_wish_for(uint64_t family, const struct bh_candidate *candidates, size_t 
     *members = (struct bh_members){0};
     struct bh_candidate chosen[BH_MEMBERS_MAX];
     uint32_t living = 0;
+    uint32_t leaders = 0;
     /* One that is briefly down keeps its place, but two must be alive to serve at all. */
     while (members->count < BH_COPIES || living < 2) {
-        const struct bh_candidate *best =
-            take_best(family, candidates, count, members->count >= BH_COPIES, members);
+        /* Standbys alone would have nobody to hand the family to. */
+        bool must_lead = !leaders && members->count == BH_COPIES - 1;
+        const struct bh_candidate *best = take_best(family, candidates, count, must_lead, members);
+        if (!best && must_lead)
+            best = take_best(family, candidates, count, false, members);
         if (!best)
             break;
         chosen[members->count - 1] = *best;
         living += best->alive;
+        leaders += best->may_lead;
     }
 
     /* Families are numbered in sequence, so taking turns spreads even a few of them. */

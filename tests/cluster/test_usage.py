@@ -66,7 +66,7 @@ def test_each_program_has_help_and_version(program):
     ("volume clone a/b@s a/c", "not built"),
     ("mount a/b@s .", "not built"),
     ("mount --kernel a/b .", "not built"),
-    ("local up dir --mds 3", "not built"),
+    ("local up dir --mds 17", "whole number"),
     ("local up dir --transport rdma", "not built"),
     ("volume set a/b --max-bandwidth 100M", "not built"),
     ("volume set a/b --quota 1G --max-iops 100", "not built"),
