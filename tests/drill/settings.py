@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,9 +60,9 @@ def parse(kinds: list[str]) -> Settings:
     arguments.scratch = arguments.scratch.resolve()
     arguments.programs = arguments.programs.resolve()
     if not arguments.scratch.is_dir():
-        parser.error(f"{arguments.scratch} is not a directory: make it first")
+        sys.exit(f"drill: {arguments.scratch} is not a directory: make it first")
     if not (arguments.programs / "bulkhead").exists():
-        parser.error(f"{arguments.programs} has no bulkhead: build it, or give --programs")
+        sys.exit(f"drill: {arguments.programs} has no bulkhead: build it, or give --programs")
     if os.geteuid() != 0:
-        parser.error("namespaces and mounts need root: use sudo")
+        sys.exit("drill: namespaces and mounts need root: use sudo")
     return Settings(**vars(arguments))

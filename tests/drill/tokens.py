@@ -67,6 +67,9 @@ class Token(Subject):
                 self.history.settled(found)
             old = (self.history.latest.value or b"").decode()
             self.hops = int(old.rpartition(".")[2]) + 1
+            if self.is_directory:
+                # Within a rename, the kernel cannot follow another host's move, and says ESTALE.
+                os.stat(old, dir_fd=visit.directory)
             self.history.begin(visit, self.path().encode())
             os.rename(old, self.path(), src_dir_fd=visit.directory, dst_dir_fd=visit.directory)
             self.history.returned()
