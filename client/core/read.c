@@ -138,7 +138,8 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
     if (length > BH_IO_MAX_BYTES || offset > BH_FILE_MAX_BYTES)
         return -EINVAL;
     BH_LOCKED(client);
-    struct bh_inode *inode = handle->inode;
+    /* Once the bytes are delivered, the handle may be closed at any moment. */
+    BH_HELD struct bh_inode *inode = bh_inode_ref(handle->inode);
     struct read read = {
         .handle = handle,
         .range = {.kind = BH_PAGES_FILL, .offset = offset, .length = length},
