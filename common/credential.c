@@ -28,15 +28,13 @@ struct bh_key_pair {
 };
 
 static const char *const role_names[] = {
-    [BH_ROLE_MDS] = "mds",
-    [BH_ROLE_ADMIN] = "admin",
-    [BH_ROLE_NODE] = "node",
-    [BH_ROLE_MOUNT] = "mount",
+    [BH_ROLE_MDS] = "mds",     [BH_ROLE_ADMIN] = "admin", [BH_ROLE_NODE] = "node",
+    [BH_ROLE_MOUNT] = "mount", [BH_ROLE_JOIN] = "join",
 };
 
 const char *bh_role_name(enum bh_role role)
 {
-    bh_assert(role >= BH_ROLE_MDS && role <= BH_ROLE_MOUNT);
+    bh_assert(role >= BH_ROLE_MDS && role <= BH_ROLE_JOIN);
     return role_names[role];
 }
 
@@ -66,13 +64,18 @@ static int sync_parent(const char *path)
 }
 
 /* `second` may be NULL. */
+static BIO *format_pem(EVP_PKEY *key, X509 *first, X509 *second)
+{
+    BIO *pem = BIO_new(BIO_s_secmem());
+    bh_assert(pem && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL));
+    bh_assert(PEM_write_bio_X509(pem, first) && (!second || PEM_write_bio_X509(pem, second)));
+    return pem;
+}
+
 static int write_pem(const char *path, bool replace, EVP_PKEY *key, X509 *first, X509 *second,
                      struct bh_error *error)
 {
-    g_autoptr(BIO) pem = BIO_new(BIO_s_secmem());
-    bh_assert(pem && PEM_write_bio_PrivateKey(pem, key, NULL, NULL, 0, NULL, NULL));
-    bh_assert(PEM_write_bio_X509(pem, first) && (!second || PEM_write_bio_X509(pem, second)));
-
+    g_autoptr(BIO) pem = format_pem(key, first, second);
     g_autofree char *temporary = g_strconcat(path, ".XXXXXX", NULL);
     int fd = g_mkstemp_full(temporary, O_WRONLY | O_CLOEXEC, 0600);
     int status = fd < 0 ? -errno : write_synced(fd, pem);
@@ -261,6 +264,8 @@ int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, 
         return bh_fail(error, -EINVAL, "the public key is not usable: send a P-256 key in DER");
     X509 *issuer = authority->certificate;
     g_autoptr(X509) issued = new_certificate(key, bh_role_name(role), name, issuer);
+    if (role == BH_ROLE_JOIN)
+        bh_assert(X509_time_adj_ex(X509_getm_notAfter(issued), BH_JOIN_MAX_DAYS + 1, 0, NULL));
     add_extension(issued, issuer, NID_basic_constraints, "critical,CA:FALSE");
     add_extension(issued, issuer, NID_key_usage, "critical,digitalSignature");
     add_extension(issued, issuer, NID_authority_key_identifier, "keyid");
@@ -322,6 +327,22 @@ int bh_credential_write(const char *path, const struct bh_key_pair *pair, const 
                        "check `authority` in the MDS's config",
                        path);
     return write_pem(path, true, pair->key, own, issuer, error);
+}
+
+int bh_credential_format(const struct bh_key_pair *pair, const char *certificate,
+                         const char *authority_certificate, char **text, struct bh_error *error)
+{
+    g_autoptr(X509) own = certificate_from_pem(certificate);
+    g_autoptr(X509) issuer = certificate_from_pem(authority_certificate);
+    if (!belong_together(pair->key, own, issuer))
+        return bh_fail(error, -EINVAL,
+                       "the new certificate does not match its key or the realm's authority: "
+                       "check `authority` in the MDS's config");
+    g_autoptr(BIO) pem = format_pem(pair->key, own, issuer);
+    char *data;
+    long length = BIO_get_mem_data(pem, &data);
+    *text = g_strndup(data, (size_t)length);
+    return 0;
 }
 
 int bh_credential_load(const char *path, struct bh_credential *credential, struct bh_error *error)
@@ -391,7 +412,7 @@ int bh_certificate_identity(const X509 *certificate, struct bh_identity *identit
     if (!subject_field(subject, NID_organizationalUnitName, role) ||
         !subject_field(subject, NID_commonName, identity->name))
         return -EINVAL;
-    for (enum bh_role each = BH_ROLE_MDS; each <= BH_ROLE_MOUNT; each++) {
+    for (enum bh_role each = BH_ROLE_MDS; each <= BH_ROLE_JOIN; each++) {
         if (strcmp(role, role_names[each]) == 0) {
             identity->role = each;
             return 0;

@@ -12,12 +12,14 @@
 #include <stdint.h>
 
 #define BH_NAME_MAX_BYTES 63
+#define BH_JOIN_MAX_DAYS 30
 
 enum bh_role {
     BH_ROLE_MDS = 1,
     BH_ROLE_ADMIN,
     BH_ROLE_NODE,  /* named as the node is */
     BH_ROLE_MOUNT, /* named by its family's id, in decimal */
+    BH_ROLE_JOIN,  /* named by its join token's id */
 };
 
 struct bh_identity {
@@ -57,6 +59,9 @@ uint8_t *bh_key_pair_public(const struct bh_key_pair *pair, size_t *length);
  */
 int bh_credential_write(const char *path, const struct bh_key_pair *pair, const char *certificate,
                         const char *authority_certificate, struct bh_error *error);
+/* The same contents, as text. */
+int bh_credential_format(const struct bh_key_pair *pair, const char *certificate,
+                         const char *authority_certificate, char **text, struct bh_error *error);
 /* The authority's certificate in a credential, as PEM. */
 int bh_credential_authority(const char *path, char **certificate, struct bh_error *error);
 /* Whose credential this is. */

@@ -171,6 +171,16 @@ static int to_family(struct routing *routing)
     return 0;
 }
 
+/* All that a join token's certificate can ask is to spend that very token. */
+static bool is_own_join(const struct routing *routing)
+{
+    const Bh__Request *request = routing->request;
+    const struct bh_identity *identity = &routing->session->identity;
+    return identity->role == BH_ROLE_JOIN && request->body_case == BH__REQUEST__BODY_ADMIN &&
+           request->admin->verb == BH__ADMIN_REQUEST__VERB__NODE_JOIN &&
+           strcmp(request->admin->join_id, identity->name) == 0;
+}
+
 /* On success the request has been given away. */
 static int route(struct routing *routing)
 {
@@ -179,7 +189,7 @@ static int route(struct routing *routing)
     if (kind == BH__REQUEST__BODY__NOT_SET)
         return bh_fail(&routing->error, -EOPNOTSUPP,
                        "the MDS does not know this request: upgrade it");
-    if (!bh_dispatch_allows(role, kind))
+    if (!bh_dispatch_allows(role, kind) && !is_own_join(routing))
         return bh_fail(&routing->error, -EACCES, "a credential of role %s may not do this: use %s",
                        bh_role_name(role),
                        bh_dispatch_allows(BH_ROLE_NODE, kind)  ? "the node's own"

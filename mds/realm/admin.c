@@ -1,8 +1,6 @@
-/* The rules for admins' changes. */
-#include "mds/realm/model.h"
+/* Admins' requests: what all changes share, and the rules for tenants and volumes. */
+#include "mds/realm/admin.h"
 
-#include "common/capability.h"
-#include "common/erasure.h"
 #include "common/log.h"
 #include "mds/realm/name.h"
 
@@ -35,9 +33,8 @@ static bool already_applied(const struct bh_admin_call *call)
     return false;
 }
 
-/* Stores the counters and a receipt along with the change. Either record may be NULL. */
-static int commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
-                  const ProtobufCMessage *put)
+int bh_admin_commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
+                    const ProtobufCMessage *put)
 {
     if (call->request->request_token.len > 0) {
         uint8_t digest[BH_RECEIPT_BYTES];
@@ -55,8 +52,8 @@ static int commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
     return bh_records_commit(call->realm, call->error);
 }
 
-static int check_new(struct bh_admin_call *call, GTree *tree, int limit, const char *noun,
-                     const char *name)
+int bh_admin_check_new(struct bh_admin_call *call, GTree *tree, int limit, const char *noun,
+                       const char *name)
 {
     int status = bh_name_check(noun, name, call->error);
     if (status == 0 && g_tree_lookup(tree, name))
@@ -68,7 +65,7 @@ static int check_new(struct bh_admin_call *call, GTree *tree, int limit, const c
     return status;
 }
 
-static int issue(struct bh_admin_call *call, enum bh_role role, const char *name)
+int bh_admin_issue(struct bh_admin_call *call, enum bh_role role, const char *name)
 {
     char *certificate = NULL;
     int status =
@@ -81,146 +78,31 @@ static int issue(struct bh_admin_call *call, enum bh_role role, const char *name
     return status;
 }
 
-/* A node that exists only gets another certificate: it has no other way to replace a lost one. */
-static int add_node(struct bh_admin_call *call)
+void bh_admin_tend(struct bh_admin_call *call, uint64_t node)
 {
-    char *name = call->request->name;
-    bool exists = g_tree_lookup(call->realm->nodes, name) != NULL;
-    int status = exists ? 0 : check_new(call, call->realm->nodes, BH_REALM_MAX_NODES, "node", name);
-    if (status == 0)
-        status = issue(call, BH_ROLE_NODE, name);
-    if (status == 0 && exists)
-        call->reply->warning = "that node already exists, and now has one more credential";
-    if (status < 0 || exists)
-        return status;
-    Bh__NodeRecord node = BH__NODE_RECORD__INIT;
-    node.id = ++call->header.last_node;
-    node.name = name;
-    return commit(call, NULL, &node.base);
-}
-
-static int answer_node(struct bh_admin_call *call)
-{
-    int status = bh_describe_nodes(call);
-    if (status == 0 && !call->reply->certificate[0])
-        status = issue(call, BH_ROLE_NODE, call->request->name);
-    return status;
-}
-
-static int delete_node(struct bh_admin_call *call)
-{
-    struct bh_node *node = bh_admin_find(call, call->realm->nodes, "node", call->request->name);
-    if (!node)
-        return -ENOENT;
-    g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, node->record->id);
-    if (sets->len > 0)
-        return bh_fail(call->error, -EBUSY, "node %s is in StorageSet %s: delete that first",
-                       node->record->name, ((struct bh_storageset *)sets->pdata[0])->record->name);
-    return commit(call, &node->record->base, NULL);
-}
-
-static int add_member(struct bh_admin_call *call, Bh__StorageSetRecord *set, const char *name)
-{
-    const struct bh_node *node = bh_admin_find(call, call->realm->nodes, "node", name);
-    if (!node)
-        return -ENOENT;
-    if (bh_model_is_member(set, node->record->id))
-        return bh_fail(call->error, -EINVAL, "node %s is named twice: name each node once", name);
-    if (!node->record->address[0])
-        return bh_fail(call->error, -EINVAL,
-                       "node %s has never reported: start its bulkhead-server first", name);
-    bool usable = false;
-    for (size_t i = 0; i < node->record->n_targets; i++)
-        usable = usable || bh_target_usable(node->record->targets[i]);
-    if (!usable)
-        return bh_fail(call->error, -EINVAL, "node %s has no working target: give it one", name);
-    size_t at = set->n_nodes++;
-    for (; at > 0 && set->nodes[at - 1] > node->record->id; at--)
-        set->nodes[at] = set->nodes[at - 1];
-    set->nodes[at] = node->record->id;
-    return 0;
-}
-
-static int create_storageset(struct bh_admin_call *call)
-{
-    const Bh__AdminRequest *request = call->request;
-    Bh__StorageSetRecord set = BH__STORAGE_SET_RECORD__INIT;
-    set.name = request->name;
-    set.data_shards = request->data_shards;
-    set.parity_shards = request->parity_shards;
-    int status =
-        check_new(call, call->realm->storagesets, BH_REALM_MAX_STORAGESETS, "StorageSet", set.name);
-    if (status == 0)
-        status = bh_erasure_check(set.data_shards, set.parity_shards, call->error);
-    if (status < 0)
-        return status;
-    if (request->n_nodes < bh_storageset_width(&set))
-        return bh_fail(call->error, -EINVAL,
-                       "the code %u+%u needs at least %u nodes, not %zu: name more nodes, or "
-                       "choose a narrower code",
-                       set.data_shards, set.parity_shards, bh_storageset_width(&set),
-                       request->n_nodes);
-    if (request->n_nodes > BH_STORAGESET_MAX_NODES)
-        return bh_fail(call->error, -E2BIG, "a StorageSet has at most %d nodes: make several",
-                       BH_STORAGESET_MAX_NODES);
-    set.nodes = bh_arena_take(call->arena, request->n_nodes, sizeof(uint64_t));
-    for (size_t i = 0; status == 0 && i < request->n_nodes; i++)
-        status = add_member(call, &set, request->nodes[i]);
-    if (status < 0)
-        return status;
-
-    set.id = ++call->header.last_storageset;
-    g_autoptr(GArray) slots = set.id ? bh_storageset_plan(call->realm, &set) : NULL;
-    if (!slots)
-        return bh_fail(call->error, -E2BIG,
-                       "these nodes would need too many stripe groups: make several StorageSets");
-    set.slots = (uint64_t *)slots->data;
-    set.n_slots = slots->len;
-    uint8_t key[BH_STORAGESET_KEY_BYTES];
-    randombytes_buf(key, sizeof(key));
-    set.key = (ProtobufCBinaryData){sizeof(key), key};
-    set.key_generation = 1;
-    status = commit(call, NULL, &set.base);
-    if (status == 0)
-        bh_storageset_refresh(call->realm, g_tree_lookup(call->realm->storagesets, set.name));
-    return status;
-}
-
-static int answer_storageset(struct bh_admin_call *call)
-{
-    const struct bh_storageset *set = g_tree_lookup(call->realm->storagesets, call->request->name);
-    for (size_t i = 0; set && i < set->record->n_nodes && !call->reply->warning[0]; i++) {
-        const Bh__NodeRecord *node = bh_model_node(call->realm, set->record->nodes[i])->record;
-        g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, node->id);
-        if (sets->len < 2)
-            continue;
-        const struct bh_storageset *other = sets->pdata[sets->pdata[0] == set];
-        call->reply->warning =
-            g_strdup_printf("node %s is also in StorageSet %s, so the two share a failure domain",
-                            node->name, other->record->name);
-        g_ptr_array_add(call->arena, call->reply->warning);
+    g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, node);
+    for (guint i = 0; i < sets->len; i++) {
+        struct bh_storageset *set = sets->pdata[i];
+        set->calm = false;
+        bh_storageset_tend(call->realm, set, &(struct bh_error){0});
     }
-    return bh_describe_storagesets(call);
 }
 
-static int delete_storageset(struct bh_admin_call *call)
+void bh_admin_warn(struct bh_admin_call *call, const char *format, ...)
 {
-    const char *name = call->request->name;
-    struct bh_storageset *set = bh_admin_find(call, call->realm->storagesets, "StorageSet", name);
-    if (!set)
-        return -ENOENT;
-    if (set->volume_count > 0)
-        return bh_fail(call->error, -EBUSY, "StorageSet %s still has volumes: delete them first",
-                       name);
-    return commit(call, &set->record->base, NULL);
+    va_list arguments;
+    va_start(arguments, format);
+    call->reply->warning = bh_arena_keep(call->arena, g_strdup_vprintf(format, arguments));
+    va_end(arguments);
 }
 
 static int create_tenant(struct bh_admin_call *call)
 {
     Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
     tenant.name = call->request->tenant;
-    int status = check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name);
-    return status < 0 ? status : commit(call, NULL, &tenant.base);
+    int status =
+        bh_admin_check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name);
+    return status < 0 ? status : bh_admin_commit(call, NULL, &tenant.base);
 }
 
 static int delete_tenant(struct bh_admin_call *call)
@@ -233,7 +115,7 @@ static int delete_tenant(struct bh_admin_call *call)
     if (*volumes > 0)
         return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first",
                        tenant.name);
-    return commit(call, &tenant.base, NULL);
+    return bh_admin_commit(call, &tenant.base, NULL);
 }
 
 static int check_cipher(struct bh_admin_call *call)
@@ -306,7 +188,7 @@ static int create_volume(struct bh_admin_call *call)
                                 call->error);
     if (status < 0)
         return status;
-    status = commit(call, NULL, &volume.base);
+    status = bh_admin_commit(call, NULL, &volume.base);
     /* The files stay, since the record may have reached the disk after all. */
     if (status < 0)
         bh_families_retire(realm->families, volume.family, &(struct bh_error){0});
@@ -320,7 +202,7 @@ static int set_volume(struct bh_admin_call *call)
         return -ENOENT;
     Bh__VolumeRecord volume = *found;
     volume.quota_bytes = call->request->quota_bytes;
-    return commit(call, NULL, &volume.base);
+    return bh_admin_commit(call, NULL, &volume.base);
 }
 
 static int delete_volume(struct bh_admin_call *call)
@@ -332,7 +214,7 @@ static int delete_volume(struct bh_admin_call *call)
     tombstone.family = volume->family;
     int status = bh_families_retire(call->realm->families, tombstone.family, call->error);
     if (status == 0)
-        status = commit(call, &volume->base, &tombstone.base);
+        status = bh_admin_commit(call, &volume->base, &tombstone.base);
     if (status < 0)
         return status;
     bh_link_sweep(call->realm, tombstone.family);
@@ -346,7 +228,7 @@ static int answer_credential(struct bh_admin_call *call)
     if (!volume)
         return -ENOENT;
     g_autofree char *name = g_strdup_printf("%" PRIu64, volume->family);
-    int status = issue(call, BH_ROLE_MOUNT, name);
+    int status = bh_admin_issue(call, BH_ROLE_MOUNT, name);
     return status < 0 ? status : bh_describe_volumes(call);
 }
 
@@ -356,12 +238,13 @@ static const struct verb {
     int (*answer)(struct bh_admin_call *call);
 } verbs[] = {
     [BH__ADMIN_REQUEST__VERB__STATUS] = {NULL, bh_describe_status},
-    [BH__ADMIN_REQUEST__VERB__NODE_ADD] = {add_node, answer_node},
+    [BH__ADMIN_REQUEST__VERB__NODE_ADD] = {bh_admin_add_node, bh_admin_answer_node},
     [BH__ADMIN_REQUEST__VERB__NODE_LIST] = {NULL, bh_describe_nodes},
-    [BH__ADMIN_REQUEST__VERB__NODE_DELETE] = {delete_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_CREATE] = {create_storageset, answer_storageset},
+    [BH__ADMIN_REQUEST__VERB__NODE_DELETE] = {bh_admin_delete_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_CREATE] = {bh_admin_create_storageset,
+                                                    bh_admin_answer_storageset},
     [BH__ADMIN_REQUEST__VERB__STORAGESET_LIST] = {NULL, bh_describe_storagesets},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_DELETE] = {delete_storageset, NULL},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_DELETE] = {bh_admin_delete_storageset, NULL},
     [BH__ADMIN_REQUEST__VERB__TENANT_CREATE] = {create_tenant, bh_describe_tenants},
     [BH__ADMIN_REQUEST__VERB__TENANT_LIST] = {NULL, bh_describe_tenants},
     [BH__ADMIN_REQUEST__VERB__TENANT_DELETE] = {delete_tenant, NULL},
@@ -370,6 +253,25 @@ static const struct verb {
     [BH__ADMIN_REQUEST__VERB__VOLUME_SET] = {set_volume, bh_describe_volumes},
     [BH__ADMIN_REQUEST__VERB__VOLUME_DELETE] = {delete_volume, NULL},
     [BH__ADMIN_REQUEST__VERB__VOLUME_CREDENTIAL] = {NULL, answer_credential},
+    [BH__ADMIN_REQUEST__VERB__NODE_TOKEN] = {bh_admin_invite_node, bh_admin_answer_invitation},
+    [BH__ADMIN_REQUEST__VERB__NODE_JOIN] = {bh_admin_join_node, bh_admin_answer_join},
+    [BH__ADMIN_REQUEST__VERB__NODE_SET] = {bh_admin_set_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__NODE_DRAIN] = {bh_admin_drain_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__NODE_RESUME] = {bh_admin_resume_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__NODE_REPLACE] = {bh_admin_replace_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__NODE_MAINTENANCE] = {bh_admin_maintain_node, NULL},
+    [BH__ADMIN_REQUEST__VERB__NODE_CHECK] = {NULL, bh_admin_check_node},
+    [BH__ADMIN_REQUEST__VERB__NODE_SCRUB] = {bh_admin_scrub_nodes, NULL},
+    [BH__ADMIN_REQUEST__VERB__TARGET_DRAIN] = {bh_admin_drain_target, NULL},
+    [BH__ADMIN_REQUEST__VERB__TARGET_RESUME] = {bh_admin_resume_target, NULL},
+    [BH__ADMIN_REQUEST__VERB__TARGET_REPLACE] = {bh_admin_replace_target, NULL},
+    [BH__ADMIN_REQUEST__VERB__TARGET_DELETE] = {bh_admin_delete_target, NULL},
+    [BH__ADMIN_REQUEST__VERB__TARGET_CHECK] = {NULL, bh_admin_check_target},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_SET] = {bh_admin_set_storageset, bh_describe_storagesets},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_ADD] = {bh_admin_grow_storageset,
+                                                 bh_admin_answer_storageset},
+    [BH__ADMIN_REQUEST__VERB__STORAGESET_REMOVE] = {bh_admin_shrink_storageset,
+                                                    bh_describe_storagesets},
 };
 
 int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtrArray *arena,

@@ -33,10 +33,42 @@ typedef void *describer(struct bh_admin_call *call, GTreeNode *at);
 
 static Bh__TargetStatus__State target_state(const struct bh_target *target)
 {
+    if (target->record->given_up)
+        return BH__TARGET_STATUS__STATE__REMOVED;
     if (target->record->lost)
         return BH__TARGET_STATUS__STATE__LOST;
-    return target->node->connection && !target->record->failed ? BH__TARGET_STATUS__STATE__UP
-                                                               : BH__TARGET_STATUS__STATE__DOWN;
+    if (target->record->failed)
+        return BH__TARGET_STATUS__STATE__FAILED;
+    return target->node->connection ? BH__TARGET_STATUS__STATE__UP : BH__TARGET_STATUS__STATE__DOWN;
+}
+
+static Bh__Duty duty_of(const Bh__NodeRecord *node, bool draining, uint32_t slots)
+{
+    if (node->maintenance)
+        return BH__DUTY__MAINTENANCE;
+    if (draining || node->draining)
+        return slots ? BH__DUTY__DRAINING : BH__DUTY__DRAINED;
+    return BH__DUTY__ACTIVE;
+}
+
+static Bh__TargetStatus *describe_target(struct bh_admin_call *call, const struct bh_target *from)
+{
+    Bh__TargetStatus *target = bh_arena_message(call->arena, &bh__target_status__descriptor);
+    target->id = from->record->id;
+    target->path = from->record->path;
+    target->state = target_state(from);
+    target->slots = bh_model_target_slots(call->realm, NULL, target->id);
+    target->duty = duty_of(from->node->record, from->record->draining, target->slots);
+    if (from->record->lost)
+        return target;
+    target->capacity_bytes = from->capacity_bytes;
+    target->free_bytes = from->free_bytes;
+    target->used_bytes = from->used_bytes;
+    target->scrubbed_bytes = from->scrubbed_bytes;
+    target->scrubbed_sec = from->scrubbed_sec;
+    target->mended_shards = from->mended_shards;
+    target->damaged_shards = from->damaged_shards;
+    return target;
 }
 
 static void *describe_node(struct bh_admin_call *call, GTreeNode *at)
@@ -46,21 +78,13 @@ static void *describe_node(struct bh_admin_call *call, GTreeNode *at)
     status->id = node->record->id;
     status->name = node->record->name;
     status->address = node->record->address;
+    status->rack = bh_node_rack(node->record);
     status->up = node->connection != 0;
+    call->reply->settling |= node->awaited && node->record->address[0];
+    status->duty = duty_of(node->record, false, bh_model_node_slots(call->realm, NULL, node));
     status->targets = bh_arena_take(call->arena, node->record->n_targets, sizeof(void *));
-    for (size_t i = 0; i < node->record->n_targets; i++) {
-        const struct bh_target *from = &node->targets[i];
-        Bh__TargetStatus *target = bh_arena_message(call->arena, &bh__target_status__descriptor);
-        target->id = from->record->id;
-        target->path = from->record->path;
-        target->state = target_state(from);
-        if (!from->record->lost) {
-            target->capacity_bytes = from->capacity_bytes;
-            target->free_bytes = from->free_bytes;
-            target->used_bytes = from->used_bytes;
-        }
-        status->targets[status->n_targets++] = target;
-    }
+    for (size_t i = 0; i < node->record->n_targets; i++)
+        status->targets[status->n_targets++] = describe_target(call, &node->targets[i]);
     g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, status->id);
     status->storagesets = bh_arena_take(call->arena, sets->len, sizeof(char *));
     for (guint i = 0; i < sets->len; i++)
@@ -73,14 +97,16 @@ static void judge_groups(const struct bh_realm *realm, const Bh__StorageSetRecor
                          Bh__StorageSetStatus *status)
 {
     g_autoptr(GHashTable) lost = g_hash_table_new(NULL, NULL);
+    g_autoptr(bh_draft_t) draft = bh_draft_new(set);
     uint32_t width = bh_storageset_width(set);
     uint32_t most_missing = 0;
     for (size_t first = 0; first < set->n_slots; first += width) {
         uint32_t missing = 0;
-        for (uint32_t slot = 0; slot < width; slot++) {
-            struct bh_target *target = bh_model_target(realm, set->slots[first + slot]);
-            missing += target_state(target) != BH__TARGET_STATUS__STATE__UP;
-            if (target->record->lost)
+        for (size_t i = first; i < first + width; i++) {
+            struct bh_target *target = bh_model_target(realm, set->slots[i]);
+            missing += !bh_target_up(target) ||
+                       g_array_index(draft->slots, struct bh_repair_slot, i).epoch;
+            if (target->record->lost || target->record->given_up)
                 g_hash_table_add(lost, target);
         }
         most_missing = MAX(most_missing, missing);
@@ -90,6 +116,25 @@ static void judge_groups(const struct bh_realm *realm, const Bh__StorageSetRecor
         status->state = BH__STORAGE_SET_STATUS__STATE__UNAVAILABLE;
     else if (most_missing > 0)
         status->state = BH__STORAGE_SET_STATUS__STATE__DEGRADED;
+}
+
+static void sum_scrubs(const struct bh_realm *realm, const struct bh_storageset *set,
+                       Bh__StorageSetStatus *status)
+{
+    bool first = true;
+    for (size_t i = 0; i < set->record->n_nodes; i++) {
+        const struct bh_node *node = bh_model_node(realm, set->record->nodes[i]);
+        for (size_t j = 0; j < node->record->n_targets; j++) {
+            const struct bh_target *target = &node->targets[j];
+            if (!bh_target_usable(target->record) ||
+                !bh_model_target_slots(realm, set, target->record->id))
+                continue;
+            status->damaged_shards += target->damaged_shards;
+            if (first || target->scrubbed_sec < status->scrubbed_sec)
+                status->scrubbed_sec = target->scrubbed_sec;
+            first = false;
+        }
+    }
 }
 
 static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
@@ -111,7 +156,16 @@ static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
     status->capacity_bytes = set->capacity_bytes;
     status->free_bytes = set->free_bytes;
     status->volumes = set->volume_count;
+    status->leaving_nodes = bh_arena_take(call->arena, record->n_leaving_nodes, sizeof(char *));
+    for (size_t i = 0; i < record->n_leaving_nodes; i++)
+        status->leaving_nodes[status->n_leaving_nodes++] =
+            bh_model_node(call->realm, record->leaving_nodes[i])->record->name;
+    status->grace_sec = record->grace_sec;
+    status->rebuilds_per_target = record->rebuilds_per_target;
+    status->spare_targets = record->spare_targets;
     judge_groups(call->realm, record, status);
+    sum_scrubs(call->realm, set, status);
+    bh_progress_describe(call->realm, set, call->arena, status);
     return status;
 }
 

@@ -28,6 +28,8 @@ static void free_storageset(void *pointer)
     free_record(set->record);
     g_array_unref(set->weights);
     g_bytes_unref(set->map);
+    g_hash_table_unref(set->slot_counts);
+    g_clear_pointer(&set->progress.reports, g_hash_table_unref);
     g_free(set);
 }
 
@@ -97,13 +99,60 @@ Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tena
     return g_tree_lookup(realm->volumes, key);
 }
 
-bool bh_model_is_member(const Bh__StorageSetRecord *set, uint64_t node)
+static bool has_id(const uint64_t *ids, size_t count, uint64_t id)
 {
-    for (size_t i = 0; i < set->n_nodes; i++) {
-        if (set->nodes[i] == node)
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] == id)
             return true;
     }
     return false;
+}
+
+bool bh_model_is_member(const Bh__StorageSetRecord *set, uint64_t node)
+{
+    return has_id(set->nodes, set->n_nodes, node);
+}
+
+bool bh_model_is_leaving(const Bh__StorageSetRecord *set, uint64_t node)
+{
+    return has_id(set->leaving_nodes, set->n_leaving_nodes, node);
+}
+
+uint32_t bh_model_target_slots(const struct bh_realm *realm, const struct bh_storageset *set,
+                               uint64_t target)
+{
+    uint32_t count = 0;
+    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at)) {
+        const struct bh_storageset *each = g_tree_node_value(at);
+        const uint32_t *found =
+            !set || set == each ? g_hash_table_lookup(each->slot_counts, &target) : NULL;
+        count += found ? *found : 0;
+    }
+    return count;
+}
+
+uint32_t bh_model_node_slots(const struct bh_realm *realm, const struct bh_storageset *set,
+                             const struct bh_node *node)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < node->record->n_targets; i++)
+        count += bh_model_target_slots(realm, set, node->record->targets[i]->id);
+    return count;
+}
+
+Bh__NodeRecord *bh_model_edit_node(const struct bh_node *node, GPtrArray *arena)
+{
+    Bh__NodeRecord *record = bh_arena_take(arena, 1, sizeof(*record));
+    *record = *node->record;
+    record->targets = bh_arena_take(arena, record->n_targets, sizeof(void *));
+    for (size_t i = 0; i < record->n_targets; i++) {
+        Bh__TargetRecord *target = record->targets[i] = bh_arena_take(arena, 1, sizeof(*target));
+        *target = *node->record->targets[i];
+        target->capacity_bytes = node->targets[i].capacity_bytes;
+        target->free_bytes = node->targets[i].free_bytes;
+        target->used_bytes = node->targets[i].used_bytes;
+    }
+    return record;
 }
 
 GPtrArray *bh_model_storagesets_with(const struct bh_realm *realm, uint64_t node)
@@ -143,7 +192,7 @@ static bool good_node(const struct bh_realm *realm, const Bh__NodeRecord *record
     const struct bh_node *node = bh_model_node(realm, record->id);
     if (!given_out(record->id, realm->header->last_node) || !good_name(record->name) ||
         g_tree_lookup(realm->nodes, record->name) != node ||
-        record->n_targets > BH_NODE_MAX_TARGETS ||
+        record->n_targets > BH_NODE_MAX_TARGETS || strlen(record->rack) > BH_RACK_MAX_BYTES ||
         (record->address[0] && !bh_address_valid(record->address)))
         return false;
     for (size_t i = 0; i < record->n_targets; i++) {
@@ -169,6 +218,12 @@ static bool put_node(struct bh_realm *realm, Bh__NodeRecord *record)
     if (!good_node(realm, record))
         return false;
     struct bh_node *node = bh_model_node(realm, record->id);
+    struct bh_target *targets = g_new0(struct bh_target, record->n_targets);
+    for (size_t i = 0; i < record->n_targets; i++) {
+        const struct bh_target *known = bh_model_target(realm, record->targets[i]->id);
+        if (known)
+            targets[i] = *known;
+    }
     if (node) {
         unindex_node(realm, node);
         free_record(node->record);
@@ -179,13 +234,16 @@ static bool put_node(struct bh_realm *realm, Bh__NodeRecord *record)
         g_tree_insert(realm->nodes, g_strdup(record->name), node);
     }
     node->record = record;
-    node->targets = g_new(struct bh_target, record->n_targets);
+    node->targets = targets;
     g_hash_table_insert(realm->nodes_by_id, &record->id, node);
     for (size_t i = 0; i < record->n_targets; i++) {
         Bh__TargetRecord *target = record->targets[i];
-        node->targets[i] = (struct bh_target){target, node, target->capacity_bytes,
-                                              target->free_bytes, target->used_bytes};
-        g_hash_table_insert(realm->targets_by_id, &target->id, &node->targets[i]);
+        targets[i].record = target;
+        targets[i].node = node;
+        targets[i].capacity_bytes = target->capacity_bytes;
+        targets[i].free_bytes = target->free_bytes;
+        targets[i].used_bytes = target->used_bytes;
+        g_hash_table_insert(realm->targets_by_id, &target->id, &targets[i]);
     }
     return true;
 }
@@ -207,14 +265,34 @@ static bool good_group(const struct bh_realm *realm, const Bh__StorageSetRecord 
     return true;
 }
 
-static bool good_storageset(const struct bh_realm *realm, const Bh__StorageSetRecord *record)
+static bool good_rebuilds(const struct bh_realm *realm, const Bh__StorageSetRecord *record)
+{
+    for (size_t i = 0; i < record->n_rebuilds; i++) {
+        const Bh__RebuildRecord *rebuild = record->rebuilds[i];
+        const struct bh_target *former = bh_model_target(realm, rebuild->former_target);
+        if (rebuild->position >= record->n_slots ||
+            (i > 0 && rebuild->position <= record->rebuilds[i - 1]->position) ||
+            !given_out(rebuild->epoch,
+                       record->fences[rebuild->position / bh_storageset_width(record)]) ||
+            !former || !bh_model_is_member(record, former->node->record->id))
+            return false;
+    }
+    return true;
+}
+
+bool bh_model_storageset_valid(const struct bh_realm *realm, const Bh__StorageSetRecord *record)
 {
     if (!given_out(record->id, realm->header->last_storageset) || !good_name(record->name) ||
         bh_erasure_check(record->data_shards, record->parity_shards, NULL) < 0 ||
         record->key.len != BH_STORAGESET_KEY_BYTES || record->n_nodes > BH_STORAGESET_MAX_NODES ||
         record->n_slots % bh_storageset_width(record) != 0 ||
-        !given_out(bh_storageset_groups(record), BH_PLACEMENT_MAX_GROUPS))
+        !given_out(bh_storageset_groups(record), BH_PLACEMENT_MAX_GROUPS) ||
+        record->n_fences != bh_storageset_groups(record) || record->rebuilds_per_target == 0)
         return false;
+    for (size_t i = 0; i < record->n_leaving_nodes; i++) {
+        if (!bh_model_is_member(record, record->leaving_nodes[i]))
+            return false;
+    }
     for (size_t i = 0; i < record->n_nodes; i++) {
         if (!bh_model_node(realm, record->nodes[i]) ||
             (i > 0 && record->nodes[i] <= record->nodes[i - 1]))
@@ -224,22 +302,42 @@ static bool good_storageset(const struct bh_realm *realm, const Bh__StorageSetRe
         if (!good_group(realm, record, &record->slots[first]))
             return false;
     }
-    return true;
+    return good_rebuilds(realm, record);
+}
+
+/* The key stays in the record. */
+static void count_slot(struct bh_storageset *set, uint64_t *target)
+{
+    uint32_t *count = g_hash_table_lookup(set->slot_counts, target);
+    if (!count)
+        g_hash_table_insert(set->slot_counts, target, count = g_new0(uint32_t, 1));
+    ++*count;
 }
 
 static bool put_storageset(struct bh_realm *realm, Bh__StorageSetRecord *record)
 {
     struct bh_storageset *set = g_hash_table_lookup(realm->storagesets_by_id, &record->id);
-    if (!good_storageset(realm, record) || g_tree_lookup(realm->storagesets, record->name) != set)
+    if (!bh_model_storageset_valid(realm, record) ||
+        g_tree_lookup(realm->storagesets, record->name) != set)
         return false;
     if (!set) {
         set = g_new0(struct bh_storageset, 1);
         set->weights = g_array_new(FALSE, TRUE, sizeof(uint32_t));
+        set->slot_counts = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
         g_tree_insert(realm->storagesets, g_strdup(record->name), set);
     }
     g_hash_table_replace(realm->storagesets_by_id, &record->id, set);
+    g_hash_table_remove_all(set->slot_counts);
     free_record(set->record);
     set->record = record;
+    set->calm = false;
+    for (size_t i = 0; i < record->n_slots; i++)
+        count_slot(set, &record->slots[i]);
+    for (size_t i = 0; i < record->n_rebuilds; i++) {
+        Bh__RebuildRecord *rebuild = record->rebuilds[i];
+        if (rebuild->former_target != record->slots[rebuild->position])
+            count_slot(set, &rebuild->former_target);
+    }
     return true;
 }
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "mds/realm/realm.h"
+#include "mds/realm/repair.h"
 #include "mds/replica/loan.h"
 #include "proto/realm_record.pb-c.h"
 
@@ -26,6 +27,8 @@
 #define BH_STORAGESET_MAX_NODES 256
 #define BH_NODE_MAX_TARGETS 256 /* lost ones included */
 #define BH_NODE_MAX_HINTS 16384
+#define BH_RACK_MAX_BYTES 63
+#define BH_JOIN_ID_DIGITS 32
 
 struct bh_hint {
     uint64_t family;
@@ -38,6 +41,7 @@ struct bh_node {
     uint64_t connection;       /* of its last report; 0 while it is down */
     bool awaited;              /* no word since the MDS started, and too early to call it down */
     uint64_t heard_ms;
+    uint64_t down_ms; /* when this MDS took it down */
     /* Any thread changes these two, under the lock. */
     GArray *hints; /* of struct bh_hint */
     uint64_t sweep_token;
@@ -50,13 +54,34 @@ struct bh_target {
     uint64_t capacity_bytes;
     uint64_t free_bytes;
     uint64_t used_bytes;
+    uint64_t reserve_bytes;
+    uint64_t scrubbed_bytes;
+    int64_t scrubbed_sec;
+    uint64_t mended_shards;
+    uint64_t damaged_shards;
+};
+
+/* What this MDS has heard of a StorageSet's rebuilds since it last had none. */
+struct bh_progress {
+    GHashTable *reports; /* by position in `slots` */
+    uint64_t started_ms;
+    uint64_t moved_bytes; /* since then */
+    uint64_t finished_bytes;
+    uint32_t finished_slots;
 };
 
 struct bh_storageset {
     Bh__StorageSetRecord *record;
     uint32_t volume_count;
+    GHashTable *slot_counts; /* from a target's id to how many slots name it, former ones too */
+    /* The realm's thread alone reads these. */
+    uint64_t tended_ms;
+    bool calm;        /* there is nothing to plan until something changes */
+    uint64_t hold_ms; /* nothing is planned before this */
+    bool crammed;     /* it needs more groups than it may have */
+    struct bh_repair_outcome outcome;
+    struct bh_progress progress;
     /* What bh_storageset_refresh works out. */
-    uint64_t refreshed_ms;
     GArray *weights; /* of uint32_t, by group */
     GBytes *map;     /* packed */
     uint64_t epoch;
@@ -102,7 +127,25 @@ static inline size_t bh_storageset_groups(const Bh__StorageSetRecord *set)
 
 static inline bool bh_target_usable(const Bh__TargetRecord *target)
 {
-    return !target->lost && !target->failed;
+    return !target->lost && !target->failed && !target->given_up;
+}
+
+static inline bool bh_target_up(const struct bh_target *target)
+{
+    return target->node->connection && bh_target_usable(target->record);
+}
+
+/* Empty if it has none. */
+static inline char *bh_node_rack(const Bh__NodeRecord *node)
+{
+    return node->reported_rack[0] ? node->reported_rack : node->rack;
+}
+
+/* Of the map that the next change brings. */
+static inline uint64_t bh_storageset_next_epoch(const struct bh_realm *realm,
+                                                const struct bh_storageset *set)
+{
+    return MAX(set->epoch, (uint64_t)realm->header->starts << 32) + 1;
 }
 
 /* Zeroed memory that lives as long as the arena. */
@@ -111,6 +154,13 @@ static inline void *bh_arena_take(GPtrArray *arena, size_t count, size_t size)
     void *memory = g_malloc0_n(count ? count : 1, size);
     g_ptr_array_add(arena, memory);
     return memory;
+}
+
+/* Hands the arena a string from g_malloc. */
+static inline char *bh_arena_keep(GPtrArray *arena, char *text)
+{
+    g_ptr_array_add(arena, text);
+    return text;
 }
 
 /* An initialised message, likewise. */
@@ -137,6 +187,16 @@ struct bh_storageset *bh_model_storageset_of(const struct bh_realm *realm, uint6
 Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tenant,
                                   const char *name);
 bool bh_model_is_member(const Bh__StorageSetRecord *set, uint64_t node);
+bool bh_model_is_leaving(const Bh__StorageSetRecord *set, uint64_t node);
+/* Whether bh_model_put would take it, names apart. */
+bool bh_model_storageset_valid(const struct bh_realm *realm, const Bh__StorageSetRecord *record);
+/* How many slots name the target or the node's targets, in `set` or, for NULL, in all. */
+uint32_t bh_model_target_slots(const struct bh_realm *realm, const struct bh_storageset *set,
+                               uint64_t target);
+uint32_t bh_model_node_slots(const struct bh_realm *realm, const struct bh_storageset *set,
+                             const struct bh_node *node);
+/* A copy whose targets can be edited too, with their latest figures. */
+Bh__NodeRecord *bh_model_edit_node(const struct bh_node *node, GPtrArray *arena);
 /* The StorageSets that have this node, by name. Free the array only. */
 GPtrArray *bh_model_storagesets_with(const struct bh_realm *realm, uint64_t node);
 
@@ -149,12 +209,73 @@ int bh_records_check(const struct bh_realm *realm, struct bh_error *error);
 /* Makes the change durable, then applies it to the model, which frees the records it replaces. */
 int bh_records_commit(struct bh_realm *realm, struct bh_error *error);
 
+/* draft.c: a StorageSet's record, opened for editing. It is good until the next commit. */
+
+struct bh_draft {
+    Bh__StorageSetRecord record; /* its slots, fences and rebuilds are stale: edit those below */
+    GArray *slots;               /* of struct bh_repair_slot */
+    GArray *fences;              /* of uint64_t, by group */
+    GPtrArray *arena;
+};
+
+struct bh_draft *bh_draft_new(const Bh__StorageSetRecord *record);
+void bh_draft_free(struct bh_draft *draft);
+typedef struct bh_draft bh_draft_t;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(bh_draft_t, bh_draft_free)
+/* Makes the node a member that stays. False if there would be too many. */
+bool bh_draft_add_node(struct bh_draft *draft, uint64_t node);
+void bh_draft_mark_leaving(struct bh_draft *draft, uint64_t node);
+void bh_draft_drop_node(struct bh_draft *draft, uint64_t node);
+/* The record with all edits, for bh_records_put. */
+const Bh__StorageSetRecord *bh_draft_record(struct bh_draft *draft);
+/* For the planner, which edits the draft through it. `targets` is from bh_storageset_survey. */
+struct bh_repair_set bh_draft_repair_set(struct bh_draft *draft, const GArray *targets);
+
 /* storageset.c */
+
+/* Its nodes' targets as struct bh_repair_target, those of a domain adjacent. */
+GArray *bh_storageset_survey(const struct bh_realm *realm, const Bh__StorageSetRecord *set);
+/* Of the targets that work and stay. */
+uint32_t bh_storageset_domains(const struct bh_realm *realm, const GArray *targets);
 
 /* Works out the weights, the space and the map again. The epoch rises if the map differs. */
 void bh_storageset_refresh(struct bh_realm *realm, struct bh_storageset *set);
-/* All of the record's slots, then those of any groups that its targets need; NULL for too many. */
-GArray *bh_storageset_plan(const struct bh_realm *realm, const Bh__StorageSetRecord *set);
+/* Adds any groups that its targets need. False if that would make too many. */
+bool bh_storageset_extend(const struct bh_realm *realm, struct bh_draft *draft, bool with_gone);
+
+/* tend.c */
+
+/* Assigns slots, forms groups and lets drained members go, as far as is due; then refreshes. */
+int bh_storageset_tend(struct bh_realm *realm, struct bh_storageset *set, struct bh_error *error);
+/* Records the rebuilds that the node has finished. Returns 1 if there were any. */
+int bh_storageset_take_rebuilds(struct bh_realm *realm, struct bh_storageset *set,
+                                const struct bh_node *node, const Bh__NodeReport *report,
+                                struct bh_error *error);
+
+/* progress.c */
+
+/* Takes a report on the rebuild at that position, which is known to be the current one. */
+void bh_progress_note(const struct bh_realm *realm, struct bh_storageset *set, uint32_t position,
+                      const Bh__RebuildReport *report);
+void bh_progress_reset(struct bh_progress *progress);
+/* Fills in the rebuilds' figures and the obstacle. */
+void bh_progress_describe(const struct bh_realm *realm, const struct bh_storageset *set,
+                          GPtrArray *arena, Bh__StorageSetStatus *status);
+
+/* verdict.c */
+
+/* Whether the node, or only `target` of it unless that is NULL, may be stopped now. */
+Bh__Verdict *bh_verdict_on_stopping(const struct bh_realm *realm, const struct bh_node *node,
+                                    const struct bh_target *target, GPtrArray *arena);
+
+/* orders.c */
+
+void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__NodeReport *report,
+                    GPtrArray *arena, Bh__NodeOrders *orders);
+
+/* nodes.c */
+
+struct bh_target *bh_node_find_target(const struct bh_node *node, ProtobufCBinaryData uuid);
 
 /* export.c */
 

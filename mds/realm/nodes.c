@@ -1,4 +1,4 @@
-/* Nodes' reports, their orders, and whether they are up. */
+/* Nodes' reports, and whether they are up. */
 #include "mds/realm/model.h"
 
 #include "common/address.h"
@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define PATH_SHOWN_BYTES 255
+#define TEXT_SHOWN_BYTES 255
 #define REFRESH_INTERVAL_MS 250 /* for a report that brings only new figures */
 #define STORED_SPACE_STEPS 32   /* figures are stored again after moving by this part of a target */
 
@@ -15,7 +15,7 @@ static bool same_bytes(ProtobufCBinaryData a, ProtobufCBinaryData b)
     return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
 }
 
-static struct bh_target *find_target(const struct bh_node *node, ProtobufCBinaryData uuid)
+struct bh_target *bh_node_find_target(const struct bh_node *node, ProtobufCBinaryData uuid)
 {
     for (size_t i = 0; i < node->record->n_targets; i++) {
         if (same_bytes(node->targets[i].record->uuid, uuid))
@@ -33,6 +33,14 @@ static const Bh__TargetReport *find_report(const Bh__NodeReport *report, Protobu
     return NULL;
 }
 
+/* As it is stored and shown. */
+static char *shown_text(const char *reported)
+{
+    char *path = g_utf8_make_valid(reported, (gssize)strnlen(reported, TEXT_SHOWN_BYTES));
+    bh_log_flatten(path);
+    return path;
+}
+
 static int check_report(const struct bh_realm *realm, const struct bh_node *node,
                         uint64_t connection, const Bh__NodeReport *report, struct bh_error *error)
 {
@@ -48,6 +56,10 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
     if (report->n_targets + report->n_absent_paths > BH_NODE_MAX_TARGETS)
         return bh_fail(error, -E2BIG, "node %s has too many targets: use at most %d", name,
                        BH_NODE_MAX_TARGETS);
+    g_autofree char *rack = shown_text(report->rack);
+    if (strlen(rack) > BH_RACK_MAX_BYTES)
+        return bh_fail(error, -EINVAL, "node %s has a long `rack`: use at most %d bytes", name,
+                       BH_RACK_MAX_BYTES);
     bool recognised = strcmp(report->address, node->record->address) == 0;
     for (size_t i = 0; i < report->n_targets; i++) {
         const Bh__TargetReport *target = report->targets[i];
@@ -56,7 +68,7 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
                            "a target of node %s has no identity of its own: list each target "
                            "once, and never copy one",
                            name);
-        recognised = recognised || find_target(node, target->uuid);
+        recognised = recognised || bh_node_find_target(node, target->uuid);
     }
     /* Two hosts with one credential would take turns to declare each other's targets lost. */
     if (node->connection && node->connection != connection && !recognised)
@@ -66,23 +78,16 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
     return 0;
 }
 
-/* As it is stored and shown. */
-static char *shown_path(const char *reported)
-{
-    char *path = g_utf8_make_valid(reported, (gssize)strnlen(reported, PATH_SHOWN_BYTES));
-    bh_log_flatten(path);
-    return path;
-}
-
 /* A drive that is not mounted looks new, and what is written there vanishes under the mount. */
 static int check_place(const struct bh_node *node, const Bh__NodeReport *report,
                        const Bh__TargetReport *target, struct bh_error *error)
 {
-    if (report->replace_targets || find_target(node, target->uuid))
+    if (report->replace_targets || bh_node_find_target(node, target->uuid))
         return 0;
-    g_autofree char *path = shown_path(target->path);
+    g_autofree char *path = shown_text(target->path);
     for (size_t i = 0; i < node->record->n_targets; i++) {
-        if (strcmp(node->record->targets[i]->path, path) == 0)
+        const Bh__TargetRecord *known = node->record->targets[i];
+        if (!known->replaceable && strcmp(known->path, path) == 0)
             return bh_fail(error, -ENOMEDIUM,
                            "%s does not hold the target that node %s had there: mount the drive "
                            "or, if it was replaced, start the server once with --replace-targets",
@@ -106,21 +111,9 @@ static void answer_trial(const struct bh_node *node, const Bh__NodeReport *repor
 static bool is_absent(const Bh__NodeReport *report, const Bh__TargetRecord *target)
 {
     for (size_t i = 0; i < report->n_absent_paths; i++) {
-        g_autofree char *path = shown_path(report->absent_paths[i]);
+        g_autofree char *path = shown_text(report->absent_paths[i]);
         if (strcmp(path, target->path) == 0)
             return true;
-    }
-    return false;
-}
-
-static bool in_a_group(const GPtrArray *sets, uint64_t target)
-{
-    for (guint i = 0; i < sets->len; i++) {
-        const Bh__StorageSetRecord *set = ((struct bh_storageset *)sets->pdata[i])->record;
-        for (size_t slot = 0; slot < set->n_slots; slot++) {
-            if (set->slots[slot] == target)
-                return true;
-        }
     }
     return false;
 }
@@ -134,7 +127,7 @@ static bool drifted(uint64_t stored, uint64_t reported, uint64_t capacity_bytes)
 static bool update_target(Bh__TargetRecord *target, const Bh__TargetReport *report,
                           GPtrArray *arena)
 {
-    char *path = shown_path(report->path);
+    char *path = shown_text(report->path);
     g_ptr_array_add(arena, path);
     uint64_t free_bytes = MIN(report->free_bytes, report->capacity_bytes);
     bool changed =
@@ -151,11 +144,14 @@ static bool update_target(Bh__TargetRecord *target, const Bh__TargetReport *repo
 }
 
 /* Turns a copy of the node's record into what the report makes of it. True if that matters. */
-static bool merge_report(const struct bh_node *node, const GPtrArray *sets,
+static bool merge_report(const struct bh_realm *realm, const struct bh_node *node,
                          const Bh__NodeReport *report, GPtrArray *arena, Bh__RealmRecord *header,
                          Bh__NodeRecord *record)
 {
-    bool changed = strcmp(record->address, report->address) != 0;
+    char *rack = bh_arena_keep(arena, shown_text(report->rack));
+    bool changed =
+        strcmp(record->address, report->address) != 0 || strcmp(record->reported_rack, rack) != 0;
+    record->reported_rack = rack;
     record->address = report->address;
     record->targets = bh_arena_take(arena, record->n_targets + report->n_targets, sizeof(void *));
     record->n_targets = 0;
@@ -165,7 +161,7 @@ static bool merge_report(const struct bh_node *node, const GPtrArray *sets,
         const Bh__TargetReport *reported = find_report(report, target->uuid);
         if (reported) {
             changed |= update_target(target, reported, arena);
-        } else if (!is_absent(report, target) && !in_a_group(sets, target->id)) {
+        } else if (!is_absent(report, target) && !bh_model_target_slots(realm, NULL, target->id)) {
             changed = true;
             continue;
         } else if (!target->lost) {
@@ -176,7 +172,7 @@ static bool merge_report(const struct bh_node *node, const GPtrArray *sets,
         record->targets[record->n_targets++] = target;
     }
     for (size_t i = 0; i < report->n_targets; i++) {
-        if (find_target(node, report->targets[i]->uuid))
+        if (bh_node_find_target(node, report->targets[i]->uuid))
             continue;
         Bh__TargetRecord *target = bh_arena_message(arena, &bh__target_record__descriptor);
         target->id = ++header->last_target;
@@ -188,42 +184,31 @@ static bool merge_report(const struct bh_node *node, const GPtrArray *sets,
     return changed;
 }
 
-static int extend_groups(struct bh_realm *realm, const GPtrArray *sets, struct bh_error *error)
+static void take_figures(struct bh_node *node, const Bh__NodeReport *report)
 {
-    for (guint i = 0; i < sets->len; i++) {
-        Bh__StorageSetRecord record = *((struct bh_storageset *)sets->pdata[i])->record;
-        g_autoptr(GArray) slots = bh_storageset_plan(realm, &record);
-        if (!slots)
-            bh_log_warning("StorageSet %s can have no more groups, so some targets stay unused: "
-                           "put new volumes in a new StorageSet",
-                           record.name);
-        if (!slots || slots->len == record.n_slots)
-            continue;
-        record.slots = (uint64_t *)slots->data;
-        record.n_slots = slots->len;
-        bh_records_put(realm, &record.base);
-        int status = bh_records_commit(realm, error);
-        if (status < 0)
-            return status;
+    for (size_t i = 0; i < report->n_targets; i++) {
+        const Bh__TargetReport *from = report->targets[i];
+        struct bh_target *target = bh_node_find_target(node, from->uuid);
+        target->capacity_bytes = from->capacity_bytes;
+        target->free_bytes = MIN(from->free_bytes, from->capacity_bytes);
+        target->used_bytes = from->used_bytes;
+        target->reserve_bytes = MIN(from->reserve_bytes, UINT64_MAX - target->free_bytes);
+        target->scrubbed_bytes = from->scrubbed_bytes;
+        target->scrubbed_sec = from->scrubbed_sec;
+        target->mended_shards = from->mended_shards;
+        target->damaged_shards = from->damaged_shards;
     }
-    return 0;
 }
 
 /* Returns 1 if the node's record changed. */
-static int record_report(struct bh_realm *realm, struct bh_node *node, const GPtrArray *sets,
-                         const Bh__NodeReport *report, struct bh_error *error)
+static int record_report(struct bh_realm *realm, struct bh_node *node, const Bh__NodeReport *report,
+                         struct bh_error *error)
 {
     g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
     Bh__RealmRecord header = *realm->header;
     Bh__NodeRecord record = *node->record;
-    if (!merge_report(node, sets, report, arena, &header, &record)) {
-        for (size_t i = 0; i < record.n_targets; i++) {
-            node->targets[i].capacity_bytes = record.targets[i]->capacity_bytes;
-            node->targets[i].free_bytes = record.targets[i]->free_bytes;
-            node->targets[i].used_bytes = record.targets[i]->used_bytes;
-        }
+    if (!merge_report(realm, node, report, arena, &header, &record))
         return 0;
-    }
     if (record.n_targets > BH_NODE_MAX_TARGETS)
         return bh_fail(error, -E2BIG,
                        "node %s would have over %d targets, lost ones included: take out new ones",
@@ -234,58 +219,30 @@ static int record_report(struct bh_realm *realm, struct bh_node *node, const GPt
     return status < 0 ? status : 1;
 }
 
-static int by_family(const void *a, const void *b)
+/* When most nodes were silent, the fault was likely here, and the rest are about to report. */
+static void hold_after_outage(const struct bh_realm *realm, struct bh_storageset *set)
 {
-    uint64_t left = ((const struct bh_hint *)a)->family;
-    uint64_t right = ((const struct bh_hint *)b)->family;
-    return (left > right) - (left < right);
-}
-
-static void take_hints(struct bh_realm *realm, struct bh_node *node, GPtrArray *arena,
-                       Bh__NodeOrders *orders)
-{
-    pthread_mutex_lock(&realm->lock);
-    g_autoptr(GArray) hints = node->hints;
-    node->hints = g_array_new(FALSE, FALSE, sizeof(struct bh_hint));
-    /* A restart loses the queues, so it changes the token too. */
-    orders->sweep_token = ((uint64_t)realm->header->starts << 32) + node->sweep_token;
-    pthread_mutex_unlock(&realm->lock);
-
-    g_array_sort(hints, by_family);
-    uint64_t *chunks = bh_arena_take(arena, hints->len, sizeof(*chunks));
-    orders->dead = bh_arena_take(arena, hints->len, sizeof(void *));
-    Bh__ChunkList *list = NULL;
-    for (guint i = 0; i < hints->len; i++) {
-        const struct bh_hint *hint = &g_array_index(hints, struct bh_hint, i);
-        if (!list || list->family != hint->family) {
-            list = bh_arena_message(arena, &bh__chunk_list__descriptor);
-            list->family = hint->family;
-            list->chunks = &chunks[i];
-            orders->dead[orders->n_dead++] = list;
-        }
-        list->chunks[list->n_chunks++] = hint->chunk;
+    size_t down = 0;
+    for (size_t i = 0; i < set->record->n_nodes; i++) {
+        const struct bh_node *node = bh_model_node(realm, set->record->nodes[i]);
+        down += !node->connection && !node->awaited;
     }
+    if (down > set->record->n_nodes / 2)
+        set->hold_ms = realm->now_ms + BH_NODE_SILENCE_MS;
 }
 
-static void fill_orders(struct bh_realm *realm, struct bh_node *node, const GPtrArray *sets,
-                        const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders)
+/* If the store has stopped, the node still gets its orders; `bulkhead status` shows the fault. */
+static void tend_sets(struct bh_realm *realm, const struct bh_node *node, const GPtrArray *sets,
+                      const Bh__NodeReport *report, bool news)
 {
-    orders->realm = realm->header->id;
-    orders->node = node->record->id;
-    orders->targets = bh_arena_take(arena, report->n_targets, sizeof(uint64_t));
-    for (size_t i = 0; i < report->n_targets; i++)
-        orders->targets[orders->n_targets++] =
-            find_target(node, report->targets[i]->uuid)->record->id;
-    orders->keys = bh_arena_take(arena, sets->len, sizeof(void *));
+    struct bh_error ignored;
     for (guint i = 0; i < sets->len; i++) {
-        const Bh__StorageSetRecord *set = ((struct bh_storageset *)sets->pdata[i])->record;
-        Bh__StorageSetKey *key = bh_arena_message(arena, &bh__storage_set_key__descriptor);
-        key->storageset = set->id;
-        key->generation = set->key_generation;
-        key->key = set->key;
-        orders->keys[orders->n_keys++] = key;
+        struct bh_storageset *set = sets->pdata[i];
+        bool finished = bh_storageset_take_rebuilds(realm, set, node, report, &ignored) > 0;
+        set->calm = set->calm && !news;
+        if (news || finished || realm->now_ms - set->tended_ms >= REFRESH_INTERVAL_MS)
+            bh_storageset_tend(realm, set, &ignored);
     }
-    take_hints(realm, node, arena, orders);
 }
 
 static void set_connection(struct bh_realm *realm, struct bh_node *node, uint64_t connection)
@@ -315,25 +272,21 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
     for (size_t i = 0; status == 0 && i < report->n_targets; i++)
         status = check_place(node, report, report->targets[i], error);
     if (status == 0)
-        status = record_report(realm, node, sets, report, error);
-    /* On a first report too: a crash may have come between a new target and its groups. */
-    bool news = status > 0 || (status == 0 && !node->connection);
-    if (news)
-        status = extend_groups(realm, sets, error);
+        status = record_report(realm, node, report, error);
     if (status < 0)
         return status;
+    take_figures(node, report);
 
-    if (!node->connection)
+    bool returned = !node->connection;
+    if (returned)
         bh_log_info("node %s is up at %s", node_name, report->address);
+    for (guint i = 0; returned && i < sets->len; i++)
+        hold_after_outage(realm, sets->pdata[i]);
     set_connection(realm, node, connection);
     node->heard_ms = realm->now_ms;
     realm->expiry_ms = MIN(realm->expiry_ms, realm->now_ms + BH_NODE_SILENCE_MS);
-    for (guint i = 0; i < sets->len; i++) {
-        struct bh_storageset *set = sets->pdata[i];
-        if (news || realm->now_ms - set->refreshed_ms >= REFRESH_INTERVAL_MS)
-            bh_storageset_refresh(realm, set);
-    }
-    fill_orders(realm, node, sets, report, arena, orders);
+    tend_sets(realm, node, sets, report, status > 0 || returned);
+    bh_orders_fill(realm, node, report, arena, orders);
     return 0;
 }
 
@@ -342,9 +295,13 @@ static void take_down(struct bh_realm *realm, struct bh_node *node, const char *
     if (node->record->address[0])
         bh_log_warning("node %s is down: %s", node->record->name, cause);
     set_connection(realm, node, 0);
+    node->down_ms = realm->now_ms;
     g_autoptr(GPtrArray) sets = bh_model_storagesets_with(realm, node->record->id);
-    for (guint i = 0; i < sets->len; i++)
-        bh_storageset_refresh(realm, sets->pdata[i]);
+    for (guint i = 0; i < sets->len; i++) {
+        struct bh_storageset *set = sets->pdata[i];
+        set->calm = false;
+        bh_storageset_refresh(realm, set);
+    }
 }
 
 void bh_realm_disconnected(struct bh_realm *realm, const char *node_name, uint64_t connection)

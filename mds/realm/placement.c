@@ -6,6 +6,9 @@
 #include <stdlib.h>
 
 #define MIN_GROUPS_PER_TARGET 8
+#define SMALLEST_SIZE 4
+#define MAX_SIZE_RATIO 8
+#define FITTING_ROUNDS 16
 #define SHARD_MAX_BYTES ((uint64_t)BH_SHARD_MAX_UNITS * BH_UNIT_BYTES)
 
 static uint32_t width_of(const struct bh_placement *set)
@@ -37,18 +40,18 @@ static uint32_t usable_slots(const struct bh_placement *set, const uint32_t *gro
     return count;
 }
 
-/* Fills `sums` for each node that has a usable target, and returns how many those are. */
-static size_t sum_by_node(const struct bh_placement *set, bool only_free, uint64_t *sums)
+/* Fills `sums` for each domain that has a usable target, and returns how many those are. */
+static size_t sum_by_domain(const struct bh_placement *set, bool only_free, uint64_t *sums)
 {
     size_t count = 0;
-    uint64_t node = 0;
+    uint64_t domain = 0;
     for (size_t i = 0; i < set->target_count; i++) {
         const struct bh_placement_target *target = &set->targets[i];
         if (!target->usable)
             continue;
-        if (count == 0 || target->node != node)
+        if (count == 0 || target->domain != domain)
             sums[count++] = 0;
-        node = target->node;
+        domain = target->domain;
         uint64_t bytes = only_free ? target->free_bytes : target->capacity_bytes;
         sums[count - 1] += MIN(bytes, UINT64_MAX - sums[count - 1]);
     }
@@ -56,22 +59,47 @@ static size_t sum_by_node(const struct bh_placement *set, bool only_free, uint64
 }
 
 struct load {
+    uint32_t size; /* coarse, so that targets of nearly one capacity tie */
     uint32_t groups;
     uint32_t parity_slots;
     uint32_t lot; /* breaks ties, so that a target's groups have many different partners */
 };
 
-/* The least loaded usable target on a node that is not among the `count` already chosen. */
+static void measure_sizes(const struct bh_placement *set, struct load *loads)
+{
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+    for (size_t i = 0; i < set->target_count; i++) {
+        if (set->targets[i].usable) {
+            least = MIN(least, set->targets[i].capacity_bytes);
+            most = MAX(most, set->targets[i].capacity_bytes);
+        }
+    }
+    double base = (double)MAX(MAX(least, most / MAX_SIZE_RATIO), 1U);
+    for (size_t i = 0; i < set->target_count; i++) {
+        double ratio = CLAMP((double)set->targets[i].capacity_bytes / base, 1, MAX_SIZE_RATIO);
+        loads[i].size = (uint32_t)(2 * ratio * SMALLEST_SIZE + 1) / 2;
+    }
+}
+
+/* Its groups in 256ths, had it the smallest size. */
+static uint32_t burden(const struct load *load)
+{
+    bh_assert(load->size > 0);
+    return load->groups * SMALLEST_SIZE * 256 / load->size;
+}
+
+/* The least loaded usable target in a domain that is not among the `count` already chosen. */
 static uint32_t choose(const struct bh_placement *set, const struct load *loads,
                        const uint32_t *chosen, uint32_t count)
 {
     uint32_t best = UINT32_MAX;
     uint64_t best_rank = UINT64_MAX;
     for (uint32_t i = 0; i < set->target_count; i++) {
-        uint64_t rank = (uint64_t)loads[i].groups << 32 | loads[i].lot;
+        uint64_t rank = (uint64_t)burden(&loads[i]) << 32 | loads[i].lot;
         bool eligible = set->targets[i].usable && rank < best_rank;
         for (uint32_t j = 0; eligible && j < count; j++)
-            eligible = set->targets[chosen[j]].node != set->targets[i].node;
+            eligible = set->targets[chosen[j]].domain != set->targets[i].domain;
         if (eligible) {
             best = i;
             best_rank = rank;
@@ -111,7 +139,7 @@ bool bh_placement_extend(const struct bh_placement *set, uint32_t seed, GArray *
 {
     uint32_t width = width_of(set);
     g_autofree uint64_t *sums = g_new(uint64_t, set->target_count + 1);
-    if (sum_by_node(set, false, sums) < width)
+    if (sum_by_domain(set, false, sums) < width)
         return true;
     g_autofree uint32_t *indexes = index_slots(set);
     g_autofree struct load *loads = g_new0(struct load, set->target_count);
@@ -119,16 +147,17 @@ bool bh_placement_extend(const struct bh_placement *set, uint32_t seed, GArray *
         if (usable_slots(set, &indexes[group * width]) == width)
             count_group(set, loads, &indexes[group * width]);
     }
-    if (loads[choose(set, loads, NULL, 0)].groups > 0)
+    measure_sizes(set, loads);
+    /* A multiple of the width, so that equal targets come out exactly equal. */
+    uint32_t share = (MIN_GROUPS_PER_TARGET + width - 1) / width * width * 256;
+    if (burden(&loads[choose(set, loads, NULL, 0)]) >= share / 2)
         return true;
 
     g_autoptr(GRand) random = g_rand_new_with_seed(seed);
     for (size_t i = 0; i < set->target_count; i++)
         loads[i].lot = g_rand_int(random);
-    /* A multiple of the width, so that equal targets come out exactly equal. */
-    uint32_t share = (MIN_GROUPS_PER_TARGET + width - 1) / width * width;
     guint before = slots->len;
-    for (size_t count = set->group_count; loads[choose(set, loads, NULL, 0)].groups < share;
+    for (size_t count = set->group_count; burden(&loads[choose(set, loads, NULL, 0)]) < share;
          count++) {
         if (count >= BH_PLACEMENT_MAX_GROUPS) {
             g_array_set_size(slots, before);
@@ -139,19 +168,42 @@ bool bh_placement_extend(const struct bh_placement *set, uint32_t seed, GArray *
     return true;
 }
 
-/* The least that any usable target can spare for this group, when it serves all of its own. */
-static double group_room(const struct bh_placement *set, const uint32_t *group,
-                         const uint32_t *memberships)
+static bool has_room(const struct bh_placement *set, const uint32_t *group)
 {
-    double room = G_MAXDOUBLE;
     for (uint32_t slot = 0; slot < width_of(set); slot++) {
         const struct bh_placement_target *target = &set->targets[group[slot]];
         if (target->usable && target->free_bytes < SHARD_MAX_BYTES)
-            return 0;
-        if (target->usable)
-            room = MIN(room, (double)target->free_bytes / memberships[group[slot]]);
+            return false;
     }
-    return room;
+    return true;
+}
+
+/*
+ * Divides each group's room by how far all groups together would overfill its targets: by the mean
+ * of that, which moves writes towards empty targets, or by the worst, which makes them fit.
+ */
+static void fit_rooms(const struct bh_placement *set, const uint32_t *indexes, bool worst,
+                      double *rooms)
+{
+    uint32_t width = width_of(set);
+    g_autofree double *fills = g_new0(double, set->target_count + 1);
+    for (size_t group = 0; group < set->group_count; group++) {
+        for (uint32_t slot = 0; slot < width; slot++)
+            fills[indexes[group * width + slot]] += rooms[group];
+    }
+    for (size_t i = 0; i < set->target_count; i++) {
+        const struct bh_placement_target *target = &set->targets[i];
+        fills[i] = target->usable ? fills[i] / (double)MAX(target->free_bytes, 1U) : 0;
+    }
+    for (size_t group = 0; group < set->group_count; group++) {
+        double fill = 0;
+        for (uint32_t slot = 0; slot < width; slot++) {
+            double each = fills[indexes[group * width + slot]];
+            fill = worst ? MAX(fill, each) : fill + each / width;
+        }
+        if (rooms[group] > 0)
+            rooms[group] /= fill;
+    }
 }
 
 void bh_placement_weigh(const struct bh_placement *set, uint32_t *weights)
@@ -163,25 +215,37 @@ void bh_placement_weigh(const struct bh_placement *set, uint32_t *weights)
         if (usable_slots(set, &indexes[group * width]) == width)
             needed = width;
     }
-    g_autofree uint32_t *memberships = g_new0(uint32_t, set->target_count + 1);
-    for (size_t group = 0; group < set->group_count; group++) {
-        bool open = usable_slots(set, &indexes[group * width]) >= needed;
-        for (uint32_t slot = 0; open && slot < width; slot++)
-            memberships[indexes[group * width + slot]]++;
-    }
     g_autofree double *rooms = g_new0(double, set->group_count + 1);
-    double most = 0;
     for (size_t group = 0; group < set->group_count; group++) {
-        if (usable_slots(set, &indexes[group * width]) >= needed)
-            rooms[group] = group_room(set, &indexes[group * width], memberships);
-        most = MAX(most, rooms[group]);
+        const uint32_t *slots = &indexes[group * width];
+        rooms[group] = usable_slots(set, slots) >= needed && has_room(set, slots);
     }
+    for (int round = 1; round <= FITTING_ROUNDS; round++)
+        fit_rooms(set, indexes, round == FITTING_ROUNDS, rooms);
+    double most = 0;
+    for (size_t group = 0; group < set->group_count; group++)
+        most = MAX(most, rooms[group]);
     for (size_t group = 0; group < set->group_count; group++) {
         double exact = rooms[group] > 0 ? rooms[group] / most * BH_PLACEMENT_MAX_WEIGHT : 0;
         if (exact == 0)
             weights[group] = 0;
         else if (weights[group] == 0 || ABS(exact - weights[group]) >= 1)
             weights[group] = MAX(1U, (uint32_t)(2 * exact + 1) / 2);
+    }
+}
+
+void bh_placement_hold_back(struct bh_placement_target *targets, size_t count, double bytes)
+{
+    double total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += targets[i].usable ? (double)targets[i].capacity_bytes : 0;
+    if (bytes <= 0 || total <= 0)
+        return;
+    double part = MIN(bytes / total, 0.5);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t held = (uint64_t)((double)targets[i].capacity_bytes * part);
+        targets[i].capacity_bytes -= held;
+        targets[i].free_bytes -= MIN(targets[i].free_bytes, held);
     }
 }
 
@@ -192,11 +256,11 @@ static int descending(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
-/* A node takes one shard of a stripe at most, so what a large node has beyond the rest is idle. */
+/* A domain takes one shard of a stripe at most, so what a large one has beyond the rest is idle. */
 static uint64_t before_parity(const struct bh_placement *set, bool only_free)
 {
     g_autofree uint64_t *sums = g_new0(uint64_t, set->target_count + 1);
-    size_t count = sum_by_node(set, only_free, sums);
+    size_t count = sum_by_domain(set, only_free, sums);
     size_t width = MIN(count, width_of(set));
     if (width <= set->parity_shards)
         return 0;

@@ -109,6 +109,8 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
 
 static int load_record(void *context, struct bh_slice key, struct bh_slice value)
 {
+    if (*(const char *)key.data == 'B') /* backup.c keeps these, outside the model */
+        return 0;
     ProtobufCMessage *record = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
         if (kinds[i].letter == *(const char *)key.data)

@@ -4,6 +4,7 @@
 
 #include <glib.h>
 #include <inttypes.h>
+#include <string.h>
 
 json_t *bh_describe_text(const char *text)
 {
@@ -54,15 +55,35 @@ static void put_names(json_t *object, const char *key, char *const *names, size_
         json_array_append_new(array, bh_describe_text(names[i]));
 }
 
-static json_t *describe_target(const Bh__TargetStatus *target)
+static void put_optional(json_t *object, const char *key, const char *text)
+{
+    json_object_set_new(object, key, text && *text ? bh_describe_text(text) : json_null());
+}
+
+/* Null for 0. */
+static void put_date(json_t *object, const char *key, int64_t unix_sec)
+{
+    g_autoptr(GDateTime) time = unix_sec ? g_date_time_new_from_unix_utc(unix_sec) : NULL;
+    g_autofree char *date = time ? g_date_time_format_iso8601(time) : NULL;
+    put_optional(object, key, date);
+}
+
+static json_t *describe_target(const char *node, const Bh__TargetStatus *target)
 {
     json_t *object = json_object();
     put_number(object, "id", target->id);
+    put_text(object, "node", node);
     put_text(object, "path", target->path);
     put_enum(object, "state", &bh__target_status__state__descriptor, target->state);
+    put_enum(object, "duty", &bh__duty__descriptor, target->duty);
+    put_number(object, "slots", target->slots);
     put_number(object, "capacity_bytes", target->capacity_bytes);
     put_number(object, "free_bytes", target->free_bytes);
     put_number(object, "used_bytes", target->used_bytes);
+    put_date(object, "last_scrub", target->scrubbed_sec);
+    put_number(object, "scrubbed_bytes", target->scrubbed_bytes);
+    put_number(object, "mended_shards", target->mended_shards);
+    put_number(object, "damaged_shards", target->damaged_shards);
     return object;
 }
 
@@ -72,6 +93,8 @@ static json_t *describe_node(const Bh__NodeStatus *node)
     put_text(object, "name", node->name);
     put_number(object, "id", node->id);
     put_text(object, "state", node->up ? "up" : "down");
+    put_enum(object, "duty", &bh__duty__descriptor, node->duty);
+    put_optional(object, "rack", node->rack);
     put_text(object, "address", node->address);
     put_names(object, "storagesets", node->storagesets, node->n_storagesets);
 
@@ -81,7 +104,7 @@ static json_t *describe_node(const Bh__NodeStatus *node)
     json_t *targets = array_at(object, "targets");
     for (size_t i = 0; i < node->n_targets; i++) {
         const Bh__TargetStatus *target = node->targets[i];
-        json_array_append_new(targets, describe_target(target));
+        json_array_append_new(targets, describe_target(node->name, target));
         if (target->state != BH__TARGET_STATUS__STATE__UP)
             continue;
         targets_up++;
@@ -102,11 +125,25 @@ static json_t *describe_storageset(const Bh__StorageSetStatus *set)
     put_enum(object, "state", &bh__storage_set_status__state__descriptor, set->state);
     json_object_set_new(object, "ec", json_sprintf("%u+%u", set->data_shards, set->parity_shards));
     put_names(object, "nodes", set->nodes, set->n_nodes);
+    put_names(object, "leaving_nodes", set->leaving_nodes, set->n_leaving_nodes);
     put_number(object, "groups", set->groups);
     put_number(object, "lost_targets", set->lost_targets);
     put_number(object, "capacity_bytes", set->capacity_bytes);
     put_number(object, "free_bytes", set->free_bytes);
     put_number(object, "volumes", set->volumes);
+    put_number(object, "rebuilding_slots", set->rebuilding_slots);
+    put_number(object, "waiting_slots", set->waiting_slots);
+    put_number(object, "rebuilt_bytes", set->rebuilt_bytes);
+    put_number(object, "rebuild_total_bytes", set->rebuild_total_bytes);
+    put_number(object, "rebuild_left_sec", set->rebuild_left_sec);
+    if (set->rebuild_left_sec == 0)
+        json_object_set_new(object, "rebuild_left_sec", json_null());
+    put_optional(object, "obstacle", set->obstacle);
+    put_number(object, "damaged_shards", set->damaged_shards);
+    put_date(object, "last_scrub", set->scrubbed_sec);
+    put_number(object, "grace_sec", set->grace_sec);
+    put_number(object, "rebuilds_per_target", set->rebuilds_per_target);
+    put_number(object, "spare_targets", set->spare_targets);
     return object;
 }
 
@@ -137,9 +174,7 @@ static json_t *describe_volume(const Bh__VolumeStatus *volume)
     put_number(object, "used_bytes", volume->used_bytes);
     put_number(object, "inodes", volume->inodes);
     put_number(object, "clients", volume->clients);
-    g_autoptr(GDateTime) created = g_date_time_new_from_unix_utc(volume->created_sec);
-    g_autofree char *date = created ? g_date_time_format_iso8601(created) : NULL;
-    put_text(object, "created", date ? date : "");
+    put_date(object, "created", volume->created_sec);
     return object;
 }
 
@@ -151,6 +186,13 @@ void bh_describe_reply(const Bh__AdminReply *reply, json_t *report)
     put_text(report, "realm", realm->str);
     if (*reply->mds_fault)
         put_text(report, "mds_fault", reply->mds_fault);
+
+    if (reply->settling)
+        json_object_set_new(report, "settling", json_true());
+    if (reply->verdict) {
+        json_object_set_new(report, "safe", json_boolean(reply->verdict->safe));
+        put_text(report, "reason", reply->verdict->reason);
+    }
 
     json_t *rows = array_at(report, "storagesets");
     for (size_t i = 0; i < reply->n_storagesets; i++)
@@ -178,6 +220,26 @@ static json_t *describe_lock(const Bh__Lock *lock)
         json_object_set_new(object, "last", json_null());
     put_number(object, "pid", lock->pid);
     return object;
+}
+
+void bh_describe_mds(const Bh__ClusterReply *reply, json_t *report)
+{
+    json_t *rows = array_at(report, "mds");
+    for (size_t i = 0; i < reply->n_members; i++) {
+        const Bh__MdsStatus *member = reply->members[i];
+        json_t *object = json_object();
+        put_text(object, "address", member->address);
+        put_text(object, "state", member->up ? "up" : "down");
+        put_enum(object, "duty", &bh__mds_state__descriptor, member->state);
+        const char *duty = bh_text_of(object, "duty");
+        if (g_str_has_prefix(duty, "mds_"))
+            put_text(object, "duty", duty + strlen("mds_"));
+        put_number(object, "primaries", member->primaries);
+        put_number(object, "copies", member->copies);
+        json_array_append_new(rows, object);
+    }
+    put_number(report, "short_families", reply->short_families);
+    put_optional(report, "etcd_fault", reply->etcd_fault);
 }
 
 json_t *bh_describe_client(const char *volume, const Bh__ClientInfo *client)

@@ -2,11 +2,15 @@
 #pragma once
 
 #include "proto/admin.pb-c.h"
+#include "proto/cluster.pb-c.h"
 
 #include <jansson.h>
 
 /* Sets "realm", and appends to the arrays "nodes", "storagesets", "tenants" and "volumes". */
 void bh_describe_reply(const Bh__AdminReply *reply, json_t *report);
+
+/* Sets "mds", an array, and "short_families" and "etcd_fault". */
+void bh_describe_mds(const Bh__ClusterReply *reply, json_t *report);
 
 json_t *bh_describe_client(const char *volume, const Bh__ClientInfo *client);
 

@@ -25,7 +25,7 @@ static char *scalar_text(const char *key, const json_t *value)
     return g_strdup(json_string_length(value) ? json_string_value(value) : "-");
 }
 
-static char *cell_text(const char *key, const json_t *value)
+char *bh_report_text(const char *key, const json_t *value)
 {
     GString *cell = g_string_new(NULL);
     for (size_t i = 0; i < MAX(json_array_size(value), 1); i++) {
@@ -69,7 +69,8 @@ void bh_report_table(const json_t *rows, const struct bh_column *columns)
     for (size_t row = 0; row < json_array_size(rows); row++) {
         for (size_t i = 0; i < count; i++) {
             const char *key = columns[i].key;
-            g_ptr_array_add(cells, cell_text(key, json_object_get(json_array_get(rows, row), key)));
+            g_ptr_array_add(cells,
+                            bh_report_text(key, json_object_get(json_array_get(rows, row), key)));
         }
     }
     print_grid(cells, count);
@@ -98,7 +99,7 @@ void bh_report_object(const struct bh_call *call, const json_t *object)
             continue;
         size_t length = strlen(key) - (g_str_has_suffix(key, "_bytes") ? strlen("_bytes") : 0);
         g_ptr_array_add(cells, g_strdelimit(g_strdup_printf("%.*s:", (int)length, key), "_", ' '));
-        g_ptr_array_add(cells, cell_text(key, value));
+        g_ptr_array_add(cells, bh_report_text(key, value));
     }
     print_grid(cells, 2);
 }

@@ -11,6 +11,9 @@ struct bh_column {
     const char *heading;
 };
 
+/* A member's value as a table shows it, on one line; for g_free. */
+char *bh_report_text(const char *key, const json_t *value);
+
 void bh_report_json(const json_t *value);
 void bh_report_table(const json_t *rows, const struct bh_column *columns);
 

@@ -25,7 +25,7 @@ static void extend(struct bh_placement *set, GArray *slots, uint32_t seed)
     set->group_count = slots->len / width;
     for (size_t i = 0; i < slots->len; i++) {
         for (size_t j = i - i % width; j < i; j++)
-            ck_assert_uint_ne(targets[set->slots[i]].node, targets[set->slots[j]].node);
+            ck_assert_uint_ne(targets[set->slots[i]].domain, targets[set->slots[j]].domain);
     }
 }
 
@@ -137,7 +137,7 @@ START_TEST(space_is_what_filling_stripe_by_stripe_gives)
     for (size_t i = 0; i < set.target_count; i++) {
         targets[i].free_bytes = g_rand_int_range(random, 0, g_rand_boolean(random) ? 20 : 300);
         targets[i].capacity_bytes = UINT64_MAX;
-        left[targets[i].node] += (int)targets[i].free_bytes;
+        left[targets[i].domain] += (int)targets[i].free_bytes;
     }
     uint64_t stripes = 0;
     for (; qsort(left, 8, sizeof(int), descending), left[4] > 0; stripes++) {

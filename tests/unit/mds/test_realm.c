@@ -299,27 +299,6 @@ START_TEST(a_node_is_down_once_closed_or_silent)
     ck_assert_uint_eq(bh_realm_advance(realm, 20000), UINT64_MAX);
 }
 
-START_TEST(a_lost_target_may_return_and_a_new_one_forms_groups)
-{
-    uint64_t family = create_volume("v");
-    uint32_t groups = status_of_set()->groups;
-    report(0, "a");
-    uint64_t first = orders.targets[0];
-    report(0, "b");
-    ck_assert_uint_ne(orders.targets[0], first);
-    ck_assert_uint_eq(status_of_set()->lost_targets, 1);
-    stop();
-    start();
-    Bh__StorageMap *map = map_of(family);
-    ck_assert(map->targets[0]->lost && map->n_groups > groups);
-    for (size_t i = 0; i < map->n_groups; i++)
-        ck_assert_int_eq(map->groups[i]->weight > 0, i >= groups);
-    bh__storage_map__free_unpacked(map, NULL);
-    report(0, "ba");
-    ck_assert_uint_eq(orders.targets[1], first);
-    ck_assert_uint_eq(status_of_set()->lost_targets, 0);
-}
-
 START_TEST(a_new_target_takes_the_path_of_another_only_when_told_to)
 {
     report(3, "ab");
@@ -483,7 +462,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_retry_is_applied_once_even_after_a_restart);
     tcase_add_test(tests, a_restart_keeps_the_map_and_the_space_and_raises_the_epoch);
     tcase_add_test(tests, a_node_is_down_once_closed_or_silent);
-    tcase_add_test(tests, a_lost_target_may_return_and_a_new_one_forms_groups);
     tcase_add_test(tests, a_new_target_takes_the_path_of_another_only_when_told_to);
     tcase_add_test(tests, refuses_reports_that_would_mislead_it);
     tcase_add_test(tests, only_a_tombstone_condemns_a_whole_family);
