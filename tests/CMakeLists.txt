@@ -50,4 +50,18 @@ set_target_properties(sim_leases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BIN
 add_test(NAME sim_leases COMMAND sim_leases)
 set_tests_properties(sim_leases PROPERTIES TIMEOUT 600)
 
+# The simulator of replication, repair and reclaim, likewise.
+file(GLOB sim_cluster_sources CONFIGURE_DEPENDS sim_cluster/*.c)
+add_executable(sim_cluster ${sim_cluster_sources} ${CMAKE_SOURCE_DIR}/server/repair/rules.c)
+target_link_libraries(sim_cluster bh_mds)
+foreach(function bh_replica_release bh_replica_step bh_replica_swapped bh_primary_step
+                 bh_follower_receive bh_rules_may_list bh_rules_listings_suffice
+                 bh_rules_slot_is_foreign bh_rules_may_drop bh_repair_finish
+                 bh_clients_chunk_is_open bh_extents_chunk_units bh_pins_is_retained)
+  target_link_options(sim_cluster PRIVATE -Wl,--wrap=${function})
+endforeach()
+set_target_properties(sim_cluster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_test(NAME sim_cluster COMMAND sim_cluster)
+set_tests_properties(sim_cluster PROPERTIES TIMEOUT 600)
+
 add_subdirectory(power)
