@@ -7,6 +7,7 @@ MDS, one client or etcd, and ends only when the realm says that the harm is mend
 import collections
 import contextlib
 import functools
+import itertools
 import threading
 import time
 import traceback
@@ -47,11 +48,11 @@ class Schedule:
         self.threads: list[threading.Thread] = []
 
     def cause(self, kind: str, victim: Daemon, random: Random, longest_sec: float,
-              companion: Client | None = None) -> bool:
-        """False if there have been enough."""
+              companion: Client | None = None) -> None:
+        """Does nothing once there have been enough."""
         with self.lock:
             if self.left == 0:
-                return False
+                return
             self.left -= 1
             self.overlapping += self.active > 0
             self.active += 1
@@ -64,25 +65,23 @@ class Schedule:
         with self.lock:
             self.active -= 1
             self.counts[kind] += 1
-        return True
 
     def harm_server(self, server: Daemon, kinds: list[str], random: Random) -> None:
-        rotten = False
         for kind in kinds:
             time.sleep(random.uniform(0, 0.3))
-            if self.cause(kind, server, random, SERVER_DOWN_SEC + self.settings.grace_sec + 1):
-                rotten |= kind == "server-flip"
-        if rotten:
-            self.realm.scrub(server)
+            self.cause(kind, server, random, SERVER_DOWN_SEC + self.settings.grace_sec + 1)
 
     def server_round(self, kinds: Iterator[str], random: Random) -> None:
+        plans = {server: list(itertools.islice(kinds, random.randint(2, 4)))
+                 for server in random.sample(self.realm.servers, PARITY_SHARDS)}
         with ThreadPoolExecutor(PARITY_SHARDS) as pool:
-            for job in [pool.submit(self.harm_server, server,
-                                    [next(kinds) for _ in range(random.randint(1, 3))],
-                                    Random(random.random()))
-                        for server in random.sample(self.realm.servers, PARITY_SHARDS)]:
-                job.add_done_callback(lambda done: self.guard(done.result))
-        self.realm.await_protection()
+            for server, plan in plans.items():
+                pool.submit(self.guard, functools.partial(self.harm_server, server, plan,
+                                                          Random(random.random())))
+        self.realm.await_protection()  # first, since a scrub skips the slots that are rebuilding
+        if rotten := [server for server, plan in plans.items() if "server-flip" in plan]:
+            self.realm.scrub(rotten)
+            self.realm.await_protection()
 
     @contextlib.contextmanager
     def a_client(self, random: Random) -> Iterator[Client]:
