@@ -30,7 +30,7 @@ START_TEST(a_credential_keeps_its_identity_and_authority)
 {
     umask(0);
     g_autofree char *name = g_strnfill(BH_NAME_MAX_BYTES, 'n');
-    for (enum bh_role role = BH_ROLE_MDS; role <= BH_ROLE_MOUNT; role++) {
+    for (enum bh_role role = BH_ROLE_MDS; role <= BH_ROLE_JOIN; role++) {
         ck_assert_int_eq(bh_authority_write_credential(authority, role, name, "file", NULL), 0);
         struct bh_identity identity;
         ck_assert_int_eq(bh_credential_identity("file", &identity, NULL), 0);
@@ -50,7 +50,8 @@ START_TEST(a_credential_keeps_its_identity_and_authority)
     time_t yesterday = time(NULL) - 86400;
     time_t far_off = time(NULL) + 20L * 365 * 86400;
     ck_assert_int_lt(X509_cmp_time(X509_get0_notBefore(credential.certificate), &yesterday), 0);
-    ck_assert_int_gt(X509_cmp_time(X509_get0_notAfter(credential.certificate), &far_off), 0);
+    ck_assert_int_eq(X509_cmp_time(X509_get0_notAfter(credential.certificate), &far_off),
+                     role == BH_ROLE_JOIN ? -1 : 1);
     bh_credential_clear(&credential);
 }
 

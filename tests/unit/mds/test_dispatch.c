@@ -107,8 +107,9 @@ static void tear_down(void)
 /* Goes through the schema, so a new kind of request fails here until it has a rule. */
 START_TEST(each_role_is_held_to_its_requests)
 {
-    const char *credentials[] = {NULL, "mds", "admin", "n0", "mine"};
-    for (enum bh_role role = BH_ROLE_MDS; role <= BH_ROLE_MOUNT; role++) {
+    const char *credentials[] = {NULL, "mds", "admin", "n0", "mine", "token"};
+    bh_site_credential(BH_ROLE_JOIN, "token");
+    for (enum bh_role role = BH_ROLE_MDS; role <= BH_ROLE_JOIN; role++) {
         struct bh_channel *channel = bh_site_connect(address, credentials[role]);
         if (role == BH_ROLE_MOUNT)
             ck_assert_int_eq(attach(channel, "mine"), 0);
@@ -133,6 +134,34 @@ START_TEST(each_role_is_held_to_its_requests)
         ck_assert_int_eq(call(channel, BH__REQUEST__BODY__NOT_SET, NULL), -EOPNOTSUPP);
         bh_channel_free(channel);
     }
+}
+
+START_TEST(a_join_credential_only_spends_its_own_token)
+{
+    char *id = "0123456789abcdef0123456789abcdef";
+    char *other_id = "1123456789abcdef0123456789abcdef";
+    struct bh_key_pair *pair = bh_key_pair_new();
+    Bh__AdminRequest request = BH__ADMIN_REQUEST__INIT;
+    g_autofree uint8_t *public_key = bh_key_pair_public(pair, &request.public_key.len);
+    bh_key_pair_free(pair);
+    request.public_key.data = public_key;
+    request.verb = VERB(NODE_TOKEN);
+    request.name = "new";
+    request.join_id = id;
+    request.expires_sec = 600;
+    ck_assert_int_eq(call(admin, KIND(ADMIN), &request), 0);
+    bh_site_credential(BH_ROLE_JOIN, id);
+    bh_site_credential(BH_ROLE_JOIN, other_id);
+    struct bh_channel *own = bh_site_connect(address, id);
+    struct bh_channel *other = bh_site_connect(address, other_id);
+    for (unsigned i = 0; i < bh__admin_request__verb__descriptor.n_values; i++) {
+        request.verb = bh__admin_request__verb__descriptor.values[i].value;
+        ck_assert_int_eq(call(other, KIND(ADMIN), &request), -EACCES);
+        ck_assert_int_eq(call(own, KIND(ADMIN), &request),
+                         request.verb == VERB(NODE_JOIN) ? 0 : -EACCES);
+    }
+    bh_channel_free(own);
+    bh_channel_free(other);
 }
 
 START_TEST(a_mount_reaches_only_its_own_volume)
@@ -211,6 +240,7 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, each_role_is_held_to_its_requests);
+    tcase_add_test(tests, a_join_credential_only_spends_its_own_token);
     tcase_add_test(tests, a_mount_reaches_only_its_own_volume);
     tcase_add_test(tests, a_node_learns_that_a_deleted_volume_is_dead);
     tcase_add_test(tests, refuses_to_start_where_it_would_do_harm);

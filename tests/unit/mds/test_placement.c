@@ -124,6 +124,66 @@ START_TEST(weights_follow_free_space_in_coarse_steps)
     ck_assert(weights[0] == 16 && weights[1] == 0);
 }
 
+/* Writes by the weights, as clients do, and returns the stripes that fit before `limit`. */
+static uint64_t fill(struct bh_placement *set, GRand *random, uint64_t limit)
+{
+    uint32_t width = set->data_shards + set->parity_shards;
+    g_autofree uint32_t *weights = g_new0(uint32_t, set->group_count);
+    for (uint64_t stripes = 0;; stripes++) {
+        bool full = false;
+        for (size_t i = 0; i < set->target_count; i++)
+            full = full || targets[i].free_bytes == 0;
+        if (full || stripes % 16 == 0)
+            bh_placement_weigh(set, weights);
+        int32_t total = 0;
+        for (size_t i = 0; i < set->group_count; i++)
+            total += (int32_t)weights[i];
+        if (!total || stripes == limit)
+            return stripes;
+        size_t group = 0;
+        for (int32_t lot = g_rand_int_range(random, 0, total);
+             (lot -= (int32_t)weights[group]) >= 0;)
+            group++;
+        for (uint32_t slot = 0; slot < width; slot++)
+            targets[set->slots[group * width + slot]].free_bytes -= GIB;
+    }
+}
+
+START_TEST(targets_of_unequal_size_fill_evenly)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(_i);
+    struct bh_placement set = lay_out(3, 2, g_rand_int_range(random, 14, 20), 2);
+    uint64_t stripes = 0;
+    for (size_t i = 0; i < set.target_count; i++) {
+        uint64_t size_gib = 300 * (uint64_t)g_rand_int_range(random, 1, 5);
+        targets[i].capacity_bytes = targets[i].free_bytes = size_gib * GIB;
+        stripes += size_gib / 5;
+    }
+    g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    extend(&set, slots, _i);
+    uint64_t written = fill(&set, random, stripes * 7 / 10);
+    for (size_t i = 0; i < set.target_count; i++)
+        ck_assert_double_eq_tol((double)targets[i].free_bytes / (double)targets[i].capacity_bytes,
+                                0.3, 0.1);
+    ck_assert_uint_ge(written + fill(&set, random, UINT64_MAX), stripes * 97 / 100);
+}
+
+START_TEST(a_new_node_attracts_new_writes)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(_i);
+    struct bh_placement set = lay_out(4, 2, 7, 1);
+    for (size_t i = 0; i < 7; i++)
+        targets[i].capacity_bytes = targets[i].free_bytes = 1000 * GIB;
+    g_autoptr(GArray) slots = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    set.target_count = 6;
+    extend(&set, slots, _i);
+    fill(&set, random, 700);
+    set.target_count = 7;
+    extend(&set, slots, _i);
+    fill(&set, random, 200);
+    ck_assert_uint_ge(1000 - targets[6].free_bytes / GIB, 160);
+}
+
 static int descending(const void *a, const void *b)
 {
     return *(const int *)b - *(const int *)a;
@@ -156,5 +216,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, new_writes_reach_every_usable_target_and_no_other, 0, 8);
     tcase_add_test(tests, broken_groups_serve_while_no_whole_one_is_left);
     tcase_add_test(tests, weights_follow_free_space_in_coarse_steps);
+    tcase_add_loop_test(tests, targets_of_unequal_size_fill_evenly, 0, 6);
+    tcase_add_loop_test(tests, a_new_node_attracts_new_writes, 0, 3);
     tcase_add_loop_test(tests, space_is_what_filling_stripe_by_stripe_gives, 0, 15);
 }
