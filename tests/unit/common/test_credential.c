@@ -50,8 +50,11 @@ START_TEST(a_credential_keeps_its_identity_and_authority)
     time_t yesterday = time(NULL) - 86400;
     time_t far_off = time(NULL) + 20L * 365 * 86400;
     ck_assert_int_lt(X509_cmp_time(X509_get0_notBefore(credential.certificate), &yesterday), 0);
-    ck_assert_int_eq(X509_cmp_time(X509_get0_notAfter(credential.certificate), &far_off),
-                     role == BH_ROLE_JOIN ? -1 : 1);
+    ck_assert_int_lt(X509_cmp_time(X509_get0_notAfter(credential.certificate), &far_off), 0);
+    bh_credential_clear(&credential);
+    ck_assert_int_eq(bh_authority_write_credential(authority, BH_ROLE_NODE, "n", "file", NULL), 0);
+    ck_assert_int_eq(bh_credential_load("file", &credential, NULL), 0);
+    ck_assert_int_gt(X509_cmp_time(X509_get0_notAfter(credential.certificate), &far_off), 0);
     bh_credential_clear(&credential);
 }
 
