@@ -1,5 +1,5 @@
 /*
- * Writing the rosters again after etcd has lost them, or gone back to old ones. Two members have
+ * Writing the rosters again after etcd has lost them, or a rebuild was cut short. Two members have
  * each released entry. So once all but one MDS are fenced, nothing more can be released, and the
  * best of their logs has it all.
  */

@@ -76,6 +76,12 @@ void bh_rounds_end(struct bh_family *family)
 {
     bool wants_sweep = family->wants_sweep && !bh_family_in_grace(family);
     family->wants_sweep = false;
+    /* Without etcd, only an entry of this epoch shows which log the answers rested on. */
+    if (family->loan && !family->epoch_logged) {
+        bh_family_save(family);
+        bh_store_commit(family->store);
+        family->epoch_logged = true;
+    }
     if (bh_store_sync(family->store) < 0) {
         fail(family);
         return;

@@ -14,7 +14,8 @@ struct bh_family {
     struct bh_family_record record;
     struct bh_store *store;
     struct bh_loan *loan; /* NULL on an MDS that runs alone */
-    GQueue held;          /* rounds that wait for their release */
+    bool epoch_logged;
+    GQueue held; /* rounds that wait for their release */
     struct bh_volume volume;
     struct bh_leases *leases;
     struct bh_locks *locks;
