@@ -24,6 +24,7 @@ struct bh_fleet {
 
     GMutex lock; /* for all below */
     struct bh_fleet_map *map;
+    GCond map_changed;
     struct bh_fleet_capability capability;
     bool has_capability;
 
@@ -50,6 +51,7 @@ struct bh_fleet *bh_fleet_new(uint64_t family)
         .hedge_ms = 500, .silence_ms = 10000, .retry_ms = 500, .target_ms = 10000};
     g_mutex_init(&fleet->lock);
     g_cond_init(&fleet->lane_returned);
+    g_cond_init(&fleet->map_changed);
     return fleet;
 }
 
@@ -64,6 +66,7 @@ void bh_fleet_free(struct bh_fleet *fleet)
         g_aligned_free(fleet->idle_scratch[i]);
     bh_fleet_map_unref(fleet->map);
     g_cond_clear(&fleet->lane_returned);
+    g_cond_clear(&fleet->map_changed);
     g_mutex_clear(&fleet->lock);
     sodium_memzero(&fleet->capability, sizeof(fleet->capability));
     g_free(fleet);
@@ -98,7 +101,18 @@ int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map)
         bh_fleet_node_hint(copy->members[i].node, copy->members[i].hinted_up, now_ms);
     fleet->map = copy;
     bh_fleet_map_unref(old);
+    g_cond_broadcast(&fleet->map_changed);
     return 0;
+}
+
+void bh_fleet_await_map(struct bh_fleet *fleet, uint64_t stale_epoch, uint32_t timeout_ms)
+{
+    int64_t until_us = g_get_monotonic_time() + timeout_ms * G_TIME_SPAN_MILLISECOND;
+    g_mutex_lock(&fleet->lock);
+    while (fleet->map->epoch <= stale_epoch &&
+           g_cond_wait_until(&fleet->map_changed, &fleet->lock, until_us))
+        continue;
+    g_mutex_unlock(&fleet->lock);
 }
 
 struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet)
@@ -115,7 +129,7 @@ int bh_fleet_set_capability(struct bh_fleet *fleet, const Bh__Capability *capabi
     if (capability->token.len != sizeof(token) || capability->secret.len != BH_WIRE_SECRET_BYTES)
         return -EPROTO;
     memcpy(&token, capability->token.data, sizeof(token));
-    if (le64toh(token.family) != fleet->family)
+    if (fleet->family != BH_FLEET_ANY_FAMILY && le64toh(token.family) != fleet->family)
         return -EPROTO;
 
     g_mutex_lock(&fleet->lock);

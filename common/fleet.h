@@ -13,6 +13,9 @@ const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet);
 /* For bh_fleet_map_unref. NULL before the first map. */
 struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet);
 
+/* Returns once the map, which it must have, is later than `stale_epoch`, or the time is up. */
+void bh_fleet_await_map(struct bh_fleet *fleet, uint64_t stale_epoch, uint32_t timeout_ms);
+
 /* Waits while all lanes are in use. -EAGAIN before the first map and capability, or -EINTR. */
 int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
                        struct bh_lane **lane);

@@ -37,7 +37,12 @@ const struct bh_fleet_member *bh_fleet_map_member(const struct bh_fleet_map *map
     return find_by_id(id, map->members, map->member_count, sizeof(*map->members));
 }
 
-const struct bh_fleet_group *bh_fleet_map_group(const struct bh_fleet_map *map, uint64_t id)
+struct bh_fleet_target *bh_fleet_map_target(const struct bh_fleet_map *map, uint64_t id)
+{
+    return find_by_id(id, map->targets, map->target_count, sizeof(*map->targets));
+}
+
+struct bh_fleet_group *bh_fleet_map_group(const struct bh_fleet_map *map, uint64_t id)
 {
     return find_by_id(id, map->groups, map->group_count, sizeof(*map->groups));
 }
@@ -75,6 +80,7 @@ static bool copy_targets(struct bh_fleet_map *map, const Bh__StorageMap *source)
             .id = target->id,
             .member = member ? (uint32_t)(member - map->members) : 0,
             .lost = target->lost,
+            .given_up = target->lost && target->given_up,
         };
     }
     return sort_by_id(map->targets, map->target_count, sizeof(*map->targets));
@@ -85,8 +91,7 @@ static bool fill_slots(const struct bh_fleet_map *map, const Bh__StripeGroup *gr
                        struct bh_fleet_target **slots)
 {
     for (size_t slot = 0; slot < group->n_targets; slot++) {
-        struct bh_fleet_target *target = find_by_id(group->targets[slot], map->targets,
-                                                    map->target_count, sizeof(*map->targets));
+        struct bh_fleet_target *target = bh_fleet_map_target(map, group->targets[slot]);
         if (!target)
             return false;
         for (size_t other = 0; other < slot && !target->lost; other++) {
@@ -98,16 +103,38 @@ static bool fill_slots(const struct bh_fleet_map *map, const Bh__StripeGroup *gr
     return true;
 }
 
+static bool copy_rebuilds(const struct bh_fleet_map *map, const Bh__StripeGroup *source,
+                          struct bh_fleet_group *group)
+{
+    if (source->n_rebuilds)
+        group->rebuilds = g_new0(struct bh_fleet_rebuild, source->n_targets);
+    for (size_t i = 0; i < source->n_rebuilds; i++) {
+        const Bh__Rebuild *rebuild = source->rebuilds[i];
+        if (rebuild->slot >= source->n_targets || !rebuild->epoch ||
+            rebuild->epoch > source->fence_epoch)
+            return false;
+        struct bh_fleet_target *former = bh_fleet_map_target(map, rebuild->former_target);
+        bool usable = former && !former->given_up && former != group->slots[rebuild->slot];
+        group->rebuilds[rebuild->slot] =
+            (struct bh_fleet_rebuild){rebuild->epoch, usable ? former : NULL};
+    }
+    return true;
+}
+
 static bool copy_groups(struct bh_fleet_map *map, const Bh__StorageMap *source)
 {
     size_t width = map->data_shards + map->parity_shards;
     map->group_count = source->n_groups;
-    map->groups = g_new(struct bh_fleet_group, source->n_groups);
+    map->groups = g_new0(struct bh_fleet_group, source->n_groups);
     map->slots = g_malloc_n(source->n_groups * width, sizeof(void *));
     for (size_t i = 0; i < source->n_groups; i++) {
         const Bh__StripeGroup *group = source->groups[i];
-        map->groups[i] = (struct bh_fleet_group){group->id, group->weight, map->slots + i * width};
-        if (group->n_targets != width || !fill_slots(map, group, map->groups[i].slots))
+        map->groups[i] = (struct bh_fleet_group){.id = group->id,
+                                                 .weight = group->weight,
+                                                 .fence_epoch = group->fence_epoch,
+                                                 .slots = map->slots + i * width};
+        if (group->n_targets != width || !fill_slots(map, group, map->groups[i].slots) ||
+            group->fence_epoch > map->epoch || !copy_rebuilds(map, group, &map->groups[i]))
             return false;
     }
     return sort_by_id(map->groups, map->group_count, sizeof(*map->groups));
@@ -143,6 +170,8 @@ static void clear_map(void *data)
     struct bh_fleet_map *map = data;
     for (size_t i = 0; i < map->member_count; i++)
         bh_fleet_node_unref(map->members[i].node);
+    for (size_t i = 0; i < map->group_count; i++)
+        g_free(map->groups[i].rebuilds);
     g_free(map->members);
     g_free(map->targets);
     g_free(map->groups);

@@ -7,12 +7,15 @@
 #include <stdatomic.h>
 
 #define MAX_DOUBLINGS 3
+#define PACE_MEMORY 4 /* times retry_ms; so a node that lags is tried again that often */
 
 struct bh_fleet_node {
     uint64_t id;
     char *address;
     const struct bh_fleet_timing *timing;
     _Atomic uint64_t answered_ms; /* 0 for never */
+    _Atomic uint64_t timed_ms;
+    _Atomic uint64_t pace_us; /* a moving average; a lost update does no harm */
 
     GMutex lock; /* for all below; the atomics may be read without it */
     _Atomic enum bh_fleet_node_state state;
@@ -77,6 +80,22 @@ uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now
 {
     uint64_t answered_ms = node->answered_ms;
     return answered_ms ? now_ms - MIN(now_ms, answered_ms) : UINT64_MAX;
+}
+
+uint32_t bh_fleet_node_pace_ms(const struct bh_fleet_node *node, uint64_t now_ms)
+{
+    uint64_t timed_ms = node->timed_ms;
+    if (!timed_ms || now_ms > timed_ms + (uint64_t)PACE_MEMORY * node->timing->retry_ms)
+        return UINT32_MAX;
+    return (uint32_t)(node->pace_us / 1000);
+}
+
+void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t now_ms)
+{
+    bool fresh = bh_fleet_node_pace_ms(node, now_ms) == UINT32_MAX;
+    uint64_t pace_us = fresh ? took_ms * 1000 : (3 * node->pace_us + took_ms * 1000) / 4;
+    atomic_store_explicit(&node->pace_us, pace_us, memory_order_relaxed);
+    atomic_store_explicit(&node->timed_ms, now_ms, memory_order_relaxed);
 }
 
 static void set_up(struct bh_fleet_node *node)

@@ -4,7 +4,7 @@
 #include "common/transport.h"
 
 struct bh_fleet_timing {
-    uint32_t hedge_ms;   /* silence after which a read looks for another way */
+    uint32_t hedge_ms;   /* the most silence after which a read looks for another way */
     uint32_t silence_ms; /* silence after which a request fails */
     uint32_t retry_ms;   /* the least time for which a node that failed is avoided */
     uint32_t target_ms;  /* the time for which a full or failing target is avoided */
@@ -36,6 +36,11 @@ enum bh_fleet_node_state bh_fleet_node_check(struct bh_fleet_node *node, uint64_
 
 /* How long ago it last answered a request, on any lane. */
 uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now_ms);
+
+/* Notes how long a read took it, or had taken when it was given up. */
+void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t now_ms);
+/* About how long its reads take; UINT32_MAX if it has had none lately. */
+uint32_t bh_fleet_node_pace_ms(const struct bh_fleet_node *node, uint64_t now_ms);
 
 void bh_fleet_node_answered(struct bh_fleet_node *node, uint64_t now_ms);
 void bh_fleet_node_stalled(struct bh_fleet_node *node, uint64_t now_ms);

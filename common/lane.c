@@ -4,10 +4,14 @@
 
 #include <endian.h>
 #include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_IDLE_LINKS 128
 #define BUSY_NODE_PATIENCE 4 /* times hedge_ms, for a node that is answering other lanes */
+#define HEDGE_PACES 8        /* a read is late after this many times what the median node takes */
+#define HEDGE_RANGE 10       /* but never before this fraction of timing->hedge_ms */
+#define PACE_SAMPLES 32
 
 /* The lane's way to one node. */
 struct path {
@@ -17,6 +21,7 @@ struct path {
     bool listed;       /* in lane->busy */
     uint32_t pending;  /* transfers on the link */
     uint64_t alive_ms; /* lane->waited_ms at the last sign of life */
+    uint64_t began_ms; /* the same, when the node could begin on its next reply */
 };
 
 struct bh_lane {
@@ -33,6 +38,9 @@ struct bh_lane {
     uint64_t now_ms;
     uint64_t waited_ms; /* a clock that stands still while this process does not run */
     uint64_t cancel_asked_ms;
+    bool reading; /* this call's transfers are reads */
+    uint32_t hedge_ms;
+    uint64_t hedge_set_ms;
 };
 
 struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing)
@@ -100,6 +108,31 @@ void bh_lane_free(struct bh_lane *lane)
     g_free(lane);
 }
 
+static int compare_paces(const void *first, const void *second)
+{
+    uint32_t a = *(const uint32_t *)first;
+    uint32_t b = *(const uint32_t *)second;
+    return (a > b) - (a < b);
+}
+
+/* By the median, so that load on all the nodes lengthens it, and a few slow ones do not. */
+static void adapt_hedge(struct bh_lane *lane)
+{
+    if (lane->hedge_set_ms && lane->now_ms < lane->hedge_set_ms + BH_CANCEL_INTERVAL_MS / 4)
+        return;
+    uint32_t paces[PACE_SAMPLES];
+    size_t count = 0;
+    for (size_t i = 0; i < lane->map->member_count && count < PACE_SAMPLES; i++) {
+        paces[count] = bh_fleet_node_pace_ms(lane->paths[i].node, lane->now_ms);
+        count += paces[count] != UINT32_MAX;
+    }
+    qsort(paces, count, sizeof(*paces), compare_paces);
+    uint64_t most_ms = lane->timing->hedge_ms;
+    uint64_t wanted_ms = count > 2 ? (uint64_t)HEDGE_PACES * paces[count / 2] : most_ms;
+    lane->hedge_ms = (uint32_t)CLAMP(wanted_ms, MAX(most_ms / HEDGE_RANGE, 1), most_ms);
+    lane->hedge_set_ms = count > 2 ? lane->now_ms : 0;
+}
+
 void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
                    const struct bh_fleet_capability *capability)
 {
@@ -109,6 +142,7 @@ void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
         change_map(lane, map);
     lane->capability = *capability;
     lane->now_ms = lane->cancel_asked_ms = bh_now_ms();
+    adapt_hedge(lane);
 }
 
 struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane)
@@ -119,7 +153,7 @@ struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane)
 /* Hedging against a node that is merely loaded would only add to the load. */
 static bool is_stalled(const struct bh_lane *lane, const struct path *path)
 {
-    uint64_t hedge_ms = lane->timing->hedge_ms;
+    uint64_t hedge_ms = lane->reading ? lane->hedge_ms : lane->timing->hedge_ms;
     uint64_t silent_ms = lane->waited_ms - path->alive_ms;
     return path->pending && silent_ms >= hedge_ms &&
            (silent_ms >= BUSY_NODE_PATIENCE * hedge_ms ||
@@ -131,8 +165,32 @@ bool bh_lane_stalled(const struct bh_lane *lane, const struct bh_fleet_target *t
     return is_stalled(lane, &lane->paths[target->member]);
 }
 
+bool bh_lane_lagging(const struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    uint32_t pace_ms = bh_fleet_node_pace_ms(lane->paths[target->member].node, lane->now_ms);
+    return pace_ms != UINT32_MAX && pace_ms >= lane->hedge_ms;
+}
+
+uint64_t bh_lane_silent_ms(const struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    const struct path *path = &lane->paths[target->member];
+    return path->pending ? MIN(lane->waited_ms - path->alive_ms,
+                               bh_fleet_node_unheard_ms(path->node, lane->now_ms))
+                         : 0;
+}
+
+void bh_lane_give_up(struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    struct path *path = &lane->paths[target->member];
+    /* This was cheap to find, so the node is probed as soon as one that hung up. */
+    bh_fleet_node_failed(path->node, -EAGAIN, "it does not answer", lane->now_ms);
+    drop_link(lane, path, -ETIMEDOUT);
+}
+
 static void abandon(struct bh_lane *lane, struct path *path)
 {
+    if (lane->reading && is_stalled(lane, path))
+        bh_fleet_node_timed(path->node, lane->waited_ms - path->began_ms, lane->now_ms);
     if (is_stalled(lane, path))
         bh_fleet_node_stalled(path->node, lane->now_ms);
     if (path->pending)
@@ -198,7 +256,7 @@ static void enqueue(struct bh_lane *lane, struct path *path, GQueue *transfers)
         lane->link_count++;
     }
     if (!path->pending)
-        path->alive_ms = lane->waited_ms;
+        path->alive_ms = path->began_ms = lane->waited_ms;
     if (!path->listed)
         g_ptr_array_add(lane->busy, path);
     path->listed = true;
@@ -211,6 +269,7 @@ void bh_lane_submit(struct bh_lane *lane, const struct bh_fleet_target *target,
 {
     bh_assert(!target->lost);
     GQueue transfers = G_QUEUE_INIT;
+    lane->reading = transfer->request.op == BH_WIRE_READ;
     transfer->request.target = htole64(target->id);
     g_queue_push_tail_link(&transfers, &transfer->entry);
     enqueue(lane, &lane->paths[target->member], &transfers);
@@ -228,6 +287,11 @@ static void progress(struct bh_lane *lane, struct path *path, short revents)
     if (lane->done.length > done_before) {
         path->pending -= lane->done.length - done_before;
         path->proven = true;
+        if (lane->reading)
+            bh_fleet_node_timed(
+                path->node, (lane->waited_ms - path->began_ms) / (lane->done.length - done_before),
+                lane->now_ms);
+        path->began_ms = lane->waited_ms;
         bh_fleet_node_answered(path->node, lane->now_ms);
     }
 
@@ -296,7 +360,8 @@ int bh_lane_wait(struct bh_lane *lane, const struct bh_cancel *cancel)
         if (cancel->wanted(cancel->context))
             return -EINTR;
     }
-    uint32_t tick_ms = MIN(lane->timing->hedge_ms, BH_CANCEL_INTERVAL_MS);
+    adapt_hedge(lane);
+    uint32_t tick_ms = MIN(lane->hedge_ms, BH_CANCEL_INTERVAL_MS);
     uint64_t until_ms = lane->now_ms + tick_ms;
     do {
         flush(lane);

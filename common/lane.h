@@ -43,5 +43,11 @@ struct bh_transfer *bh_lane_next(struct bh_lane *lane);
 
 /* Whether the target's node has kept this lane waiting for long enough to try another way. */
 bool bh_lane_stalled(const struct bh_lane *lane, const struct bh_fleet_target *target);
+/* Whether its node's reads have lately taken far longer than those of most others. */
+bool bh_lane_lagging(const struct bh_lane *lane, const struct bh_fleet_target *target);
+/* For how long its node has kept this lane waiting, while answering no other. */
+uint64_t bh_lane_silent_ms(const struct bh_lane *lane, const struct bh_fleet_target *target);
+/* Counts the node down. All transfers to it finish with -ETIMEDOUT. */
+void bh_lane_give_up(struct bh_lane *lane, const struct bh_fleet_target *target);
 /* Closes the connection to the target's node. All transfers on it finish with -ECANCELED. */
 void bh_lane_abandon(struct bh_lane *lane, const struct bh_fleet_target *target);

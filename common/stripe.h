@@ -14,6 +14,9 @@
 /* One family's way to its StorageSet: the map, a capability, connections and nodes' health. */
 struct bh_fleet;
 
+/* For repair: each call is for the family of the capability that was set last. */
+#define BH_FLEET_ANY_FAMILY UINT64_MAX
+
 struct bh_fleet *bh_fleet_new(uint64_t family);
 void bh_fleet_free(struct bh_fleet *fleet);
 /* Both copy their argument, and refuse a malformed one with -EPROTO. */
@@ -51,7 +54,7 @@ size_t bh_stripe_buffer_bytes(struct bh_fleet *fleet);
  * One attempt to store the first geometry->units units of `buffer` as geometry->chunk, with all
  * parities. Chooses the rest of the geometry. Leaves those units unchanged and overwrites what
  * follows them. After a failure the id is spent, and the next attempt avoids the nodes that failed.
- *   -EAGAIN  a node failed, or too few are up
+ *   -EAGAIN  a node failed, too few are up, or the map is stale
  *   -E2BIG   too long for the stripe that is left: write pieces of bh_stripe_max_units
  *   -ENOSPC  too few targets have room
  */
@@ -73,3 +76,10 @@ struct bh_stripe_range {
  */
 int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges, size_t count,
                    const struct bh_cancel *cancel);
+
+/*
+ * The same for repair. Units are numbered on through the padding and the parity shards, and a range
+ * lies within one shard. Target `absent`, unless 0, is known to have none of those shards.
+ */
+int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
+                          size_t count, uint64_t absent, const struct bh_cancel *cancel);

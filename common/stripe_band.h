@@ -10,7 +10,7 @@ struct bh_band {
     const struct bh_geometry *geometry;
     uint32_t first_unit; /* within each shard */
     uint32_t unit_count;
-    uint32_t wanted; /* data shards; their buffers are the caller's */
+    uint32_t wanted; /* their buffers are the caller's */
     uint8_t *buffers[BH_STRIPE_MAX_SHARDS];
     uint32_t arrived;                  /* shards that were read, or are known to be gone */
     uint32_t good[BH_SHARD_MAX_UNITS]; /* at each position, those of them that verified */

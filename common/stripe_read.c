@@ -16,7 +16,10 @@ struct job {
     const struct bh_fleet_group *group;
     uint32_t in_flight;
     uint32_t unreachable;
+    uint32_t from_former; /* asked of the former holder of a slot that is being rebuilt */
+    uint32_t unheard;     /* of those, the ones whose new holder may have them too */
     struct fetch *fetches[BH_STRIPE_MAX_SHARDS]; /* of those in flight */
+    bool doubtful;                               /* too few shards would not prove a loss */
     bool has_scratch;
     bool settled; /* the caller has its units; what is in flight lands in scratch */
     struct bh_band band;
@@ -30,6 +33,7 @@ struct reader {
     const struct bh_stripe_range *range; /* the first with bands still to cut */
     const struct bh_stripe_range *end;
     uint32_t cursor;
+    uint64_t absent;
 
     struct job *jobs[WINDOW_BANDS];
     size_t job_count;
@@ -51,8 +55,25 @@ static uint32_t first_of(uint32_t shards)
     return (uint32_t)__builtin_ctz(shards);
 }
 
+static struct bh_fleet_target *former_of(const struct job *job, uint32_t shard)
+{
+    const struct bh_fleet_rebuild *rebuilds = job->group->rebuilds;
+    return rebuilds ? rebuilds[job->band.geometry->slots[shard]].former : NULL;
+}
+
+/* Turns to the shard's former holder, if it has one that has not been tried. */
+static bool fall_back(struct job *job, uint32_t shard)
+{
+    if ((job->from_former >> shard & 1) || !former_of(job, shard) || former_of(job, shard)->lost)
+        return false;
+    job->from_former |= 1U << shard;
+    return true;
+}
+
 static struct bh_fleet_target *target_of(const struct job *job, uint32_t shard)
 {
+    if (job->from_former >> shard & 1)
+        return former_of(job, shard);
     return job->group->slots[job->band.geometry->slots[shard]];
 }
 
@@ -81,7 +102,7 @@ static uint32_t promising(const struct reader *reader, const struct job *job, ui
         const struct bh_fleet_target *target = target_of(job, first_of(shards));
         struct bh_fleet_node *node = reader->map->members[target->member].node;
         if (bh_fleet_node_check(node, now_ms) == BH_FLEET_NODE_UP &&
-            !bh_lane_stalled(reader->lane, target))
+            !bh_lane_stalled(reader->lane, target) && !bh_lane_lagging(reader->lane, target))
             found |= 1U << first_of(shards);
     }
     return found;
@@ -151,7 +172,7 @@ static int advance(struct reader *reader, struct job *job)
     struct bh_band *band = &job->band;
     if (!job->settled && bh_band_deficit(band, 0)) {
         if (bh_band_deficit(band, bh_band_all_shards(band) & ~band->arrived))
-            return -EIO;
+            return job->doubtful ? -EAGAIN : -EIO;
         ask_enough(reader, job);
         return job->in_flight || unasked(job) ? 0 : -EAGAIN;
     }
@@ -168,10 +189,23 @@ static int advance(struct reader *reader, struct job *job)
     return 0;
 }
 
+/* The target that was asked gave nothing, and `never` will, or may yet. */
+static void take_miss(struct job *job, uint32_t shard, bool never)
+{
+    uint32_t bit = 1U << shard;
+    if (fall_back(job, shard))
+        job->unheard |= never ? 0 : bit;
+    else if (never && !(job->unheard & bit))
+        job->band.arrived |= bit;
+    else
+        job->unreachable |= bit;
+}
+
 static void take_result(struct reader *reader, struct fetch *fetch)
 {
     struct job *job = fetch->job;
     uint32_t shard = fetch->shard;
+    uint64_t target = target_of(job, shard)->id;
     bool damaged = false;
     job->in_flight &= ~(1U << shard);
     switch (job->settled ? -ECANCELED : fetch->transfer.result) {
@@ -179,6 +213,8 @@ static void take_result(struct reader *reader, struct fetch *fetch)
         break;
     case BH_WIRE_OK:
         damaged = !bh_band_verify(&job->band, shard, fetch->transfer.checksums);
+        /* There is room for only one copy, and the other may have what this one lacks. */
+        job->doubtful |= damaged && (job->unheard >> shard & 1);
         break;
     case BH_WIRE_IO_ERROR:
     case BH_WIRE_BAD_CHECKSUM:
@@ -186,14 +222,13 @@ static void take_result(struct reader *reader, struct fetch *fetch)
         damaged = true;
         __attribute__((fallthrough));
     case BH_WIRE_NO_SHARD:
-        job->band.arrived |= 1U << shard;
+        take_miss(job, shard, true);
         break;
     default:
-        job->unreachable |= 1U << shard;
+        take_miss(job, shard, false);
     }
     if (damaged)
-        bh_fleet_report_damage(reader->fleet, job->band.geometry->chunk, shard,
-                               target_of(job, shard)->id);
+        bh_fleet_report_damage(reader->fleet, job->band.geometry->chunk, shard, target);
     g_free(fetch);
 }
 
@@ -202,7 +237,6 @@ static int admit(struct reader *reader)
 {
     const struct bh_stripe_range *range = reader->range;
     const struct bh_geometry *geometry = range->geometry;
-    bh_assert((uint64_t)range->first_unit + range->unit_count <= geometry->units);
     const struct bh_fleet_group *group = bh_fleet_map_group(reader->map, geometry->group);
     if (!group)
         return -EAGAIN;
@@ -214,13 +248,14 @@ static int admit(struct reader *reader)
         return 0;
     }
     job->group = group;
-    job->in_flight = job->unreachable = 0;
-    job->has_scratch = job->settled = false;
+    job->in_flight = job->unreachable = job->from_former = job->unheard = 0;
+    job->doubtful = job->has_scratch = job->settled = false;
     for (uint32_t shards = unasked(job); shards; shards &= shards - 1) {
         uint32_t shard = first_of(shards);
-        if (geometry->slots[shard] >= reader->map->data_shards + reader->map->parity_shards ||
-            target_of(job, shard)->lost)
+        if (geometry->slots[shard] >= reader->map->data_shards + reader->map->parity_shards)
             job->band.arrived |= 1U << shard;
+        else if (target_of(job, shard)->lost || target_of(job, shard)->id == reader->absent)
+            take_miss(job, shard, true);
     }
     reader->jobs[reader->job_count++] = g_steal_pointer(&job);
     reader->unsettled++;
@@ -260,12 +295,13 @@ static int advance_all(struct reader *reader)
     return rc;
 }
 
-int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges, size_t count,
-                   const struct bh_cancel *cancel)
+int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
+                          size_t count, uint64_t absent, const struct bh_cancel *cancel)
 {
     if (!count)
         return 0;
-    struct reader reader = {.fleet = fleet, .range = ranges, .end = ranges + count};
+    struct reader reader = {
+        .fleet = fleet, .range = ranges, .end = ranges + count, .absent = absent};
     int rc = bh_fleet_take_lane(fleet, cancel, &reader.lane);
     if (rc)
         return rc;
@@ -286,4 +322,13 @@ int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
     if (reader.scratch)
         bh_fleet_return_scratch(fleet, reader.scratch);
     return rc;
+}
+
+int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges, size_t count,
+                   const struct bh_cancel *cancel)
+{
+    for (size_t i = 0; i < count; i++)
+        bh_assert((uint64_t)ranges[i].first_unit + ranges[i].unit_count <=
+                  ranges[i].geometry->units);
+    return bh_stripe_read_shards(fleet, ranges, count, 0, cancel);
 }

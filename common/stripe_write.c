@@ -9,6 +9,9 @@
 /* Below this, one more shard costs more in requests and syncs than it saves in parity. */
 #define SHARD_MIN_UNITS 8
 #define LEARNING_MS 1500
+#define MAP_WAIT_MS 200
+#define PATIENCE_HEDGES 2 /* the least silence after which a write goes around a node */
+#define PATIENCE_PEERS 4  /* and that many times what its other shards took */
 
 /* How much a slot must offer. */
 enum standard {
@@ -54,7 +57,8 @@ static struct choice choose_group(const struct bh_fleet_map *map, enum standard 
     uint64_t total_weight = 0;
     for (size_t i = 0; i < map->group_count; i++) {
         const struct bh_fleet_group *group = &map->groups[i];
-        uint32_t slots = group->weight ? slots_meeting(map, group, standard, now_ms) : 0;
+        bool open = group->weight && (standard != LIVE || now_ms >= group->stale_until_ms);
+        uint32_t slots = open ? slots_meeting(map, group, standard, now_ms) : 0;
         uint32_t count = (uint32_t)__builtin_popcount(slots);
         if (count <= map->parity_shards || count - map->parity_shards < best.max_data_shards)
             continue;
@@ -113,11 +117,22 @@ static bool closed_for_space(const struct bh_fleet_map *map)
     return full;
 }
 
+static bool is_stale(const struct bh_fleet_map *map)
+{
+    uint64_t now_ms = bh_now_ms();
+    for (size_t i = 0; i < map->group_count; i++)
+        if (now_ms < map->groups[i].stale_until_ms)
+            return true;
+    return false;
+}
+
 static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
                  const struct bh_fleet_group **group)
 {
     struct choice choice = choose_group(map, LIVE);
     uint32_t live = choice.slots;
+    if (!choice.group && is_stale(map))
+        return -ESTALE;
     /* When too few seem live, what is known of the others may be old: find out. */
     for (enum standard standard = HAS_ROOM; !choice.group && standard <= EXISTS; standard++) {
         choice = choose_group(map, standard);
@@ -201,6 +216,8 @@ static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
         } else if (result == BH_WIRE_NO_SPACE) {
             target->full_until_ms = until_ms;
             met_full = true;
+        } else if (result == BH_WIRE_STALE_MAP) {
+            bh_fleet_map_group(map, group->id)->stale_until_ms = until_ms;
         } else if (!blameless) {
             target->failing_until_ms = until_ms;
         }
@@ -208,6 +225,50 @@ static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
     if (stored == shards)
         return 0;
     return met_full && !choose_group(map, HAS_ROOM).group ? -ENOSPC : -EAGAIN;
+}
+
+/*
+ * Gives up on the nodes of the `pending` shards that have been silent for `patience_ms`, unless the
+ * next attempt would need them.
+ */
+static void leave_silent(struct bh_lane *lane, const struct bh_fleet_group *group,
+                         const struct bh_geometry *geometry, uint32_t pending, uint64_t patience_ms)
+{
+    uint32_t silent = 0;
+    for (; pending; pending &= pending - 1) {
+        uint8_t slot = geometry->slots[__builtin_ctz(pending)];
+        silent |= (uint32_t)(bh_lane_silent_ms(lane, group->slots[slot]) >= patience_ms) << slot;
+    }
+    const struct bh_fleet_map *map = bh_lane_map(lane);
+    uint32_t others = silent ? slots_meeting(map, group, LIVE, bh_now_ms()) & ~silent : 0;
+    if ((uint32_t)__builtin_popcount(others) <= map->parity_shards)
+        return;
+    for (; silent; silent &= silent - 1)
+        bh_lane_give_up(lane, group->slots[__builtin_ctz(silent)]);
+}
+
+/* Waits for all even after a failure: the next attempt then knows of every slot that will not do.
+ */
+static int await_shards(struct bh_fleet *fleet, struct bh_lane *lane,
+                        const struct bh_fleet_group *group, const struct bh_geometry *geometry,
+                        const struct bh_transfer *transfers, const struct bh_cancel *cancel)
+{
+    uint32_t pending = (uint32_t)((1ULL << (geometry->data_shards + geometry->parity_shards)) - 1);
+    uint64_t began_ms = bh_now_ms();
+    /* Until one node has answered, the silence may be this host's own trouble. */
+    uint64_t patience_ms = UINT64_MAX;
+    int rc = 0;
+    while (pending && !rc) {
+        rc = bh_lane_wait(lane, cancel);
+        for (struct bh_transfer *transfer; (transfer = bh_lane_next(lane));) {
+            pending &= ~(1U << (transfer - transfers));
+            if (transfer->result >= 0)
+                patience_ms = MAX(PATIENCE_HEDGES * (uint64_t)bh_fleet_timing(fleet)->hedge_ms,
+                                  PATIENCE_PEERS * (bh_now_ms() - began_ms));
+        }
+        leave_silent(lane, group, geometry, pending, patience_ms);
+    }
+    return rc;
 }
 
 int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *buffer,
@@ -223,18 +284,17 @@ int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *
     g_autofree struct bh_transfer *transfers = NULL;
     rc = place(bh_lane_map(lane), geometry, &group);
     if (!rc) {
-        uint32_t pending = (uint32_t)geometry->data_shards + geometry->parity_shards;
-        transfers = g_new(struct bh_transfer, pending);
+        transfers = g_new(struct bh_transfer, geometry->data_shards + geometry->parity_shards);
         submit_shards(lane, group, geometry, buffer, transfers);
-        /* Even after a failure: the next attempt then knows of every slot that will not do. */
-        while (pending && !rc) {
-            rc = bh_lane_wait(lane, cancel);
-            while (bh_lane_next(lane))
-                pending--;
-        }
+        rc = await_shards(fleet, lane, group, geometry, transfers, cancel);
     }
     if (!rc)
         rc = judge(fleet, bh_lane_map(lane), group, geometry, transfers);
+    uint64_t epoch = bh_lane_map(lane)->epoch;
     bh_fleet_return_lane(fleet, lane);
-    return rc;
+    if (rc != -ESTALE)
+        return rc;
+    /* The caller asked for the map when the attempt before this one failed. */
+    bh_fleet_await_map(fleet, epoch, MAP_WAIT_MS);
+    return -EAGAIN;
 }

@@ -31,6 +31,8 @@ static enum bh_wire_status status_of(int result)
         return BH_WIRE_CONFLICT;
     case -EBADMSG:
         return BH_WIRE_BAD_CHECKSUM;
+    case -ESTALE:
+        return BH_WIRE_STALE_MAP;
     case -ERANGE:
         return BH_WIRE_BAD_RANGE;
     default:
@@ -38,9 +40,12 @@ static enum bh_wire_status status_of(int result)
     }
 }
 
-static void finish(struct bh_job *job, int result, uint32_t units)
+static void finish(struct bh_job *job, enum bh_wire_status status)
 {
-    struct bh_wire_reply reply = bh_job_reply(&job->request, status_of(result));
+    bool has_body = status == BH_WIRE_OK && job->request.op != BH_WIRE_WRITE;
+    uint32_t units = has_body ? le32toh(job->request.unit_count) : 0;
+    struct bh_wire_reply reply = bh_job_reply(&job->request, status);
+    job->status = status;
     reply.unit_count = htole32(units);
     size_t start = bh_record_table_offset(units) - sizeof reply;
     memcpy(job->block + start, &reply, sizeof reply);
@@ -51,12 +56,34 @@ static void finish(struct bh_job *job, int result, uint32_t units)
 
 static void on_written(struct bh_shard_write *write, int result)
 {
-    finish(BH_OWNER(write, struct bh_job, write), result, 0);
+    finish(BH_OWNER(write, struct bh_job, write), status_of(result));
 }
 
 static void on_read(struct bh_shard_read *read, int result)
 {
-    finish(BH_OWNER(read, struct bh_job, read), result, result == 0 ? read->unit_count : 0);
+    struct bh_job *job = BH_OWNER(read, struct bh_job, read);
+    struct bh_group_key group = bh_group_of(read->key.family, le32toh(job->request.group));
+    if (result == -ENOENT &&
+        !bh_target_may_deny(job->target, group, le64toh(job->request.map_epoch)))
+        result = -ESTALE;
+    finish(job, status_of(result));
+}
+
+static void list(struct bh_job *job)
+{
+    const struct bh_wire_request *request = &job->request;
+    uint32_t units = le32toh(request->unit_count);
+    struct bh_list_query query = {
+        .group = le32toh(request->group),
+        .from = {le64toh(request->capability.family), le64toh(request->chunk)},
+        .map_epoch = le64toh(request->map_epoch),
+        .fence_epoch = le64toh(request->fence_epoch),
+    };
+    enum bh_wire_status status =
+        bh_target_list_group(job->target, &query, job->block + bh_record_bytes(0), units);
+    if (status == BH_WIRE_OK)
+        bh_record_sum_units(query.from.chunk, 0, units, job->block);
+    finish(job, status);
 }
 
 void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *ring)
@@ -65,8 +92,11 @@ void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *
     struct bh_record record = bh_request_record(request);
     uint32_t units = le32toh(request->unit_count);
     bh_assert(units <= job->capacity_units);
+    job->target = target;
 
-    if (request->op == BH_WIRE_READ) {
+    if (request->op == BH_WIRE_LIST) {
+        list(job);
+    } else if (request->op == BH_WIRE_READ) {
         job->read = (struct bh_shard_read){.key = record.key,
                                            .first_unit = le32toh(request->first_unit),
                                            .unit_count = units,
@@ -74,7 +104,7 @@ void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *
                                            .done = on_read};
         bh_target_read(target, ring, &job->read);
     } else if (bh_table_crc(bh_job_body(job), units) != le32toh(request->table_crc)) {
-        finish(job, -EBADMSG, 0);
+        finish(job, BH_WIRE_BAD_CHECKSUM);
     } else {
         job->write =
             (struct bh_shard_write){.record = record, .block = job->block, .done = on_written};

@@ -22,7 +22,9 @@ struct bh_job {
 
     /* When it has finished: the header, and any checksums and units, in one piece. */
     struct bh_outgoing reply;
+    enum bh_wire_status status;
 
+    struct bh_target *target;
     union {
         struct bh_shard_write write;
         struct bh_shard_read read;

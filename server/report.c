@@ -43,6 +43,7 @@ void bh_report_make(struct bh_report *report, const struct bh_server_settings *s
         added->capacity_bytes = usage.capacity_bytes;
         added->free_bytes = usage.free_bytes;
         added->used_bytes = usage.used_bytes;
+        added->reserve_bytes = usage.reserve_bytes;
         added->failed = usage.failed;
         if (identity->realm_bytes != 0)
             message->realm =

@@ -12,6 +12,8 @@
 
 #define INTERVAL_MS 1000
 #define EARLY_INTERVAL_MS 100
+#define QUICK_FAILURES                                                                             \
+    10 /* for each step by which retries slow down, so that a failover is met soon */
 #define REMINDER_MS 60000
 
 struct bh_reporter {
@@ -19,6 +21,7 @@ struct bh_reporter {
     GPtrArray *targets;
     struct bh_service *service;
     struct bh_sweeper *sweeper;
+    struct bh_repair *repair;
     struct bh_uplink uplink;
     GThread *thread;
     int stop_fd;
@@ -58,6 +61,7 @@ static int obey(struct bh_reporter *reporter, const Bh__NodeOrders *orders, stru
     if (bh_service_obey(reporter->service, orders) < 0)
         return malformed(error);
     bh_sweeper_obey(reporter->sweeper, orders);
+    bh_repair_obey(reporter->repair, orders);
     return 0;
 }
 
@@ -66,6 +70,7 @@ static int report_once(struct bh_reporter *reporter, struct bh_error *error)
     Bh__Reply *reply;
     struct bh_report report;
     bh_report_make(&report, reporter->settings, reporter->targets);
+    bh_repair_describe(reporter->repair, &report);
     int rc = bh_report_send(&report, &reporter->uplink, &reply, error);
     if (rc < 0)
         return rc;
@@ -88,16 +93,17 @@ static void tell(struct bh_reporter *reporter, int rc, const struct bh_error *er
         reporter->remind_ms = bh_now_ms() + REMINDER_MS;
     }
     reporter->trouble = rc;
-    reporter->failures = rc < 0 ? MIN(reporter->failures + 1, INTERVAL_MS / EARLY_INTERVAL_MS) : 0;
+    reporter->failures =
+        rc < 0 ? MIN(reporter->failures + 1, QUICK_FAILURES * INTERVAL_MS / EARLY_INTERVAL_MS) : 0;
 }
 
-/* Until the next report is due. A request with an unknown key brings that forward. */
+/* Until the next report is due. bh_service_doubt brings that forward. */
 static void rest(struct bh_reporter *reporter)
 {
     struct pollfd watched[] = {{reporter->stop_fd, POLLIN, 0},
                                {bh_service_doubt_fd(reporter->service), POLLIN, 0}};
     if (reporter->failures > 0) {
-        poll(watched, 1, (int)reporter->failures * EARLY_INTERVAL_MS);
+        poll(watched, 1, (int)MAX(reporter->failures / QUICK_FAILURES, 1) * EARLY_INTERVAL_MS);
     } else if (poll(watched, 1, EARLY_INTERVAL_MS) == 0) {
         poll(watched, 2, INTERVAL_MS - EARLY_INTERVAL_MS);
     }
@@ -130,13 +136,15 @@ static gpointer run(gpointer context)
 }
 
 struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings, GPtrArray *targets,
-                                      struct bh_service *service, struct bh_sweeper *sweeper)
+                                      struct bh_service *service, struct bh_sweeper *sweeper,
+                                      struct bh_repair *repair)
 {
     struct bh_reporter *reporter = g_new0(struct bh_reporter, 1);
     reporter->settings = settings;
     reporter->targets = targets;
     reporter->service = service;
     reporter->sweeper = sweeper;
+    reporter->repair = repair;
     reporter->uplink.settings = settings;
     reporter->stop_fd = eventfd(0, EFD_CLOEXEC);
     reporter->started_fd = eventfd(0, EFD_CLOEXEC);

@@ -1,6 +1,7 @@
 /* The thread that reports to the MDS each second, and passes on its orders. */
 #pragma once
 
+#include "server/repair/repair.h"
 #include "server/service.h"
 #include "server/settings.h"
 #include "server/sweeper.h"
@@ -9,7 +10,8 @@ struct bh_reporter;
 
 /* Borrows everything. */
 struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings, GPtrArray *targets,
-                                      struct bh_service *service, struct bh_sweeper *sweeper);
+                                      struct bh_service *service, struct bh_sweeper *sweeper,
+                                      struct bh_repair *repair);
 void bh_reporter_stop(struct bh_reporter *reporter);
 
 /*

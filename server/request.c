@@ -30,12 +30,15 @@ bool bh_request_valid(const struct bh_wire_request *request, uint64_t sequence)
         memcmp(request->reserved, zeros, sizeof zeros) != 0)
         return false;
 
-    struct bh_record record = bh_request_record(request);
-    if (!bh_shape_valid(&record.shape, record.key.shard))
-        return false;
-
     uint64_t first = le32toh(request->first_unit);
     uint32_t count = le32toh(request->unit_count);
+    if (request->op == BH_WIRE_LIST)
+        return first == 0 && count > 0 && count <= BH_SHARD_MAX_UNITS &&
+               le64toh(request->fence_epoch) <= le64toh(request->map_epoch);
+
+    struct bh_record record = bh_request_record(request);
+    if (request->fence_epoch != 0 || !bh_shape_valid(&record.shape, record.key.shard))
+        return false;
     if (request->op == BH_WIRE_WRITE)
         return first == 0 && count == le32toh(record.shape.shard_units);
     return request->op == BH_WIRE_READ && count > 0 && first + count <= BH_SHARD_MAX_UNITS;

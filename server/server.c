@@ -17,6 +17,7 @@ struct bh_server {
     GPtrArray *targets;
     struct bh_service *service;
     struct bh_sweeper *sweeper;
+    struct bh_repair *repair;
     struct bh_reporter *reporter;
     struct bh_network *network;
 };
@@ -57,6 +58,7 @@ static int open_targets(struct bh_server *server, const struct bh_server_setting
                         const GPtrArray *paths, GPtrArray *blank_paths, struct bh_error *error)
 {
     struct bh_target_options options = {.capacity_bytes = settings->target_capacity_bytes,
+                                        .reserve_percent = settings->repair_reserve_percent,
                                         .keep_blank = blank_paths != NULL,
                                         .cache = server->cache};
     guint hopes = server->targets->len + paths->len;
@@ -118,8 +120,9 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
 
     server->service = bh_service_new(server->targets);
     server->sweeper = bh_sweeper_start(settings, server->targets);
-    server->reporter =
-        bh_reporter_start(settings, server->targets, server->service, server->sweeper);
+    server->repair = bh_repair_start(settings, server->targets, server->service, server->sweeper);
+    server->reporter = bh_reporter_start(settings, server->targets, server->service,
+                                         server->sweeper, server->repair);
     rc = bh_reporter_await(server->reporter, cancel_fd, error);
     if (rc < 0)
         return rc;
@@ -148,6 +151,7 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
 void bh_server_stop(struct bh_server *server)
 {
     bh_reporter_stop(server->reporter);
+    bh_repair_stop(server->repair);
     bh_network_stop(server->network);
     if (server->listen_fd >= 0)
         close(server->listen_fd);

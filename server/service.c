@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "common/capability.h"
+#include "common/clock.h"
 #include "server/request.h"
 
 #include <endian.h>
@@ -8,6 +9,8 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#define MINTED_LIFE_SEC 3600
 
 struct key {
     uint32_t storageset;
@@ -21,6 +24,7 @@ struct bh_service {
     _Atomic uint64_t node;
     _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
     _Atomic uint64_t keys_version;
+    _Atomic uint64_t client_seen_ms;
 
     GMutex lock; /* guards the keys */
     struct key *keys;
@@ -91,6 +95,44 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
     return 0;
 }
 
+uint64_t bh_service_target_id(const struct bh_service *service, size_t index)
+{
+    return service->target_ids[index];
+}
+
+int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_capability *token,
+                    uint8_t secret[BH_WIRE_SECRET_BYTES])
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&service->lock);
+    const struct key *newest = NULL;
+    for (size_t i = 0; i < service->key_count; i++) {
+        const struct key *key = &service->keys[i];
+        if (key->storageset == family >> 32 && (!newest || key->generation > newest->generation))
+            newest = key;
+    }
+    if (!newest)
+        return -ENOKEY;
+    *token = (struct bh_wire_capability){
+        .family = htole64(family),
+        .expires_sec = htole64((uint64_t)time(NULL) + MINTED_LIFE_SEC),
+        .key_generation = htole32(newest->generation),
+        .rights = htole32(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST),
+    };
+    bh_capability_secret(token, newest->bytes, secret);
+    return 0;
+}
+
+uint64_t bh_service_quiet_ms(const struct bh_service *service)
+{
+    uint64_t seen_ms = service->client_seen_ms;
+    return bh_now_ms() - seen_ms;
+}
+
+void bh_service_doubt(struct bh_service *service)
+{
+    eventfd_write(service->doubt_fd, 1);
+}
+
 int bh_service_doubt_fd(const struct bh_service *service)
 {
     return service->doubt_fd;
@@ -137,7 +179,7 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
         return -EPROTO;
     const struct bh_wire_capability *capability = &request->capability;
     if (!learn_secret(service, session, capability)) {
-        eventfd_write(service->doubt_fd, 1);
+        bh_service_doubt(service);
         return BH_WIRE_DENIED;
     }
     if (!bh_request_verify(request, session->nonce, session->secret))
@@ -146,9 +188,13 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
         return BH_WIRE_DENIED;
     session->authenticated = true;
 
-    uint32_t right = request->op == BH_WIRE_WRITE ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ;
-    if (!(le32toh(capability->rights) & right))
+    static const uint32_t needed[] = {[BH_WIRE_READ] = BH_WIRE_MAY_READ,
+                                      [BH_WIRE_WRITE] = BH_WIRE_MAY_WRITE,
+                                      [BH_WIRE_LIST] = BH_WIRE_MAY_LIST};
+    if (!(le32toh(capability->rights) & needed[request->op]))
         return BH_WIRE_DENIED;
+    if (!(le32toh(capability->rights) & BH_WIRE_MAY_LIST))
+        atomic_store_explicit(&service->client_seen_ms, bh_now_ms(), memory_order_relaxed);
     for (size_t i = 0; i < service->targets->len; i++) {
         if (request->target != 0 && service->target_ids[i] == le64toh(request->target)) {
             *target = service->targets->pdata[i];

@@ -15,7 +15,19 @@ void bh_service_free(struct bh_service *service);
 /* Takes the ids and keys. -EPROTO, and no change, if they are malformed. One thread at a time. */
 int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 
-/* An eventfd that becomes readable when a request names a key that the node lacks. */
+/* The id of the target at `index`; 0 before the first orders. */
+uint64_t bh_service_target_id(const struct bh_service *service, size_t index);
+
+/* A capability for this node's own repair work. -ENOKEY if it lacks the StorageSet's key. */
+int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_capability *token,
+                    uint8_t secret[BH_WIRE_SECRET_BYTES]);
+
+/* How long ago a client, and not another node, last asked for something. */
+uint64_t bh_service_quiet_ms(const struct bh_service *service);
+
+/* Asks for an early report: the node lacks a key or a map, or has news. */
+void bh_service_doubt(struct bh_service *service);
+/* An eventfd that then becomes readable. */
 int bh_service_doubt_fd(const struct bh_service *service);
 
 /* One connection's standing. Zero it; one thread uses it. */

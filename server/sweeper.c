@@ -69,15 +69,19 @@ static int carry_out(struct bh_target *target, const Bh__ChunkList *asked,
     return bh_target_delete(target, asked->family, dead, count);
 }
 
+size_t bh_sweeper_realm(struct bh_sweeper *sweeper, uint8_t *realm)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&sweeper->lock);
+    memcpy(realm, sweeper->realm, sweeper->realm_bytes);
+    return sweeper->realm_bytes;
+}
+
 static int ask(struct bh_sweeper *sweeper, struct bh_target *target, Bh__ChunkList *list)
 {
     Bh__AskDead question = BH__ASK_DEAD__INIT;
     question.list = list;
     uint8_t realm[BH_REALM_MAX_BYTES];
-    g_mutex_lock(&sweeper->lock);
-    memcpy(realm, sweeper->realm, sizeof realm);
-    question.realm = (ProtobufCBinaryData){sweeper->realm_bytes, realm};
-    g_mutex_unlock(&sweeper->lock);
+    question.realm = (ProtobufCBinaryData){bh_sweeper_realm(sweeper, realm), realm};
     Bh__Request request = BH__REQUEST__INIT;
     request.body_case = BH__REQUEST__BODY_ASK_DEAD;
     request.ask_dead = &question;
@@ -209,6 +213,14 @@ void bh_sweeper_stop(struct bh_sweeper *sweeper)
     bh_uplink_close(&sweeper->uplink);
     g_queue_clear_full(&sweeper->hints, g_free);
     g_free(sweeper);
+}
+
+void bh_sweeper_want(struct bh_sweeper *sweeper)
+{
+    g_mutex_lock(&sweeper->lock);
+    sweeper->sweep_wanted = true;
+    g_cond_signal(&sweeper->changed);
+    g_mutex_unlock(&sweeper->lock);
 }
 
 void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders)

@@ -13,5 +13,11 @@ struct bh_sweeper;
 struct bh_sweeper *bh_sweeper_start(const struct bh_server_settings *settings, GPtrArray *targets);
 void bh_sweeper_stop(struct bh_sweeper *sweeper);
 
+/* Copies the id of the orders' realm, at most BH_REALM_MAX_BYTES, and gives its length. */
+size_t bh_sweeper_realm(struct bh_sweeper *sweeper, uint8_t *realm);
+
+/* Asks for a sweep soon. */
+void bh_sweeper_want(struct bh_sweeper *sweeper);
+
 /* Copies the dead chunks and notes the token. The orders must be those of the targets' realm. */
 void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders);

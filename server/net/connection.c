@@ -192,7 +192,10 @@ static void fill_inbox(struct connection *connection)
 
 static void on_finished(struct bh_job *job)
 {
-    enqueue(job->context, &job->reply);
+    struct connection *connection = job->context;
+    if (job->status == BH_WIRE_NOT_YET)
+        bh_service_doubt(connection->loop->service);
+    enqueue(connection, &job->reply);
 }
 
 static void on_granted(struct bh_pool_waiter *waiter, struct bh_job *job)

@@ -11,9 +11,9 @@
 
 struct bh_slot_view {
     uint64_t holder;
-    bool holder_lost;
+    bool holder_lost;       /* for good; a drive that may yet come back is only out of reach */
     uint64_t rebuild_epoch; /* 0 if the slot is whole */
-    uint64_t former;        /* 0 if it is whole, or its former holder is lost */
+    uint64_t former;        /* 0 if it is whole, or its former holder is lost for good */
 };
 
 /* What one map says of one stripe group. */

@@ -226,13 +226,17 @@ static void append(struct bh_ring *ring, struct bh_shard_write *write)
 static int admit(struct bh_target *target, struct bh_ring *ring, struct bh_shard_write *write)
 {
     const struct bh_shard_key *key = &write->record.key;
+    struct bh_fences fences =
+        bh_fences_find(target, bh_group_of(key->family, le32toh(write->record.shape.group)));
+    if (!bh_rules_may_write(&fences.live, write->record.map_epoch))
+        return -ESTALE;
     struct bh_index_shard entry;
     bh_entry_make(&entry, &write->record, write->block);
     int rc = bh_claim_take(target, key, &entry);
     if (rc != 0)
         return rc;
 
-    rc = bh_target_reserve(target, length_of(write));
+    rc = bh_target_reserve(target, length_of(write), write->repair);
     if (rc == 0) {
         rc = bh_pack_use_tail(target, ring, key->family, &write->pack);
         if (rc == 0) {

@@ -10,8 +10,8 @@ struct claim {
     struct bh_shard_key key;
     uint32_t writes;
     bool fulfilled;
-    bool replacing; /* a copy with bad units was stored when the last write began */
-    struct bh_index_shard entry;
+    bool replacing;              /* a copy with bad units was stored when the last write began */
+    struct bh_index_shard entry; /* with the least map epoch of its writes */
 };
 
 static guint key_hash(gconstpointer item)
@@ -38,6 +38,7 @@ void bh_entry_make(struct bh_index_shard *entry, const struct bh_record *record,
     uint32_t units = le32toh(record->shape.shard_units);
     entry->pack = 0;
     entry->offset = 0;
+    entry->map_epoch = htole64(record->map_epoch);
     entry->bad_units = 0;
     entry->shape = record->shape;
     memcpy(entry->checksums, block + bh_record_table_offset(units), units * sizeof(__le32));
@@ -71,6 +72,8 @@ int bh_claim_take(struct bh_target *target, const struct bh_shard_key *key,
         memcpy(&claim->entry, entry, bh_index_shard_bytes(entry));
         g_hash_table_insert(target->claims, &claim->key, claim);
     }
+    if (le64toh(entry->map_epoch) < le64toh(claim->entry.map_epoch))
+        claim->entry.map_epoch = entry->map_epoch;
     claim->fulfilled = false;
     claim->replacing = rc == 0;
     claim->writes++;
@@ -99,4 +102,18 @@ void bh_claim_drop(struct bh_target *target, const struct bh_shard_key *key)
     struct claim *claim = g_hash_table_lookup(target->claims, key);
     if (--claim->writes == 0)
         g_hash_table_remove(target->claims, key);
+}
+
+uint64_t bh_claims_oldest_epoch(struct bh_target *target, struct bh_group_key group)
+{
+    uint64_t oldest = UINT64_MAX;
+    GHashTableIter cursor;
+    g_hash_table_iter_init(&cursor, target->claims);
+    for (gpointer item; g_hash_table_iter_next(&cursor, NULL, &item);) {
+        const struct claim *claim = item;
+        if (claim->key.family >> 32 == group.storageset &&
+            le32toh(claim->entry.shape.group) == group.id)
+            oldest = MIN(oldest, le64toh(claim->entry.map_epoch));
+    }
+    return oldest;
 }

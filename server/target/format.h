@@ -57,6 +57,7 @@ struct bh_record_header {
 #define BH_INDEX_VERSION 1
 
 enum bh_index_kind {
+    BH_INDEX_MEMBER = 'g', /* group, family, chunk, shard: a bh_index_shard without checksums */
     BH_INDEX_HOLE = 'h',   /* pack, offset: __le64 length. Deleted, but maybe not yet punched. */
     BH_INDEX_PACK = 'p',   /* pack: struct bh_index_pack */
     BH_INDEX_SHARD = 's',  /* family, chunk, shard: struct bh_index_shard */
@@ -66,6 +67,7 @@ enum bh_index_kind {
 /* Unused parts are zero. */
 struct bh_index_key {
     __u8 kind;
+    __be32 group;
     __be64 major;
     __be64 minor;
     __u8 shard;
@@ -79,14 +81,51 @@ struct bh_index_pack {
 struct bh_index_shard {
     __le64 pack;
     __le64 offset;
+    __le64 map_epoch;
     struct bh_shape shape;
-    __le32 bad_units; /* as recovery found them; a copy with fewer takes this one's place */
+    __le32
+        bad_units; /* as recovery or a scrub found them; a copy with fewer takes this one's place */
     __le32 checksums[BH_SHARD_MAX_UNITS]; /* only shard_units of them are stored */
 };
 
+#define BH_NOTE_MAGIC 0x4e484b42U /* "BKHN" */
+#define BH_NOTE_VERSION 1
+
+/* The start of a small file that is replaced whole. */
+struct bh_note_header {
+    __le32 magic;
+    __le32 version;
+    __le32 length_bytes; /* of what follows */
+    __le32 crc;          /* likewise */
+};
+
+/* The note `fences` is a list of these. */
+struct bh_stored_fence {
+    __le32 storageset;
+    __le32 group;
+    __le64 epoch;
+    __le64 dropped_epoch;
+};
+
+/* The note `scrub`. */
+struct bh_stored_scrub {
+    __le64 rested_since_sec; /* Unix time; 0 while a pass is under way */
+    __le64 ended_sec;        /* of the last whole pass */
+    __le64 token;            /* under which the latest pass began */
+    __le64 ended_token;      /* likewise, the last whole one */
+    __le64 scrubbed_bytes;
+    __le64 family; /* these three say where the pass goes on */
+    __le64 chunk;
+    __le32 group;
+    __le32 padding;
+};
+
+_Static_assert(sizeof(struct bh_note_header) == 16, "stored format");
+_Static_assert(sizeof(struct bh_stored_fence) == 24, "stored format");
+_Static_assert(sizeof(struct bh_stored_scrub) == 64, "stored format");
 _Static_assert(sizeof(struct bh_superblock) == 96, "stored format");
 _Static_assert(sizeof(struct bh_shape) == 48, "stored format");
 _Static_assert(sizeof(struct bh_record_header) == 104, "stored format");
-_Static_assert(sizeof(struct bh_index_key) == 18, "stored format");
+_Static_assert(sizeof(struct bh_index_key) == 22, "stored format");
 _Static_assert(sizeof(struct bh_index_pack) == 16, "stored format");
-_Static_assert(offsetof(struct bh_index_shard, checksums) == 68, "stored format");
+_Static_assert(offsetof(struct bh_index_shard, checksums) == 76, "stored format");

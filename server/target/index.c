@@ -173,7 +173,7 @@ void bh_index_destroy(const char *path)
 
 struct bh_index_key bh_index_key(enum bh_index_kind kind, uint64_t major, uint64_t minor)
 {
-    return (struct bh_index_key){kind, htobe64(major), htobe64(minor), 0};
+    return (struct bh_index_key){kind, 0, htobe64(major), htobe64(minor), 0};
 }
 
 struct bh_index_key bh_index_shard_key(const struct bh_shard_key *key)
@@ -181,6 +181,29 @@ struct bh_index_key bh_index_shard_key(const struct bh_shard_key *key)
     struct bh_index_key stored = bh_index_key(BH_INDEX_SHARD, key->family, key->chunk);
     stored.shard = key->shard;
     return stored;
+}
+
+struct bh_index_key bh_index_member_key(uint32_t group, const struct bh_shard_key *key)
+{
+    struct bh_index_key stored = bh_index_shard_key(key);
+    stored.kind = BH_INDEX_MEMBER;
+    stored.group = htobe32(group);
+    return stored;
+}
+
+void bh_index_put_shard(rocksdb_writebatch_t *batch, const struct bh_shard_key *key,
+                        const struct bh_index_shard *entry)
+{
+    bh_index_put(batch, bh_index_shard_key(key), entry, bh_index_shard_bytes(entry));
+    bh_index_put(batch, bh_index_member_key(le32toh(entry->shape.group), key), entry,
+                 offsetof(struct bh_index_shard, checksums));
+}
+
+void bh_index_remove_shard(rocksdb_writebatch_t *batch, const struct bh_shard_key *key,
+                           const struct bh_index_shard *entry)
+{
+    bh_index_remove(batch, bh_index_shard_key(key));
+    bh_index_remove(batch, bh_index_member_key(le32toh(entry->shape.group), key));
 }
 
 size_t bh_index_shard_bytes(const struct bh_index_shard *entry)
@@ -248,7 +271,7 @@ int bh_index_walk(struct bh_index *index, struct bh_index_key first, struct bh_i
 int bh_index_walk_kind(struct bh_index *index, enum bh_index_kind kind, bh_index_visitor *visit,
                        void *context)
 {
-    struct bh_index_key last = {kind, UINT64_MAX, UINT64_MAX, UINT8_MAX};
+    struct bh_index_key last = {kind, UINT32_MAX, UINT64_MAX, UINT64_MAX, UINT8_MAX};
     return bh_index_walk(index, bh_index_key(kind, 0, 0), last, visit, context);
 }
 

@@ -25,6 +25,7 @@ void bh_index_destroy(const char *path);
 
 struct bh_index_key bh_index_key(enum bh_index_kind kind, uint64_t major, uint64_t minor);
 struct bh_index_key bh_index_shard_key(const struct bh_shard_key *key);
+struct bh_index_key bh_index_member_key(uint32_t group, const struct bh_shard_key *key);
 
 /* The stored length of `entry`. */
 size_t bh_index_shard_bytes(const struct bh_index_shard *entry);
@@ -48,6 +49,11 @@ int bh_index_walk_kind(struct bh_index *index, enum bh_index_kind kind, bh_index
 void bh_index_put(rocksdb_writebatch_t *batch, struct bh_index_key key, const void *value,
                   size_t length);
 void bh_index_remove(rocksdb_writebatch_t *batch, struct bh_index_key key);
+/* A shard has two keys, which change together. */
+void bh_index_put_shard(rocksdb_writebatch_t *batch, const struct bh_shard_key *key,
+                        const struct bh_index_shard *entry);
+void bh_index_remove_shard(rocksdb_writebatch_t *batch, const struct bh_shard_key *key,
+                           const struct bh_index_shard *entry);
 /* Applies the batch atomically, in memory, and frees it. */
 int bh_index_commit(struct bh_index *index, rocksdb_writebatch_t *batch);
 

@@ -49,19 +49,27 @@ struct bh_target {
     int packs_fd;
     uint64_t capacity_bytes;
     uint64_t pack_bytes;
+    uint32_t reserve_percent;
     struct bh_superblock superblock;
     struct bh_index *index; /* NULL if recovery failed */
     atomic_bool failed;
     _Atomic uint64_t deletions; /* rises between unindexing records and punching them */
+
+    GMutex reclaiming; /* held while deleting; before `lock` */
+    GMutex storing;    /* held while storing the fences; before `lock` */
 
     /* Guards the rest, and orders the index's commits. */
     GMutex lock;
     GHashTable *packs;  /* by id; owns them */
     GHashTable *tails;  /* the packs that take appends, by family and writer */
     GHashTable *claims; /* the shards being written */
-    GQueue idle;        /* open packs without users, longest unused first */
+    GHashTable *fences; /* by group */
+    bool fences_lost;   /* a group that is not in the table may have any fence */
+    bool fences_unsaved;
+    GQueue idle; /* open packs without users, longest unused first */
     uint64_t used_bytes;
     uint64_t writing_bytes;
+    uint64_t owed_bytes;    /* by rebuilds */
     uint64_t credit_bytes;  /* may be written before the file system is asked again */
     uint64_t unsaved_bytes; /* indexed since the last flush */
     uint64_t unsaved_since_ms;
@@ -75,7 +83,21 @@ int bh_target_fail(struct bh_target *target, const char *action, int code);
 /* Passes on 0, -ENOENT and -ENOSPC from an index call. Anything else fails the target. */
 int bh_target_index_result(struct bh_target *target, int rc);
 /* With the lock: adds `bytes` to writing_bytes, or fails with -ENOSPC. */
-int bh_target_reserve(struct bh_target *target, uint64_t bytes);
+int bh_target_reserve(struct bh_target *target, uint64_t bytes, bool repair);
+
+/* fence.c */
+
+struct bh_fences {
+    struct bh_fence live;
+    struct bh_fence stored;
+};
+
+/* Fails only with -EPROTONOSUPPORT, and makes the table even then. */
+int bh_fences_load(struct bh_target *target);
+/* Without the lock. */
+void bh_fences_raise(struct bh_target *target, struct bh_group_key group, struct bh_fence fence);
+/* With the lock. */
+struct bh_fences bh_fences_find(struct bh_target *target, struct bh_group_key group);
 
 /* pack.c; with the lock, unless said. */
 
@@ -124,6 +146,8 @@ int bh_claim_take(struct bh_target *target, const struct bh_shard_key *key,
 int bh_claim_fulfil(struct bh_pack *pack, const struct bh_shard_key *key,
                     const struct bh_index_shard *entry);
 void bh_claim_drop(struct bh_target *target, const struct bh_shard_key *key);
+/* The least map epoch among the group's writes in flight, or UINT64_MAX. */
+uint64_t bh_claims_oldest_epoch(struct bh_target *target, struct bh_group_key group);
 
 /* reclaim.c; without the lock. */
 

@@ -185,10 +185,15 @@ int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
     uint64_t length_bytes = bh_record_bytes(le32toh(entry->shape.shard_units));
     uint64_t end_bytes = le64toh(entry->offset) + length_bytes;
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
-    bh_index_put(batch, bh_index_shard_key(key), entry, bh_index_shard_bytes(entry));
+    if (replaced)
+        bh_index_remove_shard(batch, key, replaced);
+    bh_index_put_shard(batch, key, entry);
     struct bh_pack *old = replaced ? bh_pack_find(target, le64toh(replaced->pack)) : NULL;
     if (!old)
         return bh_pack_commit(pack, batch, end_bytes, pack->live_bytes + length_bytes);
+    /* A record that reads better than it did is not its own replacement, to be punched. */
+    if (old == pack && replaced->offset == entry->offset)
+        return bh_pack_commit(pack, batch, end_bytes, pack->live_bytes);
 
     uint64_t hole_bytes = bh_record_bytes(le32toh(replaced->shape.shard_units));
     uint64_t freed_bytes = MIN(old->live_bytes, hole_bytes);

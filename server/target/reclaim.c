@@ -148,18 +148,36 @@ static int take_shard(void *shards, const struct bh_index_key *key, const void *
     return 0;
 }
 
+/* Why the shards of a live chunk may go. */
+struct warrant {
+    uint64_t target;
+    struct bh_group_key group;
+    const struct bh_group_view *view;
+};
+
+static bool covers(struct bh_target *target, const struct warrant *warrant,
+                   const struct bh_shard_key *key, const struct bh_index_shard *entry)
+{
+    struct bh_fences fences = bh_fences_find(target, warrant->group);
+    return key->family >> 32 == warrant->group.storageset &&
+           le32toh(entry->shape.group) == warrant->group.id &&
+           bh_rules_may_drop(&fences.live, &fences.stored, warrant->view, warrant->target,
+                             entry->shape.slots[key->shard], le64toh(entry->map_epoch));
+}
+
 /* With the lock, since a write may move a damaged shard at any other time. */
-static int unindex(struct bh_target *target, const struct bh_shard_key *key, GArray *holes)
+static int unindex(struct bh_target *target, const struct bh_shard_key *key,
+                   const struct warrant *warrant, GArray *holes)
 {
     struct bh_index_shard entry;
     int rc = bh_index_find(target->index, key, &entry);
-    if (rc < 0)
-        return rc;
+    if (rc < 0 || (warrant && !covers(target, warrant, key, &entry)))
+        return rc == -ENOENT ? 0 : rc;
     struct hole hole = {le64toh(entry.pack), le64toh(entry.offset),
                         bh_record_bytes(le32toh(entry.shape.shard_units))};
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     __le64 length = htole64(hole.length_bytes);
-    bh_index_remove(batch, bh_index_shard_key(key));
+    bh_index_remove_shard(batch, key, &entry);
     bh_index_put(batch, bh_index_key(BH_INDEX_HOLE, hole.pack, hole.offset), &length,
                  sizeof length);
 
@@ -194,20 +212,16 @@ static int find_shards(struct bh_target *target, uint64_t family, const uint64_t
     return bh_target_index_result(target, rc);
 }
 
-int bh_target_delete(struct bh_target *target, uint64_t family, const uint64_t *chunks,
-                     size_t count)
+/* Returns how many went. Those of dead chunks need no warrant. */
+static int remove_shards(struct bh_target *target, const struct bh_shard_key *shards, size_t count,
+                         const struct warrant *warrant)
 {
-    if (target->failed)
-        return -EIO;
-    g_autoptr(GArray) shards = g_array_new(false, false, sizeof(struct bh_shard_key));
-    int rc = count ? find_shards(target, family, chunks, count, shards) : 0;
-    if (rc < 0 || shards->len == 0)
-        return rc;
-
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&target->reclaiming);
     g_autoptr(GArray) holes = g_array_new(false, false, sizeof(struct hole));
-    for (size_t i = 0; (rc == 0 || rc == -ENOSPC) && i < shards->len; i++) {
+    int rc = 0;
+    for (size_t i = 0; (rc == 0 || rc == -ENOSPC) && i < count; i++) {
         g_mutex_lock(&target->lock);
-        int result = unindex(target, &g_array_index(shards, struct bh_shard_key, i), holes);
+        int result = unindex(target, &shards[i], warrant, holes);
         g_mutex_unlock(&target->lock);
         rc = result < 0 ? result : rc;
     }
@@ -223,7 +237,32 @@ int bh_target_delete(struct bh_target *target, uint64_t family, const uint64_t *
     if (rc < 0 && rc != -ENOSPC)
         return rc;
     int cleared = clear_holes(target, holes);
-    return rc < 0 ? rc : cleared;
+    rc = rc < 0 ? rc : cleared;
+    return rc < 0 ? rc : (int)holes->len;
+}
+
+int bh_target_delete(struct bh_target *target, uint64_t family, const uint64_t *chunks,
+                     size_t count)
+{
+    if (target->failed)
+        return -EIO;
+    g_autoptr(GArray) shards = g_array_new(false, false, sizeof(struct bh_shard_key));
+    int rc = count ? find_shards(target, family, chunks, count, shards) : 0;
+    if (rc == 0 && shards->len > 0)
+        rc = remove_shards(target, (const void *)shards->data, shards->len, NULL);
+    return MIN(rc, 0);
+}
+
+int bh_target_drop(struct bh_target *target, uint64_t target_id, struct bh_group_key group,
+                   const struct bh_group_view *view, const struct bh_shard_key *shards,
+                   size_t count)
+{
+    if (target->failed)
+        return -EIO;
+    bh_fences_raise(target, group, (struct bh_fence){view->fence_epoch, view->map_epoch});
+    int rc = bh_target_store_fences(target);
+    return rc < 0 ? rc
+                  : remove_shards(target, shards, count, &(struct warrant){target_id, group, view});
 }
 
 struct page {
@@ -261,7 +300,7 @@ int bh_target_list(struct bh_target *target, struct bh_chunk_cursor *cursor, uin
     if (cursor->finished)
         return 0;
     struct page page = {.chunks = chunks, .capacity = capacity, .next.finished = true};
-    struct bh_index_key last = {BH_INDEX_SHARD, UINT64_MAX, UINT64_MAX, UINT8_MAX};
+    struct bh_index_key last = {BH_INDEX_SHARD, 0, UINT64_MAX, UINT64_MAX, UINT8_MAX};
     int rc =
         bh_index_walk(target->index, bh_index_key(BH_INDEX_SHARD, cursor->family, cursor->chunk),
                       last, take_chunk, &page);

@@ -34,6 +34,14 @@ static uint32_t header_crc(const struct bh_record_header *header, const uint8_t 
     return bh_crc32c(crc, block + bh_record_table_offset(units), units * sizeof(__le32));
 }
 
+void bh_record_sum_units(uint64_t chunk, uint32_t shard, uint32_t units, uint8_t *block)
+{
+    for (uint32_t unit = 0; unit < units; unit++) {
+        __le32 sum = htole32(bh_unit_checksum(chunk, shard, unit, block + bh_record_bytes(unit)));
+        memcpy(block + bh_record_table_offset(units) + unit * sizeof sum, &sum, sizeof sum);
+    }
+}
+
 void bh_record_seal(const struct bh_record *record, uint64_t pack, uint64_t offset, uint8_t *block)
 {
     struct bh_record_header header = {

@@ -32,6 +32,9 @@ static inline size_t bh_record_table_offset(uint32_t units)
 /* Whether the sizes agree, the slots are distinct and `shard` is one of the stripe. */
 bool bh_shape_valid(const struct bh_shape *shape, uint32_t shard);
 
+/* Puts into `block` the checksums of the units that follow it. */
+void bh_record_sum_units(uint64_t chunk, uint32_t shard, uint32_t units, uint8_t *block);
+
 /* Fills all of `block` but the checksums, which must be in place. */
 void bh_record_seal(const struct bh_record *record, uint64_t pack, uint64_t offset, uint8_t *block);
 

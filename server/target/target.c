@@ -81,12 +81,18 @@ int bh_target_open(const char *path, const struct bh_target_options *options,
     opened->capacity_bytes = options->capacity_bytes ? options->capacity_bytes : UINT64_MAX;
     opened->pack_bytes = options->pack_bytes ? options->pack_bytes : PACK_BYTES;
     opened->claims = bh_claims_new();
+    opened->reserve_percent = options->reserve_percent;
     g_mutex_init(&opened->lock);
+    g_mutex_init(&opened->reclaiming);
+    g_mutex_init(&opened->storing);
     bh_packs_init(opened);
 
     int rc = bh_superblock_load(fd, path, &opened->superblock, error);
     if (rc == -ENOMEDIUM && !options->keep_blank)
         rc = bh_superblock_format(fd, path, &opened->superblock, error);
+    if (rc == 0 && bh_fences_load(opened) < 0)
+        rc = bh_fail(error, -EPROTONOSUPPORT,
+                     "%s/fences has a newer format version: upgrade bulkhead-server", path);
     if (rc == 0) {
         struct bh_error problem;
         rc = open_contents(opened, options->cache, &problem);
@@ -112,7 +118,10 @@ void bh_target_close(struct bh_target *target)
     bh_index_close(target->index); /* saves it */
     bh_packs_clear(target);
     g_hash_table_unref(target->claims);
+    g_clear_pointer(&target->fences, g_hash_table_unref);
     g_mutex_clear(&target->lock);
+    g_mutex_clear(&target->reclaiming);
+    g_mutex_clear(&target->storing);
     if (target->packs_fd >= 0)
         close(target->packs_fd);
     close(target->fd);
@@ -165,23 +174,46 @@ static int measure(struct bh_target *target, uint64_t *total_bytes, uint64_t *fr
     return 0;
 }
 
-int bh_target_reserve(struct bh_target *target, uint64_t bytes)
+/* With the lock. What the target may still take, when the file system has `free_bytes`. */
+static uint64_t room_of(const struct bh_target *target, uint64_t free_bytes)
 {
-    if (bytes > less(target->capacity_bytes, target->used_bytes + target->writing_bytes))
-        return -ENOSPC;
+    return MIN(free_bytes, less(target->capacity_bytes, target->used_bytes));
+}
+
+/* With the lock. Of what it could hold, so that a file system shared with others keeps some room.
+ */
+static uint64_t reserve_of(const struct bh_target *target, uint64_t room_bytes)
+{
+    return (target->used_bytes + room_bytes) / 100 * target->reserve_percent;
+}
+
+int bh_target_reserve(struct bh_target *target, uint64_t bytes, bool repair)
+{
     if (bytes > target->credit_bytes) {
         uint64_t total_bytes = 0;
         uint64_t free_bytes = 0;
         int rc = measure(target, &total_bytes, &free_bytes);
         if (rc < 0)
             return rc;
-        target->credit_bytes = MIN(less(free_bytes, target->writing_bytes), CREDIT_MAX_BYTES);
-        if (bytes > target->credit_bytes)
+        uint64_t room_bytes = room_of(target, free_bytes);
+        uint64_t kept_bytes = MAX(reserve_of(target, room_bytes), target->owed_bytes);
+        room_bytes = less(room_bytes, target->writing_bytes);
+        target->credit_bytes = MIN(less(room_bytes, kept_bytes), CREDIT_MAX_BYTES);
+        if (bytes > (repair ? room_bytes : target->credit_bytes))
             return -ENOSPC;
     }
-    target->credit_bytes -= bytes;
+    target->credit_bytes = less(target->credit_bytes, bytes);
     target->writing_bytes += bytes;
     return 0;
+}
+
+void bh_target_owe(struct bh_target *target, uint64_t bytes)
+{
+    g_mutex_lock(&target->lock);
+    if (bytes > target->owed_bytes)
+        target->credit_bytes = 0;
+    target->owed_bytes = bytes;
+    g_mutex_unlock(&target->lock);
 }
 
 struct bh_target_usage bh_target_usage(struct bh_target *target)
@@ -192,13 +224,21 @@ struct bh_target_usage bh_target_usage(struct bh_target *target)
         bh_target_fail(target, "measure its free space", rc);
     g_mutex_lock(&target->lock);
     usage.used_bytes = target->used_bytes;
+    uint64_t room_bytes = room_of(target, usage.free_bytes);
+    uint64_t reserve_bytes = reserve_of(target, room_bytes);
+    uint64_t kept_bytes = MIN(MAX(reserve_bytes, target->owed_bytes), room_bytes);
     g_mutex_unlock(&target->lock);
 
     usage.failed = target->failed;
-    usage.capacity_bytes = MIN(usage.capacity_bytes, target->capacity_bytes);
-    usage.free_bytes =
-        usage.failed ? 0 : MIN(usage.free_bytes, less(target->capacity_bytes, usage.used_bytes));
+    usage.capacity_bytes = less(MIN(usage.capacity_bytes, target->capacity_bytes), reserve_bytes);
+    usage.free_bytes = usage.failed ? 0 : room_bytes - kept_bytes;
+    usage.reserve_bytes = usage.failed ? 0 : kept_bytes;
     return usage;
+}
+
+int bh_target_save(struct bh_target *target)
+{
+    return target->failed ? -EIO : bh_target_index_result(target, bh_index_flush(target->index));
 }
 
 void bh_target_maintain(struct bh_target *target)
@@ -212,8 +252,11 @@ void bh_target_maintain(struct bh_target *target)
     bool holes_owed = target->holes_owed;
     target->holes_owed = false;
     g_mutex_unlock(&target->lock);
-    if (holes_owed && !target->failed)
+    if (holes_owed && !target->failed) {
+        g_mutex_lock(&target->reclaiming);
         bh_target_index_result(target, bh_reclaim_resume(target));
-    if (due && !target->failed)
-        bh_target_index_result(target, bh_index_flush(target->index));
+        g_mutex_unlock(&target->reclaiming);
+    }
+    if (due)
+        bh_target_save(target);
 }
