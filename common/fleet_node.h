@@ -37,7 +37,7 @@ enum bh_fleet_node_state bh_fleet_node_check(struct bh_fleet_node *node, uint64_
 /* How long ago it last answered a request, on any lane. */
 uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now_ms);
 
-/* Notes how long a read took it, or had taken when it was given up. */
+/* Notes how long a read took it. */
 void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t now_ms);
 /* About how long its reads take; UINT32_MAX if it has had none lately. */
 uint32_t bh_fleet_node_pace_ms(const struct bh_fleet_node *node, uint64_t now_ms);

@@ -189,8 +189,6 @@ void bh_lane_give_up(struct bh_lane *lane, const struct bh_fleet_target *target)
 
 static void abandon(struct bh_lane *lane, struct path *path)
 {
-    if (lane->reading && is_stalled(lane, path))
-        bh_fleet_node_timed(path->node, lane->waited_ms - path->began_ms, lane->now_ms);
     if (is_stalled(lane, path))
         bh_fleet_node_stalled(path->node, lane->now_ms);
     if (path->pending)

@@ -122,7 +122,7 @@ static struct bh_wire_request malformed(int how)
         request.version = htole16(BH_WIRE_VERSION + 1);
         break;
     case 2:
-        request.op = 3;
+        request.op = BH_WIRE_LIST + 1;
         break;
     case 3:
         request.unit_count = htole32(257);
