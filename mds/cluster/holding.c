@@ -271,6 +271,12 @@ void bh_holding_wish(struct bh_holding *holding)
     uint64_t primary;
     bh_wish_for(holding->family, (const void *)candidates->data, candidates->len, &members,
                 &primary);
+    holding->stays = holding->loan && bh_loan_in_grace(holding->loan);
+    for (guint i = 0; holding->stays && i < candidates->len; i++) {
+        const struct bh_candidate *candidate = &g_array_index(candidates, struct bh_candidate, i);
+        if (candidate->id == cluster_of(holding)->self && candidate->may_lead)
+            primary = 0;
+    }
     bh_replica_wish(holding->replica, &members, primary);
     holding->wanted = !members.count || bh_members_have(&members, cluster_of(holding)->self);
     holding->next_ms = 0;
@@ -373,6 +379,8 @@ bool bh_holding_step(struct bh_holding *holding)
         holding->next_ms = now_ms + CLAIM_AGAIN_MS;
         return true;
     }
+    if (holding->stays != (holding->loan && bh_loan_in_grace(holding->loan)))
+        bh_holding_wish(holding);
     holding->next_ms = bh_replica_step(holding->replica, now_ms);
     if (holding->loan)
         bh_loan_publish(holding->loan, bh_replica_release(holding->replica));

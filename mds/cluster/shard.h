@@ -26,6 +26,7 @@ struct bh_holding {
     struct bh_roster noted; /* as last passed on */
     uint64_t next_ms;
     bool wanted;    /* it ought to be on this MDS */
+    bool stays;     /* the wish was made during grace, which a handover would start afresh */
     bool unclaimed; /* the store was never replicated, so it counts only once a roster names it */
     bool claiming;
     uint64_t next_claim_ms;

@@ -39,6 +39,8 @@ static bool is_released(const struct bh_family *family, struct bh_ticket ticket)
 
 void bh_rounds_release(struct bh_family *family)
 {
+    if (family->loan)
+        bh_loan_set_grace(family->loan, bh_family_in_grace(family));
     struct round *round = g_queue_peek_head(&family->held);
     /* A client that waits for an answer sends no heartbeat, and is not to blame. */
     if (round && bh_now_ms() > round->ticket.decided_ms + STALL_MS) {

@@ -8,6 +8,7 @@ struct bh_loan {
     void *context;
     bool waits;
     _Atomic uint64_t index;
+    _Atomic bool in_grace;
 
     GMutex lock; /* guards the rest */
     GCond changed;
@@ -84,6 +85,19 @@ struct bh_store *bh_loan_store(struct bh_loan *loan, bool waits)
 {
     loan->waits = waits;
     return loan->store;
+}
+
+bool bh_loan_in_grace(const struct bh_loan *loan)
+{
+    return loan->in_grace;
+}
+
+void bh_loan_set_grace(struct bh_loan *loan, bool in_grace)
+{
+    if (loan->in_grace == in_grace)
+        return;
+    loan->in_grace = in_grace;
+    loan->lender->want(loan->context, 0); /* which wakes the lender */
 }
 
 struct bh_ticket bh_loan_ticket(const struct bh_loan *loan)

@@ -24,6 +24,7 @@ struct bh_loan *bh_loan_new(struct bh_store *store, uint64_t epoch, const struct
 /* Once it is returned. */
 void bh_loan_free(struct bh_loan *loan);
 void bh_loan_publish(struct bh_loan *loan, struct bh_release release);
+bool bh_loan_in_grace(const struct bh_loan *loan);
 /* Nothing is released from now on, and waits end. */
 void bh_loan_end(struct bh_loan *loan);
 
@@ -36,6 +37,8 @@ struct bh_ticket {
 
 /* With `waits`, each bh_store_sync also waits for its release, and fails if the loan ends. */
 struct bh_store *bh_loan_store(struct bh_loan *loan, bool waits);
+/* While it is so, the family does not move merely to spread the load. */
+void bh_loan_set_grace(struct bh_loan *loan, bool in_grace);
 /* Covers all that the borrower has read or synced so far. */
 struct bh_ticket bh_loan_ticket(const struct bh_loan *loan);
 /* If not, `wake`, which may be NULL and must not wait, is called once when that may change. */
