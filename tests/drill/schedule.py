@@ -21,9 +21,9 @@ from faults import BY_ROLE, KINDS, Fault
 from realm import Client, Realm
 from settings import PARITY_SHARDS
 
-PROGRESS = 40  # synced changes between a lane's rounds, so that faults always find fresh work
+PROGRESS = 25  # synced changes between a lane's rounds, so that faults always find fresh work
 MDS_FAULT_SEC = 3.0
-SERVER_DOWN_SEC = 4.0  # about when the realm calls a silent server down
+SERVER_DOWN_SEC = 5.0  # when the realm calls a silent server down
 
 
 def deal(kinds: list[str], random: Random) -> Iterator[str]:
@@ -105,7 +105,6 @@ class Schedule:
     def client_round(self, kinds: Iterator[str], random: Random) -> None:
         with self.a_client(random) as client:
             self.cause(next(kinds), client, random, 1.6 * self.settings.lease_ms / 1000, client)
-        time.sleep(random.uniform(0, 1))
 
     def etcd_round(self, kinds: Iterator[str], random: Random) -> None:
         time.sleep(random.uniform(0, 8))  # most failovers should find it up
