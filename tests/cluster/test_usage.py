@@ -16,7 +16,8 @@ def test_every_command_has_help():
         words = command.split()
         text = succeeded(bulkhead(*words, "--help"))
         assert text.startswith(f"Usage: bulkhead {command}")
-        assert ("--json" in text) == (words[-1] in ("list", "show", "status", "check", "fsck"))
+        assert ("--json" in text) == (words[-1] in ("list", "show", "status", "check", "fsck")
+                                      or command in ("backup create", "backup verify"))
     assert "volume create" in succeeded(bulkhead("volume", "--help"))
     assert "tenant create" not in succeeded(bulkhead("help", "volume"))
 
