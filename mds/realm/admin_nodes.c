@@ -189,7 +189,7 @@ int bh_admin_scrub_nodes(struct bh_admin_call *call)
         if (only && node != only)
             continue;
         if (!node->connection && node->record->address[0])
-            bh_admin_warn(call, "node %s is down: ask again when it is up", node->record->name);
+            bh_admin_warn(call, "node %s is down, and scrubs when it is back", node->record->name);
         Bh__NodeRecord *record = bh_model_edit_node(node, call->arena);
         record->scrub_token++;
         bh_records_put(call->realm, &record->base);

@@ -68,6 +68,8 @@ static Bh__TargetStatus *describe_target(struct bh_admin_call *call, const struc
     target->scrubbed_sec = from->scrubbed_sec;
     target->mended_shards = from->mended_shards;
     target->damaged_shards = from->damaged_shards;
+    target->scrub_pending =
+        bh_target_usable(from->record) && from->scrubbed_token != from->node->record->scrub_token;
     return target;
 }
 

@@ -41,7 +41,8 @@ struct bh_node {
     uint64_t connection;       /* of its last report; 0 while it is down */
     bool awaited;              /* no word since the MDS started, and too early to call it down */
     uint64_t heard_ms;
-    uint64_t down_ms; /* when this MDS took it down */
+    uint64_t down_ms;   /* when this MDS took it down */
+    uint64_t shrunk_ms; /* when a target of its last came to hold less */
     /* Any thread changes these two, under the lock. */
     GArray *hints; /* of struct bh_hint */
     uint64_t sweep_token;
@@ -59,6 +60,7 @@ struct bh_target {
     int64_t scrubbed_sec;
     uint64_t mended_shards;
     uint64_t damaged_shards;
+    uint64_t scrubbed_token;
 };
 
 /* What this MDS has heard of a StorageSet's rebuilds since it last had none. */
@@ -76,9 +78,10 @@ struct bh_storageset {
     GHashTable *slot_counts; /* from a target's id to how many slots name it, former ones too */
     /* The realm's thread alone reads these. */
     uint64_t tended_ms;
-    bool calm;        /* there is nothing to plan until something changes */
-    uint64_t hold_ms; /* nothing is planned before this */
-    bool crammed;     /* it needs more groups than it may have */
+    uint64_t drained_ms; /* since when no slot has named a leaving node; 0 while one does */
+    bool calm;           /* there is nothing to plan until something changes */
+    uint64_t hold_ms;    /* nothing is planned before this */
+    bool crammed;        /* it needs more groups than it may have */
     struct bh_repair_outcome outcome;
     struct bh_progress progress;
     /* What bh_storageset_refresh works out. */

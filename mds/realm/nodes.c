@@ -184,11 +184,14 @@ static bool merge_report(const struct bh_realm *realm, const struct bh_node *nod
     return changed;
 }
 
-static void take_figures(struct bh_node *node, const Bh__NodeReport *report)
+static void take_figures(const struct bh_realm *realm, struct bh_node *node,
+                         const Bh__NodeReport *report)
 {
     for (size_t i = 0; i < report->n_targets; i++) {
         const Bh__TargetReport *from = report->targets[i];
         struct bh_target *target = bh_node_find_target(node, from->uuid);
+        if (from->used_bytes < target->used_bytes)
+            node->shrunk_ms = realm->now_ms;
         target->capacity_bytes = from->capacity_bytes;
         target->free_bytes = MIN(from->free_bytes, from->capacity_bytes);
         target->used_bytes = from->used_bytes;
@@ -197,6 +200,7 @@ static void take_figures(struct bh_node *node, const Bh__NodeReport *report)
         target->scrubbed_sec = from->scrubbed_sec;
         target->mended_shards = from->mended_shards;
         target->damaged_shards = from->damaged_shards;
+        target->scrubbed_token = from->scrubbed_token;
     }
 }
 
@@ -275,7 +279,7 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
         status = record_report(realm, node, report, error);
     if (status < 0)
         return status;
-    take_figures(node, report);
+    take_figures(realm, node, report);
 
     bool returned = !node->connection;
     if (returned)

@@ -55,18 +55,16 @@ static void leave_to_arena(void *arena, void *memory)
     (void)arena, (void)memory;
 }
 
-/* A former member that still follows a map learns from it that its shards are not needed. */
-static void add_maps(const struct bh_realm *realm, const struct bh_node *node,
-                     const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders)
+static void add_maps(const GPtrArray *sets, const Bh__NodeReport *report, GPtrArray *arena,
+                     Bh__NodeOrders *orders)
 {
     ProtobufCAllocator allocator = {take_for_unpacking, leave_to_arena, arena};
-    orders->maps = bh_arena_take(arena, g_tree_nnodes(realm->storagesets), sizeof(void *));
+    orders->maps = bh_arena_take(arena, sets->len, sizeof(void *));
     size_t total_bytes = 0;
-    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at && total_bytes < MAPS_MAX_BYTES;
-         at = g_tree_node_next(at)) {
-        const struct bh_storageset *set = g_tree_node_value(at);
+    for (guint i = 0; i < sets->len && total_bytes < MAPS_MAX_BYTES; i++) {
+        const struct bh_storageset *set = sets->pdata[i];
         const Bh__NodeMap *known = find_known(report, set->record->id);
-        if (known ? known->epoch == set->epoch : !bh_model_is_member(set->record, node->record->id))
+        if (known && known->epoch == set->epoch)
             continue;
         size_t length;
         const uint8_t *packed = g_bytes_get_data(set->map, &length);
@@ -99,6 +97,6 @@ void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__Node
         key->key = set->key;
         orders->keys[orders->n_keys++] = key;
     }
-    add_maps(realm, node, report, arena, orders);
+    add_maps(sets, report, arena, orders);
     take_hints(realm, node, arena, orders);
 }

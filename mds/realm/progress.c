@@ -101,7 +101,7 @@ static char *explain_plan(const struct bh_realm *realm, const struct bh_storages
     if (set->outcome.obstacle == BH_REPAIR_TOO_FEW)
         return g_strdup_printf("some groups miss more than %u targets, such as %" PRIu64 " of node "
                                "%s: bring them back, or give each up with `bulkhead target remove "
-                               "ID --force`, which loses data",
+                               "ID --force`, which may lose data",
                                set->record->parity_shards, id, node);
     if (set->outcome.obstacle == BH_REPAIR_NO_ROOM)
         return g_strdup_printf("no target has room for the slots of target %" PRIu64 " of node %s: "

@@ -3,6 +3,8 @@
 
 #include "mds/realm/placement.h"
 
+#include <string.h>
+
 static int by_domain(const void *a, const void *b)
 {
     const struct bh_repair_target *left = a;
@@ -158,6 +160,16 @@ static void weigh(const struct bh_realm *realm, struct bh_storageset *set, uint6
     bh_placement_space(&placement, capacity_bytes, free_bytes);
 }
 
+/* A drive that is only missing may be mounted again; one whose path has another was replaced. */
+static bool is_lost_for_good(const Bh__NodeRecord *node, const Bh__TargetRecord *target)
+{
+    for (size_t i = 0; target->lost && i < node->n_targets; i++) {
+        if (node->targets[i]->id > target->id && strcmp(node->targets[i]->path, target->path) == 0)
+            return true;
+    }
+    return target->given_up;
+}
+
 static void fill_rebuilds(const Bh__StorageSetRecord *record, GPtrArray *arena, Bh__StorageMap *map)
 {
     uint32_t width = bh_storageset_width(record);
@@ -199,6 +211,7 @@ static void fill_map(const struct bh_realm *realm, const struct bh_storageset *s
             target->id = from->record->targets[j]->id;
             target->node = node->id;
             target->lost = from->record->targets[j]->lost || from->record->targets[j]->given_up;
+            target->given_up = is_lost_for_good(from->record, from->record->targets[j]);
             map->targets[map->n_targets++] = target;
         }
     }

@@ -3,6 +3,9 @@
 
 #include "common/log.h"
 
+#define CLEARING_PAUSE_MS 30000
+#define CLEARING_MAX_MS 600000
+
 /* Just after a start or an outage, silence says nothing, and few newcomers have reported. */
 static bool is_settled(const struct bh_realm *realm, const struct bh_storageset *set)
 {
@@ -34,17 +37,34 @@ static int store(struct bh_realm *realm, struct bh_draft *draft, struct bh_error
     return bh_records_commit(realm, error);
 }
 
-static bool drop_drained(const struct bh_realm *realm, const struct bh_storageset *set,
+/* Only a member deletes its old shards. What it still holds may be another StorageSet's. */
+static bool is_clearing(const struct bh_realm *realm, const struct bh_storageset *set,
+                        const struct bh_node *node)
+{
+    bool holds = false;
+    for (size_t i = 0; i < node->record->n_targets; i++)
+        holds = holds || (bh_target_up(&node->targets[i]) && node->targets[i].used_bytes);
+    return holds && realm->now_ms < set->drained_ms + CLEARING_MAX_MS &&
+           realm->now_ms < MAX(set->drained_ms, node->shrunk_ms) + CLEARING_PAUSE_MS;
+}
+
+static bool drop_drained(const struct bh_realm *realm, struct bh_storageset *set,
                          struct bh_draft *draft)
 {
-    for (size_t i = 0; i < set->record->n_leaving_nodes; i++) {
-        const struct bh_node *node = bh_model_node(realm, set->record->leaving_nodes[i]);
-        if (bh_model_node_slots(realm, set, node))
+    const Bh__StorageSetRecord *record = set->record;
+    bool drained = record->n_leaving_nodes > 0;
+    for (size_t i = 0; drained && i < record->n_leaving_nodes; i++)
+        drained = !bh_model_node_slots(realm, set, bh_model_node(realm, record->leaving_nodes[i]));
+    if (!drained || !set->drained_ms)
+        set->drained_ms = drained ? realm->now_ms : 0;
+    for (size_t i = 0; drained && i < record->n_leaving_nodes; i++) {
+        const struct bh_node *node = bh_model_node(realm, record->leaving_nodes[i]);
+        if (is_clearing(realm, set, node))
             continue;
         bh_draft_drop_node(draft, node->record->id);
-        bh_log_info("node %s leaves StorageSet %s", node->record->name, set->record->name);
+        bh_log_info("node %s leaves StorageSet %s", node->record->name, record->name);
     }
-    return draft->record.n_nodes != set->record->n_nodes;
+    return draft->record.n_nodes != record->n_nodes;
 }
 
 static int plan(struct bh_realm *realm, struct bh_storageset *set, struct bh_error *error)
@@ -76,7 +96,8 @@ static int plan(struct bh_realm *realm, struct bh_storageset *set, struct bh_err
         bh_log_info("StorageSet %s has nothing left to rebuild", set->record->name);
     if (idle)
         bh_progress_reset(&set->progress);
-    set->calm = idle && !outcome.crowded_groups && !any_away(targets) && !realm->header->restored;
+    set->calm = idle && !set->drained_ms && !outcome.crowded_groups && !any_away(targets) &&
+                !realm->header->restored;
     return 0;
 }
 

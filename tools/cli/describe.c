@@ -81,6 +81,7 @@ static json_t *describe_target(const char *node, const Bh__TargetStatus *target)
     put_number(object, "free_bytes", target->free_bytes);
     put_number(object, "used_bytes", target->used_bytes);
     put_date(object, "last_scrub", target->scrubbed_sec);
+    json_object_set_new(object, "scrub_pending", json_boolean(target->scrub_pending));
     put_number(object, "scrubbed_bytes", target->scrubbed_bytes);
     put_number(object, "mended_shards", target->mended_shards);
     put_number(object, "damaged_shards", target->damaged_shards);

@@ -30,7 +30,7 @@ const struct bh_command bh_fleet_commands[] = {
      "End a node's drain, and use it again"},
     {"node", "replace", "OLD NEW", 2, 2, 0, WAITS, bh_run_node_replace,
      "Add NEW to the StorageSets of OLD, and drain OLD"},
-    {"node", "scrub", "[NAME]", 0, 1, 0, 0, bh_run_node_scrub,
+    {"node", "scrub", "[NAME]", 0, 1, 0, WAITS, bh_run_node_scrub,
      "Verify and mend the shards of a node, or of all, now"},
     {"node", "remove", "NAME", 1, 1, 0, WITH(FORCE), bh_run_node_delete,
      "Forget a node that holds no data; with --force, give up what it holds"},

@@ -93,6 +93,23 @@ static int is_drained(const json_t *report, const Bh__AdminRequest *request, str
     return bh_fail(error, -EAGAIN, "the drain on node %s is not done: %s", name, state);
 }
 
+static int is_scrubbed(const json_t *report, const Bh__AdminRequest *request,
+                       struct bh_error *error)
+{
+    g_autoptr(json_t) targets = all_targets(report);
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        const json_t *target = json_array_get(targets, i);
+        const char *node = bh_text_of(target, "node");
+        if (json_is_true(json_object_get(target, "scrub_pending")) &&
+            (!*request->name || strcmp(node, request->name) == 0))
+            return bh_fail(error, -EAGAIN,
+                           "target %" PRIu64 " of node %s is %s, and its scrub is not done: see "
+                           "`bulkhead target show`",
+                           bh_number_of(target, "id"), node, bh_text_of(target, "state"));
+    }
+    return 0;
+}
+
 static int check(const struct bh_call *call, Bh__AdminRequest request, struct bh_error *error)
 {
     g_autoptr(json_t) report = NULL;
@@ -179,7 +196,7 @@ int bh_run_node_replace(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_node_scrub(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_fleet_change(call, about_node(call, BH_VERB(NODE_SCRUB)), NULL, error);
+    return bh_fleet_change(call, about_node(call, BH_VERB(NODE_SCRUB)), is_scrubbed, error);
 }
 
 int bh_run_node_delete(const struct bh_call *call, struct bh_error *error)

@@ -85,6 +85,7 @@ START_TEST(a_new_target_takes_over_and_only_its_own_word_ends_the_rebuild)
     const Bh__StorageMap *map = orders.maps[0]->map;
     uint64_t epoch = map->epoch;
     ck_assert(map->n_groups == groups && map->targets[0]->id == lost && map->targets[0]->lost);
+    ck_assert(!map->targets[0]->given_up);
     for (size_t i = 0; i < groups; i++) {
         const Bh__StripeGroup *group = map->groups[i];
         ck_assert(group->n_rebuilds == 1 && group->fence_epoch == epoch && group->weight > 0);
@@ -200,6 +201,9 @@ START_TEST(the_check_counts_nodes_that_are_down_in_maintenance_or_rebuilding)
     finish_all();
     ck_assert_int_eq(ADMIN(TARGET_REPLACE, .target = target), 0);
     report(1, "A");
+    const Bh__StorageMap *map = orders.maps[0]->map;
+    for (size_t i = 0; i < map->n_targets; i++)
+        ck_assert_int_eq(map->targets[i]->given_up, map->targets[i]->id == target);
     bh_realm_disconnected(realm, "n2", 3);
     ck_assert(ADMIN(NODE_CHECK, .name = "n0") == 0 && !reply.verdict->safe);
     ck_assert(ADMIN(NODE_CHECK, .name = "n3") == 0 && reply.verdict->safe);
