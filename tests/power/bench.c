@@ -2,13 +2,18 @@
 
 #include "common/checksum.h"
 #include "common/log.h"
-#include "common/size.h"
+#include "server/target/internal.h"
 #include "tests/power/recorder.h"
 
 #include <endian.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #define PACK_BYTES (160 * BH_KIB)
 #define FAMILIES 2
+#define FENCED_GROUP ((struct bh_group_key){0, 9})
+
+static _Alignas(BH_UNIT_BYTES) uint8_t room[(BH_SHARD_MAX_UNITS + 1) * BH_UNIT_BYTES];
 
 struct sending {
     struct bh_shard_write write;
@@ -138,6 +143,43 @@ void bench_delete(struct bench *bench, uint64_t shards)
     }
 }
 
+uint64_t bench_fence_epoch(struct bench *bench)
+{
+    return bh_fences_find(bench->target, FENCED_GROUP).live.epoch;
+}
+
+void bench_fence(struct bench *bench)
+{
+    uint64_t epoch = bench_fence_epoch(bench) + 1;
+    bh_target_fence(bench->target, FENCED_GROUP, epoch, epoch);
+    if (bh_target_store_fences(bench->target) == 0)
+        recorder_promise(EVENT_FENCED, epoch);
+    else
+        bench->refusals++;
+}
+
+void bench_rot(struct bench *bench, uint32_t shard)
+{
+    struct bh_shard_key key = record_of(shard).key;
+    struct bh_index_shard entry;
+    bh_assert(bh_index_find(bench->target->index, &key, &entry) == 0);
+    char name[BH_PACK_NAME_BYTES];
+    bh_pack_name(key.family, le64toh(entry.pack), name);
+
+    recorder_promise(EVENT_ROTTING, shard);
+    int fd = openat(bench->target->packs_fd, name, O_WRONLY | O_CLOEXEC);
+    bh_assert(pwrite(fd, "rot", 3, le64toh(entry.offset) + BH_RECORD_BLOCK_BYTES) == 3);
+    fsync(fd);
+    close(fd);
+}
+
+void bench_condemn(struct bench *bench, uint32_t shard)
+{
+    struct bh_shard_key key = record_of(shard).key;
+    bench->refusals += bh_target_verify(bench->target, &key, room) != -EBADMSG ||
+                       bh_target_save(bench->target) < 0;
+}
+
 bool bench_turn(struct bench *bench)
 {
     bool busy = false;
@@ -163,7 +205,7 @@ static void on_read(struct bh_shard_read *read, int result)
 
 enum finding bench_read(struct bench *bench, uint32_t shard)
 {
-    static _Alignas(BH_UNIT_BYTES) uint8_t block[(BH_SHARD_MAX_UNITS + 1) * BH_UNIT_BYTES];
+    uint8_t *block = room;
     struct bh_record record = record_of(shard);
     struct reading reading = {
         {.key = record.key, .unit_count = units_of(shard), .block = block, .done = on_read}, 1};

@@ -31,8 +31,15 @@ void bench_close(struct bench *bench);
 void bench_bind(struct bench *bench);
 void bench_send(struct bench *bench, uint32_t shard, uint32_t ring);
 void bench_delete(struct bench *bench, uint64_t shards);
+/* Raises and stores the fence of a group that has no shards. */
+void bench_fence(struct bench *bench);
+void bench_rot(struct bench *bench, uint32_t shard);
+/* What a scrub does before it writes a rotten shard again. */
+void bench_condemn(struct bench *bench, uint32_t shard);
 
 /* One turn of each ring that is busy; false if none is. */
 bool bench_turn(struct bench *bench);
 void bench_settle(struct bench *bench);
+/* UINT64_MAX if the stored fences are damaged. */
+uint64_t bench_fence_epoch(struct bench *bench);
 enum finding bench_read(struct bench *bench, uint32_t shard);

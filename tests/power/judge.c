@@ -18,8 +18,24 @@ struct outcome {
     bool bound;
     bool index_rebuilt;
     bool takes_writes;
+    uint64_t fence_epoch;
     enum finding shards[SHARDS];
 };
+
+struct promises {
+    bool bound;
+    uint64_t fence_epoch;
+    enum promise shards[SHARDS];
+};
+
+/* Recovery must notice a torn record by itself, but only a scrub finds rot. */
+static bool has_rotted(const GArray *trace, uint32_t shard)
+{
+    for (guint i = 0; i < trace->len; i++)
+        if (trace_at(trace, i)->kind == EVENT_ROTTING && trace_at(trace, i)->node == shard)
+            return true;
+    return false;
+}
 
 static struct outcome *recover(struct judge *judge, const GArray *left)
 {
@@ -34,6 +50,7 @@ static struct outcome *recover(struct judge *judge, const GArray *left)
     if (outcome->opened) {
         outcome->bound = bh_target_identity(bench.target)->realm_bytes != 0;
         outcome->index_rebuilt = hooks.index_rebuilt;
+        outcome->fence_epoch = bench_fence_epoch(&bench);
         outcome->takes_writes = true;
         for (uint32_t shard = 0; shard <= SHARDS; shard++) {
             enum finding finding = bench_read(&bench, shard);
@@ -41,6 +58,8 @@ static struct outcome *recover(struct judge *judge, const GArray *left)
                 outcome->shards[shard] = finding;
             if (shard != SPARE_SHARD && finding != FOUND_DAMAGED)
                 continue;
+            if (has_rotted(left, shard))
+                bench_condemn(&bench, shard);
             bench_send(&bench, shard, 0);
             bench_settle(&bench);
             outcome->takes_writes &= !bench.refusals && bench_read(&bench, shard) == FOUND_WHOLE;
@@ -50,16 +69,19 @@ static struct outcome *recover(struct judge *judge, const GArray *left)
     return outcome;
 }
 
-static bool list_promises(const GArray *trace, enum promise promises[SHARDS])
+static struct promises list_promises(const GArray *trace)
 {
-    bool bound = false;
+    struct promises promises = {0};
     for (guint i = 0; i < trace->len; i++) {
         const struct event *event = trace_at(trace, i);
-        bound |= event->kind == EVENT_BOUND;
+        promises.bound |= event->kind == EVENT_BOUND;
+        if (event->kind == EVENT_FENCED)
+            promises.fence_epoch = event->node;
         if (event->kind < EVENT_SENT)
             continue;
-        enum promise *promise = &promises[event->node];
-        if (event->kind == EVENT_SENT && *promise != PROMISED_WHOLE)
+        enum promise *promise = &promises.shards[event->node];
+        if (event->kind == EVENT_ROTTING ||
+            (event->kind == EVENT_SENT && *promise != PROMISED_WHOLE))
             *promise = PROMISED_NOTHING;
         else if (event->kind == EVENT_ACKNOWLEDGED)
             *promise = PROMISED_WHOLE;
@@ -68,7 +90,7 @@ static bool list_promises(const GArray *trace, enum promise promises[SHARDS])
         else if (event->kind == EVENT_DELETED)
             *promise = PROMISED_ABSENT;
     }
-    return bound;
+    return promises;
 }
 
 static bool kept(enum promise promise, enum finding finding, bool index_rebuilt)
@@ -93,16 +115,17 @@ static char *find_fault(const GArray *left, const struct outcome *outcome)
                                            "being deleted"};
     static const char *const found[] = {"missing", "there", "damaged", "wrong, yet verifies",
                                         "unreadable"};
-    enum promise promises[SHARDS] = {0};
-    bool bound = list_promises(left, promises);
+    struct promises promises = list_promises(left);
     if (!outcome->opened)
         return g_strdup("the target does not recover");
-    if (bound && !outcome->bound)
+    if (promises.bound && !outcome->bound)
         return g_strdup("the target has forgotten its realm");
+    if (outcome->fence_epoch < promises.fence_epoch || outcome->fence_epoch == UINT64_MAX)
+        return g_strdup("the target has forgotten a fence");
     for (uint32_t shard = 0; shard < SHARDS; shard++)
-        if (!kept(promises[shard], outcome->shards[shard], outcome->index_rebuilt))
-            return g_strdup_printf("shard %u was %s, and is %s", shard, promised[promises[shard]],
-                                   found[outcome->shards[shard]]);
+        if (!kept(promises.shards[shard], outcome->shards[shard], outcome->index_rebuilt))
+            return g_strdup_printf("shard %u was %s, and is %s", shard,
+                                   promised[promises.shards[shard]], found[outcome->shards[shard]]);
     return outcome->takes_writes ? NULL : g_strdup("the target takes no writes");
 }
 

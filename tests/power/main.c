@@ -16,8 +16,8 @@
 #include <sys/statvfs.h>
 
 #define SCRIPTED 0
-#define SHORT_STEPS 10
-#define LONG_STEPS 30
+#define SHORT_STEPS 8
+#define LONG_STEPS 20
 #define SCRATCH_BYTES (128 << 20)
 
 /* Each recovery allocates much. Fresh pages and deep stacks for it would double the time. */

@@ -11,6 +11,7 @@
 #include <stdarg.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define REPLACES(symbol) __asm__(symbol)
@@ -28,6 +29,7 @@ int spy_unlinkat(int at, const char *path, int flags) REPLACES("unlinkat");
 int spy_unlink(const char *path) REPLACES("unlink");
 ssize_t spy_write(int fd, const void *data, size_t length) REPLACES("write");
 ssize_t spy_pwrite(int fd, const void *data, size_t length, off_t offset) REPLACES("pwrite");
+ssize_t spy_writev(int fd, const struct iovec *pieces, int count) REPLACES("writev");
 int spy_ftruncate(int fd, off_t size) REPLACES("ftruncate");
 int spy_fallocate(int fd, int mode, off_t offset, off_t length) REPLACES("fallocate");
 int spy_fsync(int fd) REPLACES("fsync");
@@ -214,6 +216,14 @@ ssize_t spy_write(int fd, const void *data, size_t length)
         note_file(fd, (struct event){EVENT_WRITE, .offset = offset, .length_bytes = written}, data);
     }
     return written;
+}
+
+ssize_t spy_writev(int fd, const struct iovec *pieces, int count)
+{
+    g_autoptr(GByteArray) joined = g_byte_array_new();
+    for (int i = 0; i < count; i++)
+        g_byte_array_append(joined, pieces[i].iov_base, pieces[i].iov_len);
+    return spy_write(fd, joined->data, joined->len);
 }
 
 ssize_t spy_pwrite(int fd, const void *data, size_t length, off_t offset)

@@ -22,9 +22,10 @@ GArray *trace_new(void)
 
 void trace_print(const GArray *trace, guint end)
 {
-    static const char *const kinds[] = {
-        "create", "mkdir", "link",  "rename", "unlink",       "write",    "truncate", "punch",
-        "grow",   "sync",  "bound", "sent",   "acknowledged", "deleting", "deleted"};
+    static const char *const kinds[] = {"create",   "mkdir",    "link",  "rename",  "unlink",
+                                        "write",    "truncate", "punch", "grow",    "sync",
+                                        "bound",    "fenced",   "sent",  "rotting", "acknowledged",
+                                        "deleting", "deleted"};
     for (guint i = end - MIN(end, PRINTED_EVENTS); i < end; i++) {
         const struct event *event = trace_at(trace, i);
         fprintf(stderr, "%5u %s %u", i, kinds[event->kind], event->node);

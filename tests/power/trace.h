@@ -25,7 +25,9 @@ enum event_kind {
     EVENT_SYNC,
     /* Promises; `node` is a shard's number. */
     EVENT_BOUND,
+    EVENT_FENCED, /* `node` is the epoch */
     EVENT_SENT,
+    EVENT_ROTTING,
     EVENT_ACKNOWLEDGED,
     EVENT_DELETING,
     EVENT_DELETED,

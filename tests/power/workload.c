@@ -14,7 +14,9 @@ enum action {
     WRITE,   /* together, on one ring, and waits for the answers */
     SCATTER, /* on any rings, a turn or so apart, and does not wait */
     TWINS,   /* each on both rings at once */
+    MEND,    /* each rots, is found out, and is written again */
     DELETE,
+    FENCE,
     MAINTAIN,
     RESTART,
     RESTART_UNREADABLE, /* recovery can read no pack, and so keeps them under second names */
@@ -49,6 +51,9 @@ GArray *workload_scripted(void)
         {WRITE, .shards = ONE(15) | ONE(32)},
         {SCATTER, .shards = ONE(1) | RANGE(11, 13)}, /* a resend, and new packs */
         {DELETE, .shards = RANGE(1, 2) | ONE(5)},
+        {.action = FENCE},
+        {MEND, .shards = ONE(3)},
+        {.action = FENCE},
         {TWINS, .shards = ONE(14)},
         {DELETE, .shards = ONE(32)}, /* the last of its pack */
         {WRITE, .shards = RANGE(33, 34)},
@@ -78,9 +83,8 @@ GArray *workload_brief(void)
 
 GArray *workload_seeded(GRand *random, uint32_t count)
 {
-    static const enum action actions[] = {WRITE,   WRITE, WRITE,  SCATTER, SCATTER,
-                                          SCATTER, TWINS, DELETE, DELETE,  MAINTAIN,
-                                          RESTART, CRASH, CRASH};
+    static const enum action actions[] = {WRITE,  WRITE,  WRITE, SCATTER,  SCATTER, SCATTER, TWINS,
+                                          DELETE, DELETE, FENCE, MAINTAIN, RESTART, CRASH,   CRASH};
     GArray *steps = steps_of(NULL, 0);
     uint64_t sent = 0;
     uint64_t recent = 0;
@@ -146,6 +150,10 @@ static void send_all(struct run *run, const struct step *step)
     for (uint32_t shard = 0; shard < SHARDS; shard++) {
         if (!(step->shards & ONE(shard)))
             continue;
+        if (step->action == MEND) {
+            bench_rot(&run->bench, shard);
+            bench_condemn(&run->bench, shard);
+        }
         bool scattered = step->action == SCATTER;
         bench_send(&run->bench, shard, scattered && g_rand_boolean(run->judge->random));
         if (step->action == TWINS)
@@ -160,8 +168,10 @@ static void send_all(struct run *run, const struct step *step)
 /* False if the target did not open again. */
 static bool take(struct run *run, const struct step *step)
 {
-    if (step->action <= TWINS) {
+    if (step->action <= MEND) {
         send_all(run, step);
+    } else if (step->action == FENCE) {
+        bench_fence(&run->bench);
     } else if (step->action == DELETE) {
         bench_delete(&run->bench, step->shards);
     } else if (step->action == MAINTAIN) {
