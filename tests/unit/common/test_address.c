@@ -30,6 +30,21 @@ START_TEST(refuses_bad_spellings)
     ck_assert_int_eq(bh_address_listen("nonsense", NULL), -EINVAL);
 }
 
+START_TEST(splits_lists)
+{
+    g_auto(GStrv) three = bh_address_split("a:1, [::1]:2 ,c:3");
+    ck_assert(g_strv_equal((const char **)three, (const char *[]){"a:1", "[::1]:2", "c:3", NULL}));
+    static const char *const bad[] = {"", ",", "a:1,", "a:1,,b:2", "a:1 b:2", "a:1,b"};
+    for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
+        ck_assert_int_eq(bh_address_check_mds("config", bad[i], NULL), -EINVAL);
+    g_autoptr(GString) list = g_string_new("a:1");
+    for (int count = 1; count <= BH_ADDRESS_LIST_MAX + 1; count++) {
+        ck_assert_int_eq(bh_address_check_mds("config", list->str, NULL),
+                         count <= BH_ADDRESS_LIST_MAX ? 0 : -EINVAL);
+        g_string_append(list, ",a:1");
+    }
+}
+
 START_TEST(says_when_the_port_is_in_use)
 {
     int fd = bh_address_listen("127.0.0.1:0", NULL);
@@ -49,5 +64,6 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_test(tests, reads_names_and_both_kinds_of_number);
     tcase_add_test(tests, refuses_bad_spellings);
+    tcase_add_test(tests, splits_lists);
     tcase_add_test(tests, says_when_the_port_is_in_use);
 }
