@@ -304,6 +304,7 @@ def test_without_etcd_and_after_its_loss(trio):
         progress()
         wait_until(lambda: "does not know the realm" in trio.json("mds", "show")["etcd_fault"])
         assert "all but one" in trio.refuses("mds", "rebuild-etcd", "--members", "5")
+        assert "--force" in trio.refuses("mds", "rebuild-etcd", "--members", "1")
         wait_until(lambda: trio.run("mds", "rebuild-etcd", "--members", "3").returncode == 0)
         trio.up()
         trio.primary().kill()

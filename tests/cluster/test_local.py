@@ -10,7 +10,7 @@ import pytest
 
 import janitor
 from harness import (BIN, MIB, Child, bulkhead, edit_config, is_mounted, read_config, run,
-                     succeeded, wait_until, write_synced)
+                     succeeded, write_synced)
 
 
 def pids(realm):
@@ -214,9 +214,9 @@ def test_a_wiped_server_comes_back_empty(realm):
     realm.servers[0].kill()
     shutil.rmtree(realm.servers[0].data)
     realm.remount()
-    wait_until(lambda: realm.json("storageset", "show", "default")["lost_targets"] == 1)
-    assert "repair is not built" in realm.refuses("status", "--wait")
     assert (realm.mnt / "file").read_bytes() == data
+    realm.cli("status", "--wait")
+    assert list(realm.servers[0].data.rglob("*.pack"))
     assert_whole(realm)
 
 

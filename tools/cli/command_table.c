@@ -7,7 +7,7 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_MDS] = {"mds", "N",
                        "metadata servers to run (default 1, at most 16); more than one need etcd",
                        NULL},
-    [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the metadata server will listen", NULL},
+    [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the daemon will listen", NULL},
     [BH_OPTION_OUT] = {"out", "FILE", "where to write it; must not exist", NULL},
     [BH_OPTION_STORAGESET] = {"storageset", "NAME", "the StorageSet that holds the data", NULL},
     [BH_OPTION_EC] = {"ec", "K+M", "data and parity shards, such as 4+2", NULL},

@@ -208,25 +208,27 @@ int bh_local_stop(const struct bh_local_daemon *daemons, size_t count, struct bh
     return 0;
 }
 
-static struct bh_local_daemon *list_all(const struct bh_local *local, enum bh_local_kind kind)
+static GArray *list_all(const struct bh_local *local, enum bh_local_kind kind)
 {
-    struct bh_local_daemon *daemons = g_new(struct bh_local_daemon, bh_local_count(local, kind));
-    for (unsigned i = 0; i < bh_local_count(local, kind); i++)
-        daemons[i] = bh_local_daemon(local, kind, i);
+    GArray *daemons = g_array_new(false, false, sizeof(struct bh_local_daemon));
+    for (unsigned i = 0; i < bh_local_count(local, kind); i++) {
+        struct bh_local_daemon daemon = bh_local_daemon(local, kind, i);
+        g_array_append_val(daemons, daemon);
+    }
     return daemons;
 }
 
 int bh_local_start_all(const struct bh_local *local, enum bh_local_kind kind,
                        struct bh_error *error)
 {
-    g_autofree struct bh_local_daemon *daemons = list_all(local, kind);
-    return bh_local_start(daemons, bh_local_count(local, kind), error);
+    g_autoptr(GArray) daemons = list_all(local, kind);
+    return bh_local_start((const void *)daemons->data, daemons->len, error);
 }
 
 int bh_local_stop_all(const struct bh_local *local, enum bh_local_kind kind, struct bh_error *error)
 {
-    g_autofree struct bh_local_daemon *daemons = list_all(local, kind);
-    return bh_local_stop(daemons, bh_local_count(local, kind), error);
+    g_autoptr(GArray) daemons = list_all(local, kind);
+    return bh_local_stop((const void *)daemons->data, daemons->len, error);
 }
 
 int bh_local_await_drain(const struct bh_process *client, const char *mount_point,

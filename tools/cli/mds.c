@@ -292,8 +292,12 @@ int bh_run_mds_rebuild(const struct bh_call *call, struct bh_error *error)
     uint64_t members = 0;
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(Bh__Reply) reply = NULL;
-    int rc = bh_spelling_number("--members", call->option[BH_OPTION_MEMBERS], 2,
+    int rc = bh_spelling_number("--members", call->option[BH_OPTION_MEMBERS], 1,
                                 BH_ADDRESS_LIST_MAX, &members, error);
+    if (rc == 0 && members == 1 && !call->option[BH_OPTION_FORCE])
+        return bh_fail(error, -EPERM,
+                       "--members 1 takes the best copy that is up, which may lack changes: give "
+                       "the number of MDS that the realm had, or add --force");
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
     Bh__ClusterRequest body = BH__CLUSTER_REQUEST__INIT;

@@ -14,7 +14,7 @@ const struct bh_command bh_mds_commands[] = {
     {"mds", "remove", "ADDRESS", 1, 1, 0, WITH(TIMEOUT), bh_run_mds_remove,
      "Move an MDS's copies to the others and forget it; it may be dead"},
     {"mds", "delete", "ADDRESS", 1, 1, 0, WITH(TIMEOUT), bh_run_mds_remove, "The same as remove"},
-    {"mds", "rebuild-etcd", "", 0, 0, WITH(MEMBERS), 0, bh_run_mds_rebuild,
+    {"mds", "rebuild-etcd", "", 0, 0, WITH(MEMBERS), WITH(FORCE), bh_run_mds_rebuild,
      "Fill an etcd that has lost its data, from what the MDS hold"},
     {0},
 };
