@@ -224,6 +224,7 @@ def test_spread_handover_and_the_life_of_volumes(trio):
     def primaries():
         return sorted(row["primaries"] for row in members(trio).values())
 
+    wait_until(lambda: primaries() == [0, 1, 1])
     volumes = [f"demo/v{n}" for n in range(4)]
     for volume in volumes:
         trio.cli("volume", "create", volume, "--storageset", "default")

@@ -93,12 +93,12 @@ static bool is_daemon(const struct bh_local_daemon *daemon, const struct bh_proc
     return g_strcmp0(bh_process_option(process, option ? option : "--config"), own) == 0;
 }
 
-/* Not synced, since it means nothing after a power cut; nor needed, since /proc is searched. */
+/* It means nothing after a power cut, and a failure does no harm, since /proc is searched. */
 static void write_pid(const struct bh_local_daemon *daemon, pid_t pid)
 {
     g_autofree char *path = bh_local_path(daemon, "pid");
     g_autofree char *text = g_strdup_printf("%d\n", pid);
-    g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_NONE, 0644, NULL);
+    g_file_set_contents_full(path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0644, NULL);
 }
 
 struct bh_process *bh_local_find(const struct bh_local_daemon *daemon)
