@@ -58,7 +58,7 @@ static struct bh_chart *find(const GPtrArray *charts, uint32_t storageset)
 const struct bh_chart *bh_charts_find(const GPtrArray *charts, uint32_t storageset)
 {
     const struct bh_chart *chart = find(charts, storageset);
-    return chart && chart->has_key && !chart->message->restored ? chart : NULL;
+    return chart && !chart->message->restored ? chart : NULL;
 }
 
 static struct bh_chart *make_chart(struct bh_atlas *atlas, uint32_t storageset,
@@ -83,8 +83,8 @@ static struct bh_chart *make_chart(struct bh_atlas *atlas, uint32_t storageset,
     g_autofree uint8_t *packed = g_malloc(bh__storage_map__get_packed_size(source));
     size_t length_bytes = bh__storage_map__pack(source, packed);
     struct bh_chart *chart = g_atomic_rc_box_new(struct bh_chart);
-    *chart = (struct bh_chart){storageset, bh__storage_map__unpack(NULL, length_bytes, packed), map,
-                               true};
+    *chart =
+        (struct bh_chart){storageset, bh__storage_map__unpack(NULL, length_bytes, packed), map};
     bh_assert(chart->message);
     return chart;
 }
@@ -118,22 +118,17 @@ void bh_atlas_obey(struct bh_atlas *atlas, const Bh__NodeOrders *orders)
     g_autoptr(GPtrArray) charts = g_ptr_array_new_with_free_func(release_chart);
     bool complete = true;
     bool changed = false;
-    for (size_t i = 0; i < orders->n_keys + atlas->charts->len; i++) {
-        bool has_key = i < orders->n_keys;
-        uint32_t storageset =
-            has_key ? orders->keys[i]->storageset
-                    : ((struct bh_chart *)atlas->charts->pdata[i - orders->n_keys])->storageset;
+    for (size_t i = 0; i < orders->n_keys; i++) {
+        uint32_t storageset = orders->keys[i]->storageset;
         if (find(charts, storageset))
             continue;
         struct bh_chart *chart = latest(atlas, storageset, orders);
-        if (chart) {
+        if (chart)
             g_ptr_array_add(charts, chart);
-            changed |= atomic_exchange(&chart->has_key, has_key) != has_key;
-        }
         changed |= chart != find(atlas->charts, storageset);
-        complete &= !has_key || bh_charts_find(charts, storageset);
+        complete &= bh_charts_find(charts, storageset) != NULL;
     }
-    if (!changed && complete == atlas->complete)
+    if (!changed && charts->len == atlas->charts->len && complete == atlas->complete)
         return;
     g_ptr_array_sort(charts, compare_charts);
     g_mutex_lock(&atlas->lock);

@@ -4,12 +4,11 @@
 #include "common/fleet_map.h"
 #include "server/service.h"
 
-/* One StorageSet's map. Only `has_key` ever changes. */
+/* One StorageSet's map. It never changes. */
 struct bh_chart {
     uint32_t storageset;
     Bh__StorageMap *message;
     struct bh_fleet_map *map;
-    _Atomic bool has_key; /* if not, the node has left the StorageSet, and only drops by the map */
 };
 
 /* The slot that one of this node's targets holds in a group. */
@@ -28,7 +27,7 @@ void bh_atlas_free(struct bh_atlas *atlas);
 
 /*
  * Takes the maps that are later than its own, and raises the targets' fences before anyone can see
- * them. One thread at a time.
+ * them. Forgets StorageSets that have no key. One thread at a time.
  */
 void bh_atlas_obey(struct bh_atlas *atlas, const Bh__NodeOrders *orders);
 

@@ -128,8 +128,11 @@ static bool take_request(struct connection *connection, struct bh_wire_request *
     bh_capability_secret(&request->capability, storageset_key, secret);
     bh_assert(bh_request_verify(request, connection->hello.nonce, secret));
     bh_assert(le64toh(request->sequence) == ++connection->sequence);
-    bh_assert(request->slots[request->shard] + 1U == connection->node->id);
-    bh_assert(le64toh(request->target) == le32toh(request->group) * 100ULL + connection->node->id);
+    if (le64toh(request->target) != MOCK_NEWCOMER) {
+        bh_assert(request->slots[request->shard] + 1U == connection->node->id);
+        bh_assert(le64toh(request->target) ==
+                  le32toh(request->group) * 100ULL + connection->node->id);
+    }
     connection->node->requests++;
     return true;
 }

@@ -4,6 +4,7 @@
 #include "common/fleet.h"
 
 #define MOCK_FAMILY 0x100000007ULL
+#define MOCK_NEWCOMER 9999 /* the id of a target that may be on any node, in any slot */
 
 enum mock_mode {
     MOCK_HEALTHY,

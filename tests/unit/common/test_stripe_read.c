@@ -223,6 +223,60 @@ START_TEST(a_stalled_node_is_asked_once)
 }
 END_TEST
 
+START_TEST(a_node_that_lags_far_behind_the_others_is_read_around)
+{
+    /* The slow node is well inside the longest wait, so only the others' pace gives it away. */
+    struct mock_set *set =
+        mock_set_new(4, 2, &(struct bh_fleet_timing){4000, NEVER_MS, NEVER_MS, NEVER_MS});
+    struct bh_geometry geometry;
+    ck_assert_int_eq(mock_write(set, 64, &geometry), 0);
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), 0);
+    struct mock_node *node = mock_holder(set, &geometry, 0);
+    node->delay_ms = 1500;
+    node->mode = MOCK_SLOW;
+    uint32_t before = node->requests;
+    for (int i = 0; i < 10; i++)
+        ck_assert_int_eq(mock_read(set, &geometry, 0, 16), 0);
+    ck_assert_uint_le(node->requests, before + 2);
+    mock_set_free(set);
+}
+END_TEST
+
+START_TEST(a_rebuilding_slot_is_no_loss_while_its_former_holder_may_have_it)
+{
+    /* Node 3 has left slot 3 to a newcomer on node 5, whose own slot is lost. */
+    struct mock_set *set = mock_set_new(4, 2, NULL);
+    set->targets[0][5].lost = true;
+    mock_publish(set);
+    struct bh_geometry geometry;
+    ck_assert_int_eq(mock_write(set, 64, &geometry), 0);
+    uint32_t moved = (uint32_t)((uint8_t *)memchr(geometry.slots, 3, 5) - geometry.slots);
+    mock_drop_shard(set, &geometry, (moved + 1) % 5);
+    mock_drop_shard(set, &geometry, (moved + 2) % 5);
+    Bh__Rebuild rebuild = BH__REBUILD__INIT;
+    Bh__Rebuild *rebuilds[] = {&rebuild};
+    rebuild.slot = 3;
+    rebuild.epoch = set->groups[0].fence_epoch = set->map.epoch + 1;
+    rebuild.former_target = set->slots[0][3];
+    set->slots[0][3] = set->slots[1][5] = set->targets[1][5].id = MOCK_NEWCOMER;
+    set->groups[0].rebuilds = rebuilds;
+    set->groups[0].n_rebuilds = 1;
+    mock_publish(set);
+
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), 0);
+    set->nodes[5].status = BH_WIRE_NO_TARGET;
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), 0);
+    mock_drop_shard(set, &geometry, moved);
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), -EAGAIN);
+    set->nodes[5].status = BH_WIRE_OK;
+    set->nodes[3].status = BH_WIRE_STALE_MAP;
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), -EAGAIN);
+    set->nodes[3].status = BH_WIRE_OK;
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 64), -EIO);
+    mock_set_free(set);
+}
+END_TEST
+
 START_TEST(a_failed_hedge_leaves_the_slow_way_open)
 {
     struct mock_set *set = mock_set_new(4, 2, &hedging);
@@ -319,6 +373,8 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_misbehaving_node_is_not_believed, MOCK_WRONG_NODE, MOCK_MODES);
     tcase_add_test(tests, only_lasting_refusals_are_eio);
     tcase_add_test(tests, a_stalled_node_is_asked_once);
+    tcase_add_test(tests, a_node_that_lags_far_behind_the_others_is_read_around);
+    tcase_add_test(tests, a_rebuilding_slot_is_no_loss_while_its_former_holder_may_have_it);
     tcase_add_test(tests, a_failed_hedge_leaves_the_slow_way_open);
     tcase_add_test(tests, silence_ends_in_a_timeout_or_a_cancel);
     tcase_add_test(tests, more_threads_than_lanes_while_maps_change);

@@ -187,6 +187,45 @@ START_TEST(a_silent_node_costs_one_wait_and_is_probed_back)
 }
 END_TEST
 
+START_TEST(a_write_leaves_a_frozen_node_long_before_its_timeout)
+{
+    struct mock_set *set =
+        mock_set_new(4, 2, &(struct bh_fleet_timing){100, NEVER_MS, NEVER_MS, NEVER_MS});
+    struct bh_geometry geometry;
+    set->nodes[4].mode = _i ? MOCK_FROZEN : MOCK_HUNG;
+    ck_assert_int_eq(mock_write(set, 1024, &geometry), -EAGAIN);
+    ck_assert_uint_lt(bh_stripe_max_units(set->fleet), 1024);
+    mock_set_free(set);
+}
+END_TEST
+
+START_TEST(a_write_waits_for_a_slow_node_that_it_cannot_do_without)
+{
+    struct mock_set *set =
+        mock_set_new(1, 2, &(struct bh_fleet_timing){10, NEVER_MS, NEVER_MS, NEVER_MS});
+    struct bh_geometry geometry;
+    set->nodes[0].delay_ms = 400;
+    set->nodes[0].mode = MOCK_SLOW;
+    ck_assert_int_eq(mock_write(set, 8, &geometry), 0);
+    mock_set_free(set);
+}
+END_TEST
+
+START_TEST(a_stale_map_is_not_the_fault_of_the_node)
+{
+    struct mock_set *set = mock_set_new(4, 2, NULL);
+    struct bh_geometry geometry;
+    set->nodes[1].status = BH_WIRE_STALE_MAP;
+    ck_assert_int_eq(mock_write(set, 64, &geometry), -EAGAIN);
+    set->nodes[1].status = BH_WIRE_OK;
+    ck_assert_int_eq(mock_write(set, 64, &geometry), -EAGAIN);
+    ck_assert_uint_eq(set->nodes[0].requests, 1);
+    mock_publish(set);
+    expect_width(set, 64, 4);
+    mock_set_free(set);
+}
+END_TEST
+
 START_TEST(the_map_only_hints)
 {
     struct mock_set *set = mock_set_new(4, 2, NULL);
@@ -311,6 +350,9 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, no_space_and_stale_capabilities_pass);
     tcase_add_test(tests, a_restart_between_calls_costs_nothing);
     tcase_add_test(tests, a_silent_node_costs_one_wait_and_is_probed_back);
+    tcase_add_loop_test(tests, a_write_leaves_a_frozen_node_long_before_its_timeout, 0, 2);
+    tcase_add_test(tests, a_write_waits_for_a_slow_node_that_it_cannot_do_without);
+    tcase_add_test(tests, a_stale_map_is_not_the_fault_of_the_node);
     tcase_add_test(tests, the_map_only_hints);
     tcase_add_test(tests, a_node_can_change_its_address);
     tcase_add_test(tests, a_write_can_be_cancelled);

@@ -147,7 +147,7 @@ static struct bh_wire_request malformed(int how)
         request.parity_shards = 255;
         break;
     default:
-        request.reserved[31] = 1;
+        request.reserved[sizeof request.reserved - 1] = 1;
     }
     return request;
 }
@@ -169,6 +169,24 @@ START_TEST(a_malformed_request_closes_only_its_connection)
     assert_hung_up(caller.fd);
     ck_assert_int_eq(call(&bystander, BH_WIRE_WRITE, shard_of(1, 2)), BH_WIRE_OK);
     close(bystander.fd);
+}
+
+START_TEST(only_nodes_list_and_a_stale_map_proves_no_absence)
+{
+    node_start();
+    struct caller caller = caller_open();
+    struct bh_wire_request list = request_for(BH_WIRE_LIST, shard_of(1, 1));
+    list.map_epoch = list.fence_epoch = htole64(10);
+    ck_assert_int_eq(exchange(&caller, list, shard_of(1, 1)), BH_WIRE_DENIED);
+    list.capability.rights = htole32(BH_WIRE_MAY_LIST);
+    ck_assert_int_eq(exchange(&caller, list, shard_of(1, 1)), BH_WIRE_NOT_YET);
+
+    ck_assert_int_eq(call(&caller, BH_WIRE_WRITE, shard_of(1, 1)), BH_WIRE_OK);
+    bh_target_fence(bench.target, bh_group_of(FAMILY, le32toh(list.group)), 10, 10);
+    ck_assert_int_eq(call(&caller, BH_WIRE_READ, shard_of(1, 1)), BH_WIRE_OK);
+    ck_assert_int_eq(call(&caller, BH_WIRE_READ, shard_of(2, 1)), BH_WIRE_STALE_MAP);
+    ck_assert_int_eq(call(&caller, BH_WIRE_WRITE, shard_of(2, 1)), BH_WIRE_STALE_MAP);
+    close(caller.fd);
 }
 
 START_TEST(an_altered_request_closes_its_connection)
@@ -321,6 +339,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_denial_leaves_the_connection_usable, 0, 4);
     tcase_add_test(tests, a_withdrawn_key_stops_working_at_once);
     tcase_add_test(tests, a_malformed_request_closes_only_its_connection);
+    tcase_add_test(tests, only_nodes_list_and_a_stale_map_proves_no_absence);
     tcase_add_test(tests, an_altered_request_closes_its_connection);
     tcase_add_test(tests, a_replay_closes_its_connection);
     tcase_add_test(tests, a_request_may_come_in_any_pieces);
