@@ -1,5 +1,6 @@
 #include "mds/family/calls.h"
 
+#include "mds/family/pins.h"
 #include "mds/family/reclaim.h"
 
 #define CALL_OF(pointer, member)                                                                   \
@@ -40,6 +41,7 @@ static const struct kind {
     [BH__REQUEST__BODY_CANCEL] = {serve_cancel, JOINED, true},
     [BH__REQUEST__BODY_LIST_CLIENTS] = {bh_serve_list_clients, ATTACHED, false},
     [BH__REQUEST__BODY_EVICT_CLIENT] = {bh_serve_evict_client, ATTACHED, false},
+    [BH__REQUEST__BODY_UPKEEP] = {bh_serve_upkeep, ATTACHED, false},
 };
 
 static struct kind kind_of(const Bh__Request *request)
@@ -92,6 +94,17 @@ static bool repeats_mutate(const struct bh_served_call *call)
            mutate->sequence == call->client->progress.mutate_sequences[mutate->slot];
 }
 
+/* Until a restored volume is checked, nobody may trust it, and no node may delete on its word. */
+static int check_hold(const struct bh_family *family, struct bh_served_call *call)
+{
+    const Bh__Request *request = call->request;
+    bool joins = request->body_case == BH__REQUEST__BODY_JOIN && !request->join->client;
+    if (!family->upkeep->record.held || !(joins || request->body_case == BH__REQUEST__BODY_ASK_DEAD))
+        return 0;
+    return bh_fail(&call->error, joins ? -EBUSY : -EAGAIN,
+                   "the volume was restored, and is not yet checked: run `bulkhead backup resume`");
+}
+
 static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     struct kind kind = kind_of(call->request);
@@ -109,7 +122,8 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
         g_queue_push_tail_link(&family->deferred, &call->deferred);
         return -EINPROGRESS;
     }
-    return kind.handler(family, call, reply);
+    int result = check_hold(family, call);
+    return result ? result : kind.handler(family, call, reply);
 }
 
 static void run(struct bh_family *family, struct bh_served_call *call)

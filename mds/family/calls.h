@@ -24,7 +24,10 @@ bh_handler bh_serve_acquire, bh_serve_upgrade, bh_serve_lookup, bh_serve_list, b
     bh_serve_release;
 bh_handler bh_serve_commit, bh_serve_mutate;
 bh_handler bh_serve_set_lock, bh_serve_test_lock;
-bh_handler bh_serve_ask_dead, bh_serve_list_clients, bh_serve_evict_client;
+bh_handler bh_serve_ask_dead, bh_serve_list_clients, bh_serve_evict_client, bh_serve_upkeep;
+
+/* Ends the round early. A handler may call it before it takes anything from the arena. */
+void bh_family_sync_and_send(struct bh_family *family);
 
 Bh__Usage *bh_serve_usage(struct bh_family *family);
 /* The client's own copy of a lock that it sent. */

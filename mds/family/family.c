@@ -2,6 +2,7 @@
 
 #include "mds/family/calls.h"
 #include "mds/family/clients.h"
+#include "mds/family/pins.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/rounds.h"
 
@@ -74,6 +75,14 @@ static Bh__VolumeInfo *copy_info(const Bh__VolumeInfo *volume)
     return copy;
 }
 
+/* They went on after the backup, so what they hold and what they would send is wrong. */
+static void evict_restored_clients(struct bh_family *family)
+{
+    g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
+    for (GList *link = clients; link; link = link->next)
+        bh_clients_end(family, link->data, "the volume was restored from a backup");
+}
+
 static int load(struct bh_family *family)
 {
     struct bh_family_record *record = &family->record;
@@ -89,8 +98,14 @@ static int load(struct bh_family *family)
         return bh_store_stop(family->store, "its counters are impossible");
     result = bh_volume_load(&family->volume);
     if (!result)
+        result = bh_pins_load(family);
+    if (!result)
         result = bh_clients_load(family);
-    return result ? result : bh_reclaim_load_orphans(family);
+    if (!result)
+        result = bh_reclaim_load_orphans(family);
+    if (!result && family->upkeep->record.held)
+        evict_restored_clients(family);
+    return result;
 }
 
 void bh_family_publish_stats(struct bh_family *family)
@@ -112,6 +127,7 @@ static void destroy(struct bh_family *family)
     g_hash_table_unref(family->chunk_owners);
     g_hash_table_unref(family->orphans);
     g_ptr_array_unref(family->died);
+    bh_pins_free(family->upkeep);
     bh_volume_destroy(&family->volume);
     if (!family->loan)
         bh_store_close(family->store);
@@ -141,6 +157,7 @@ int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo
     opened->clients = g_hash_table_new(g_int64_hash, g_int64_equal);
     opened->chunk_owners = g_hash_table_new(NULL, NULL);
     opened->orphans = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    opened->upkeep = bh_pins_new();
     opened->died = g_ptr_array_new();
     opened->opened_ms = opened->now_ms = now_ms;
     opened->next_tidy_ms = now_ms + TIDY_AFTER_MS;
@@ -159,7 +176,7 @@ int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo
     return 0;
 }
 
-static void sync_and_send(struct bh_family *family)
+void bh_family_sync_and_send(struct bh_family *family)
 {
     if (bh_store_pending_bytes(family->store))
         family->next_tidy_ms = family->now_ms + TIDY_AFTER_MS;
@@ -168,7 +185,7 @@ static void sync_and_send(struct bh_family *family)
 
 void bh_family_close(struct bh_family *family)
 {
-    sync_and_send(family);
+    bh_family_sync_and_send(family);
     if (!family->loan)
         bh_store_empty_log(family->store);
     destroy(family);
@@ -182,7 +199,7 @@ void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request
     bh_calls_start(family, peer, request);
     bh_calls_advance(family);
     if (bh_store_pending_bytes(family->store) + family->outbox.arena.used_bytes > ROUND_MAX_BYTES)
-        sync_and_send(family);
+        bh_family_sync_and_send(family);
 }
 
 void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint64_t now_ms)
@@ -194,6 +211,7 @@ void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint6
     family->touched = true;
     if (session->client)
         bh_clients_disconnect(family, session->client);
+    bh_readers_drop(&family->upkeep->readers, peer);
     g_hash_table_remove(family->sessions, peer);
     bh_peer_unref(peer);
     bh_calls_advance(family);
@@ -207,20 +225,24 @@ uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
         return family->next_round_ms;
     family->touched = false;
     bool purging = false;
+    uint64_t upkeep_ms = bh_readers_expire(&family->upkeep->readers, now_ms);
     if (!bh_store_failure(family->store)) {
         if (now_ms >= family->next_expiry_ms || family->waiting_calls) {
             family->next_expiry_ms = bh_clients_expire(family);
             bh_calls_advance(family);
         }
         purging = bh_reclaim_purge(family);
+        uint64_t pins_ms = bh_pins_step(family);
+        upkeep_ms = MIN(upkeep_ms, pins_ms);
     }
-    sync_and_send(family);
+    bh_family_sync_and_send(family);
     if (now_ms >= family->next_tidy_ms)
         family->next_tidy_ms = bh_store_tidy(family->store) ? now_ms + TIDY_AGAIN_MS : UINT64_MAX;
 
     family->next_round_ms = purging ? now_ms : MIN(family->next_expiry_ms, family->next_tidy_ms);
+    family->next_round_ms = MIN(family->next_round_ms, upkeep_ms);
     if (bh_store_failure(family->store)) {
-        sync_and_send(family);
+        bh_family_sync_and_send(family);
         family->next_round_ms = UINT64_MAX;
     }
     return family->next_round_ms;

@@ -18,6 +18,9 @@ enum bh_tag {
     BH_TAG_CLIENT = 'C',      /* client: the packed Join that made it */
     BH_TAG_PROGRESS = 'P',    /* client: struct bh_progress_record */
     BH_TAG_GEOMETRY = 'G',    /* chunk: struct bh_geometry_record */
+    BH_TAG_UPKEEP = 'U',      /* struct bh_upkeep_record; all zeros if absent */
+    BH_TAG_PIN = 'B',         /* backup: struct bh_pin_record */
+    BH_TAG_RETAINED = 'R',    /* chunk: struct bh_retained_record */
 
     /* In a volume's. */
     BH_TAG_VOLUME = 'v',    /* struct bh_volume_record */
@@ -36,7 +39,7 @@ enum bh_tag {
 #define BH_RANGE_CHUNKS (1U << 20) /* a range of chunk ids starts at a multiple of this */
 #define BH_CLIENT_MAX_RANGES 32    /* of each kind */
 
-/* These three are all 64-bit words, kept in host order in memory: see bh_record_put_words. */
+/* These are all 64-bit words, kept in host order in memory: see bh_record_put_words. */
 
 struct bh_family_record {
     uint64_t version;
@@ -70,12 +73,33 @@ struct bh_progress_record {
     struct bh_id_ranges chunks; /* only what is still open */
 };
 
+struct bh_upkeep_record {
+    uint64_t clock;          /* the pins ever made */
+    uint64_t retained_units; /* of the chunks under BH_TAG_RETAINED */
+    uint64_t releasing;      /* a pin has gone, and some of those may be free */
+    uint64_t held;           /* restored from a backup, and not yet resumed */
+};
+
+/* It pins the chunks with born < tick <= died. */
+struct bh_pin_record {
+    uint64_t tick;        /* the clock, just after it was made */
+    uint64_t expires_sec; /* Unix time; 0 for never */
+};
+
+/* A chunk that would be dead but for a pin. It keeps its geometry. */
+struct bh_retained_record {
+    uint64_t born;
+    uint64_t died;
+    uint64_t units;
+};
+
 struct bh_geometry_record {
     __le32 group;
     __le32 units;
     __le32 data_shards;
     __le32 shards;
     __u8 slots[BH_STRIPE_MAX_SHARDS];
+    __le64 born; /* the clock of pins when a Commit first named it */
 };
 
 #define BH_INODE_HAS_XATTRS 1U
@@ -120,7 +144,10 @@ struct bh_extent_record {
 _Static_assert(sizeof(struct bh_family_record) == 56, "stored format");
 _Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_progress_record) == 1312, "stored format");
-_Static_assert(sizeof(struct bh_geometry_record) == 48, "stored format");
+_Static_assert(sizeof(struct bh_upkeep_record) == 32, "stored format");
+_Static_assert(sizeof(struct bh_pin_record) == 16, "stored format");
+_Static_assert(sizeof(struct bh_retained_record) == 24, "stored format");
+_Static_assert(sizeof(struct bh_geometry_record) == 56, "stored format");
 _Static_assert(sizeof(struct bh_inode_record) == 112, "stored format");
 _Static_assert(sizeof(struct bh_entry_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_extent_record) == 40, "stored format");

@@ -3,6 +3,7 @@
 #include "common/stripe.h"
 #include "mds/family/clients.h"
 #include "mds/family/extents.h"
+#include "mds/family/pins.h"
 
 #include <endian.h>
 
@@ -41,14 +42,14 @@ int bh_reclaim_put_geometry(struct bh_family *family, const Bh__Chunk *chunk)
     struct bh_geometry_record record = {.group = htole32(chunk->group),
                                         .units = htole32(chunk->units),
                                         .data_shards = htole32(chunk->data_shards),
-                                        .shards = htole32(chunk->slots.len)};
+                                        .shards = htole32(chunk->slots.len), .born = htole64(family->upkeep->record.clock)};
     memcpy(record.slots, chunk->slots.data, chunk->slots.len);
 
     struct bh_geometry_record known;
     struct bh_slice key = BH_KEY(BH_TAG_GEOMETRY, chunk->id);
     int result = bh_record_get(family->store, BH_STORE_FAMILY_DB, key, &known, sizeof known);
     if (result != -ENOENT)
-        return !result && memcmp(&known, &record, sizeof record) != 0 ? -EINVAL : result;
+        return !result && memcmp(&known, &record, offsetof(typeof(record), born)) != 0 ? -EINVAL : result;
     const struct bh_realm_link *link = family->setting->link;
     if (!link->placed(link->realm, family->info->family, chunk))
         return -EINVAL;
@@ -62,10 +63,13 @@ int bh_reclaim_is_dead(struct bh_family *family, uint64_t chunk)
         bh_clients_chunk_is_open(family, chunk))
         return 0;
     uint64_t units;
-    return bh_extents_chunk_units(&family->volume, chunk, &units) ? -EIO : units == 0;
+    if (bh_extents_chunk_units(&family->volume, chunk, &units))
+        return -EIO;
+    int kept = units ? 1 : bh_pins_is_retained(family, chunk);
+    return kept < 0 ? kept : !kept;
 }
 
-static void bury_if_dead(struct bh_family *family, uint64_t id)
+void bh_reclaim_bury(struct bh_family *family, uint64_t id)
 {
     Bh__Chunk chunk;
     if (bh_reclaim_is_dead(family, id) != 1 || bh_reclaim_get_geometry(family, id, &chunk))
@@ -73,6 +77,12 @@ static void bury_if_dead(struct bh_family *family, uint64_t id)
     bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, id));
     if (!bh_family_in_grace(family))
         g_ptr_array_add(family->died, BH_ARENA_CLONE(&family->outbox.arena, chunk));
+}
+
+static void bury_if_dead(struct bh_family *family, uint64_t id)
+{
+    if (!bh_pins_retain(family, id))
+        bh_reclaim_bury(family, id);
 }
 
 struct id_scan {

@@ -1,6 +1,6 @@
 /*
  * Chunks' geometry and death, and the purging of orphans. A chunk is dead when its id was granted
- * and is closed, and no volume counts it. What returns nothing can fail only by stopping the store.
+ * and is closed, no volume counts it, and no backup pins it. What returns nothing can fail only by stopping the store.
  */
 #pragma once
 
@@ -13,6 +13,8 @@ int bh_reclaim_put_geometry(struct bh_family *family, const Bh__Chunk *chunk);
 
 /* 1 if it is proven dead, 0 if not, or -EIO. */
 int bh_reclaim_is_dead(struct bh_family *family, uint64_t chunk);
+/* If it is dead, forgets it and tells the nodes. The change must not be rolled back. */
+void bh_reclaim_bury(struct bh_family *family, uint64_t id);
 /* These ids have just been closed, in the change under way. */
 void bh_reclaim_closed(struct bh_family *family, struct bh_id_range closed);
 /* Takes over the chunks that the change under way emptied, and the orphans that it made. */

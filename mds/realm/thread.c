@@ -1,6 +1,7 @@
 #include "mds/realm/thread.h"
 
 #include "common/clock.h"
+#include "mds/realm/backup.h"
 
 struct job {
     struct bh_peer *peer;
@@ -14,6 +15,7 @@ struct bh_realm_thread {
     GAsyncQueue *jobs;
     GThread *thread;
     struct job stop;
+    struct bh_readers readers;
 };
 
 static void free_job(void *pointer)
@@ -24,13 +26,15 @@ static void free_job(void *pointer)
     g_free(job);
 }
 
-static void answer(struct bh_realm *realm, const struct job *job)
+static void answer(struct bh_realm_thread *thread, const struct job *job)
 {
+    struct bh_realm *realm = thread->realm;
     g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
     Bh__Reply reply = BH__REPLY__INIT;
     Bh__AdminReply admin = BH__ADMIN_REPLY__INIT;
     Bh__NodeOrders orders = BH__NODE_ORDERS__INIT;
     Bh__MdsOrders mds_orders = BH__MDS_ORDERS__INIT;
+    Bh__UpkeepReply upkeep = BH__UPKEEP_REPLY__INIT;
     struct bh_error error;
     int status;
     if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
@@ -40,7 +44,8 @@ static void answer(struct bh_realm *realm, const struct job *job)
         status = bh_realm_mds_report(realm, job->request->mds_report, arena, &mds_orders, &error);
         reply.mds_orders = status < 0 ? NULL : &mds_orders;
     } else if (job->request->body_case == BH__REQUEST__BODY_UPKEEP) {
-        status = bh_fail(&error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
+        status = bh_realm_upkeep(realm, &thread->readers, job->request->upkeep, arena, &upkeep, &error);
+        reply.upkeep = status < 0 ? NULL : &upkeep;
     } else {
         status = bh_realm_report(realm, job->session.identity.name, job->session.connection,
                                  job->request->node_report, arena, &orders, &error);
@@ -63,6 +68,8 @@ static struct job *next_job(struct bh_realm_thread *thread)
     while (!job) {
         uint64_t now_ms = bh_now_ms();
         uint64_t wake_ms = bh_realm_advance(thread->realm, now_ms);
+        uint64_t readers_ms = bh_readers_expire(&thread->readers, now_ms);
+        wake_ms = MIN(wake_ms, readers_ms);
         job = wake_ms == UINT64_MAX
                   ? g_async_queue_pop(thread->jobs)
                   : g_async_queue_timeout_pop(thread->jobs, (wake_ms - now_ms) * 1000);
@@ -78,7 +85,7 @@ static void *run(void *argument)
         /* By arrival, so that a slow disk here does not make the nodes look silent. */
         bh_realm_advance(thread->realm, job->arrived_ms);
         if (job->request)
-            answer(thread->realm, job);
+            answer(thread, job);
         else
             bh_realm_disconnected(thread->realm, job->session.identity.name,
                                   job->session.connection);
@@ -104,6 +111,7 @@ void bh_realm_thread_stop(struct bh_realm_thread *thread)
         if (job->peer)
             bh_peer_close(job->peer);
     }
+    bh_readers_clear(&thread->readers);
     g_async_queue_unref(thread->jobs);
     g_free(thread);
 }

@@ -138,7 +138,7 @@ static int open_handle(struct bh_database *database, bool create, struct bh_erro
     for (GList *link = pool->open.head; link && pool->open.length >= pool->max_open;) {
         struct bh_database *other = link->data;
         link = link->next;
-        if (!other->scans)
+        if (!other->scans && !other->walks)
             close_handle(other);
     }
     char *failure = NULL;
@@ -202,6 +202,7 @@ struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *dire
 
 void bh_database_free(struct bh_database *database)
 {
+    bh_assert(!database->walks);
     close_handle(database);
     bh_overlay_destroy(&database->overlay);
     g_free(database->path);
@@ -322,6 +323,37 @@ int bh_database_scan(struct bh_database *database, struct bh_slice from, struct 
     rocksdb_iter_destroy(iterator);
     rocksdb_readoptions_destroy(options);
     return result;
+}
+
+struct bh_database_walk *bh_database_walk_new(struct bh_database *database, struct bh_error *error)
+{
+    if (use(database, error))
+        return NULL;
+    struct bh_database_walk *walk = g_new(struct bh_database_walk, 1);
+    walk->database = database;
+    walk->options = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_fill_cache(walk->options, 0);
+    walk->iterator = rocksdb_create_iterator(database->handle, walk->options);
+    /* Onto the database's own state, under the empty key, which the first step leaves. */
+    rocksdb_iter_seek_to_first(walk->iterator);
+    database->walks++;
+    return walk;
+}
+
+void bh_database_walk_free(struct bh_database_walk *walk)
+{
+    rocksdb_iter_destroy(walk->iterator);
+    rocksdb_readoptions_destroy(walk->options);
+    walk->database->walks--;
+    g_free(walk);
+}
+
+int bh_database_walk_next(struct bh_database_walk *walk, struct bh_write *pair,
+                          struct bh_error *error)
+{
+    if (rocksdb_iter_valid(walk->iterator))
+        rocksdb_iter_next(walk->iterator);
+    return peek(walk->database, walk->iterator, pair, error);
 }
 
 int bh_database_apply(struct bh_database *database, struct bh_position position,

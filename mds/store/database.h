@@ -18,6 +18,7 @@ struct bh_database {
     rocksdb_t *handle;
     GList recency; /* in the pool, while open */
     uint32_t scans;
+    uint32_t walks;
     struct bh_overlay overlay;
 };
 
@@ -37,6 +38,20 @@ int bh_database_get(struct bh_database *database, struct bh_slice key, GBytes **
                     struct bh_error *error);
 int bh_database_scan(struct bh_database *database, struct bh_slice from, struct bh_slice to,
                      bh_store_visit *visit, void *context, struct bh_error *error);
+
+/* All that is applied at this moment, whatever is applied later. */
+struct bh_database_walk {
+    struct bh_database *database;
+    rocksdb_readoptions_t *options;
+    rocksdb_iterator_t *iterator;
+};
+
+/* NULL on failure. */
+struct bh_database_walk *bh_database_walk_new(struct bh_database *database, struct bh_error *error);
+void bh_database_walk_free(struct bh_database_walk *walk);
+/* As bh_store_cursor_next, and not after it has given anything but 1. */
+int bh_database_walk_next(struct bh_database_walk *walk, struct bh_write *pair,
+                          struct bh_error *error);
 
 /* Applies its section of a synced entry, which may be empty. -EUCLEAN if that is malformed. */
 int bh_database_apply(struct bh_database *database, struct bh_position position,

@@ -359,6 +359,57 @@ int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh
     return result;
 }
 
+struct bh_store_cursor {
+    struct bh_store_pool *pool;
+    GQueue walks; /* one for each database that is left */
+};
+
+int bh_store_cursor_new(struct bh_store *store, struct bh_store_cursor **cursor,
+                        struct bh_error *error)
+{
+    if (store->stopped)
+        return bh_fail(error, -EIO, "%s", store->failure.text);
+    bh_assert(!bh_store_pending_bytes(store));
+    POOL_LOCKED(store->pool);
+    struct bh_store_cursor *made = g_new0(struct bh_store_cursor, 1);
+    made->pool = store->pool;
+    for (guint i = 0; i < store->databases->len; i++) {
+        struct bh_database_walk *walk = bh_database_walk_new(database_at(store, i), error);
+        if (!walk) {
+            bh_store_cursor_free(made);
+            return -EIO;
+        }
+        g_queue_push_tail(&made->walks, walk);
+    }
+    *cursor = made;
+    return 0;
+}
+
+void bh_store_cursor_free(struct bh_store_cursor *cursor)
+{
+    POOL_LOCKED(cursor->pool);
+    while (cursor->walks.length)
+        bh_database_walk_free(g_queue_pop_head(&cursor->walks));
+    g_free(cursor);
+}
+
+int bh_store_cursor_next(struct bh_store_cursor *cursor, uint64_t *database, struct bh_slice *key,
+                         struct bh_slice *value, struct bh_error *error)
+{
+    POOL_LOCKED(cursor->pool);
+    for (struct bh_database_walk *walk; (walk = g_queue_peek_head(&cursor->walks));) {
+        struct bh_write pair = {0};
+        int result = bh_database_walk_next(walk, &pair, error);
+        *database = walk->database->id;
+        *key = pair.key;
+        *value = pair.value;
+        if (result)
+            return result;
+        bh_database_walk_free(g_queue_pop_head(&cursor->walks));
+    }
+    return 0;
+}
+
 struct bh_position bh_store_position(const struct bh_store *store)
 {
     return store->position;

@@ -106,6 +106,18 @@ struct bh_position bh_store_position(const struct bh_store *store);
  * of hard links. Any thread may call, at any time. A failure does not stop the store.
  */
 int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh_error *error);
+
+/* Walks a store as it was at one moment, and keeps its databases open meanwhile. */
+struct bh_store_cursor;
+
+/* Nothing may be pending. Free it before the store is closed. A failure does not stop the store. */
+int bh_store_cursor_new(struct bh_store *store, struct bh_store_cursor **cursor,
+                        struct bh_error *error);
+void bh_store_cursor_free(struct bh_store_cursor *cursor);
+/* By database and then by key: 1 and a pair that is good until the next call, 0, or -EIO. */
+int bh_store_cursor_next(struct bh_store_cursor *cursor, uint64_t *database, struct bh_slice *key,
+                         struct bh_slice *value, struct bh_error *error);
+
 /* Logs and applies another member's entry. Nothing may be pending. */
 int bh_store_take(struct bh_store *store, uint64_t epoch, struct bh_slice payload);
 

@@ -1,0 +1,265 @@
+#include "mds/realm/backup.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "mds/family/records.h"
+#include "mds/realm/model.h"
+
+#define TEXT_MAX_BYTES 4096
+#define VERB(name) BH__UPKEEP_REQUEST__VERB__##name
+#define STATE(name) BH__BACKUP_RECORD__STATE__##name
+#define KEY_OF(id) BH_KEY((enum bh_tag)BH_BACKUP_KEY, (id))
+
+struct call {
+    struct bh_realm *realm;
+    const Bh__UpkeepRequest *request;
+    GPtrArray *arena;
+    Bh__UpkeepReply *reply;
+    struct bh_error *error;
+};
+
+static void *allocate(void *arena, size_t bytes)
+{
+    return bh_arena_take(arena, 1, bytes);
+}
+
+static void leave(void *arena G_GNUC_UNUSED, void *memory G_GNUC_UNUSED)
+{
+}
+
+static int unpack(struct bh_slice value, GPtrArray *arena, Bh__BackupRecord **record,
+                  struct bh_error *error)
+{
+    *record = bh__backup_record__unpack(&(ProtobufCAllocator){allocate, leave, arena}, value.length,
+                                        value.data);
+    if (!*record)
+        return bh_fail(error, -EBADMSG, "the realm's list of backups is damaged: " BH_STORE_CURE);
+    if ((*record)->version > BH_BACKUP_RECORD_VERSION)
+        return bh_fail(error, -EPROTONOSUPPORT, "a backup has a newer format: upgrade the MDS");
+    (*record)->family_count = (uint32_t)(*record)->n_families;
+    return 0;
+}
+
+static int load(struct call *call, Bh__BackupRecord **record)
+{
+    uint64_t id = call->request->backup;
+    g_autoptr(GBytes) bytes = NULL;
+    if (bh_store_get(call->realm->store, BH_STORE_FAMILY_DB, KEY_OF(id), &bytes)) {
+        if (bh_records_check(call->realm, call->error))
+            return -EIO;
+        return bh_fail(call->error, -ENOENT,
+                       "the realm has no backup %016" PRIx64 ": see `bulkhead backup list`", id);
+    }
+    struct bh_slice value;
+    value.data = g_bytes_get_data(bytes, &value.length);
+    return unpack(value, call->arena, record, call->error);
+}
+
+static int save(struct call *call, const Bh__BackupRecord *record)
+{
+    g_autofree uint8_t *packed = g_malloc(bh__backup_record__get_packed_size(record));
+    bh_store_put(call->realm->store, BH_STORE_FAMILY_DB, KEY_OF(record->id),
+                 (struct bh_slice){packed, bh__backup_record__pack(record, packed)});
+    return bh_records_commit(call->realm, call->error);
+}
+
+/* The record lasts only for the visit. */
+typedef int backup_visit(struct call *call, Bh__BackupRecord *record);
+
+struct scan {
+    struct call *call;
+    backup_visit *visit;
+};
+
+static int visit_stored(void *context, struct bh_slice key G_GNUC_UNUSED, struct bh_slice value)
+{
+    struct scan *scan = context;
+    g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
+    Bh__BackupRecord *record;
+    int status = unpack(value, arena, &record, scan->call->error);
+    return status ? status : scan->visit(scan->call, record);
+}
+
+static int each_backup(struct call *call, backup_visit *visit)
+{
+    int status =
+        bh_store_scan(call->realm->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_BACKUP_KEY),
+                      BH_BARE_KEY(BH_BACKUP_KEY + 1), visit_stored, &(struct scan){call, visit});
+    return bh_records_check(call->realm, call->error) ? -EIO : status;
+}
+
+static char *keep_text(GPtrArray *arena, const char *text)
+{
+    char *copy = g_strdup(text);
+    g_ptr_array_add(arena, copy);
+    return copy;
+}
+
+static int add_summary(struct call *call, Bh__BackupRecord *record)
+{
+    if (call->reply->n_backups == BH_REALM_MAX_BACKUPS)
+        return 0;
+    Bh__BackupRecord *summary = bh_arena_take(call->arena, 1, sizeof *summary);
+    *summary = *record;
+    summary->base.n_unknown_fields = 0;
+    summary->n_families = 0;
+    summary->host = keep_text(call->arena, record->host);
+    summary->path = keep_text(call->arena, record->path);
+    call->reply->backups[call->reply->n_backups++] = summary;
+    return 0;
+}
+
+static int list(struct call *call)
+{
+    if (!call->request->backup)
+        return each_backup(call, add_summary);
+    call->reply->n_backups = 1;
+    return load(call, &call->reply->backups[0]);
+}
+
+static int begin(struct call *call)
+{
+    const Bh__UpkeepRequest *request = call->request;
+    if (!request->backup || strlen(request->host) + strlen(request->path) > TEXT_MAX_BYTES)
+        return bh_fail(call->error, -EINVAL, "the backup's path is too long: give a shorter one");
+    if (call->realm->header->restored)
+        return bh_fail(call->error, -EBUSY, BH_UPKEEP_HELD);
+    int status = list(call);
+    if (status != -ENOENT)
+        return status;
+    call->reply->n_backups = 0;
+    status = each_backup(call, add_summary);
+    if (status)
+        return status;
+    if (call->reply->n_backups == BH_REALM_MAX_BACKUPS)
+        return bh_fail(call->error, -ENOSPC, "a realm has at most %d backups: delete one first",
+                       BH_REALM_MAX_BACKUPS);
+
+    Bh__BackupRecord record = BH__BACKUP_RECORD__INIT;
+    record.version = BH_BACKUP_RECORD_VERSION;
+    record.id = request->backup;
+    record.created_sec = time(NULL);
+    record.expires_sec = record.created_sec + request->life_sec;
+    record.host = request->host;
+    record.path = request->path;
+    GTree *volumes = call->realm->volumes;
+    record.families = bh_arena_take(call->arena, (size_t)g_tree_nnodes(volumes), sizeof(uint64_t));
+    for (GTreeNode *at = g_tree_node_first(volumes); at; at = g_tree_node_next(at))
+        record.families[record.n_families++] = ((Bh__VolumeRecord *)g_tree_node_value(at))->family;
+    status = save(call, &record);
+    return status ? status : list(call);
+}
+
+static bool is_alive(const Bh__BackupRecord *record)
+{
+    return record->state == STATE(COMPLETE) ||
+           (record->state == STATE(INCOMPLETE) && time(NULL) < record->expires_sec);
+}
+
+static void exclude(Bh__BackupRecord *record, uint64_t family)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < record->n_families; i++) {
+        if (record->families[i] != family)
+            record->families[kept++] = record->families[i];
+    }
+    record->n_families = kept;
+}
+
+static int change(struct call *call)
+{
+    Bh__UpkeepRequest__Verb verb = call->request->verb;
+    Bh__BackupRecord *record = NULL;
+    int status = load(call, &record);
+    if (status == -ENOENT && verb != VERB(FINISH))
+        return 0;
+    if (status == -ENOENT || (!status && verb == VERB(FINISH) && !is_alive(record)))
+        return bh_fail(call->error, -ETIME, BH_UPKEEP_LAPSED, call->request->backup);
+    if (status)
+        return status;
+    if (verb == VERB(FORGET)) {
+        bh_store_delete(call->realm->store, BH_STORE_FAMILY_DB, KEY_OF(record->id));
+        return bh_records_commit(call->realm, call->error);
+    }
+    if (verb == VERB(EXCLUDE))
+        exclude(record, call->request->family);
+    else
+        record->state = verb == VERB(FINISH) ? STATE(COMPLETE) : STATE(DELETING);
+    return save(call, record);
+}
+
+static int resume(struct call *call)
+{
+    struct bh_realm *realm = call->realm;
+    if (!realm->header->restored)
+        return 0;
+    Bh__RealmRecord header = *realm->header;
+    header.restored = false;
+    bh_records_put(realm, &header.base);
+    int status = bh_records_commit(realm, call->error);
+    if (status)
+        return status;
+    bh_log_info("the restored realm is resumed");
+    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at))
+        bh_storageset_refresh(realm, g_tree_node_value(at));
+    return 0;
+}
+
+static int serve_verb(struct call *call, struct bh_readers *readers)
+{
+    switch (call->request->verb) {
+    case VERB(LIST):
+        return list(call);
+    case VERB(OPEN):
+        return bh_readers_open(readers, call->realm->store, 0, NULL, bh_now_ms(),
+                               &call->reply->reader, call->error);
+    case VERB(READ):
+        return bh_readers_read(readers, call->request, bh_now_ms(), call->reply, call->error);
+    case VERB(RESUME):
+        return resume(call);
+    case VERB(BEGIN):
+        return begin(call);
+    case VERB(FINISH):
+    case VERB(CONDEMN):
+    case VERB(FORGET):
+    case VERB(EXCLUDE):
+        return change(call);
+    case VERB(RELOCATE):
+        return bh_realm_backup_relocate(call->realm, call->request, call->error);
+    default:
+        return bh_fail(call->error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
+    }
+}
+
+int bh_realm_upkeep(struct bh_realm *realm, struct bh_readers *readers,
+                    const Bh__UpkeepRequest *request, GPtrArray *arena, Bh__UpkeepReply *reply,
+                    struct bh_error *error)
+{
+    reply->backups = bh_arena_take(arena, BH_REALM_MAX_BACKUPS, sizeof(void *));
+    int status = bh_records_check(realm, error);
+    if (status == 0)
+        status = serve_verb(&(struct call){realm, request, arena, reply, error}, readers);
+    g_ptr_array_add(arena, reply->piece.data);
+    reply->realm = realm->header->id;
+    reply->held = realm->header->restored;
+    return status;
+}
+
+static int refuse_if_pinned(struct call *call, Bh__BackupRecord *record)
+{
+    exclude(record, call->request->family);
+    if (record->n_families == record->family_count || !is_alive(record))
+        return 0;
+    return bh_fail(call->error, -EBUSY,
+                   "backup %016" PRIx64 " pins the volume's data: take the volume out of all "
+                   "backups with `bulkhead backup release` first",
+                   record->id);
+}
+
+int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struct bh_error *error)
+{
+    Bh__UpkeepRequest request = BH__UPKEEP_REQUEST__INIT;
+    request.family = family;
+    return each_backup(&(struct call){.realm = realm, .request = &request, .error = error},
+                       refuse_if_pinned);
+}
