@@ -45,7 +45,14 @@ static int check_advertised(const char *config_path, const char *address, struct
                    config_path, address);
 }
 
-static int run(const char *config_path, bool init, int ready_fd, struct bh_error *error)
+/* What to do instead of serving. */
+struct errand {
+    gboolean init;
+    char *backup;
+    char *volume;
+};
+
+static int run(const char *config_path, const struct errand *errand, int ready_fd, struct bh_error *error)
 {
     g_autofree char *address = NULL;
     g_autofree char *advertise = NULL;
@@ -94,9 +101,9 @@ static int run(const char *config_path, bool init, int ready_fd, struct bh_error
         .advertise = advertise ? advertise : address,
         .failover_ms = (uint32_t)failover_ms,
     };
-    if (!init)
+    if (!errand->init && !errand->backup)
         return serve(address, &options, ready_fd, error);
-    status = bh_service_init(&options, error);
+    status = errand->init ? bh_service_init(&options, error) : bh_service_restore(&options, errand->backup, errand->volume, error);
     if (status == 0)
         bh_daemon_ready(ready_fd);
     return status;
@@ -109,10 +116,16 @@ int main(int argc, char **argv)
     int ready_fd = -1;
     gboolean version = FALSE;
     gboolean init = FALSE;
+    g_autofree char *backup = NULL;
+    g_autofree char *volume = NULL;
     const GOptionEntry entries[] = {
         {"config", 0, 0, G_OPTION_ARG_FILENAME, &config_path, "Read settings from FILE", "FILE"},
         {"init", 0, 0, G_OPTION_ARG_NONE, &init,
          "Make a new realm for the first of several MDS, and exit", NULL},
+        {"restore", 0, 0, G_OPTION_ARG_FILENAME, &backup,
+         "Fill an empty data directory from the backup in DIR, and exit", "DIR"},
+        {"volume", 0, 0, G_OPTION_ARG_FILENAME, &volume,
+         "With --restore: put back only this volume, in a realm that exists", "TENANT/VOLUME"},
         {"ready-fd", 0, 0, G_OPTION_ARG_INT, &ready_fd,
          "Write \"ready\", or why not, to descriptor N", "N"},
         {"version", 0, 0, G_OPTION_ARG_NONE, &version, "Print the version", NULL},
@@ -133,7 +146,11 @@ int main(int argc, char **argv)
         status = bh_fail(&error, -EINVAL, "unexpected '%s': see bulkhead-mds --help", argv[1]);
     else if (!config_path)
         status = bh_fail(&error, -EINVAL, "no config file: name one with --config FILE");
+    else if (init && backup)
+        status = bh_fail(&error, -EINVAL, "--init does not go with --restore: leave it out");
+    else if (volume && !backup)
+        status = bh_fail(&error, -EINVAL, "--volume needs a backup: add --restore DIR");
     else
-        status = run(config_path, init, ready_fd, &error);
+        status = run(config_path, &(struct errand){init, backup, volume}, ready_fd, &error);
     return status < 0 ? bh_daemon_failed(ready_fd, &error) : EXIT_SUCCESS;
 }

@@ -2,6 +2,7 @@
 
 #include "common/daemon.h"
 #include "mds/dispatch.h"
+#include "mds/upkeep/restore.h"
 
 #include <fcntl.h>
 #include <glib.h>
@@ -163,6 +164,19 @@ int bh_service_init(const struct bh_service_options *options, struct bh_error *e
                          options->data_directory);
     if (status == 0)
         status = open_realm(service, error);
+    bh_service_stop(service);
+    return status;
+}
+
+int bh_service_restore(const struct bh_service_options *options, const char *backup,
+                       const char *volume, struct bh_error *error)
+{
+    struct bh_service *service = new_service();
+    const char *directory = options->data_directory;
+    int status = open_directory(service, options, error);
+    if (status == 0)
+        status = volume ? bh_restore_volume(backup, volume, directory, bh_cluster_owns(directory), error)
+                        : bh_restore_realm(backup, directory, error);
     bh_service_stop(service);
     return status;
 }

@@ -21,6 +21,10 @@ struct bh_service_options {
 /* Makes a new realm in an empty data directory, for the first of several MDS. */
 int bh_service_init(const struct bh_service_options *options, struct bh_error *error);
 
+/* Puts back the whole realm into an empty data directory, or with `volume` just that one. */
+int bh_service_restore(const struct bh_service_options *options, const char *backup,
+                       const char *volume, struct bh_error *error);
+
 struct bh_service;
 
 /* Takes over `listen_fd`, after a failure too. What `options` points to must outlive it. */
