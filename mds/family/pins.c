@@ -89,10 +89,10 @@ int bh_pins_add(struct bh_family *family, uint64_t backup, uint32_t life_sec)
     return 0;
 }
 
-int bh_pins_keep(struct bh_family *family, uint64_t backup)
+int bh_pins_keep(struct bh_family *family, uint64_t backup, uint64_t tick)
 {
     struct bh_pin *pin = find(family->upkeep, backup);
-    if (!pin)
+    if (!pin || pin->record.tick != tick)
         return -ENOENT;
     pin->record.expires_sec = 0;
     save_pin(family, pin);

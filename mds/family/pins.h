@@ -30,8 +30,8 @@ int bh_pins_load(struct bh_family *family);
 
 /* Pins all that the volume counts now. -EEXIST if that backup's pin is kept, or -ENOSPC. */
 int bh_pins_add(struct bh_family *family, uint64_t backup, uint32_t life_sec);
-/* The pin no longer lapses. -ENOENT if it has. */
-int bh_pins_keep(struct bh_family *family, uint64_t backup);
+/* The pin no longer lapses. -ENOENT if it has, or was replaced. */
+int bh_pins_keep(struct bh_family *family, uint64_t backup, uint64_t tick);
 void bh_pins_remove(struct bh_family *family, uint64_t backup);
 void bh_pins_end_hold(struct bh_family *family);
 

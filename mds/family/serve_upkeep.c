@@ -29,6 +29,7 @@ static int pin(struct bh_family *family, struct bh_served_call *call, Bh__Upkeep
     if (result)
         return bh_fail(&call->error, result, "the volume has %d pins: delete some backups",
                        BH_FAMILY_MAX_PINS);
+    reply->tick = family->upkeep->record.clock;
     return open_reader(family, call, reply);
 }
 
@@ -108,7 +109,7 @@ static int serve_verb(struct bh_family *family, struct bh_served_call *call, Bh_
     case VERB(PIN):
         return pin(family, call, reply);
     case VERB(KEEP):
-        if (!bh_pins_keep(family, request->backup))
+        if (!bh_pins_keep(family, request->backup, request->tick))
             return 0;
         return bh_fail(&call->error, -ETIME, BH_UPKEEP_LAPSED, request->backup);
     case VERB(UNPIN):

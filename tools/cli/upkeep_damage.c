@@ -1,0 +1,137 @@
+/* From lost units to files, their byte ranges and their paths. */
+#include "client/crypto/cipher.h"
+#include "tools/cli/describe.h"
+#include "tools/cli/report.h"
+#include "tools/cli/upkeep_survey.h"
+
+#define LISTED_RANGES 1000000
+
+struct range {
+    uint64_t ino;
+    uint64_t offset;
+    uint64_t end;
+};
+
+static void add_range(GArray *ranges, struct range range)
+{
+    struct range *last = ranges->len ? &g_array_index(ranges, struct range, ranges->len - 1) : NULL;
+    if (last && last->ino == range.ino && last->end == range.offset)
+        last->end = range.end;
+    else
+        g_array_append_val(ranges, range);
+}
+
+static int compare_damage(const void *chunk, const void *damage)
+{
+    uint64_t left = *(const uint64_t *)chunk;
+    uint64_t right = ((const struct bh_damage *)damage)->chunk;
+    return (left > right) - (left < right);
+}
+
+static void add_lost_ranges(const struct bh_check *check, uint64_t ino, const struct bh_extent *extent,
+                            const struct bh_damage *damage, GArray *ranges)
+{
+    uint64_t end = extent->offset + extent->length;
+    uint64_t offset = extent->offset;
+    for (uint32_t unit = extent->unit; offset < end; unit++) {
+        uint64_t next = MIN(end, offset + check->unit_payload - (unit == extent->unit ? extent->skip : 0));
+        if (damage->lost_units[unit / 64] >> unit % 64 & 1)
+            add_range(ranges, (struct range){ino, offset, next});
+        offset = next;
+    }
+}
+
+/* By the extents themselves, since back-references may be what is wrong. Returns the files. */
+static uint64_t find_ranges(const struct bh_check *check, const GArray *damages, GArray *ranges)
+{
+    uint64_t files = 0;
+    uint64_t last_ino = 0;
+    struct bh_image_pair pair;
+    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair) {
+        uint64_t ino = bh_image_number(&pair, 0);
+        struct bh_extent extent;
+        if (!bh_check_extent(check, ino, bh_image_number(&pair, 1), &extent))
+            continue;
+        const struct bh_damage *damage = bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, compare_damage);
+        if (!damage || !bh_check_inode(check, ino, &(struct bh_inode_record){0}))
+            continue;
+        add_lost_ranges(check, ino, &extent, damage, ranges);
+        if (ino != last_ino && ranges->len && g_array_index(ranges, struct range, ranges->len - 1).ino == ino) {
+            files++;
+            last_ino = ino;
+        }
+        g_array_set_size(ranges, MIN(ranges->len, LISTED_RANGES));
+    }
+    return files;
+}
+
+/* Leaves `keys` NULL if the key is not at hand, and says so only with --key-file. */
+static int open_keys(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                     const struct bh_check *check, struct bh_keys **keys)
+{
+    g_autoptr(Bh__Reply) reply = NULL;
+    int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &reply);
+    if (rc != 0)
+        return rc;
+    Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
+    info.realm = reply->upkeep->realm;
+    info.family = check->family.family;
+    info.volume = check->family.volume;
+    info.cipher = (Bh__Cipher)check->family.cipher;
+    struct bh_image_pair pair;
+    if (bh_image_find(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_WRAPPED_KEY), &pair))
+        info.wrapped_key = (ProtobufCBinaryData){pair.value.length, (uint8_t *)pair.value.data};
+    g_autofree char *path = g_strdup(keeper->call->option[BH_OPTION_KEY_FILE]);
+    struct bh_error cause;
+    if (!path && info.cipher != BH__CIPHER__NO_CIPHER)
+        rc = bh_key_reference_path(reply->upkeep->key_reference, keeper->realm.settings.key_directory, &path, &cause);
+    if (rc == 0)
+        rc = bh_keys_open(&info, path, keys, &cause);
+    if (rc != 0 && keeper->call->option[BH_OPTION_KEY_FILE])
+        bh_report_warning("%s: files are listed by inode number: %s", volume->name, cause.text);
+    return 0;
+}
+
+/* JSON null if it has none that can be read. */
+static json_t *path_of(const struct bh_check *check, struct bh_cipher *cipher, uint64_t ino)
+{
+    g_autoptr(GString) path = g_string_new(NULL);
+    for (guint depth = 0; ino != BH_ROOT_INO; depth++) {
+        struct bh_slice sealed;
+        g_autofree char *name = NULL;
+        size_t length;
+        if (!cipher || depth > check->inodes->len || !bh_check_name(check, ino, &ino, &sealed) ||
+            bh_cipher_unseal(cipher, BH_SEAL_NAME, ino, (ProtobufCBinaryData){sealed.length, (uint8_t *)sealed.data},
+                             &name, &length) < 0)
+            return json_null();
+        g_string_prepend_c(g_string_prepend(path, name), '/');
+    }
+    return bh_describe_text(path->str);
+}
+
+int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                       const struct bh_check *check, const GArray *damages, json_t *report)
+{
+    g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct range));
+    uint64_t count = damages->len ? find_ranges(check, damages, ranges) : 0;
+    json_t *files = json_array();
+    json_object_set_new(report, "damaged_file_count", json_integer((json_int_t)count));
+    json_object_set_new(report, "damaged_files", files);
+    struct bh_keys *keys = NULL;
+    int rc = count ? open_keys(keeper, volume, check, &keys) : 0;
+    struct bh_cipher *cipher = keys ? bh_cipher_new(keys) : NULL;
+    json_t *listed = NULL;
+    for (guint i = 0; i < ranges->len; i++) {
+        const struct range *range = &g_array_index(ranges, struct range, i);
+        if (i == 0 || range[-1].ino != range->ino) {
+            listed = json_array();
+            json_array_append_new(files, json_pack("{sI so so}", "inode", (json_int_t)range->ino, "path",
+                                                   path_of(check, cipher, range->ino), "ranges", listed));
+        }
+        json_array_append_new(listed, json_pack("{sI sI}", "offset", (json_int_t)range->offset, "length",
+                                                (json_int_t)(range->end - range->offset)));
+    }
+    g_clear_pointer(&cipher, bh_cipher_free);
+    g_clear_pointer(&keys, bh_keys_free);
+    return rc;
+}
