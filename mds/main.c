@@ -52,7 +52,8 @@ struct errand {
     char *volume;
 };
 
-static int run(const char *config_path, const struct errand *errand, int ready_fd, struct bh_error *error)
+static int run(const char *config_path, const struct errand *errand, int ready_fd,
+               struct bh_error *error)
 {
     g_autofree char *address = NULL;
     g_autofree char *advertise = NULL;
@@ -103,7 +104,8 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
     };
     if (!errand->init && !errand->backup)
         return serve(address, &options, ready_fd, error);
-    status = errand->init ? bh_service_init(&options, error) : bh_service_restore(&options, errand->backup, errand->volume, error);
+    status = errand->init ? bh_service_init(&options, error)
+                          : bh_service_restore(&options, errand->backup, errand->volume, error);
     if (status == 0)
         bh_daemon_ready(ready_fd);
     return status;

@@ -175,8 +175,9 @@ int bh_service_restore(const struct bh_service_options *options, const char *bac
     const char *directory = options->data_directory;
     int status = open_directory(service, options, error);
     if (status == 0)
-        status = volume ? bh_restore_volume(backup, volume, directory, bh_cluster_owns(directory), error)
-                        : bh_restore_realm(backup, directory, error);
+        status =
+            volume ? bh_restore_volume(backup, volume, directory, bh_cluster_owns(directory), error)
+                   : bh_restore_realm(backup, directory, error);
     bh_service_stop(service);
     return status;
 }

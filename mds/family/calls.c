@@ -99,7 +99,8 @@ static int check_hold(const struct bh_family *family, struct bh_served_call *cal
 {
     const Bh__Request *request = call->request;
     bool joins = request->body_case == BH__REQUEST__BODY_JOIN && !request->join->client;
-    if (!family->upkeep->record.held || !(joins || request->body_case == BH__REQUEST__BODY_ASK_DEAD))
+    if (!family->upkeep->record.held ||
+        !(joins || request->body_case == BH__REQUEST__BODY_ASK_DEAD))
         return 0;
     return bh_fail(&call->error, joins ? -EBUSY : -EAGAIN,
                    "the volume was restored, and is not yet checked: run `bulkhead backup resume`");

@@ -34,7 +34,8 @@ static int load_pin(void *context, struct bh_slice key, struct bh_slice value G_
     struct bh_upkeep *upkeep = family->upkeep;
     struct bh_pin pin;
     if (bh_key_last_number(family->store, key, 1, &pin.backup) ||
-        bh_record_get_words(family->store, BH_STORE_FAMILY_DB, key, &pin.record, sizeof pin.record) ||
+        bh_record_get_words(family->store, BH_STORE_FAMILY_DB, key, &pin.record,
+                            sizeof pin.record) ||
         pin.record.tick > upkeep->record.clock || upkeep->pins->len == BH_FAMILY_MAX_PINS)
         return bh_store_stop(family->store, "a backup's pin is impossible");
     g_array_append_val(upkeep->pins, pin);

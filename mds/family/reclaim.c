@@ -42,14 +42,16 @@ int bh_reclaim_put_geometry(struct bh_family *family, const Bh__Chunk *chunk)
     struct bh_geometry_record record = {.group = htole32(chunk->group),
                                         .units = htole32(chunk->units),
                                         .data_shards = htole32(chunk->data_shards),
-                                        .shards = htole32(chunk->slots.len), .born = htole64(family->upkeep->record.clock)};
+                                        .shards = htole32(chunk->slots.len),
+                                        .born = htole64(family->upkeep->record.clock)};
     memcpy(record.slots, chunk->slots.data, chunk->slots.len);
 
     struct bh_geometry_record known;
     struct bh_slice key = BH_KEY(BH_TAG_GEOMETRY, chunk->id);
     int result = bh_record_get(family->store, BH_STORE_FAMILY_DB, key, &known, sizeof known);
     if (result != -ENOENT)
-        return !result && memcmp(&known, &record, offsetof(typeof(record), born)) != 0 ? -EINVAL : result;
+        return !result && memcmp(&known, &record, offsetof(typeof(record), born)) != 0 ? -EINVAL
+                                                                                       : result;
     const struct bh_realm_link *link = family->setting->link;
     if (!link->placed(link->realm, family->info->family, chunk))
         return -EINVAL;

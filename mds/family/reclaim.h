@@ -1,6 +1,7 @@
 /*
  * Chunks' geometry and death, and the purging of orphans. A chunk is dead when its id was granted
- * and is closed, no volume counts it, and no backup pins it. What returns nothing can fail only by stopping the store.
+ * and is closed, no volume counts it, and no backup pins it. What returns nothing can fail only by
+ * stopping the store.
  */
 #pragma once
 

@@ -2,6 +2,7 @@
 #include "mds/realm/admin.h"
 
 #include "common/log.h"
+#include "mds/realm/backup.h"
 #include "mds/realm/name.h"
 
 #include <inttypes.h>
@@ -212,7 +213,9 @@ static int delete_volume(struct bh_admin_call *call)
         return -ENOENT;
     Bh__TombstoneRecord tombstone = BH__TOMBSTONE_RECORD__INIT;
     tombstone.family = volume->family;
-    int status = bh_families_retire(call->realm->families, tombstone.family, call->error);
+    int status = bh_realm_backup_allows_delete(call->realm, tombstone.family, call->error);
+    if (status == 0)
+        status = bh_families_retire(call->realm->families, tombstone.family, call->error);
     if (status == 0)
         status = bh_admin_commit(call, &volume->base, &tombstone.base);
     if (status < 0)

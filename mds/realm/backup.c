@@ -88,13 +88,6 @@ static int each_backup(struct call *call, backup_visit *visit)
     return bh_records_check(call->realm, call->error) ? -EIO : status;
 }
 
-static char *keep_text(GPtrArray *arena, const char *text)
-{
-    char *copy = g_strdup(text);
-    g_ptr_array_add(arena, copy);
-    return copy;
-}
-
 static int add_summary(struct call *call, Bh__BackupRecord *record)
 {
     if (call->reply->n_backups == BH_REALM_MAX_BACKUPS)
@@ -103,8 +96,8 @@ static int add_summary(struct call *call, Bh__BackupRecord *record)
     *summary = *record;
     summary->base.n_unknown_fields = 0;
     summary->n_families = 0;
-    summary->host = keep_text(call->arena, record->host);
-    summary->path = keep_text(call->arena, record->path);
+    summary->host = bh_arena_keep(call->arena, g_strdup(record->host));
+    summary->path = bh_arena_keep(call->arena, g_strdup(record->path));
     call->reply->backups[call->reply->n_backups++] = summary;
     return 0;
 }

@@ -44,7 +44,8 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
         status = bh_realm_mds_report(realm, job->request->mds_report, arena, &mds_orders, &error);
         reply.mds_orders = status < 0 ? NULL : &mds_orders;
     } else if (job->request->body_case == BH__REQUEST__BODY_UPKEEP) {
-        status = bh_realm_upkeep(realm, &thread->readers, job->request->upkeep, arena, &upkeep, &error);
+        status =
+            bh_realm_upkeep(realm, &thread->readers, job->request->upkeep, arena, &upkeep, &error);
         reply.upkeep = status < 0 ? NULL : &upkeep;
     } else {
         status = bh_realm_report(realm, job->session.identity.name, job->session.connection,

@@ -143,7 +143,8 @@ bool bh_check_extent(const struct bh_check *check, uint64_t ino, uint64_t end,
                      struct bh_extent *extent)
 {
     struct bh_image_pair pair;
-    return bh_image_find(check->image, check->family.volume, BH_KEY(BH_TAG_EXTENT, ino, end), &pair) &&
+    return bh_image_find(check->image, check->family.volume, BH_KEY(BH_TAG_EXTENT, ino, end),
+                         &pair) &&
            decode_extent(check, &pair, extent);
 }
 
@@ -167,9 +168,11 @@ static void check_extent(struct bh_check *check, uint64_t ino, const struct bh_e
         EXTENT_FLAW(BH_FLAW_UNITS, "is in a chunk that counts no units");
     struct bh_image_pair pair;
     struct bh_geometry geometry;
-    if (!bh_image_find(check->image, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, extent->chunk), &pair))
+    if (!bh_image_find(check->image, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, extent->chunk),
+                       &pair))
         EXTENT_FLAW(BH_FLAW_GEOMETRY, "is in a chunk with no geometry");
-    else if (bh_check_geometry(&pair, &geometry) && extent->unit + units_of(check, extent) > geometry.units)
+    else if (bh_check_geometry(&pair, &geometry) &&
+             extent->unit + units_of(check, extent) > geometry.units)
         EXTENT_FLAW(BH_FLAW_GEOMETRY, "runs past the end of its chunk");
 }
 
@@ -178,7 +181,7 @@ static void check_extents(struct bh_check *check)
     uint64_t last_ino = 0;
     uint64_t last_end = 0;
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair)) {
         uint64_t ino = bh_image_number(&pair, 0);
         uint64_t end = bh_image_number(&pair, 1);
         struct bh_extent extent;
@@ -198,7 +201,8 @@ static void check_extents(struct bh_check *check)
 static uint64_t follow(const struct bh_check *check, const struct bh_image_pair *reference)
 {
     struct bh_extent extent;
-    bool found = bh_check_extent(check, bh_image_number(reference, 1), bh_image_number(reference, 2), &extent);
+    bool found = bh_check_extent(check, bh_image_number(reference, 1),
+                                 bh_image_number(reference, 2), &extent);
     return found && extent.chunk == bh_image_number(reference, 0) ? units_of(check, &extent) : 0;
 }
 
@@ -206,25 +210,26 @@ static uint64_t follow(const struct bh_check *check, const struct bh_image_pair 
 static uint64_t check_counts(struct bh_check *check)
 {
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_REFERENCE), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_REFERENCE), pair)) {
         if (!follow(check, &pair))
             bh_check_flaw(check, BH_FLAW_REFERENCE,
                           "chunk %" PRIu64 " refers to an extent that inode %" PRIu64 " lacks",
                           bh_image_number(&pair, 0), bh_image_number(&pair, 1));
     }
     uint64_t total = 0;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_UNITS), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_UNITS), pair)) {
         uint64_t chunk = bh_image_number(&pair, 0);
         uint64_t counted = 0;
         uint64_t spanned = 0;
         bh_image_words(&pair, &counted, sizeof counted);
         struct bh_slice prefix = BH_KEY(BH_TAG_REFERENCE, chunk);
         struct bh_image_pair reference;
-        BH_IMAGE_EACH (check->image, check->family.volume, prefix, reference)
+        for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, reference))
             spanned += follow(check, &reference);
         if (!counted || counted != spanned)
             bh_check_flaw(check, BH_FLAW_UNITS,
-                          "chunk %" PRIu64 " counts %" PRIu64 " units, and its extents span %" PRIu64,
+                          "chunk %" PRIu64 " counts %" PRIu64
+                          " units, and its extents span %" PRIu64,
                           chunk, counted, spanned);
         total += counted;
     }
@@ -236,7 +241,7 @@ static GHashTable *check_clients(struct bh_check *check)
 {
     GHashTable *open = g_hash_table_new(NULL, NULL);
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_CLIENT), pair) {
+    for (BH_IMAGE_EACH(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_CLIENT), pair)) {
         uint64_t client = bh_image_number(&pair, 0);
         struct bh_progress_record progress;
         if (client >= check->family.next_client ||
@@ -248,7 +253,8 @@ static GHashTable *check_clients(struct bh_check *check)
         }
         for (size_t i = 0; i < progress.chunks.count; i++) {
             uint64_t first = progress.chunks.ranges[i].first;
-            g_hash_table_insert(open, GSIZE_TO_POINTER(first / BH_RANGE_CHUNKS), GSIZE_TO_POINTER(first));
+            g_hash_table_insert(open, GSIZE_TO_POINTER(first / BH_RANGE_CHUNKS),
+                                GSIZE_TO_POINTER(first));
         }
     }
     return open;
@@ -258,7 +264,7 @@ static void check_geometries(struct bh_check *check)
 {
     g_autoptr(GHashTable) open = check_clients(check);
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair) {
+    for (BH_IMAGE_EACH(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair)) {
         uint64_t chunk = bh_image_number(&pair, 0);
         uint64_t first_open =
             GPOINTER_TO_SIZE(g_hash_table_lookup(open, GSIZE_TO_POINTER(chunk / BH_RANGE_CHUNKS)));
@@ -268,7 +274,8 @@ static void check_geometries(struct bh_check *check)
         else if (!(first_open && chunk >= first_open) &&
                  !bh_check_has(check, BH_KEY(BH_TAG_UNITS, chunk)) &&
                  !family_has(check, BH_KEY(BH_TAG_RETAINED, chunk)))
-            bh_check_flaw(check, BH_FLAW_GEOMETRY, "chunk %" PRIu64 " is dead, and still has a geometry", chunk);
+            bh_check_flaw(check, BH_FLAW_GEOMETRY,
+                          "chunk %" PRIu64 " is dead, and still has a geometry", chunk);
     }
 }
 
@@ -276,14 +283,16 @@ static void check_retained(struct bh_check *check)
 {
     uint64_t units = 0;
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_RETAINED), pair) {
+    for (BH_IMAGE_EACH(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_RETAINED), pair)) {
         uint64_t chunk = bh_image_number(&pair, 0);
         struct bh_retained_record life = {0};
         bh_image_words(&pair, &life, sizeof life);
         units += life.units;
-        if (!family_has(check, BH_KEY(BH_TAG_GEOMETRY, chunk)) || bh_check_has(check, BH_KEY(BH_TAG_UNITS, chunk)))
+        if (!family_has(check, BH_KEY(BH_TAG_GEOMETRY, chunk)) ||
+            bh_check_has(check, BH_KEY(BH_TAG_UNITS, chunk)))
             bh_check_flaw(check, BH_FLAW_GEOMETRY,
-                          "chunk %" PRIu64 " is retained for a backup, and is in use or unknown", chunk);
+                          "chunk %" PRIu64 " is retained for a backup, and is in use or unknown",
+                          chunk);
     }
     struct bh_upkeep_record upkeep = {0};
     get_words(check, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_UPKEEP), &upkeep, sizeof upkeep);
@@ -296,8 +305,9 @@ static bool load_family(struct bh_check *check)
 {
     struct bh_family_record record;
     if (!get_words(check, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_FAMILY), &record, sizeof record) ||
-        record.version != BH_FAMILY_FORMAT_VERSION || record.family != bh_image_family(check->image) ||
-        !record.volume || record.cipher > BH__CIPHER__NO_CIPHER)
+        record.version != BH_FAMILY_FORMAT_VERSION ||
+        record.family != bh_image_family(check->image) || !record.volume ||
+        record.cipher > BH__CIPHER__NO_CIPHER)
         return false;
     check->family = record;
     check->unit_payload = bh_unit_payload((Bh__Cipher)record.cipher);
@@ -321,7 +331,8 @@ void bh_check_run(struct bh_check *check)
         bh_check_flaw(check, BH_FLAW_RECORD, "the volume has no header");
     else if (usage.live_units != units || usage.inodes != check->inodes->len)
         bh_check_flaw(check, BH_FLAW_USAGE,
-                      "the volume has %" PRIu64 " units and %u inodes, not %" PRIu64 " and %" PRIu64,
+                      "the volume has %" PRIu64 " units and %u inodes, not %" PRIu64
+                      " and %" PRIu64,
                       units, check->inodes->len, usage.live_units, usage.inodes);
 }
 

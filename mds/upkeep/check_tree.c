@@ -32,7 +32,8 @@ static int compare_node(const void *ino, const void *node)
 static struct node *find_node(const struct bh_check *check, uint64_t ino)
 {
     const GArray *nodes = check->inodes;
-    return nodes->len ? bsearch(&ino, nodes->data, nodes->len, sizeof(struct node), compare_node) : NULL;
+    return nodes->len ? bsearch(&ino, nodes->data, nodes->len, sizeof(struct node), compare_node)
+                      : NULL;
 }
 
 bool bh_check_inode(const struct bh_check *check, uint64_t ino, struct bh_inode_record *record)
@@ -44,7 +45,8 @@ bool bh_check_inode(const struct bh_check *check, uint64_t ino, struct bh_inode_
 
 static struct bh_slice name_of(const struct bh_image_pair *pair)
 {
-    return (struct bh_slice){(const char *)pair->key.data + NAME_OFFSET, pair->key.length - NAME_OFFSET};
+    return (struct bh_slice){(const char *)pair->key.data + NAME_OFFSET,
+                             pair->key.length - NAME_OFFSET};
 }
 
 bool bh_check_name(const struct bh_check *check, uint64_t ino, uint64_t *directory,
@@ -63,7 +65,7 @@ static void list_inodes(struct bh_check *check)
 {
     check->inodes = g_array_new(FALSE, FALSE, sizeof(struct node));
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_INODE), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_INODE), pair)) {
         struct node node = {.ino = bh_image_number(&pair, 0)};
         if (pair.key.length == NAME_OFFSET && pair.value.length == sizeof(struct bh_inode_record))
             g_array_append_val(check->inodes, node);
@@ -80,7 +82,8 @@ static bool has_its_cookie(const struct bh_check *check, const struct bh_image_p
     struct bh_slice name = name_of(pair);
     struct bh_image_pair twin;
     return bh_image_find(check->image, check->family.volume,
-                         BH_KEY(BH_TAG_COOKIE, bh_image_number(pair, 0), le64toh(entry->cookie)), &twin) &&
+                         BH_KEY(BH_TAG_COOKIE, bh_image_number(pair, 0), le64toh(entry->cookie)),
+                         &twin) &&
            twin.value.length == sizeof *entry + name.length &&
            memcmp(twin.value.data, entry, sizeof *entry) == 0 &&
            memcmp((const char *)twin.value.data + sizeof *entry, name.data, name.length) == 0;
@@ -116,16 +119,19 @@ static void check_entry(struct bh_check *check, const struct bh_image_pair *pair
 static void check_cookie(struct bh_check *check, const struct bh_image_pair *pair)
 {
     struct bh_entry_record entry;
-    if (pair->value.length <= sizeof entry || pair->value.length > sizeof entry + BH_STORED_NAME_MAX_BYTES)
+    if (pair->value.length <= sizeof entry ||
+        pair->value.length > sizeof entry + BH_STORED_NAME_MAX_BYTES)
         return;
     memcpy(&entry, pair->value.data, sizeof entry);
     uint64_t directory = bh_image_number(pair, 0);
     uint64_t ino = le64toh(entry.ino);
-    ProtobufCBinaryData name = {pair->value.length - sizeof entry, (uint8_t *)pair->value.data + sizeof entry};
+    ProtobufCBinaryData name = {pair->value.length - sizeof entry,
+                                (uint8_t *)pair->value.data + sizeof entry};
     struct bh_key key;
     struct bh_image_pair twin;
     if (le64toh(entry.cookie) != bh_image_number(pair, 1) ||
-        !bh_image_find(check->image, check->family.volume, bh_key_name(&key, directory, name), &twin) ||
+        !bh_image_find(check->image, check->family.volume, bh_key_name(&key, directory, name),
+                       &twin) ||
         twin.value.length != sizeof entry || memcmp(twin.value.data, &entry, sizeof entry) != 0)
         ENTRY_FLAW(BH_FLAW_COOKIE, "is only in the listing");
 }
@@ -133,12 +139,12 @@ static void check_cookie(struct bh_check *check, const struct bh_image_pair *pai
 static void check_entries(struct bh_check *check)
 {
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_NAME), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_NAME), pair)) {
         struct bh_entry_record entry;
         if (pair.key.length > NAME_OFFSET && bh_image_record(&pair, &entry, sizeof entry))
             check_entry(check, &pair, &entry);
     }
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_COOKIE), pair)
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_COOKIE), pair))
         check_cookie(check, &pair);
 }
 
@@ -150,7 +156,7 @@ static void check_directory(struct bh_check *check, const struct node *node,
     uint32_t links = 2;
     struct bh_slice prefix = BH_KEY(BH_TAG_NAME, ino);
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, prefix, pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
         struct bh_entry_record entry;
         entries++;
         links += bh_image_record(&pair, &entry, sizeof entry) && S_ISDIR(le32toh(entry.type));
@@ -162,12 +168,13 @@ static void check_directory(struct bh_check *check, const struct node *node,
         INODE_FLAW(BH_FLAW_LINK_COUNT, "is a directory with a wrong count of links or names");
 }
 
-static void check_allocation(struct bh_check *check, uint64_t ino, const struct bh_inode_record *inode)
+static void check_allocation(struct bh_check *check, uint64_t ino,
+                             const struct bh_inode_record *inode)
 {
     uint64_t bytes = 0;
     struct bh_slice prefix = BH_KEY(BH_TAG_EXTENT, ino);
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, prefix, pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
         struct bh_extent_record extent;
         bytes += bh_image_record(&pair, &extent, sizeof extent) ? le32toh(extent.length) : 0;
     }
@@ -187,13 +194,15 @@ static void check_inode(struct bh_check *check, const struct node *node)
         INODE_FLAW(BH_FLAW_RECORD, "has an impossible type or number");
     if (S_ISLNK(mode) && !bh_check_has(check, BH_KEY(BH_TAG_TARGET, ino)))
         INODE_FLAW(BH_FLAW_RECORD, "has lost its link target");
-    if (le32toh(inode.flags) & BH_INODE_HAS_XATTRS && !bh_check_has(check, BH_KEY(BH_TAG_XATTRS, ino)))
+    if (le32toh(inode.flags) & BH_INODE_HAS_XATTRS &&
+        !bh_check_has(check, BH_KEY(BH_TAG_XATTRS, ino)))
         INODE_FLAW(BH_FLAW_RECORD, "has lost its xattrs");
     if (S_ISDIR(mode))
         check_directory(check, node, &inode);
     else if (le32toh(inode.nlink) != node->names)
-        bh_check_flaw(check, BH_FLAW_LINK_COUNT, "inode %" PRIu64 " counts %u links, and has %u names",
-                      ino, le32toh(inode.nlink), node->names);
+        bh_check_flaw(check, BH_FLAW_LINK_COUNT,
+                      "inode %" PRIu64 " counts %u links, and has %u names", ino,
+                      le32toh(inode.nlink), node->names);
     bool listed = bh_check_has(check, BH_KEY(BH_TAG_ORPHAN, ino));
     if (listed && inode.nlink)
         INODE_FLAW(BH_FLAW_ORPHAN, "has links, and is listed as an orphan");
@@ -205,11 +214,12 @@ static void check_inode(struct bh_check *check, const struct node *node)
 static void check_blobs(struct bh_check *check, enum bh_tag tag)
 {
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(tag), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(tag), pair)) {
         uint64_t ino = bh_image_number(&pair, 0);
         struct bh_inode_record inode;
         if (!bh_check_inode(check, ino, &inode) ||
-            !(tag == BH_TAG_TARGET ? S_ISLNK(le32toh(inode.mode)) : le32toh(inode.flags) & BH_INODE_HAS_XATTRS))
+            !(tag == BH_TAG_TARGET ? S_ISLNK(le32toh(inode.mode))
+                                   : le32toh(inode.flags) & BH_INODE_HAS_XATTRS))
             INODE_FLAW(BH_FLAW_RECORD, "has a stray link target or stray xattrs");
     }
 }
@@ -217,7 +227,9 @@ static void check_blobs(struct bh_check *check, enum bh_tag tag)
 static struct node *directory_of(const struct bh_check *check, const struct node *node)
 {
     uint64_t directory;
-    return bh_check_name(check, node->ino, &directory, &(struct bh_slice){0}) ? find_node(check, directory) : NULL;
+    return bh_check_name(check, node->ino, &directory, &(struct bh_slice){0})
+               ? find_node(check, directory)
+               : NULL;
 }
 
 static void check_reach(struct bh_check *check, struct node *start)

@@ -39,7 +39,8 @@ bool bh_image_at(const struct bh_image *image, size_t place, struct bh_image_pai
     memcpy(&header, image->data + place, sizeof header);
     size_t key_bytes = le32toh(header.key_bytes);
     size_t value_bytes = le32toh(header.value_bytes);
-    if (!key_bytes || key_bytes > BH_STORE_KEY_MAX_BYTES || value_bytes > BH_STORE_VALUE_MAX_BYTES ||
+    if (!key_bytes || key_bytes > BH_STORE_KEY_MAX_BYTES ||
+        value_bytes > BH_STORE_VALUE_MAX_BYTES ||
         key_bytes + value_bytes > image->length - place - sizeof header)
         return false;
     const uint8_t *key = image->data + place + sizeof header;
@@ -50,7 +51,8 @@ bool bh_image_at(const struct bh_image *image, size_t place, struct bh_image_pai
 
 static size_t end_of(const struct bh_image_pair *pair)
 {
-    return pair->place + sizeof(struct bh_image_pair_header) + pair->key.length + pair->value.length;
+    return pair->place + sizeof(struct bh_image_pair_header) + pair->key.length +
+           pair->value.length;
 }
 
 bool bh_image_next(const struct bh_image *image, struct bh_image_pair *pair)

@@ -67,11 +67,11 @@ static inline bool bh_image_has_prefix(const struct bh_image_pair *pair, uint64_
            memcmp(pair->key.data, prefix.data, prefix.length) == 0;
 }
 
-/* Loops `pair` over the keys that start with `prefix`, which is evaluated many times. */
+/* The head of a `for` over the keys that start with `prefix`, which is evaluated many times. */
 #define BH_IMAGE_EACH(image, database, prefix, pair)                                               \
-    for (bool pair##_found = bh_image_seek((image), (database), (prefix), &(pair));                \
-         pair##_found && bh_image_has_prefix(&(pair), (database), (prefix));                       \
-         pair##_found = bh_image_next((image), &(pair)))
+    bool pair##_found = bh_image_seek((image), (database), (prefix), &(pair));                     \
+    pair##_found &&bh_image_has_prefix(&(pair), (database), (prefix));                             \
+    pair##_found = bh_image_next((image), &(pair))
 
 /* The key's number at `index` after its tag, or 0 if it is too short. */
 uint64_t bh_image_number(const struct bh_image_pair *pair, size_t index);

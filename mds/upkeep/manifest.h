@@ -11,7 +11,7 @@
 #define BH_MANIFEST_REALM_BYTES 16
 
 struct bh_manifest_file {
-    uint64_t family; /* 0 for the realm */
+    uint64_t family;  /* 0 for the realm */
     char volume[128]; /* TENANT/VOLUME; empty for the realm */
     uint64_t length_bytes;
     uint8_t digest[BH_MANIFEST_DIGEST_BYTES];
@@ -27,7 +27,8 @@ typedef struct bh_manifest {
 void bh_manifest_clear(struct bh_manifest *manifest);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_manifest_t, bh_manifest_clear)
 
-static inline struct bh_manifest_file *bh_manifest_file(const struct bh_manifest *manifest, guint index)
+static inline struct bh_manifest_file *bh_manifest_file(const struct bh_manifest *manifest,
+                                                        guint index)
 {
     return &g_array_index(manifest->files, struct bh_manifest_file, index);
 }

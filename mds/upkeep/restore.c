@@ -275,7 +275,8 @@ static bool pins(GBytes *stored, uint64_t family)
     Bh__BackupRecord *record = bh__backup_record__unpack(NULL, length, data);
     bool found = false;
     for (size_t i = 0; record && i < record->n_families; i++)
-        found |= record->families[i] == family && record->state == BH__BACKUP_RECORD__STATE__COMPLETE;
+        found |=
+            record->families[i] == family && record->state == BH__BACKUP_RECORD__STATE__COMPLETE;
     bh__backup_record__free_unpacked(record, NULL);
     return found;
 }

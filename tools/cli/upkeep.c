@@ -43,7 +43,8 @@ int bh_upkeep_list_volumes(struct bh_upkeeper *keeper)
     return rc;
 }
 
-const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper, uint64_t family)
+const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper,
+                                                   uint64_t family)
 {
     for (guint i = 0; i < keeper->volumes->len; i++) {
         if (bh_upkeep_volume(keeper, i)->family == family)
@@ -52,7 +53,8 @@ const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *kee
     return NULL;
 }
 
-const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper, const char *name)
+const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper,
+                                                      const char *name)
 {
     for (guint i = 0; i < keeper->volumes->len; i++) {
         if (strcmp(bh_upkeep_volume(keeper, i)->name, name) == 0)
@@ -84,13 +86,16 @@ int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *vo
     g_autoptr(Bh__Reply) answer = NULL;
     int rc = volume ? attach(keeper, volume) : 0;
     if (rc == 0)
-        rc = bh_admin_call(volume ? &keeper->volume : &keeper->realm, &envelope, &answer, keeper->error);
+        rc = bh_admin_call(volume ? &keeper->volume : &keeper->realm, &envelope, &answer,
+                           keeper->error);
     if (rc != 0)
-        return volume ? bh_fail(keeper->error, rc, "%s: %s", volume->name, keeper->error->text) : rc;
+        return volume ? bh_fail(keeper->error, rc, "%s: %s", volume->name, keeper->error->text)
+                      : rc;
     if (!answer->upkeep)
         return bh_fail(keeper->error, -EPROTO, "the MDS sent a malformed reply: check its version");
     if (volume && answer->upkeep->family != volume->family)
-        return bh_fail(keeper->error, -ENOENT, "%s was replaced meanwhile: try again", volume->name);
+        return bh_fail(keeper->error, -ENOENT, "%s was replaced meanwhile: try again",
+                       volume->name);
     if (reply)
         *reply = g_steal_pointer(&answer);
     return 0;
@@ -153,9 +158,12 @@ static int read_pieces(struct bh_upkeeper *keeper, const struct bh_listed_volume
     file->length_bytes = 0;
     for (bool last = false; !last;) {
         if (interrupted)
-            return bh_fail(keeper->error, -EINTR, "interrupted, so there is no backup: run it again");
+            return bh_fail(keeper->error, -EINTR,
+                           "interrupted, so there is no backup: run it again");
         g_autoptr(Bh__Reply) reply = NULL;
-        int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(READ, .reader = reader, .offset = file->length_bytes), &reply);
+        int rc =
+            bh_upkeep_call(keeper, volume,
+                           BH_UPKEEP(READ, .reader = reader, .offset = file->length_bytes), &reply);
         if (rc != 0)
             return rc;
         ProtobufCBinaryData piece = reply->upkeep->piece;
@@ -192,17 +200,21 @@ int bh_upkeep_fetch_image(struct bh_upkeeper *keeper, const struct bh_listed_vol
     g_autofree char *path = NULL;
     int fd = g_file_open_tmp("bulkhead-image-XXXXXX", &path, NULL);
     if (fd < 0)
-        return bh_fail(keeper->error, -EIO, "cannot make a file in %s: set $TMPDIR", g_get_tmp_dir());
+        return bh_fail(keeper->error, -EIO, "cannot make a file in %s: set $TMPDIR",
+                       g_get_tmp_dir());
     unlink(path);
-    int rc = bh_upkeep_download(keeper, volume, BH_UPKEEP(OPEN), fd, &(struct bh_manifest_file){0}, &(uint64_t){0});
+    int rc = bh_upkeep_download(keeper, volume, BH_UPKEEP(OPEN), fd, &(struct bh_manifest_file){0},
+                                &(uint64_t){0});
     g_autoptr(GMappedFile) mapped = rc == 0 ? g_mapped_file_new_from_fd(fd, FALSE, NULL) : NULL;
     close(fd);
     if (rc != 0)
         return rc;
     if (!mapped)
-        return bh_fail(keeper->error, -EIO, "cannot map a file in %s: set $TMPDIR", g_get_tmp_dir());
+        return bh_fail(keeper->error, -EIO, "cannot map a file in %s: set $TMPDIR",
+                       g_get_tmp_dir());
     g_autoptr(GBytes) bytes = g_mapped_file_get_bytes(mapped);
     if (bh_image_parse(bytes, volume->family, image) < 0)
-        return bh_fail(keeper->error, -EPROTO, "the MDS sent a malformed image of %s: check its version", volume->name);
+        return bh_fail(keeper->error, -EPROTO,
+                       "the MDS sent a malformed image of %s: check its version", volume->name);
     return 0;
 }

@@ -28,10 +28,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_upkeeper_t, bh_upkeep_clear)
 /* Replaces `volumes`. */
 int bh_upkeep_list_volumes(struct bh_upkeeper *keeper);
 /* NULL if it is not listed. The second also sets the error, for -ENOENT. */
-const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper, uint64_t family);
-const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper, const char *name);
+const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper,
+                                                   uint64_t family);
+const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper,
+                                                      const char *name);
 
-static inline const struct bh_listed_volume *bh_upkeep_volume(const struct bh_upkeeper *keeper, guint index)
+static inline const struct bh_listed_volume *bh_upkeep_volume(const struct bh_upkeeper *keeper,
+                                                              guint index)
 {
     return &g_array_index(keeper->volumes, struct bh_listed_volume, index);
 }

@@ -6,12 +6,20 @@
 #include <stdio.h>
 
 static const struct bh_column backup_columns[] = {
-    {"id", "ID"}, {"created", "CREATED"}, {"state", "STATE"}, {"volume_count", "VOLUMES"},
-    {"host", "HOST"}, {"path", "PATH"}, {0},
+    {"id", "ID"},
+    {"created", "CREATED"},
+    {"state", "STATE"},
+    {"volume_count", "VOLUMES"},
+    {"host", "HOST"},
+    {"path", "PATH"},
+    {0},
 };
 
 static const struct bh_column volume_columns[] = {
-    {"name", "VOLUME"}, {"pinned", "PINNED"}, {"retained_bytes", "KEPT FOR ALL BACKUPS"}, {0},
+    {"name", "VOLUME"},
+    {"pinned", "PINNED"},
+    {"retained_bytes", "KEPT FOR ALL BACKUPS"},
+    {0},
 };
 
 static json_t *describe(const Bh__BackupRecord *backup)
@@ -21,9 +29,10 @@ static json_t *describe(const Bh__BackupRecord *backup)
                                                                               : "incomplete";
     g_autoptr(GDateTime) created = g_date_time_new_from_unix_utc(backup->created_sec);
     g_autofree char *date = created ? g_date_time_format_iso8601(created) : NULL;
-    return json_pack("{so ss ss sI so so}", "id", json_sprintf("%016" PRIx64, backup->id), "created",
-                     date ? date : "", "state", state, "volume_count", (json_int_t)backup->family_count, "host",
-                     bh_describe_text(backup->host), "path", bh_describe_text(backup->path));
+    return json_pack("{so ss ss sI so so}", "id", json_sprintf("%016" PRIx64, backup->id),
+                     "created", date ? date : "", "state", state, "volume_count",
+                     (json_int_t)backup->family_count, "host", bh_describe_text(backup->host),
+                     "path", bh_describe_text(backup->path));
 }
 
 static int by_age(const void *a, const void *b)
@@ -57,8 +66,10 @@ static int name_backup(const char *text, uint64_t *backup, struct bh_error *erro
     if (bh_manifest_parse_id(text, backup) && *backup)
         return 0;
     if (!g_file_test(text, G_FILE_TEST_IS_DIR))
-        return bh_fail(error, -EINVAL,
-                       "'%.200s' is neither a backup's id nor its directory: see `bulkhead backup list`", text);
+        return bh_fail(
+            error, -EINVAL,
+            "'%.200s' is neither a backup's id nor its directory: see `bulkhead backup list`",
+            text);
     g_auto(bh_manifest_t) manifest = {0};
     int rc = bh_manifest_load(text, &manifest, error);
     *backup = manifest.backup;
@@ -73,7 +84,8 @@ static int describe_pin(struct bh_upkeeper *keeper, const struct bh_listed_volum
     int rc = volume->stopped ? 0 : bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &reply);
     json_array_append_new(
         rows, json_pack("{so so? so?}", "name", bh_describe_text(volume->name), "pinned",
-                        reply ? json_boolean(bh_upkeep_has_pin(reply->upkeep, backup)) : NULL, "retained_bytes",
+                        reply ? json_boolean(bh_upkeep_has_pin(reply->upkeep, backup)) : NULL,
+                        "retained_bytes",
                         reply ? json_integer((json_int_t)reply->upkeep->retained_bytes) : NULL));
     return rc;
 }
@@ -134,7 +146,8 @@ int bh_upkeep_delete_backup(struct bh_upkeeper *keeper, uint64_t backup)
     if (rc == 0 && stopped)
         return bh_fail(keeper->error, -EIO,
                        "%s is stopped, and still has the backup's pin: run this again once it is "
-                       "served or deleted", stopped->name);
+                       "served or deleted",
+                       stopped->name);
     return rc != 0 ? rc : bh_upkeep_call(keeper, NULL, BH_UPKEEP(FORGET, .backup = backup), NULL);
 }
 
@@ -158,7 +171,8 @@ int bh_run_backup_release(const struct bh_call *call, struct bh_error *error)
         rc = bh_upkeep_list_volumes(&keeper);
     if (rc != 0)
         return rc;
-    const struct bh_listed_volume *volume = bh_upkeep_volume_named(&keeper, bh_call_argument(call, 0));
+    const struct bh_listed_volume *volume =
+        bh_upkeep_volume_named(&keeper, bh_call_argument(call, 0));
     if (!volume)
         return -ENOENT;
     /* In this order, so that a backup which begins meanwhile keeps both its pin and its claim. */
@@ -167,11 +181,15 @@ int bh_run_backup_release(const struct bh_call *call, struct bh_error *error)
     if (rc == 0)
         rc = bh_upkeep_call(&keeper, NULL, BH_UPKEEP(LIST), &backups);
     for (size_t i = 0; rc == 0 && i < backups->upkeep->n_backups; i++)
-        rc = bh_upkeep_call(&keeper, NULL,
-                            BH_UPKEEP(EXCLUDE, .backup = backups->upkeep->backups[i]->id, .family = volume->family), NULL);
+        rc = bh_upkeep_call(
+            &keeper, NULL,
+            BH_UPKEEP(EXCLUDE, .backup = backups->upkeep->backups[i]->id, .family = volume->family),
+            NULL);
     for (size_t i = 0; rc == 0 && pins && i < pins->upkeep->n_pins; i++)
-        rc = bh_upkeep_call(&keeper, volume, BH_UPKEEP(UNPIN, .backup = pins->upkeep->pins[i]->backup), NULL);
+        rc = bh_upkeep_call(&keeper, volume,
+                            BH_UPKEEP(UNPIN, .backup = pins->upkeep->pins[i]->backup), NULL);
     if (rc == 0 && !pins)
-        bh_report_warning("%s is stopped, so it keeps its pins: if it is served again, repeat this", volume->name);
+        bh_report_warning("%s is stopped, so it keeps its pins: if it is served again, repeat this",
+                          volume->name);
     return rc;
 }

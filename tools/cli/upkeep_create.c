@@ -59,7 +59,8 @@ static int save_image(struct creation *creation, const struct bh_listed_volume *
     if (fd < 0)
         return cannot_write(creation, errno);
     Bh__UpkeepRequest *opening =
-        volume ? BH_UPKEEP(PIN, .backup = creation->manifest.backup, .life_sec = LIFE_SEC) : BH_UPKEEP(OPEN);
+        volume ? BH_UPKEEP(PIN, .backup = creation->manifest.backup, .life_sec = LIFE_SEC)
+               : BH_UPKEEP(OPEN);
     uint64_t tick = 0;
     int rc = bh_upkeep_download(&creation->keeper, volume, opening, fd, &file, &tick);
     if (rc == 0 && fsync(fd) < 0)
@@ -78,16 +79,20 @@ static int save_volume(struct creation *creation, uint64_t family)
         return save_image(creation, volume);
     if (volume && !keeper->call->option[BH_OPTION_FORCE])
         return bh_fail(keeper->error, -EIO,
-                       "%s is stopped: see `bulkhead volume show`, or add --force to leave it out", volume->name);
+                       "%s is stopped: see `bulkhead volume show`, or add --force to leave it out",
+                       volume->name);
     if (volume)
         bh_report_warning("%s is stopped, and is not in the backup", volume->name);
-    return bh_upkeep_call(keeper, NULL, BH_UPKEEP(EXCLUDE, .backup = creation->manifest.backup, .family = family), NULL);
+    return bh_upkeep_call(keeper, NULL,
+                          BH_UPKEEP(EXCLUDE, .backup = creation->manifest.backup, .family = family),
+                          NULL);
 }
 
 static int save_all(struct creation *creation, const Bh__UpkeepReply *begun)
 {
     if (begun->n_backups != 1 || begun->realm.len != sizeof creation->manifest.realm)
-        return bh_fail(creation->keeper.error, -EPROTO, "the MDS sent a malformed reply: check its version");
+        return bh_fail(creation->keeper.error, -EPROTO,
+                       "the MDS sent a malformed reply: check its version");
     const Bh__BackupRecord *record = begun->backups[0];
     memcpy(creation->manifest.realm, begun->realm.data, begun->realm.len);
     creation->manifest.created_sec = record->created_sec;
@@ -142,7 +147,8 @@ static void abandon(struct creation *creation)
     }
     *keeper->error = cause;
     if (rc != 0 && rc != -ENOENT)
-        bh_error_set(keeper->error, "%s; then run `bulkhead backup delete %016" PRIx64 "`", cause.text, backup);
+        bh_error_set(keeper->error, "%s; then run `bulkhead backup delete %016" PRIx64 "`",
+                     cause.text, backup);
 }
 
 static int make(struct creation *creation)
@@ -150,10 +156,11 @@ static int make(struct creation *creation)
     struct bh_upkeeper *keeper = &creation->keeper;
     g_autoptr(Bh__Reply) begun = NULL;
     g_autofree char *shown = g_utf8_make_valid(creation->out, -1);
-    int rc = bh_upkeep_call(keeper, NULL,
-                            BH_UPKEEP(BEGIN, .backup = creation->manifest.backup, .life_sec = LIFE_SEC,
-                                      .host = (char *)g_get_host_name(), .path = shown),
-                            &begun);
+    int rc =
+        bh_upkeep_call(keeper, NULL,
+                       BH_UPKEEP(BEGIN, .backup = creation->manifest.backup, .life_sec = LIFE_SEC,
+                                 .host = (char *)g_get_host_name(), .path = shown),
+                       &begun);
     if (rc != 0)
         return rc;
     rc = save_all(creation, begun->upkeep);
@@ -171,17 +178,18 @@ static void report(const struct creation *creation)
         bytes += bh_manifest_file(&creation->manifest, i)->length_bytes;
     g_autofree char *shown = g_utf8_make_valid(creation->out, -1);
     g_autoptr(json_t) object =
-        json_pack("{so ss sI sI}", "id", json_sprintf("%016" PRIx64, creation->manifest.backup), "path", shown,
-                  "volumes", (json_int_t)creation->manifest.files->len - 1, "size_bytes", (json_int_t)bytes);
+        json_pack("{so ss sI sI}", "id", json_sprintf("%016" PRIx64, creation->manifest.backup),
+                  "path", shown, "volumes", (json_int_t)creation->manifest.files->len - 1,
+                  "size_bytes", (json_int_t)bytes);
     bh_report_object(creation->keeper.call, object);
 }
 
 int bh_run_backup_create(const struct bh_call *call, struct bh_error *error)
 {
-    g_auto(creation_t) creation = {
-        .out = g_canonicalize_filename(call->option[BH_OPTION_OUT], NULL),
-        .manifest.files = g_array_new(FALSE, FALSE, sizeof(struct bh_manifest_file)),
-        .ticks = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+    g_auto(creation_t)
+        creation = {.out = g_canonicalize_filename(call->option[BH_OPTION_OUT], NULL),
+                    .manifest.files = g_array_new(FALSE, FALSE, sizeof(struct bh_manifest_file)),
+                    .ticks = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     if (bh_file_exists(creation.out))
         return bh_fail(error, -EEXIST, "%s exists: give --out a new directory", creation.out);
     int rc = bh_upkeep_open(&creation.keeper, call, error);
@@ -191,7 +199,8 @@ int bh_run_backup_create(const struct bh_call *call, struct bh_error *error)
         return rc;
     while (!creation.manifest.backup)
         randombytes_buf(&creation.manifest.backup, sizeof creation.manifest.backup);
-    creation.draft = g_strdup_printf("%s.partial-%016" PRIx64, creation.out, creation.manifest.backup);
+    creation.draft =
+        g_strdup_printf("%s.partial-%016" PRIx64, creation.out, creation.manifest.backup);
     bh_upkeep_catch_signals();
     if (mkdir(creation.draft, 0700) < 0)
         return cannot_write(&creation, errno);

@@ -28,13 +28,15 @@ static int compare_damage(const void *chunk, const void *damage)
     return (left > right) - (left < right);
 }
 
-static void add_lost_ranges(const struct bh_check *check, uint64_t ino, const struct bh_extent *extent,
-                            const struct bh_damage *damage, GArray *ranges)
+static void add_lost_ranges(const struct bh_check *check, uint64_t ino,
+                            const struct bh_extent *extent, const struct bh_damage *damage,
+                            GArray *ranges)
 {
     uint64_t end = extent->offset + extent->length;
     uint64_t offset = extent->offset;
     for (uint32_t unit = extent->unit; offset < end; unit++) {
-        uint64_t next = MIN(end, offset + check->unit_payload - (unit == extent->unit ? extent->skip : 0));
+        uint64_t next =
+            MIN(end, offset + check->unit_payload - (unit == extent->unit ? extent->skip : 0));
         if (damage->lost_units[unit / 64] >> unit % 64 & 1)
             add_range(ranges, (struct range){ino, offset, next});
         offset = next;
@@ -47,16 +49,18 @@ static uint64_t find_ranges(const struct bh_check *check, const GArray *damages,
     uint64_t files = 0;
     uint64_t last_ino = 0;
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair) {
+    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair)) {
         uint64_t ino = bh_image_number(&pair, 0);
         struct bh_extent extent;
         if (!bh_check_extent(check, ino, bh_image_number(&pair, 1), &extent))
             continue;
-        const struct bh_damage *damage = bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, compare_damage);
+        const struct bh_damage *damage =
+            bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, compare_damage);
         if (!damage || !bh_check_inode(check, ino, &(struct bh_inode_record){0}))
             continue;
         add_lost_ranges(check, ino, &extent, damage, ranges);
-        if (ino != last_ino && ranges->len && g_array_index(ranges, struct range, ranges->len - 1).ino == ino) {
+        if (ino != last_ino && ranges->len &&
+            g_array_index(ranges, struct range, ranges->len - 1).ino == ino) {
             files++;
             last_ino = ino;
         }
@@ -84,7 +88,8 @@ static int open_keys(struct bh_upkeeper *keeper, const struct bh_listed_volume *
     g_autofree char *path = g_strdup(keeper->call->option[BH_OPTION_KEY_FILE]);
     struct bh_error cause;
     if (!path && info.cipher != BH__CIPHER__NO_CIPHER)
-        rc = bh_key_reference_path(reply->upkeep->key_reference, keeper->realm.settings.key_directory, &path, &cause);
+        rc = bh_key_reference_path(reply->upkeep->key_reference,
+                                   keeper->realm.settings.key_directory, &path, &cause);
     if (rc == 0)
         rc = bh_keys_open(&info, path, keys, &cause);
     if (rc != 0 && keeper->call->option[BH_OPTION_KEY_FILE])
@@ -101,8 +106,9 @@ static json_t *path_of(const struct bh_check *check, struct bh_cipher *cipher, u
         g_autofree char *name = NULL;
         size_t length;
         if (!cipher || depth > check->inodes->len || !bh_check_name(check, ino, &ino, &sealed) ||
-            bh_cipher_unseal(cipher, BH_SEAL_NAME, ino, (ProtobufCBinaryData){sealed.length, (uint8_t *)sealed.data},
-                             &name, &length) < 0)
+            bh_cipher_unseal(cipher, BH_SEAL_NAME, ino,
+                             (ProtobufCBinaryData){sealed.length, (uint8_t *)sealed.data}, &name,
+                             &length) < 0)
             return json_null();
         g_string_prepend_c(g_string_prepend(path, name), '/');
     }
@@ -125,11 +131,13 @@ int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume
         const struct range *range = &g_array_index(ranges, struct range, i);
         if (i == 0 || range[-1].ino != range->ino) {
             listed = json_array();
-            json_array_append_new(files, json_pack("{sI so so}", "inode", (json_int_t)range->ino, "path",
-                                                   path_of(check, cipher, range->ino), "ranges", listed));
+            json_array_append_new(files,
+                                  json_pack("{sI so so}", "inode", (json_int_t)range->ino, "path",
+                                            path_of(check, cipher, range->ino), "ranges", listed));
         }
-        json_array_append_new(listed, json_pack("{sI sI}", "offset", (json_int_t)range->offset, "length",
-                                                (json_int_t)(range->end - range->offset)));
+        json_array_append_new(listed,
+                              json_pack("{sI sI}", "offset", (json_int_t)range->offset, "length",
+                                        (json_int_t)(range->end - range->offset)));
     }
     g_clear_pointer(&cipher, bh_cipher_free);
     g_clear_pointer(&keys, bh_keys_free);

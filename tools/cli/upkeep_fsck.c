@@ -1,4 +1,5 @@
 /* Checking the live volumes, or those of a backup. */
+#include "client/crypto/keys.h"
 #include "common/log.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
@@ -12,9 +13,16 @@
 #define SHOWN_RANGES 8
 
 static const struct bh_column columns[] = {
-    {"name", "VOLUME"}, {"state", "STATE"}, {"inodes", "INODES"}, {"chunks", "CHUNKS"},
-    {"degraded_chunks", "DEGRADED"}, {"unavailable_chunks", "UNAVAILABLE"}, {"damaged_chunks", "DAMAGED"},
-    {"flaw_count", "FLAWS"}, {"damaged_file_count", "DAMAGED FILES"}, {0},
+    {"name", "VOLUME"},
+    {"state", "STATE"},
+    {"inodes", "INODES"},
+    {"chunks", "CHUNKS"},
+    {"degraded_chunks", "DEGRADED"},
+    {"unavailable_chunks", "UNAVAILABLE"},
+    {"damaged_chunks", "DAMAGED"},
+    {"flaw_count", "FLAWS"},
+    {"damaged_file_count", "DAMAGED FILES"},
+    {0},
 };
 
 struct findings {
@@ -22,16 +30,19 @@ struct findings {
     enum bh_verdict verdict;
 };
 
-static void add_unchecked(struct findings *findings, const char *name, const char *state, enum bh_verdict verdict)
+static void add_unchecked(struct findings *findings, const char *name, const char *state,
+                          enum bh_verdict verdict)
 {
-    json_array_append_new(findings->volumes, json_pack("{so ss}", "name", bh_describe_text(name), "state", state));
+    json_array_append_new(findings->volumes,
+                          json_pack("{so ss}", "name", bh_describe_text(name), "state", state));
     findings->verdict = MAX(findings->verdict, verdict);
 }
 
 static int add_survey(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                       const struct bh_image *image, bool live, struct findings *findings)
 {
-    struct bh_survey_options options = {.deep = keeper->call->option[BH_OPTION_DEEP] != NULL, .live = live};
+    struct bh_survey_options options = {.deep = keeper->call->option[BH_OPTION_DEEP] != NULL,
+                                        .live = live};
     json_t *report;
     enum bh_verdict verdict;
     int rc = bh_survey_volume(keeper, volume, image, &options, &report, &verdict);
@@ -45,7 +56,8 @@ static int add_survey(struct bh_upkeeper *keeper, const struct bh_listed_volume 
 static void print_file(const char *volume, const json_t *file)
 {
     g_autoptr(GString) line = g_string_new(NULL);
-    g_string_printf(line, "%s: inode %" PRIu64 " has lost bytes", volume, bh_number_of(file, "inode"));
+    g_string_printf(line, "%s: inode %" PRIu64 " has lost bytes", volume,
+                    bh_number_of(file, "inode"));
     const json_t *ranges = json_object_get(file, "ranges");
     for (size_t i = 0; i < MIN(json_array_size(ranges), SHOWN_RANGES); i++) {
         uint64_t offset = bh_number_of(json_array_get(ranges, i), "offset");
@@ -63,7 +75,8 @@ static void print_file(const char *volume, const json_t *file)
 static void print_findings(const struct bh_call *call, const struct findings *findings)
 {
     if (call->option[BH_OPTION_JSON]) {
-        g_autoptr(json_t) all = json_pack("{ss sO}", "state", bh_verdict_name(findings->verdict), "volumes", findings->volumes);
+        g_autoptr(json_t) all = json_pack("{ss sO}", "state", bh_verdict_name(findings->verdict),
+                                          "volumes", findings->volumes);
         bh_report_json(all);
         return;
     }
@@ -73,7 +86,8 @@ static void print_findings(const struct bh_call *call, const struct findings *fi
         const json_t *flaws = json_object_get(volume, "flaws");
         const json_t *files = json_object_get(volume, "damaged_files");
         for (size_t j = 0; j < json_array_size(flaws); j++)
-            printf("%s: %s\n", bh_text_of(volume, "name"), bh_text_of(json_array_get(flaws, j), "text"));
+            printf("%s: %s\n", bh_text_of(volume, "name"),
+                   bh_text_of(json_array_get(flaws, j), "text"));
         for (size_t j = 0; j < json_array_size(files); j++)
             print_file(bh_text_of(volume, "name"), json_array_get(files, j));
     }
@@ -92,11 +106,13 @@ static int conclude(const struct bh_call *call, int rc, struct findings *finding
         fprintf(stderr, "bulkhead: data or metadata is damaged: %s\n", cure);
     else
         fprintf(stderr, "bulkhead: some data %s: see `bulkhead status`\n",
-                findings->verdict == BH_VERDICT_DEGRADED ? "has less than its full parity" : "is out of reach");
+                findings->verdict == BH_VERDICT_DEGRADED ? "has less than its full parity"
+                                                         : "is out of reach");
     exit(findings->verdict == BH_VERDICT_DAMAGED ? EXIT_DAMAGED : EXIT_DEGRADED);
 }
 
-static int check_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume, struct findings *findings)
+static int check_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                        struct findings *findings)
 {
     if (volume->stopped) {
         add_unchecked(findings, volume->name, "stopped", BH_VERDICT_DAMAGED);
@@ -107,7 +123,8 @@ static int check_volume(struct bh_upkeeper *keeper, const struct bh_listed_volum
     return rc != 0 ? rc : add_survey(keeper, volume, image, true, findings);
 }
 
-static int check_realm(const struct bh_call *call, struct findings *findings, struct bh_error *error)
+static int check_realm(const struct bh_call *call, struct findings *findings,
+                       struct bh_error *error)
 {
     const char *name = bh_call_argument(call, 0);
     const char *key_file = call->option[BH_OPTION_KEY_FILE];
@@ -162,7 +179,8 @@ static int verify_volume(struct bh_upkeeper *keeper, const Bh__BackupRecord *rec
     return rc != 0 ? rc : add_survey(keeper, volume, image, false, findings);
 }
 
-static int verify_backup(const struct bh_call *call, struct findings *findings, struct bh_error *error)
+static int verify_backup(const struct bh_call *call, struct findings *findings,
+                         struct bh_error *error)
 {
     const char *directory = bh_call_argument(call, 0);
     g_auto(bh_manifest_t) manifest = {0};
@@ -178,15 +196,19 @@ static int verify_backup(const struct bh_call *call, struct findings *findings, 
     rc = bh_upkeep_open(&keeper, call, error);
     if (rc == 0)
         rc = bh_upkeep_get_backup(&keeper, manifest.backup, &reply);
-    if (rc == -ENOENT || (rc == 0 && reply->upkeep->backups[0]->state != BH__BACKUP_RECORD__STATE__COMPLETE))
+    if (rc == -ENOENT ||
+        (rc == 0 && reply->upkeep->backups[0]->state != BH__BACKUP_RECORD__STATE__COMPLETE))
         return bh_fail(error, -ESTALE,
                        "backup %016" PRIx64 " was deleted, or is of another realm, so its data may "
-                       "be gone: make a new one", manifest.backup);
+                       "be gone: make a new one",
+                       manifest.backup);
     if (rc != 0)
-        return bh_fail(error, rc, "the backup's files are intact, but its data is unchecked: %s", error->text);
+        return bh_fail(error, rc, "the backup's files are intact, but its data is unchecked: %s",
+                       error->text);
     rc = bh_upkeep_list_volumes(&keeper);
     for (guint i = 0; rc == 0 && i + 1 < manifest.files->len; i++)
-        rc = verify_volume(&keeper, reply->upkeep->backups[0], bh_manifest_file(&manifest, i), findings);
+        rc = verify_volume(&keeper, reply->upkeep->backups[0], bh_manifest_file(&manifest, i),
+                           findings);
     return rc;
 }
 

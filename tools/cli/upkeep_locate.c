@@ -67,7 +67,8 @@ static int search(struct pass *pass, struct slot *slot, struct bh_probe wanted)
         void *target = GSIZE_TO_POINTER(probes[i].target);
         size_t hits = GPOINTER_TO_SIZE(g_hash_table_lookup(slot->hits, target)) + 1;
         g_hash_table_insert(slot->hits, target, GSIZE_TO_POINTER(hits));
-        if (hits > GPOINTER_TO_SIZE(g_hash_table_lookup(slot->hits, GSIZE_TO_POINTER(slot->rival.target))))
+        if (hits >
+            GPOINTER_TO_SIZE(g_hash_table_lookup(slot->hits, GSIZE_TO_POINTER(slot->rival.target))))
             slot->rival.target = probes[i].target;
     }
     return rc;
@@ -76,20 +77,24 @@ static int search(struct pass *pass, struct slot *slot, struct bh_probe wanted)
 static int note_lack(struct pass *pass, const struct bh_probe *probe)
 {
     const struct bh_geometry *geometry = probe->geometry;
-    uint64_t key = key_of(pass->prober.volume->family, geometry->group, geometry->slots[probe->shard]);
+    uint64_t key =
+        key_of(pass->prober.volume->family, geometry->group, geometry->slots[probe->shard]);
     struct slot *slot = find_slot(pass->slots, key);
     if (!slot) {
-        struct slot made = {.key = key, .mapped.target = probe->target, .hits = g_hash_table_new(NULL, NULL)};
+        struct slot made = {
+            .key = key, .mapped.target = probe->target, .hits = g_hash_table_new(NULL, NULL)};
         slot = g_memdup2(&made, sizeof made);
         g_hash_table_add(pass->slots, slot);
     }
-    bool retained = bh_image_find(pass->image, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, geometry->chunk),
-                                  &(struct bh_image_pair){0});
+    bool retained =
+        bh_image_find(pass->image, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, geometry->chunk),
+                      &(struct bh_image_pair){0});
     struct holder *holder = pass->of_rivals ? &slot->rival : &slot->mapped;
     holder->lacking++;
     /* Repair sees to a target that is lost, or that stays out of reach. */
-    holder->incomplete |= !retained && (pass->of_rivals || (probe->state == BH_SHARD_BAD &&
-                                                            !bh_prober_is_lost(&pass->prober, probe->target)));
+    holder->incomplete |=
+        !retained && (pass->of_rivals || (probe->state == BH_SHARD_BAD &&
+                                          !bh_prober_is_lost(&pass->prober, probe->target)));
     if (pass->of_rivals || slot->searches[retained] == SEARCHES)
         return 0;
     slot->searches[retained]++;
@@ -100,12 +105,16 @@ static int probe_batch(struct pass *pass, const struct bh_geometry *batch, size_
 {
     g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(struct bh_probe));
     for (const struct bh_geometry *geometry = batch; geometry < batch + count; geometry++) {
-        for (uint32_t shard = 0; shard < (uint32_t)geometry->data_shards + geometry->parity_shards; shard++) {
+        for (uint32_t shard = 0; shard < (uint32_t)geometry->data_shards + geometry->parity_shards;
+             shard++) {
             uint32_t place = geometry->slots[shard];
-            struct bh_probe probe = {.geometry = geometry, .shard = shard,
-                                     .target = bh_prober_target(&pass->prober, geometry->group, place)};
+            struct bh_probe probe = {.geometry = geometry,
+                                     .shard = shard,
+                                     .target =
+                                         bh_prober_target(&pass->prober, geometry->group, place)};
             if (probe.target && pass->of_rivals) {
-                const struct slot *slot = find_slot(pass->slots, key_of(pass->prober.volume->family, geometry->group, place));
+                const struct slot *slot = find_slot(
+                    pass->slots, key_of(pass->prober.volume->family, geometry->group, place));
                 probe.target = slot ? slot->rival.target : 0;
             }
             if (probe.target)
@@ -125,7 +134,7 @@ static int probe_image(struct pass *pass)
     struct bh_geometry batch[BATCH_CHUNKS];
     size_t count = 0;
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (pass->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair) {
+    for (BH_IMAGE_EACH(pass->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair)) {
         count += bh_check_geometry(&pair, &batch[count]);
         int rc = count == BATCH_CHUNKS ? probe_batch(pass, batch, count) : 0;
         if (rc != 0)
@@ -207,12 +216,16 @@ int bh_locate_apply(struct bh_upkeeper *keeper, GHashTable *slots, uint64_t *mov
         *moved += has_moved(slot);
         /* A request has one StorageSet, and whole groups. */
         bool set_ends = !next || next->key >> 32 != slot->key >> 32;
-        bool group_ends = set_ends || next->key / BH_STRIPE_MAX_SHARDS != slot->key / BH_STRIPE_MAX_SHARDS;
-        if (!moves->len || !(set_ends || (group_ends && moves->len + BH_STRIPE_MAX_SHARDS > BH_UPKEEP_MAX_MOVES)))
+        bool group_ends =
+            set_ends || next->key / BH_STRIPE_MAX_SHARDS != slot->key / BH_STRIPE_MAX_SHARDS;
+        if (!moves->len ||
+            !(set_ends || (group_ends && moves->len + BH_STRIPE_MAX_SHARDS > BH_UPKEEP_MAX_MOVES)))
             continue;
-        rc = bh_upkeep_call(keeper, NULL,
-                            BH_UPKEEP(RELOCATE, .storageset = (uint32_t)(slot->key >> 32), .n_moves = moves->len,
-                                      .moves = (Bh__SlotMove **)moves->pdata), NULL);
+        rc =
+            bh_upkeep_call(keeper, NULL,
+                           BH_UPKEEP(RELOCATE, .storageset = (uint32_t)(slot->key >> 32),
+                                     .n_moves = moves->len, .moves = (Bh__SlotMove **)moves->pdata),
+                           NULL);
         g_ptr_array_set_size(moves, 0);
     }
     return rc;

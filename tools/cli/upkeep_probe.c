@@ -19,9 +19,12 @@ struct fetch {
     uint8_t *units;
 };
 
-int bh_prober_open(struct bh_prober *prober, struct bh_upkeeper *keeper, const struct bh_listed_volume *volume)
+int bh_prober_open(struct bh_prober *prober, struct bh_upkeeper *keeper,
+                   const struct bh_listed_volume *volume)
 {
-    *prober = (struct bh_prober){.keeper = keeper, .volume = volume, .fleet = bh_fleet_new(volume->family),
+    *prober = (struct bh_prober){.keeper = keeper,
+                                 .volume = volume,
+                                 .fleet = bh_fleet_new(volume->family),
                                  .silent = g_hash_table_new(NULL, NULL)};
     return bh_prober_ask(prober, NULL);
 }
@@ -58,7 +61,8 @@ int bh_prober_ask(struct bh_prober *prober, GArray *chunks)
     const Bh__UpkeepReply *answer = reply->upkeep;
     if (!answer->capability || bh_fleet_set_capability(prober->fleet, answer->capability) < 0 ||
         !take_map(prober, answer->map))
-        return bh_fail(prober->keeper->error, -EPROTO, "the MDS sent a malformed map: check its version");
+        return bh_fail(prober->keeper->error, -EPROTO,
+                       "the MDS sent a malformed map: check its version");
     prober->asked_ms = bh_now_ms();
     if (chunks)
         g_array_append_vals(g_array_set_size(chunks, 0), answer->chunks, (guint)answer->n_chunks);
@@ -94,7 +98,9 @@ static int compare_target(const void *id, const void *target)
 static const struct bh_fleet_target *find_target(const struct bh_fleet_map *map, uint64_t id)
 {
     const struct bh_fleet_target *target =
-        map->target_count ? bsearch(&id, map->targets, map->target_count, sizeof *map->targets, compare_target) : NULL;
+        map->target_count
+            ? bsearch(&id, map->targets, map->target_count, sizeof *map->targets, compare_target)
+            : NULL;
     return target && !target->lost ? target : NULL;
 }
 
@@ -125,7 +131,8 @@ static bool start(struct bh_prober *prober, struct bh_lane *lane, struct fetch *
         return false;
     }
     fetch->node = map->members[target->member].id;
-    if (bh_now_ms() < GPOINTER_TO_SIZE(g_hash_table_lookup(prober->silent, GSIZE_TO_POINTER(fetch->node))))
+    if (bh_now_ms() <
+        GPOINTER_TO_SIZE(g_hash_table_lookup(prober->silent, GSIZE_TO_POINTER(fetch->node))))
         return false;
     uint32_t units = bh_geometry_shard_units(probe->geometry);
     fetch->probe = probe;
@@ -144,7 +151,8 @@ static void verify(const struct fetch *fetch)
     for (uint32_t i = 0; i < fetch->unit_count; i++) {
         uint32_t unit = fetch->first_unit + i;
         if (le32toh(fetch->transfer.checksums[i]) ==
-            bh_unit_checksum(probe->geometry->chunk, probe->shard, unit, fetch->units + (size_t)i * BH_UNIT_BYTES))
+            bh_unit_checksum(probe->geometry->chunk, probe->shard, unit,
+                             fetch->units + (size_t)i * BH_UNIT_BYTES))
             continue;
         probe->state = BH_SHARD_BAD;
         probe->bad_units[unit / 64] |= UINT64_C(1) << unit % 64;
@@ -164,7 +172,8 @@ static void finish(struct bh_prober *prober, const struct fetch *fetch)
         condemn(fetch->probe);
         break;
     case -ETIMEDOUT:
-        g_hash_table_insert(prober->silent, GSIZE_TO_POINTER(fetch->node), GSIZE_TO_POINTER(bh_now_ms() + SILENT_MS));
+        g_hash_table_insert(prober->silent, GSIZE_TO_POINTER(fetch->node),
+                            GSIZE_TO_POINTER(bh_now_ms() + SILENT_MS));
         break;
     default:
         break;

@@ -28,7 +28,8 @@ typedef struct bh_prober {
 } bh_prober_t;
 
 /* It may be cleared in either case. */
-int bh_prober_open(struct bh_prober *prober, struct bh_upkeeper *keeper, const struct bh_listed_volume *volume);
+int bh_prober_open(struct bh_prober *prober, struct bh_upkeeper *keeper,
+                   const struct bh_listed_volume *volume);
 void bh_prober_clear(struct bh_prober *prober);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_prober_t, bh_prober_clear)
 

@@ -61,8 +61,8 @@ static int object(struct bh_upkeeper *keeper, const char *cure)
 /* It was made after the one that was restored, so the volume knows nothing of its pin. */
 static bool is_orphaned(const Bh__BackupRecord *backup, const Bh__UpkeepReply *pins)
 {
-    return backup->state == BH__BACKUP_RECORD__STATE__COMPLETE && bh_upkeep_covers(backup, pins->family) &&
-           !bh_upkeep_has_pin(pins, backup->id);
+    return backup->state == BH__BACKUP_RECORD__STATE__COMPLETE &&
+           bh_upkeep_covers(backup, pins->family) && !bh_upkeep_has_pin(pins, backup->id);
 }
 
 static int check_data(struct resumption *resumption, const struct bh_listed_volume *volume)
@@ -79,10 +79,13 @@ static int check_data(struct resumption *resumption, const struct bh_listed_volu
     if (rc != 0 || verdict <= BH_VERDICT_DEGRADED)
         return rc;
     bh_error_set(keeper->error,
-                 "%s has %" PRIu64 " chunk(s) gone, %" PRIu64 " out of reach and %" PRIu64 " flaw(s), so a node "
-                 "is missing or the backup had been deleted", volume->name, bh_number_of(report, "damaged_chunks"),
+                 "%s has %" PRIu64 " chunk(s) gone, %" PRIu64 " out of reach and %" PRIu64
+                 " flaw(s), so a node "
+                 "is missing or the backup had been deleted",
+                 volume->name, bh_number_of(report, "damaged_chunks"),
                  bh_number_of(report, "unavailable_chunks"), bh_number_of(report, "flaw_count"));
-    return object(keeper, "start every node, add those that joined since the backup, restore another backup");
+    return object(
+        keeper, "start every node, add those that joined since the backup, restore another backup");
 }
 
 static int check_volume(struct resumption *resumption, const struct bh_listed_volume *volume)
@@ -115,7 +118,9 @@ static int reconcile(struct resumption *resumption, const struct bh_listed_volum
     for (guint i = 0; rc == 0 && i < resumption->backups->len; i++) {
         const Bh__BackupRecord *backup = backup_at(resumption, i);
         if (is_orphaned(backup, pins->upkeep))
-            rc = bh_upkeep_call(keeper, NULL, BH_UPKEEP(EXCLUDE, .backup = backup->id, .family = volume->family), NULL);
+            rc = bh_upkeep_call(keeper, NULL,
+                                BH_UPKEEP(EXCLUDE, .backup = backup->id, .family = volume->family),
+                                NULL);
         else if (bh_upkeep_covers(backup, volume->family))
             g_hash_table_add(claimed, GSIZE_TO_POINTER(backup->id));
     }
@@ -135,8 +140,10 @@ static int await_map(struct bh_upkeeper *keeper, const struct bh_listed_volume *
     int rc = bh_prober_open(&prober, keeper, volume);
     while (rc == 0 && prober.map->restored) {
         if (bh_now_ms() > deadline_ms)
-            return bh_fail(keeper->error, -ETIMEDOUT, "the MDS of %s does not hear from the realm: see "
-                           "`bulkhead mds list`, and run this again", volume->name);
+            return bh_fail(keeper->error, -ETIMEDOUT,
+                           "the MDS of %s does not hear from the realm: see "
+                           "`bulkhead mds list`, and run this again",
+                           volume->name);
         g_usleep(MAP_POLL_US);
         rc = bh_prober_ask(&prober, NULL);
     }
@@ -159,14 +166,16 @@ static int end_holds(struct resumption *resumption)
             rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(RESUME), NULL);
     }
     if (rc == 0)
-        printf("Resumed %u volume(s); %" PRIu64 " slot(s) had moved since the backup.\n", resumption->held->len, moved);
+        printf("Resumed %u volume(s); %" PRIu64 " slot(s) had moved since the backup.\n",
+               resumption->held->len, moved);
     return rc;
 }
 
 int bh_run_backup_resume(const struct bh_call *call, struct bh_error *error)
 {
-    g_auto(resumption_t) resumption = {.backups = g_ptr_array_new_with_free_func((GDestroyNotify)bh_reply_free),
-                                       .held = g_ptr_array_new()};
+    g_auto(resumption_t)
+        resumption = {.backups = g_ptr_array_new_with_free_func((GDestroyNotify)bh_reply_free),
+                      .held = g_ptr_array_new()};
     int rc = bh_upkeep_open(&resumption.keeper, call, error);
     if (rc == 0)
         rc = load_realm(&resumption);

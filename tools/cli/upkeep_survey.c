@@ -50,7 +50,8 @@ static int probe_former_holders(struct survey *survey)
             g_ptr_array_add(firsts, first);
         }
     }
-    int rc = bh_prober_run(&survey->prober, (struct bh_probe *)again->data, again->len, survey->options->deep);
+    int rc = bh_prober_run(&survey->prober, (struct bh_probe *)again->data, again->len,
+                           survey->options->deep);
     for (guint i = 0; i < again->len; i++) {
         const struct bh_probe *probe = &g_array_index(again, struct bh_probe, i);
         struct bh_probe *first = firsts->pdata[i];
@@ -72,13 +73,15 @@ static int probe_batch(struct survey *survey)
             uint32_t slot = geometry->slots[shard];
             struct bh_probe probe = {.geometry = geometry, .shard = shard};
             if (options->locate)
-                probe.target = options->locate(options->context, survey->prober.volume->family, geometry->group, slot);
+                probe.target = options->locate(options->context, survey->prober.volume->family,
+                                               geometry->group, slot);
             if (!probe.target)
                 probe.target = bh_prober_target(&survey->prober, geometry->group, slot);
             g_array_append_val(survey->probes, probe);
         }
     }
-    int rc = bh_prober_run(&survey->prober, (struct bh_probe *)survey->probes->data, survey->probes->len, options->deep);
+    int rc = bh_prober_run(&survey->prober, (struct bh_probe *)survey->probes->data,
+                           survey->probes->len, options->deep);
     return rc != 0 ? rc : probe_former_holders(survey);
 }
 
@@ -112,7 +115,8 @@ static enum bh_verdict judge(const struct bh_probe *shards, struct bh_damage *da
             continue;
         verdict = BH_VERDICT_DAMAGED;
         for (uint32_t unit = position; unit < geometry->units; unit += shard_units)
-            damage->lost_units[unit / 64] |= (uint64_t)is_bad(&shards[unit / shard_units], position) << unit % 64;
+            damage->lost_units[unit / 64] |= (uint64_t)is_bad(&shards[unit / shard_units], position)
+                                             << unit % 64;
     }
     return verdict;
 }
@@ -125,7 +129,8 @@ static void tally(struct survey *survey, const GArray *counted, bool final)
     for (guint i = 0; i < survey->probes->len;) {
         const struct bh_probe *shards = &g_array_index(survey->probes, struct bh_probe, i);
         i += width_of(shards->geometry);
-        if (next_counted == counted->len || g_array_index(counted, uint64_t, next_counted) != shards->geometry->chunk)
+        if (next_counted == counted->len ||
+            g_array_index(counted, uint64_t, next_counted) != shards->geometry->chunk)
             continue;
         next_counted++;
         struct bh_damage damage;
@@ -162,9 +167,10 @@ static int survey_batch(struct survey *survey)
 static int survey_chunks(struct survey *survey, struct bh_check *check)
 {
     struct bh_image_pair pair;
-    BH_IMAGE_EACH (check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair) {
+    for (BH_IMAGE_EACH(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair)) {
         struct bh_geometry geometry;
-        if (!bh_check_geometry(&pair, &geometry) || !bh_check_has(check, BH_KEY(BH_TAG_UNITS, geometry.chunk)))
+        if (!bh_check_geometry(&pair, &geometry) ||
+            !bh_check_has(check, BH_KEY(BH_TAG_UNITS, geometry.chunk)))
             continue;
         g_array_append_val(survey->batch, geometry);
         int rc = survey->batch->len == BATCH_CHUNKS ? survey_batch(survey) : 0;
@@ -177,10 +183,12 @@ static int survey_chunks(struct survey *survey, struct bh_check *check)
 static void list_flaw(void *flaws, enum bh_flaw flaw, const char *text)
 {
     if (json_array_size(flaws) < LISTED_FLAWS)
-        json_array_append_new(flaws, json_pack("{ss ss}", "kind", bh_flaw_name(flaw), "text", text));
+        json_array_append_new(flaws,
+                              json_pack("{ss ss}", "kind", bh_flaw_name(flaw), "text", text));
 }
 
-static json_t *summarise(const struct survey *survey, const struct bh_check *check, enum bh_verdict *verdict)
+static json_t *summarise(const struct survey *survey, const struct bh_check *check,
+                         enum bh_verdict *verdict)
 {
     uint64_t total = 0;
     *verdict = check->flaws ? BH_VERDICT_DAMAGED : BH_VERDICT_CLEAN;
@@ -189,12 +197,14 @@ static json_t *summarise(const struct survey *survey, const struct bh_check *che
         if (survey->chunks[each])
             *verdict = MAX(*verdict, each);
     }
-    return json_pack("{so ss sI sI sI sI sI sI sO}", "name", bh_describe_text(survey->prober.volume->name),
-                     "state", bh_verdict_name(*verdict), "inodes", (json_int_t)(check->inodes ? check->inodes->len : 0),
-                     "chunks", (json_int_t)total, "degraded_chunks", (json_int_t)survey->chunks[BH_VERDICT_DEGRADED],
-                     "unavailable_chunks", (json_int_t)survey->chunks[BH_VERDICT_UNAVAILABLE],
-                     "damaged_chunks", (json_int_t)survey->chunks[BH_VERDICT_DAMAGED],
-                     "flaw_count", (json_int_t)check->flaws, "flaws", check->context);
+    return json_pack(
+        "{so ss sI sI sI sI sI sI sO}", "name", bh_describe_text(survey->prober.volume->name),
+        "state", bh_verdict_name(*verdict), "inodes",
+        (json_int_t)(check->inodes ? check->inodes->len : 0), "chunks", (json_int_t)total,
+        "degraded_chunks", (json_int_t)survey->chunks[BH_VERDICT_DEGRADED], "unavailable_chunks",
+        (json_int_t)survey->chunks[BH_VERDICT_UNAVAILABLE], "damaged_chunks",
+        (json_int_t)survey->chunks[BH_VERDICT_DAMAGED], "flaw_count", (json_int_t)check->flaws,
+        "flaws", check->context);
 }
 
 int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
@@ -207,7 +217,8 @@ int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *
     g_autoptr(GArray) batch = g_array_new(FALSE, FALSE, sizeof(struct bh_geometry));
     g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(struct bh_probe));
     g_autoptr(GArray) damages = g_array_new(FALSE, FALSE, sizeof(struct bh_damage));
-    struct survey survey = {.options = options, .batch = batch, .probes = probes, .damages = damages};
+    struct survey survey = {
+        .options = options, .batch = batch, .probes = probes, .damages = damages};
     int rc = bh_prober_open(&survey.prober, keeper, volume);
     if (rc == 0)
         rc = survey_chunks(&survey, &check);

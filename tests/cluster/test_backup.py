@@ -1,0 +1,297 @@
+"""Backups of metadata, their pins, and restoring them."""
+
+import json
+import os
+import random
+import shutil
+
+import pytest
+
+from harness import (BIN, KIB, MIB, edit_config, fsync_path, read_config, refused, run,
+                     succeeded, wait_until, write_synced)
+
+SIZES = [1, 5000, 300 * KIB, 2 * MIB + 17, 9 * MIB]
+
+
+def fill(root, seed, sizes=SIZES):
+    (root / "deep/er").mkdir(parents=True, exist_ok=True)
+    files = {f"deep/er/{index}": random.Random(f"{seed}{index}").randbytes(size)
+             for index, size in enumerate(sizes)}
+    for name, data in files.items():
+        write_synced(root / name, data)
+    fsync_path(root)
+    return files
+
+
+def check(root, files):
+    for name, data in files.items():
+        assert (root / name).read_bytes() == data, name
+
+
+def stored_bytes(realm):
+    return sum(target["used_bytes"] for target in realm.json("target", "list"))
+
+
+def erase_everything(realm):
+    """Unmounting closes the client's chunk ids, so that all it wrote may die."""
+    shutil.rmtree(realm.mnt / "deep")
+    realm.unmount()
+    wait_until(lambda: realm.json("volume", "show", "demo/data")["used_bytes"] == 0)
+
+
+def restore(mds, backup, *options):
+    return run(BIN / "bulkhead-mds", "--config", mds.config, "--restore", backup, *options)
+
+
+def lose_mds(realm):
+    for mds in realm.all_mds:
+        mds.kill()
+        shutil.rmtree(mds.data)
+
+
+def start_held(realm):
+    """`local up` starts every daemon, and then cannot mount."""
+    assert "backup resume" in realm.refuses("local", "up", realm.directory)
+
+
+def await_nodes(realm):
+    wait_until(lambda: all(node["state"] == "up" for node in realm.json("node", "list")))
+
+
+def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(make_realm, workspace):
+    realm = make_realm(server={"sweep_interval_sec": 1})
+    old = fill(realm.mnt, "old")
+    os.link(realm.mnt / "deep/er/0", realm.mnt / "deep/twin")
+    os.symlink("er/1", realm.mnt / "deep/link")
+    os.setxattr(realm.mnt / "deep/er/1", "user.note", b"kept")
+    fsync_path(realm.mnt)
+    backup = workspace / "backup"
+    made = realm.json("backup", "create", "--out", backup)
+    assert [(row["id"], row["state"]) for row in realm.json("backup", "list")] == [
+        (made["id"], "complete")]
+    assert backup.stat().st_mode & 0o777 == 0o700
+    assert {file.stat().st_mode & 0o777 for file in backup.iterdir()} == {0o600}
+
+    fill(realm.mnt, "new", [40 * MIB, *SIZES[1:]])
+    newest_inode = max(path.stat().st_ino for path in realm.mnt.rglob("*"))
+    wait_until(lambda: stored_bytes(realm) > 90 * MIB)
+    erase_everything(realm)
+    wait_until(lambda: stored_bytes(realm) < 20 * MIB)
+    assert realm.json("backup", "show", backup)["volumes"][0]["retained_bytes"] >= sum(SIZES)
+    assert realm.json("backup", "verify", backup, "--deep")["state"] == "clean"
+    assert realm.json("fsck")["state"] == "clean"
+
+    realm.cli("volume", "create", "demo/later", "--storageset", "default")
+    later = realm.mount(volume="demo/later")
+    write_synced(later.path / "file", bytes(20 * MIB))
+    assert later.unmount() == 0
+    later_family = realm.json("volume", "show", "demo/later")["family"]
+    realm.up()
+    write_synced(realm.mnt / "after", bytes(30 * MIB))
+    stale = os.open(realm.mnt / "after", os.O_WRONLY)
+    os.write(stale, b"never synced")
+
+    lose_mds(realm)
+    succeeded(restore(realm.mds, backup))
+    realm.run("local", "up", realm.directory)
+    await_nodes(realm)
+    assert "backup resume" in realm.refuses("mount", "demo/data", workspace / "backup")
+    assert "backup resume" in realm.refuses("backup", "create", "--out", workspace / "second")
+    assert stored_bytes(realm) > 90 * MIB
+    assert "Resumed 1 volume" in realm.cli("backup", "resume")
+    with pytest.raises(OSError):
+        os.fsync(stale)
+    with pytest.raises(OSError):
+        os.close(stale)
+        os.stat(realm.mnt / "after")
+
+    fresh = realm.mount()
+    assert os.listdir(fresh.path) == ["deep"]
+    check(fresh.path, {**old, "deep/twin": old["deep/er/0"], "deep/link": old["deep/er/1"]})
+    assert os.getxattr(fresh.path / "deep/er/1", "user.note") == b"kept"
+    write_synced(fresh.path / "next", b"next")
+    assert (fresh.path / "next").stat().st_ino > newest_inode + (1 << 20)
+    # What was written since goes, and the volume that the realm no longer knows stays.
+    wait_until(lambda: stored_bytes(realm) < 50 * MIB)
+    assert stored_bytes(realm) > 45 * MIB
+    realm.cli("volume", "create", "demo/other", "--storageset", "default")
+    assert realm.json("volume", "show", "demo/other")["family"] > later_family
+    assert realm.json("backup", "verify", backup)["state"] == "clean"
+    assert realm.json("fsck", "--deep")["state"] == "clean"
+
+
+def test_a_deleted_backup_frees_its_space_and_is_not_trusted(realm, workspace):
+    fill(realm.mnt, "old")
+    backup = workspace / "backup"
+    realm.cli("backup", "create", "--out", backup)
+    erase_everything(realm)
+    assert "backup release" in realm.refuses("volume", "delete", "demo/data", "--force")
+    wait_until(lambda: stored_bytes(realm) > sum(SIZES))
+    realm.cli("backup", "delete", backup)
+    assert realm.json("backup", "list") == []
+    wait_until(lambda: stored_bytes(realm) == 0)
+    assert "was deleted" in realm.refuses("backup", "verify", backup)
+
+    realm.mds.stop()
+    assert "does not pin" in refused(restore(realm.mds, backup, "--volume", "demo/data"))
+    assert "is in use" in refused(restore(realm.mds, backup))
+    shutil.rmtree(realm.mds.data)
+    succeeded(restore(realm.mds, backup))
+    start_held(realm)
+    await_nodes(realm)
+    assert "had been deleted" in realm.refuses("backup", "resume")
+    start_held(realm)
+    realm.cli("backup", "resume", "--force")
+    realm.up()
+    with pytest.raises(OSError, match="Input/output"):
+        (realm.mnt / "deep/er/4").read_bytes()
+    realm.unmount()
+    realm.cli("backup", "release", "demo/data")
+    realm.cli("volume", "delete", "demo/data", "--force")
+    assert realm.json("backup", "verify", backup)["volumes"][0]["state"] == "released"
+
+
+def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
+    realm.cli("volume", "create", "demo/other", "--storageset", "default")
+    old = fill(realm.mnt, "old")
+    ids = {}
+    for name in ("dropped", "wanted", "newer"):
+        ids[name] = realm.json("backup", "create", "--out", workspace / name)["id"]
+    realm.cli("backup", "delete", ids["dropped"])
+    fill(realm.mnt, "new")
+    other = realm.mount(volume="demo/other")
+    kept = fill(other.path, "other")
+    family = realm.json("volume", "show", "demo/data")["family"]
+    assert "already" in refused(restore(realm.mds, workspace / "wanted", "--volume", "demo/data"))
+    realm.unmount()
+    realm.mds.stop()
+    shutil.rmtree(realm.mds.data / f"families/family-{family:016x}/family")
+    realm.run("local", "up", realm.directory)
+    assert realm.run("fsck").returncode == 3
+    assert "--force" in realm.refuses("backup", "create", "--out", workspace / "partial")
+    assert not list(workspace.glob("partial*"))
+
+    realm.mds.stop()
+    assert "no volume" in refused(restore(realm.mds, workspace / "wanted", "--volume", "a/b"))
+    succeeded(restore(realm.mds, workspace / "wanted", "--volume", "demo/data"))
+    start_held(realm)
+    check(other.path, kept)
+    assert ids["newer"] in realm.refuses("backup", "resume")
+    realm.cli("backup", "resume", "--force")
+    realm.up()
+    check(realm.mnt, old)
+    assert [row["name"] for row in realm.json("backup", "show", ids["newer"])["volumes"]] == [
+        "demo/other"]
+    # No pin is left behind, not even that of the backup which was deleted meanwhile.
+    realm.cli("backup", "delete", ids["wanted"])
+    erase_everything(realm)
+    wait_until(lambda: stored_bytes(realm) < 2 * sum(SIZES))
+
+
+def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
+    realm = make_realm("--servers", "5", "--ec", "2+1")
+    old = fill(realm.mnt, "old", [700 * KIB] * 30)
+    realm.cli("backup", "create", "--out", workspace / "backup")
+    erase_everything(realm)
+    for name in ("server-0", "server-1"):
+        realm.cli("node", "drain", name, "--wait")
+    # The third comes back with a target that the backup has never heard of.
+    realm.servers[2].kill()
+    shutil.rmtree(realm.servers[2].data)
+    realm.up()
+    realm.unmount()
+    realm.cli("status", "--wait")
+    wait_until(lambda: not any(target["used_bytes"] for name in ("server-0", "server-1")
+                               for target in realm.json("target", "list", name)))
+    lose_mds(realm)
+    succeeded(restore(realm.mds, workspace / "backup"))
+    start_held(realm)
+    await_nodes(realm)
+    assert realm.run("fsck").returncode == 3
+    assert " 0 slot(s)" not in realm.cli("backup", "resume")
+    realm.up()
+    check(realm.mnt, old)
+    realm.cli("status", "--wait")
+    assert realm.json("fsck", "--deep")["state"] == "clean"
+
+
+def test_several_mds_keep_pins_through_a_failover_and_grow_again(make_realm, workspace):
+    realm = make_realm("--mds", "3")
+    old = fill(realm.mnt, "old")
+    backup = workspace / "backup"
+    realm.primary().kill()
+    realm.cli("backup", "create", "--out", backup)
+    realm.up()
+    realm.primary().kill()
+    erase_everything(realm)
+    assert realm.json("backup", "verify", backup)["state"] == "clean"
+
+    realm.down()
+    for daemon in (*realm.all_mds, realm.etcd):
+        shutil.rmtree(daemon.data)
+    succeeded(restore(realm.mds, backup))
+    start_held(realm)
+    await_nodes(realm)
+    realm.cli("backup", "resume")
+    realm.up()
+    wait_until(realm.in_sync)
+    realm.primary().kill()
+    check(realm.mnt, old)
+
+    # And one volume alone, as docs/backup.md says.
+    realm.up()
+    store = f"family-{realm.json('volume', 'show', 'demo/data')['family']:016x}"
+    erase_everything(realm)
+    for mds in realm.all_mds:
+        mds.stop()
+    for mds in realm.all_mds:
+        shutil.rmtree(mds.data / "families" / store)
+    etcdctl = ["etcdctl", "--endpoints", read_config(realm.mds.config)["etcd"]]
+    keys = succeeded(run(*etcdctl, "get", "--prefix", "--keys-only", "/bulkhead/")).split()
+    succeeded(run(*etcdctl, "del", *[key for key in keys if key.endswith(store.replace("-", "/"))]))
+    succeeded(restore(realm.mds, backup, "--volume", "demo/data"))
+    start_held(realm)
+    realm.cli("backup", "resume")
+    realm.up()
+    check(realm.mnt, old)
+
+
+def test_a_backup_is_whole_or_absent_and_damage_is_noticed(realm, workspace):
+    for index in range(3000):
+        (realm.mnt / f"{index:0200}").touch()
+    fill(realm.mnt, "old", [100])
+    assert "exists" in realm.refuses("backup", "create", "--out", workspace)
+    assert "cannot write" in realm.refuses("backup", "create", "--out", workspace / "no/where")
+    assert "backup list" in realm.refuses("backup", "delete", "0123456789abcdef")
+    assert "backup list" in realm.refuses("backup", "show", "nonsense")
+    command = [BIN / "bulkhead", "--config", realm.config, "backup", "create", "--out"]
+    assert "make room" in refused(run("sh", "-c", 'trap "" XFSZ; ulimit -f 600; exec "$@"', "sh",
+                                      *command, workspace / "large"))
+    assert not list(workspace.glob("large*")) and realm.json("backup", "list") == []
+    # Without the trap it is killed in mid-image, and cannot tidy up.
+    killed = run("sh", "-c", 'ulimit -c 0; ulimit -f 600; exec "$@"', "sh", *command,
+                 workspace / "killed")
+    assert killed.returncode < 0 and not (workspace / "killed").exists()
+    (left,) = realm.json("backup", "list")
+    assert left["state"] == "incomplete"
+    realm.cli("backup", "delete", left["id"])
+
+    backup = workspace / "backup"
+    realm.cli("backup", "create", "--out", backup)
+    assert realm.json("backup", "verify", backup)["volumes"][0]["inodes"] == 3004
+    realm.down()
+    assert "files are intact" in realm.refuses("backup", "verify", backup)
+    edit_config(realm.mds.config, data_directory=workspace / "empty")
+    for file in backup.iterdir():
+        good = file.read_bytes()
+        for bad in (good[:-9], good[:200] + bytes([good[200] ^ 1]) + good[201:]):
+            file.write_bytes(bad)
+            assert f"{file} is damaged" in realm.refuses("backup", "verify", backup)
+            assert f"{file} is damaged" in refused(restore(realm.mds, backup))
+        file.write_bytes(good)
+    manifest = backup / "manifest.json"
+    good = manifest.read_text()
+    manifest.write_text(json.dumps({**json.loads(good), "version": 2}))
+    assert "newer format" in refused(restore(realm.mds, backup))
+    manifest.write_text(good)
+    succeeded(restore(realm.mds, backup))

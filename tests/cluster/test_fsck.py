@@ -1,0 +1,132 @@
+"""`bulkhead fsck` on live volumes."""
+
+import errno
+import json
+import os
+import random
+import shutil
+import threading
+
+from harness import KIB, MIB, fsync_path, wait_until, write_synced
+
+UNIT = 4 * KIB
+CLEAN, DEGRADED, DAMAGED = 0, 2, 3
+
+
+def fsck(realm, *arguments):
+    result = realm.run("fsck", "--json", *arguments)
+    assert len(result.stderr.splitlines()) == (result.returncode != CLEAN), result.stderr
+    return result.returncode, json.loads(result.stdout)["volumes"][0]
+
+
+def unreadable_ranges(path):
+    """Found the hard way, one unit at a time."""
+    ranges = []
+    size = path.stat().st_size
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECT)
+    for offset in range(0, size, UNIT):
+        try:
+            os.pread(fd, UNIT, offset)
+        except OSError as error:
+            assert error.errno == errno.EIO
+            if not ranges or ranges[-1]["offset"] + ranges[-1]["length"] != offset:
+                ranges.append({"offset": offset, "length": 0})
+            ranges[-1]["length"] += min(UNIT, size - offset)
+    os.close(fd)
+    return ranges
+
+
+def test_a_busy_volume_is_clean(realm):
+    stop = threading.Event()
+
+    def churn():
+        chance = random.Random(1)
+        while not stop.is_set():
+            directory = realm.mnt / f"{chance.randrange(4)}"
+            directory.mkdir(exist_ok=True)
+            write_synced(directory / "new", chance.randbytes(chance.randrange(1, 300 * KIB)))
+            with open(directory / "new", "r+b") as file:
+                file.truncate(chance.randrange(400 * KIB))
+                os.link(file.name, directory / f"{chance.random()}")
+                os.rename(file.name, realm.mnt / "last")
+                if chance.random() < 0.5:
+                    shutil.rmtree(directory)
+                fsync_path(realm.mnt)
+
+    worker = threading.Thread(target=churn)
+    worker.start()
+    try:
+        wait_until((realm.mnt / "last").exists)
+        for index in range(12):
+            status, volume = fsck(realm, *["--deep"] * (index % 2))
+            assert (status, volume["flaws"], volume["state"]) == (CLEAN, [], "clean")
+        assert worker.is_alive()
+    finally:
+        stop.set()
+        worker.join()
+    assert "volume list" in realm.refuses("fsck", "demo/none")
+    assert "TENANT/VOLUME" in realm.refuses("fsck", "--key-file", "key")
+
+
+def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(realm, workspace):
+    names = ["plain", "a dir/sp ace\n\x1b[31m%s", "a dir/λ"]
+    (realm.mnt / "a dir").mkdir()
+    for name in names:
+        write_synced(realm.mnt / name, random.randbytes(MIB + 100))
+    (realm.mnt / "empty").touch()
+    realm.remount()
+    assert fsck(realm)[0] == CLEAN
+
+    realm.servers[0].kill()
+    status, volume = fsck(realm)
+    assert (status, volume["state"]) == (DEGRADED, "degraded") and volume["degraded_chunks"]
+    for server in realm.servers[1:3]:
+        server.kill()
+    status, volume = fsck(realm, "demo/data", "--deep")
+    assert (status, volume["state"], volume["damaged_files"]) == (DEGRADED, "unavailable", [])
+
+    for server in realm.servers[:3]:
+        shutil.rmtree(server.data)
+    realm.up()
+    status, volume = fsck(realm)
+    assert (status, volume["state"], volume["flaws"]) == (DAMAGED, "damaged", [])
+    listed = {file["path"]: file["ranges"] for file in volume["damaged_files"]}
+    assert listed == {f"/{name}": unreadable_ranges(realm.mnt / name) for name in names}
+    text = realm.run("fsck").stdout
+    assert "/a dir/λ" in text and "\x1b" not in text and len(text.splitlines()) == 2 + len(names)
+
+    inodes = {(realm.mnt / name).stat().st_ino for name in names}
+    (key,) = [path for path in (realm.directory / "keys").rglob("*") if path.is_file()]
+    key.rename(workspace / "key")
+    files = fsck(realm)[1]["damaged_files"]
+    assert {(file["inode"], file["path"]) for file in files} == {(ino, None) for ino in inodes}
+    assert fsck(realm, "demo/data", "--key-file", workspace / "key")[1] == volume
+
+    for name in names:
+        (realm.mnt / name).unlink()
+    fsync_path(realm.mnt)
+    wait_until(lambda: fsck(realm)[0] == CLEAN)
+
+
+def test_deep_finds_the_very_units_that_have_rotted(make_realm):
+    realm = make_realm("--cipher", "none", "--servers", "3", "--ec", "1+2")
+    data = random.randbytes(50 * UNIT)
+    write_synced(realm.mnt / "file", data)
+    realm.unmount()
+
+    def rot(server, unit):
+        (pack,) = server.data.rglob("*.pack")
+        offset = pack.read_bytes().index(data[unit * UNIT:][:64])
+        with open(pack, "r+b") as file:
+            file.seek(offset)
+            file.write(bytes([data[unit * UNIT] ^ 1]))
+            os.fsync(file.fileno())
+
+    for server in realm.servers:
+        rot(server, 7)
+    rot(realm.servers[0], 20)
+    assert fsck(realm)[0] == CLEAN
+    status, volume = fsck(realm, "--deep")
+    assert status == DAMAGED
+    assert [(file["path"], file["ranges"]) for file in volume["damaged_files"]] == [
+        ("/file", [{"offset": 7 * UNIT, "length": UNIT}])]
