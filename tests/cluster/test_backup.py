@@ -162,7 +162,7 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     other = realm.mount(volume="demo/other")
     kept = fill(other.path, "other")
     family = realm.json("volume", "show", "demo/data")["family"]
-    assert "already" in refused(restore(realm.mds, workspace / "wanted", "--volume", "demo/data"))
+    assert "stop it" in refused(restore(realm.mds, workspace / "wanted", "--volume", "demo/data"))
     realm.unmount()
     realm.mds.stop()
     shutil.rmtree(realm.mds.data / f"families/family-{family:016x}/family")

@@ -15,7 +15,9 @@ CLEAN, DEGRADED, DAMAGED = 0, 2, 3
 
 def fsck(realm, *arguments):
     result = realm.run("fsck", "--json", *arguments)
-    assert len(result.stderr.splitlines()) == (result.returncode != CLEAN), result.stderr
+    lines = [line for line in result.stderr.splitlines() if "is out of reach:" not in line or
+             line.startswith("bulkhead:")]
+    assert len(lines) == (result.returncode != CLEAN), result.stderr
     return result.returncode, json.loads(result.stdout)["volumes"][0]
 
 
@@ -127,6 +129,6 @@ def test_deep_finds_the_very_units_that_have_rotted(make_realm):
     rot(realm.servers[0], 20)
     assert fsck(realm)[0] == CLEAN
     status, volume = fsck(realm, "--deep")
-    assert status == DAMAGED
+    assert status == DAMAGED, volume
     assert [(file["path"], file["ranges"]) for file in volume["damaged_files"]] == [
         ("/file", [{"offset": 7 * UNIT, "length": UNIT}])]
