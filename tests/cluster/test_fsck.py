@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import re
 import shutil
 import threading
 
@@ -117,11 +118,11 @@ def test_deep_finds_the_very_units_that_have_rotted(make_realm):
     realm.unmount()
 
     def rot(server, unit):
+        """A write that was sent again has left the same bytes in a chunk that nothing names."""
         (pack,) = server.data.rglob("*.pack")
-        offset = pack.read_bytes().index(data[unit * UNIT:][:64])
         with open(pack, "r+b") as file:
-            file.seek(offset)
-            file.write(bytes([data[unit * UNIT] ^ 1]))
+            for found in re.finditer(re.escape(data[unit * UNIT:][:64]), file.read()):
+                os.pwrite(file.fileno(), bytes([data[unit * UNIT] ^ 1]), found.start())
             os.fsync(file.fileno())
 
     for server in realm.servers:
