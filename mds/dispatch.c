@@ -231,7 +231,8 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
     Bh__Referral referral = BH__REFERRAL__INIT;
     g_autofree char *address = NULL;
     if (status == -EREMOTE) {
-        referral.address = address = bh_cluster_locate(dispatch->cluster, routing.family);
+        address = bh_cluster_locate(dispatch->cluster, routing.family);
+        referral.address = address;
         referral.family = routing.family;
         reply.referral = &referral;
     }

@@ -208,11 +208,29 @@ int bh_admin_drain_target(struct bh_admin_call *call)
     return store(call, node);
 }
 
+/* A target that is used again deletes the shards of its former slots. */
+static int check_not_last_copy(struct bh_admin_call *call, const struct bh_target *target)
+{
+    if (!target->record->given_up || call->request->force)
+        return 0;
+    g_autoptr(GPtrArray) sets = bh_model_storagesets_with(call->realm, target->node->record->id);
+    for (guint i = 0; i < sets->len; i++) {
+        const struct bh_storageset *set = sets->pdata[i];
+        if (bh_model_damaged_shards(call->realm, set))
+            return bh_fail(call->error, -EBUSY,
+                           "StorageSet %s lacks shards whose last copy may be on this target, "
+                           "which would delete them: see `bulkhead fsck`, or add --force",
+                           set->record->name);
+    }
+    return 0;
+}
+
 int bh_admin_resume_target(struct bh_admin_call *call)
 {
     const struct bh_target *target = find_target(call);
-    if (!target)
-        return -ENOENT;
+    int status = target ? check_not_last_copy(call, target) : -ENOENT;
+    if (status < 0)
+        return status;
     Bh__NodeRecord *node;
     Bh__TargetRecord *record = edit_target(call, target, &node);
     record->draining = record->replaceable = record->given_up = false;

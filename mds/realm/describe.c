@@ -123,6 +123,7 @@ static void judge_groups(const struct bh_realm *realm, const Bh__StorageSetRecor
 static void sum_scrubs(const struct bh_realm *realm, const struct bh_storageset *set,
                        Bh__StorageSetStatus *status)
 {
+    status->damaged_shards = bh_model_damaged_shards(realm, set);
     bool first = true;
     for (size_t i = 0; i < set->record->n_nodes; i++) {
         const struct bh_node *node = bh_model_node(realm, set->record->nodes[i]);
@@ -131,7 +132,6 @@ static void sum_scrubs(const struct bh_realm *realm, const struct bh_storageset 
             if (!bh_target_usable(target->record) ||
                 !bh_model_target_slots(realm, set, target->record->id))
                 continue;
-            status->damaged_shards += target->damaged_shards;
             if (first || target->scrubbed_sec < status->scrubbed_sec)
                 status->scrubbed_sec = target->scrubbed_sec;
             first = false;

@@ -140,6 +140,18 @@ uint32_t bh_model_node_slots(const struct bh_realm *realm, const struct bh_stora
     return count;
 }
 
+uint64_t bh_model_damaged_shards(const struct bh_realm *realm, const struct bh_storageset *set)
+{
+    uint64_t count = 0;
+    GHashTableIter named;
+    g_hash_table_iter_init(&named, set->slot_counts);
+    for (void *id; g_hash_table_iter_next(&named, &id, NULL);) {
+        const struct bh_target *target = bh_model_target(realm, *(uint64_t *)id);
+        count += bh_target_usable(target->record) ? target->damaged_shards : 0;
+    }
+    return count;
+}
+
 Bh__NodeRecord *bh_model_edit_node(const struct bh_node *node, GPtrArray *arena)
 {
     Bh__NodeRecord *record = bh_arena_take(arena, 1, sizeof(*record));

@@ -125,7 +125,9 @@ static inline uint32_t bh_storageset_width(const Bh__StorageSetRecord *set)
 
 static inline size_t bh_storageset_groups(const Bh__StorageSetRecord *set)
 {
-    return set->n_slots / bh_storageset_width(set);
+    uint32_t width = bh_storageset_width(set);
+    bh_assert(width != 0);
+    return set->n_slots / width;
 }
 
 static inline bool bh_target_usable(const Bh__TargetRecord *target)
@@ -198,6 +200,8 @@ uint32_t bh_model_target_slots(const struct bh_realm *realm, const struct bh_sto
                                uint64_t target);
 uint32_t bh_model_node_slots(const struct bh_realm *realm, const struct bh_storageset *set,
                              const struct bh_node *node);
+/* As reported by the working targets that the StorageSet's slots name. */
+uint64_t bh_model_damaged_shards(const struct bh_realm *realm, const struct bh_storageset *set);
 /* A copy whose targets can be edited too, with their latest figures. */
 Bh__NodeRecord *bh_model_edit_node(const struct bh_node *node, GPtrArray *arena);
 /* The StorageSets that have this node, by name. Free the array only. */

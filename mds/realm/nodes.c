@@ -78,14 +78,31 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
     return 0;
 }
 
-/* A drive that is not mounted looks new, and what is written there vanishes under the mount. */
-static int check_place(const struct bh_node *node, const Bh__NodeReport *report,
-                       const Bh__TargetReport *target, struct bh_error *error)
+/* Under a new id, a drive would find that no slot is its own, and delete what slots still need. */
+static int check_not_moved(const struct bh_realm *realm, const Bh__TargetReport *target,
+                           const char *path, struct bh_error *error)
 {
-    if (report->replace_targets || bh_node_find_target(node, target->uuid))
+    for (GTreeNode *at = g_tree_node_first(realm->nodes); at; at = g_tree_node_next(at)) {
+        const struct bh_node *owner = g_tree_node_value(at);
+        const struct bh_target *known = bh_node_find_target(owner, target->uuid);
+        if (known && bh_model_target_slots(realm, NULL, known->record->id))
+            return bh_fail(error, -EEXIST,
+                           "%s holds data of node %s: take it out of this config, and serve it "
+                           "with that node's credential, on any host",
+                           path, owner->record->name);
+    }
+    return 0;
+}
+
+/* A drive that is not mounted looks new, and what is written there vanishes under the mount. */
+static int check_place(const struct bh_realm *realm, const struct bh_node *node,
+                       const Bh__NodeReport *report, const Bh__TargetReport *target,
+                       struct bh_error *error)
+{
+    if (bh_node_find_target(node, target->uuid))
         return 0;
     g_autofree char *path = shown_text(target->path);
-    for (size_t i = 0; i < node->record->n_targets; i++) {
+    for (size_t i = 0; !report->replace_targets && i < node->record->n_targets; i++) {
         const Bh__TargetRecord *known = node->record->targets[i];
         if (!known->replaceable && strcmp(known->path, path) == 0)
             return bh_fail(error, -ENOMEDIUM,
@@ -93,16 +110,16 @@ static int check_place(const struct bh_node *node, const Bh__NodeReport *report,
                            "or, if it was replaced, start the server once with --replace-targets",
                            path, node->record->name);
     }
-    return 0;
+    return check_not_moved(realm, target, path, error);
 }
 
-static void answer_trial(const struct bh_node *node, const Bh__NodeReport *report, GPtrArray *arena,
-                         Bh__NodeOrders *orders)
+static void answer_trial(const struct bh_realm *realm, const struct bh_node *node,
+                         const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders)
 {
     orders->refusals = bh_arena_take(arena, report->n_targets, sizeof(char *));
     for (size_t i = 0; i < report->n_targets; i++) {
         struct bh_error refusal = {""};
-        check_place(node, report, report->targets[i], &refusal);
+        check_place(realm, node, report, report->targets[i], &refusal);
         orders->refusals[orders->n_refusals++] = g_strdup(refusal.text);
         g_ptr_array_add(arena, orders->refusals[i]);
     }
@@ -270,11 +287,11 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
     g_autoptr(GPtrArray) sets = bh_model_storagesets_with(realm, node->record->id);
     int status = check_report(realm, node, connection, report, error);
     if (status == 0 && report->trial) {
-        answer_trial(node, report, arena, orders);
+        answer_trial(realm, node, report, arena, orders);
         return 0;
     }
     for (size_t i = 0; status == 0 && i < report->n_targets; i++)
-        status = check_place(node, report, report->targets[i], error);
+        status = check_place(realm, node, report, report->targets[i], error);
     if (status == 0)
         status = record_report(realm, node, report, error);
     if (status < 0)

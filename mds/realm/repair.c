@@ -70,6 +70,7 @@ static struct place place_at(const struct planner *planner, size_t group, uint32
 
 static bool is_up(const struct member *member)
 {
+    bh_assert(member);
     return member->target->health == BH_REPAIR_UP;
 }
 
@@ -103,6 +104,7 @@ static uint64_t guess_share(const struct planner *planner, struct place place)
 
 static void charge(struct member *member, uint64_t bytes)
 {
+    bh_assert(member);
     member->rebuilds++;
     member->room_bytes -= MIN(member->room_bytes, bytes);
 }

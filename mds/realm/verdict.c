@@ -53,7 +53,7 @@ static struct effect weigh_effect(const struct question *question, const Bh__Sto
     return effect;
 }
 
-static char *find_harm(const Bh__StorageSetRecord *set, struct effect effect)
+static char *find_harm(const Bh__StorageSetRecord *set, struct effect effect, bool damaged)
 {
     if (effect.most_missing > set->parity_shards)
         return g_strdup_printf("StorageSet %s would miss %u slots of a group, and can miss %u: "
@@ -63,6 +63,10 @@ static char *find_harm(const Bh__StorageSetRecord *set, struct effect effect)
         return g_strdup_printf("writes to StorageSet %s would wait, since each needs %u nodes: "
                                "first start or add another node",
                                set->name, set->parity_shards + 1);
+    if (effect.most_missing && damaged)
+        return g_strdup_printf("StorageSet %s lacks some shards, so its margin is unknown: first "
+                               "deal with the files that `bulkhead fsck` lists",
+                               set->name);
     return NULL;
 }
 
@@ -77,7 +81,7 @@ Bh__Verdict *bh_verdict_on_stopping(const struct bh_realm *realm, const struct b
     for (guint i = 0; i < sets->len; i++) {
         const Bh__StorageSetRecord *set = ((struct bh_storageset *)sets->pdata[i])->record;
         struct effect effect = weigh_effect(&question, set);
-        char *harm = find_harm(set, effect);
+        char *harm = find_harm(set, effect, bh_model_damaged_shards(realm, sets->pdata[i]) > 0);
         if (harm) {
             verdict->reason = bh_arena_keep(arena, harm);
             return verdict;

@@ -1,9 +1,12 @@
 """The life of nodes and targets, as an administrator leads it."""
 
+import errno
 import json
 import os
 import shutil
 import time
+
+import pytest
 
 from harness import (BIN, MIB, Child, bulkhead, free_address, refused, succeeded, wait_until,
                      write_synced)
@@ -108,6 +111,25 @@ def test_a_down_node_is_rebuilt_after_its_grace_but_not_in_maintenance(make_real
     assert [target["slots"] for target in realm.json("target", "list", "server-0")] == [0]
     assert realm.json("node", "check", "server-1")["safe"]
     assert read_without(realm, realm.servers[1], "file") == data
+
+
+def test_a_full_storageset_rebuilds_a_node_in_its_spare(make_realm):
+    realm = make_realm("--servers", "4", "--ec", "2+1", server={"target_capacity": "64M"})
+    files = []
+    with pytest.raises(OSError) as failure:
+        for index in range(100):
+            data = os.urandom(2 * MIB)
+            write_synced(realm.mnt / str(index), data)
+            files.append(data)
+    assert failure.value.errno == errno.ENOSPC and len(files) > 30
+    realm.servers[0].kill()
+    wait_until(lambda: node(realm, "server-0")["state"] == "down")
+    realm.cli("node", "remove", "server-0", "--force")
+    realm.cli("status", *WAIT)
+    realm.cli("node", "remove", "server-0")
+    assert read_without(realm, realm.servers[1], "0") == files[0]
+    assert all((realm.mounts[0].path / str(index)).read_bytes() == data
+               for index, data in enumerate(files))
 
 
 def test_a_storageset_grows_and_shrinks_across_a_failover(make_realm):

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import BIN, KIB, MIB, Child, refused, run, write_synced
+from harness import BIN, KIB, MIB, Child, refused, run, wait_until, write_synced
 
 UNIT = 4 * KIB
 CURE = "mount the drive or, if it was replaced, start the server once with --replace-targets"
@@ -95,3 +95,23 @@ def test_nothing_is_formatted_while_the_mds_is_away(realm, workspace):
     child.wait_until(lambda: "waiting for the MDS" in child.log.read_text())
     stop(child)
     assert not server.data.exists()
+
+
+def test_a_drive_with_data_is_refused_on_another_node(realm, workspace):
+    data = os.urandom(4 * MIB)
+    write_synced(realm.mnt / "file", data)
+    owner, other = realm.servers[:2]
+    owner.stop()
+    other.stop()
+    config = other.config.read_text()
+    other.config.write_text(f"{config}target = {owner.data}\n")
+    child = Child(workspace / "own.log", BIN / "bulkhead-server", "--config", other.config)
+    wait_until(lambda: f"holds data of node {owner.name}" in child.log.read_text())
+    if child.process.poll() is None:
+        child.stop()
+    child.wait()
+    other.config.write_text(config)
+    realm.up()
+    for server in realm.servers[2:4]:
+        server.kill()
+    assert (realm.mount().path / "file").read_bytes() == data

@@ -43,7 +43,7 @@ const struct bh_command bh_fleet_commands[] = {
      "Succeed only if the target's drive may be pulled now"},
     {"target", "drain", "ID", 1, 1, 0, WAITS, bh_run_target_drain,
      "Move all of a target's data to other targets"},
-    {"target", "resume", "ID", 1, 1, 0, 0, bh_run_target_resume,
+    {"target", "resume", "ID", 1, 1, 0, WITH(FORCE), bh_run_target_resume,
      "Undo a target's drain, replace or remove"},
     {"target", "replace", "ID", 1, 1, 0, WITH(FORCE), bh_run_target_replace,
      "Let a new drive take the target's path, and its data"},

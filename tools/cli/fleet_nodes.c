@@ -261,7 +261,9 @@ int bh_run_target_replace(const struct bh_call *call, struct bh_error *error)
 {
     int rc = change_target(call, BH_VERB(TARGET_REPLACE), error);
     if (rc == 0)
-        puts("Stop that node's server, mount the new drive at the same path, and start it again.");
+        puts(
+            "When `bulkhead node check` allows it, stop that node's server, mount the new drive at "
+            "the same path, and start it again.");
     return rc;
 }
 

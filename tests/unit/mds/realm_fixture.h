@@ -33,6 +33,9 @@ static Bh__AdminReply reply;
 static Bh__NodeReport report_template = BH__NODE_REPORT__INIT;
 static Bh__NodeOrders orders;
 static struct bh_error error;
+/* For each reported target. */
+static int drives_from = -1; /* the node that formatted it, if another */
+static uint64_t damaged_shards;
 
 static inline int admin(struct fields *fields)
 {
@@ -76,6 +79,8 @@ static inline int report_as(int node, uint64_t connection, const char *address, 
         Bh__TargetReport *target = bh_arena_message(arena, &bh__target_report__descriptor);
         target->uuid = (ProtobufCBinaryData){16, bh_arena_take(arena, 16, 1)};
         target->uuid.data[0] = *drives;
+        target->uuid.data[1] = drives_from < 0 ? node : drives_from;
+        target->damaged_shards = damaged_shards;
         target->path = bh_arena_take(arena, 2, 1);
         target->path[0] = g_ascii_tolower(*drives);
         target->capacity_bytes = 10 * GIB;

@@ -209,6 +209,37 @@ START_TEST(the_check_counts_nodes_that_are_down_in_maintenance_or_rebuilding)
     ck_assert(ADMIN(NODE_CHECK, .name = "n3") == 0 && reply.verdict->safe);
 }
 
+START_TEST(a_drive_that_slots_name_cannot_appear_on_another_node)
+{
+    add_fourth_node();
+    bh_realm_disconnected(realm, "n0", 1);
+    drives_of[0] = NULL;
+    drives_from = 0;
+    report_template.replace_targets = true;
+    ck_assert_int_eq(report_as(3, 4, "127.0.0.1:1", "a", NULL), -EEXIST);
+    ck_assert_ptr_nonnull(strstr(error.text, "holds data of node n0"));
+    drives_from = -1;
+    ck_assert_int_eq(ADMIN(NODE_DRAIN, .name = "n0"), 0);
+    finish_all();
+    drives_from = 0;
+    report(3, "a");
+}
+
+START_TEST(damage_makes_stopping_unsafe_and_keeps_a_removed_target_untouched)
+{
+    uint64_t target = target_of("n0");
+    ck_assert_int_eq(ADMIN(TARGET_DELETE, .target = target, .force = true), 0);
+    add_fourth_node();
+    finish_all();
+    ck_assert(ADMIN(NODE_CHECK, .name = "n1") == 0 && reply.verdict->safe);
+    damaged_shards = 2;
+    report(3, "a");
+    ck_assert_uint_eq(status_of_set()->damaged_shards, 2);
+    ck_assert(ADMIN(NODE_CHECK, .name = "n1") == 0 && !reply.verdict->safe);
+    ck_assert_int_eq(ADMIN(TARGET_RESUME, .target = target), -EBUSY);
+    ck_assert_int_eq(ADMIN(TARGET_RESUME, .target = target, .force = true), 0);
+}
+
 START_TEST(racks_are_the_failure_domain)
 {
     ck_assert_int_eq(ADMIN(NODE_SET, .name = "n0", .rack = "Row 1"), 0);
@@ -264,6 +295,8 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_drain_needs_somewhere_to_go_and_ends_with_the_node_removed);
     tcase_add_test(tests, a_spare_is_held_back_while_a_node_could_be_rebuilt_on_the_others);
     tcase_add_test(tests, the_check_counts_nodes_that_are_down_in_maintenance_or_rebuilding);
+    tcase_add_test(tests, a_drive_that_slots_name_cannot_appear_on_another_node);
+    tcase_add_test(tests, damage_makes_stopping_unsafe_and_keeps_a_removed_target_untouched);
     tcase_add_test(tests, racks_are_the_failure_domain);
     tcase_add_test(tests, a_token_works_once_for_its_node);
     tcase_add_test(tests, refuses_bad_settings_whole);
