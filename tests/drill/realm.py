@@ -3,8 +3,6 @@
 import json
 import shutil
 import subprocess
-import time
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Callable
 
@@ -20,7 +18,6 @@ STORAGESET = "drill"
 MDS_PORT = 7400
 SERVER_PORT = 7401
 POLL_SEC = 0.2
-SCRUB_AGAIN_SEC = 15
 
 
 def write_config(path: Path, **keys: object) -> None:
@@ -174,25 +171,11 @@ class Realm:
 
     def scrub(self, servers: list[Daemon]) -> None:
         """Returns when each has ended a scrub since this call, and has nothing left to mend."""
-        names = {server.name for server in servers}
-        began_sec = int(time.time())
-        asked = 0.0
-
-        def is_mended(target: Any) -> bool:
-            ended = datetime.fromisoformat(target["last_scrub"] or "1970-01-01T00:00:00Z")
-            return ended.timestamp() >= began_sec and not target["damaged_shards"]
-
-        def are_mended(targets: Any) -> bool:
-            nonlocal asked
-            mended = {target["node"] for target in targets
-                      if target["state"] == "up" and is_mended(target)}
-            if time.monotonic() > asked + SCRUB_AGAIN_SEC:  # a failover may swallow a request
-                asked = time.monotonic()
-                for name in sorted(names - mended):
-                    self.attempt("node", "scrub", name)
-            return names <= mended
-
-        self.await_report(f"scrubs of {sorted(names)}", ("target", "list"), are_mended)
+        for server in servers:
+            self.run("node", "scrub", server.name, "--wait", "--timeout",
+                     str(self.settings.patience_sec))
+        self.await_report("damaged shards to be mended", ("target", "list"),
+                          lambda targets: not any(target["damaged_shards"] for target in targets))
 
     def check_alive(self) -> None:
         for daemon in self.daemons:
