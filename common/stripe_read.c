@@ -61,13 +61,11 @@ static struct bh_fleet_target *former_of(const struct job *job, uint32_t shard)
     return rebuilds ? rebuilds[job->band.geometry->slots[shard]].former : NULL;
 }
 
-/* Turns to the shard's former holder, if it has one that has not been tried. */
-static bool fall_back(struct job *job, uint32_t shard)
+/* Whether the shard has a former holder that has not been tried. */
+static bool can_fall_back(const struct job *job, uint32_t shard)
 {
-    if ((job->from_former >> shard & 1) || !former_of(job, shard) || former_of(job, shard)->lost)
-        return false;
-    job->from_former |= 1U << shard;
-    return true;
+    return !(job->from_former >> shard & 1) && former_of(job, shard) &&
+           !former_of(job, shard)->lost;
 }
 
 static struct bh_fleet_target *target_of(const struct job *job, uint32_t shard)
@@ -193,12 +191,14 @@ static int advance(struct reader *reader, struct job *job)
 static void take_miss(struct job *job, uint32_t shard, bool never)
 {
     uint32_t bit = 1U << shard;
-    if (fall_back(job, shard))
+    if (can_fall_back(job, shard)) {
+        job->from_former |= bit;
         job->unheard |= never ? 0 : bit;
-    else if (never && !(job->unheard & bit))
+    } else if (never && !(job->unheard & bit)) {
         job->band.arrived |= bit;
-    else
+    } else {
         job->unreachable |= bit;
+    }
 }
 
 static void take_result(struct reader *reader, struct fetch *fetch)
@@ -214,7 +214,7 @@ static void take_result(struct reader *reader, struct fetch *fetch)
     case BH_WIRE_OK:
         damaged = !bh_band_verify(&job->band, shard, fetch->transfer.checksums);
         /* There is room for only one copy, and the other may have what this one lacks. */
-        job->doubtful |= damaged && (job->unheard >> shard & 1);
+        job->doubtful |= damaged && ((job->unheard >> shard & 1) || can_fall_back(job, shard));
         break;
     case BH_WIRE_IO_ERROR:
     case BH_WIRE_BAD_CHECKSUM:

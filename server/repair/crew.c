@@ -15,8 +15,9 @@
 #define BATCH_SHARDS 128
 #define BATCH_BYTES (4 * bh_record_bytes(BH_SHARD_MAX_UNITS))
 #define CLIENTS_RECENT_MS 250
-#define YIELD_TIMES 3 /* while clients are active, a thread rests this many times what it worked   \
-                       */
+#define YIELD_TIMES                                                                                \
+    3 /* while clients are active, a thread rests this many times what it worked                   \
+       */
 #define YIELD_MAX_MS 1000
 
 struct batch {
@@ -111,7 +112,8 @@ static void fetch(struct hand *hand, const struct batch *batch)
     if (bh_courier_aim(&hand->courier, site, scene->chart, first->family) < 0)
         return;
     /* The good units of a damaged copy count, so the target is then a source like any other. */
-    uint64_t absent = first->present ? 0 : scene->view.slots[scene->post.slot].holder;
+    const struct bh_slot_view *slot = &scene->view.slots[scene->post.slot];
+    uint64_t absent = first->present ? 0 : slot->holder;
     struct bh_cancel cancel = {bh_atlas_is_closed, site->atlas};
     int all =
         bh_stripe_read_shards(hand->courier.fleet, hand->ranges, batch->count, absent, &cancel);
@@ -126,6 +128,10 @@ static void fetch(struct hand *hand, const struct batch *batch)
                 return;
             rc = bh_stripe_read_shards(hand->courier.fleet, &hand->ranges[i], 1, absent, &cancel);
         }
+        /* Then the former holder's copy, in place of the damaged one. */
+        if (rc < 0 && !absent && slot->former)
+            rc = bh_stripe_read_shards(hand->courier.fleet, &hand->ranges[i], 1, slot->holder,
+                                       &cancel);
         batch->tasks[i]->result = rc == 0 || rc == -EIO ? rc : -EAGAIN;
         if (rc == -EAGAIN && bh_now_ms() > until_ms)
             return;

@@ -1,6 +1,6 @@
 #include "server/repair/ledger.h"
 
-#define FIRST_WAIT_MS 2000
+#define FIRST_WAIT_MS 500
 #define LONGEST_WAIT_MS 600000
 /* By then a write has failed, and its client has committed past its id. */
 #define DOUBT_MS 12000
@@ -10,6 +10,7 @@ struct line {
     struct bh_chunk_key key;
     uint64_t since_ms;
     bool counted;
+    bool undecided;
 };
 
 struct account {
@@ -18,6 +19,7 @@ struct account {
     bool whole; /* its lines are not the whole story */
     GArray *lines;
     uint64_t counted;
+    uint64_t undecided;
     uint64_t wait_ms;
     uint64_t due_ms;
 };
@@ -96,6 +98,9 @@ void bh_ledger_keep(struct bh_ledger *ledger, const GArray *posts, uint64_t now_
         struct account *account = open_account(ledger, post, now_ms);
         account->post = *post;
         account->kept = true;
+        /* The new map may be a peer's return. */
+        if (account->whole || account->undecided)
+            account->due_ms = MIN(account->due_ms, now_ms + FIRST_WAIT_MS);
     }
     g_hash_table_foreach_remove(ledger->accounts, is_unkept, ledger);
 }
@@ -150,12 +155,16 @@ void bh_ledger_settle(struct bh_ledger *ledger, const struct bh_post *post,
         }
         line.counted |= flaw->kind == BH_FLAW_CERTAIN ||
                         (flaw->kind == BH_FLAW_DOUBTFUL && now_ms >= line.since_ms + DOUBT_MS);
+        line.undecided = !line.counted && flaw->kind == BH_FLAW_UNDECIDED;
         account->counted += line.counted;
+        account->undecided += line.undecided;
         ledger->line_count++;
         g_array_append_val(lines, line);
     }
-    for (guint i = first; i < end; i++)
+    for (guint i = first; i < end; i++) {
         account->counted -= line_at(account, i)->counted;
+        account->undecided -= line_at(account, i)->undecided;
+    }
     if (end > first)
         g_array_remove_range(account->lines, first, end - first);
     g_array_insert_vals(account->lines, first, lines->data, lines->len);
@@ -208,4 +217,17 @@ uint64_t bh_ledger_damaged(struct bh_ledger *ledger, uint32_t target)
         count += account->post.target == target ? account->counted : 0;
     }
     return count;
+}
+
+bool bh_ledger_is_unsettled(struct bh_ledger *ledger, uint32_t target)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&ledger->lock);
+    GHashTableIter cursor;
+    g_hash_table_iter_init(&cursor, ledger->accounts);
+    for (gpointer item; g_hash_table_iter_next(&cursor, &item, NULL);) {
+        const struct account *account = item;
+        if (account->post.target == target && (account->whole || account->undecided))
+            return true;
+    }
+    return false;
 }

@@ -45,3 +45,5 @@ bool bh_ledger_take_due(struct bh_ledger *ledger, uint64_t now_ms, struct bh_rec
 
 /* The target's shards that are certainly beyond repair, or have stayed doubtful. */
 uint64_t bh_ledger_damaged(struct bh_ledger *ledger, uint32_t target);
+/* Whether one of its posts is owed a comparison, or has a flaw that is undecided. */
+bool bh_ledger_is_unsettled(struct bh_ledger *ledger, uint32_t target);

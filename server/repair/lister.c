@@ -27,7 +27,8 @@ struct lister {
     uint32_t page_units;
     struct bh_lane *lane;
     uint64_t began_ms;
-    struct source *sources; /* the first is this target */
+    bool holder_only;
+    struct source *sources; /* the first is the slot's holder */
     size_t count;
 };
 
@@ -60,7 +61,7 @@ static void find_sources(struct lister *lister)
     uint32_t width = view->data_shards + view->parity_shards;
     lister->sources = g_new(struct source, (size_t)2 * width);
     add_source(lister, view->slots[own].holder, own, false);
-    for (uint32_t slot = 0; slot < width; slot++) {
+    for (uint32_t slot = 0; slot < width && !lister->holder_only; slot++) {
         if (slot != own && !view->slots[slot].holder_lost)
             add_source(lister, view->slots[slot].holder, slot, false);
         if (view->slots[slot].former)
@@ -68,8 +69,16 @@ static void find_sources(struct lister *lister)
     }
 }
 
+static bool is_own(const struct lister *lister, const struct source *source)
+{
+    return source->target->id ==
+           bh_service_target_id(lister->site->service, lister->scene->post.target);
+}
+
 static bool suffices(const struct lister *lister)
 {
+    if (lister->holder_only)
+        return lister->sources[0].result == BH_WIRE_OK;
     return bh_rules_listings_suffice(&lister->scene->view, lister->scene->post.slot,
                                      lister->window->answers);
 }
@@ -104,7 +113,7 @@ static void ask(struct lister *lister, struct source *source)
         source->result = BH_WIRE_NO_TARGET;
         return;
     }
-    if (source->target == lister->sources[0].target) {
+    if (is_own(lister, source)) {
         struct bh_list_query query = {window->group, window->from, scene->view.map_epoch,
                                       scene->view.fence_epoch};
         take_page(lister, source,
@@ -143,8 +152,7 @@ static bool seems_down(const struct lister *lister, const struct source *source)
     if (source->target->lost)
         return false;
     struct bh_fleet_node *node = bh_lane_map(lister->lane)->members[source->target->member].node;
-    return source->target != lister->sources[0].target &&
-           bh_fleet_node_check(node, bh_now_ms()) == BH_FLEET_NODE_DOWN;
+    return !is_own(lister, source) && bh_fleet_node_check(node, bh_now_ms()) == BH_FLEET_NODE_DOWN;
 }
 
 /* Nodes that seem down are asked only once the others have proved too few. */
@@ -160,7 +168,7 @@ static void ask_in_rounds(struct lister *lister)
                 asked++;
             }
         }
-        if (asked == 0 || await_replies(lister) < 0)
+        if ((asked == 0 && !first) || await_replies(lister) < 0)
             return;
         bool unready = false;
         for (size_t i = 0; i < lister->count; i++)
@@ -188,29 +196,42 @@ static void explain(const struct source *source, struct bh_error *obstacle)
     bh_error_set(obstacle, "target %" PRIu64 " %s", source->target->id, trouble);
 }
 
-bool bh_lister_fill(struct bh_agent *agent, const struct bh_scene *scene, uint32_t page_units,
-                    struct bh_window *window, struct bh_error *obstacle)
+static bool list(struct bh_agent *agent, struct lister *lister, struct bh_error *obstacle)
 {
-    struct lister lister = {.site = agent->site,
-                            .scene = scene,
-                            .window = window,
-                            .page_units = page_units,
-                            .began_ms = bh_now_ms()};
-    if (bh_courier_aim(&agent->courier, agent->site, scene->chart, window->from.family) < 0 ||
-        bh_fleet_take_lane(agent->courier.fleet, NULL, &lister.lane) < 0) {
+    lister->site = agent->site;
+    lister->began_ms = bh_now_ms();
+    if (bh_courier_aim(&agent->courier, agent->site, lister->scene->chart,
+                       lister->window->from.family) < 0 ||
+        bh_fleet_take_lane(agent->courier.fleet, NULL, &lister->lane) < 0) {
         bh_error_set(obstacle,
                      "the node lacks the StorageSet's key: check that it reaches the MDS");
         return false;
     }
-    find_sources(&lister);
-    ask_in_rounds(&lister);
+    find_sources(lister);
+    ask_in_rounds(lister);
+    bool sufficed = suffices(lister);
     /* Backwards, so that this target, which comes first, is the one named if it is at fault. */
-    for (size_t i = lister.count; i-- > 0;)
-        if (lister.sources[i].result != BH_WIRE_OK)
-            explain(&lister.sources[i], obstacle);
-    bh_fleet_return_lane(agent->courier.fleet, lister.lane);
-    for (size_t i = 0; i < lister.count; i++)
-        g_free(lister.sources[i].units);
-    g_free(lister.sources);
-    return suffices(&lister);
+    for (size_t i = lister->count; i-- > 0;)
+        if (lister->sources[i].result != BH_WIRE_OK)
+            explain(&lister->sources[i], obstacle);
+    bh_fleet_return_lane(agent->courier.fleet, lister->lane);
+    for (size_t i = 0; i < lister->count; i++)
+        g_free(lister->sources[i].units);
+    g_free(lister->sources);
+    return sufficed;
+}
+
+bool bh_lister_fill(struct bh_agent *agent, const struct bh_scene *scene, uint32_t page_units,
+                    struct bh_window *window, struct bh_error *obstacle)
+{
+    struct lister lister = {.scene = scene, .window = window, .page_units = page_units};
+    return list(agent, &lister, obstacle);
+}
+
+bool bh_lister_ask_holder(struct bh_agent *agent, const struct bh_scene *scene, uint32_t page_units,
+                          struct bh_window *window)
+{
+    struct lister lister = {
+        .scene = scene, .window = window, .page_units = page_units, .holder_only = true};
+    return list(agent, &lister, NULL);
 }

@@ -22,3 +22,8 @@ bool bh_scene_set(struct bh_scene *scene, const struct bh_site *site, const GPtr
  */
 bool bh_lister_fill(struct bh_agent *agent, const struct bh_scene *scene, uint32_t page_units,
                     struct bh_window *window, struct bh_error *obstacle);
+
+/* The same for the holder of the post's slot alone, which is another target. Returns whether it
+ * answered. */
+bool bh_lister_ask_holder(struct bh_agent *agent, const struct bh_scene *scene, uint32_t page_units,
+                          struct bh_window *window);

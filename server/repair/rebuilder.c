@@ -11,6 +11,7 @@
 #include <inttypes.h>
 
 #define RETRY_FIRST_MS 250
+#define PATIENT_MS 2000 /* until the back-off is this long, a read error may be a passing one */
 #define RETRY_LONGEST_MS 8000
 
 struct job {
@@ -101,7 +102,19 @@ static void tell_targets(struct bh_rebuilder *rebuilder)
         bh_target_owe(targets->pdata[i], owed_bytes[i]);
 }
 
-/* Totals come first, then the groups that are nearest to a loss. */
+/*
+ * Totals come first, then the groups that are nearest to a loss. Those that have met an obstacle
+ * come last, in turn, since each try may wait long for a silent node.
+ */
+static bool goes_before(const struct job *a, const struct job *b)
+{
+    if (a->retry_ms || b->retry_ms)
+        return !a->retry_ms || (b->retry_ms && a->due_ms < b->due_ms);
+    if (a->surveyed != b->surveyed)
+        return !a->surveyed;
+    return a->missing_slots > b->missing_slots;
+}
+
 static struct job *choose(struct bh_rebuilder *rebuilder, uint64_t *next_ms)
 {
     struct job *best = NULL;
@@ -112,11 +125,7 @@ static struct job *choose(struct bh_rebuilder *rebuilder, uint64_t *next_ms)
         if (job->finished)
             continue;
         *next_ms = MIN(*next_ms, job->due_ms);
-        if (job->due_ms > now_ms)
-            continue;
-        if (!job->surveyed)
-            return job;
-        if (!best || job->missing_slots > best->missing_slots)
+        if (job->due_ms <= now_ms && (!best || goes_before(job, best)))
             best = job;
     }
     return best;
@@ -174,8 +183,10 @@ static void end_pass(const struct bh_site *site, struct job *job)
 static void advance(struct bh_rebuilder *rebuilder, struct job *job, const struct bh_scene *scene)
 {
     uint64_t before_bytes = job->done_bytes;
-    struct bh_step step = {
-        .from = job->cursor, .page_units = BH_STEP_MAX_PAGE_UNITS, .done_bytes = &job->done_bytes};
+    struct bh_step step = {.from = job->cursor,
+                           .page_units = BH_STEP_MAX_PAGE_UNITS,
+                           .patient = job->retry_ms < PATIENT_MS,
+                           .done_bytes = &job->done_bytes};
     bh_step_run(&rebuilder->agent, scene, &step);
     job->stored_shards += step.stored_shards;
 

@@ -75,6 +75,7 @@ bool bh_rules_slot_is_foreign(const struct bh_group_view *view, uint64_t target,
 /*
  * Whether `target` may delete a shard of `slot` that it stored under map `shard_epoch`. It first
  * raises dropped_epoch to the view's map_epoch, and stores it. Ask in one step with the deletion.
+ * The caller also has the slot's holder list the shard first.
  */
 bool bh_rules_may_drop(const struct bh_fence *live, const struct bh_fence *stored,
                        const struct bh_group_view *view, uint64_t target, uint32_t slot,

@@ -29,13 +29,14 @@ struct pass {
 struct bh_scrubber {
     struct bh_agent agent;
     atomic_bool has_token;
+    atomic_bool informed; /* the ledger has every post */
+    atomic_bool rechecking;
     _Atomic uint64_t token;
     struct pass passes[BH_SERVICE_MAX_TARGETS];
 
     /* The thread's own. */
     GPtrArray *charts;
     GArray *posts;
-    bool rechecking;
     struct bh_recheck recheck;
     bool sweep_owed;
 };
@@ -193,9 +194,12 @@ static uint64_t tend_ledger(struct bh_scrubber *scrubber)
 {
     struct bh_recheck *recheck = &scrubber->recheck;
     uint64_t next_ms = UINT64_MAX;
-    if (!scrubber->rechecking &&
-        !bh_ledger_take_due(scrubber->agent.site->ledger, bh_now_ms(), recheck, &next_ms))
+    /* Set first, so that no report falls between the ledger's word and this one. */
+    if (!atomic_exchange(&scrubber->rechecking, true) &&
+        !bh_ledger_take_due(scrubber->agent.site->ledger, bh_now_ms(), recheck, &next_ms)) {
+        scrubber->rechecking = false;
         return next_ms;
+    }
     struct bh_step step = {.from = recheck->first, .page_units = BH_STEP_MAX_PAGE_UNITS};
     run_step(scrubber, &recheck->post, &step);
     recheck->first = step.next;
@@ -225,6 +229,7 @@ static gpointer run(gpointer context)
         /* A pass would skip the StorageSets that have no map yet. */
         bool complete = scrubber->has_token && bh_atlas_is_complete(site->atlas);
         follow_map(scrubber);
+        scrubber->informed = complete;
         next_ms = tend_ledger(scrubber);
         for (guint i = 0; i < site->targets->len; i++) {
             uint64_t due_ms = complete ? tend(scrubber, i) : UINT64_MAX;
@@ -273,9 +278,12 @@ void bh_scrubber_obey(struct bh_scrubber *scrubber, uint64_t token)
 void bh_scrubber_report(struct bh_scrubber *scrubber, uint32_t target, Bh__TargetReport *report)
 {
     const struct pass *pass = &scrubber->passes[target];
+    struct bh_ledger *ledger = scrubber->agent.site->ledger;
+    report->unsettled =
+        !scrubber->informed || bh_ledger_is_unsettled(ledger, target) || scrubber->rechecking;
     report->scrubbed_token = pass->ended_token;
     report->scrubbed_bytes = pass->scrubbed_bytes;
     report->scrubbed_sec = (int64_t)pass->ended_sec;
     report->mended_shards = pass->mended_shards;
-    report->damaged_shards = bh_ledger_damaged(scrubber->agent.site->ledger, target);
+    report->damaged_shards = bh_ledger_damaged(ledger, target);
 }

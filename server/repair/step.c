@@ -138,7 +138,7 @@ static struct bh_flaw judge(struct work *work, const struct need *need)
 {
     const struct bh_listed *listed = &need->task.listed;
     struct bh_flaw flaw = {bh_listed_key(listed), BH_FLAW_UNDECIDED};
-    if (need->task.result != -EIO ||
+    if (need->task.result != -EIO || (work->step->patient && listed->with_former) ||
         !bh_rules_loss_is_final(&work->scene->view, listed->slots, work->window.answers)) {
         hinder(work, need->task.result);
         return flaw;

@@ -12,6 +12,7 @@ struct bh_step {
     struct bh_chunk_key from;
     uint32_t page_units;
     bool verify_all;              /* else only copies from before the post's assignment */
+    bool patient;                 /* a shard that the former holder lists is not yet given up */
     _Atomic uint64_t *done_bytes; /* rises by each record that needs nothing more */
 
     struct bh_chunk_key next; /* BH_CHUNK_KEY_END after the last window */

@@ -106,6 +106,7 @@ static void take_sighting(const struct bh_window *window, const struct bh_group_
         geometry.slots[entry->shard] != sighting->slot)
         return;
     listed->found_slots |= 1U << sighting->slot;
+    listed->with_former |= sighting->slot == slot && sighting->former;
     if (sighting->slot == slot && !sighting->former) {
         listed->present = true;
         listed->damaged = entry->damaged;

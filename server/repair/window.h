@@ -40,7 +40,8 @@ struct bh_listed {
     uint32_t shard;
     uint32_t slots;       /* all of the chunk's, as a mask */
     uint32_t found_slots; /* those whose holder or former holder has its shard */
-    bool present;         /* on the slot's holder; if so, the next two are of that copy */
+    bool with_former;
+    bool present; /* on the slot's holder; if so, the next two are of that copy */
     bool damaged;
     uint64_t map_epoch;
 };

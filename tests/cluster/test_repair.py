@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import KIB, MIB, edit_config, wait_until, write_synced
+from harness import BIN, KIB, MIB, Child, edit_config, wait_until, write_synced
 from test_durability import Writer, check, check_right_or_eio, content, fill, flip_bytes
 
 UNIT = 4 * KIB
@@ -104,6 +104,25 @@ def test_a_slow_drain_goes_on_after_a_restart(make_realm):
     wait_until(lambda: target_slots(realm, servers[0]) == 0 and
                not list(servers[0].data.rglob("*.pack")))
     check_without(realm, servers[:3], files)
+
+
+def test_a_drive_in_another_node_keeps_the_only_copies(realm):
+    servers = realm.servers
+    files = fill(realm.mnt)
+    wipe(realm, servers[0])
+    await_protection(realm)
+    for server in servers[1:5]:
+        server.stop()
+    config = servers[4].config.read_text()
+    servers[4].config.write_text(config + "".join(f"target = {s.data}\n" for s in servers[1:4]))
+    host = Child(realm.directory.with_name("host.log"), BIN / "bulkhead-server", "--config",
+                 servers[4].config, "--ready-fd", "2")
+    host.wait_until(lambda: "ready" in host.log.read_text())
+    realm.cli("node", "scrub", servers[4].name, "--wait")
+    host.stop()
+    servers[4].config.write_text(config)
+    realm.up()
+    check(realm.mount().path, files)
 
 
 def test_a_scrub_mends_rotten_units_and_headers_and_a_lost_pack(realm):
