@@ -63,7 +63,7 @@ class Drill:
             server.start()
         realm.fresh.stop()
         realm.await_protection()
-        self.say("fsck --deep: " + realm.run("fsck", "--deep", VOLUME).strip())
+        self.say("fsck --deep:\n" + realm.run("fsck", "--deep", VOLUME).strip())
 
     def run(self) -> str:
         self.realm.install()
