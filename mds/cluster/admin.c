@@ -69,12 +69,14 @@ static void list(struct call *call)
         const struct bh_member *member = cluster->members->pdata[i];
         if (member->state == BH__MDS_STATE__MDS_REMOVED)
             continue;
-        keepers += member->state != BH__MDS_STATE__MDS_LEAVING;
         Bh__MdsStatus status = BH__MDS_STATUS__INIT;
         status.address = bh_arena_text(&call->arena, member->address);
         status.state = member->state;
         status.up = member->alive;
         count_roles(cluster, member->id, &status);
+        if (member->superseded && !status.copies)
+            continue;
+        keepers += member->state != BH__MDS_STATE__MDS_LEAVING;
         BH_ARENA_APPEND(&call->arena, &call->reply, members, BH_ARENA_CLONE(&call->arena, status));
     }
     call->reply.families = g_hash_table_size(cluster->rosters);
@@ -93,7 +95,7 @@ static int check_state(struct call *call, uint64_t *id)
     uint32_t leaders = 0;
     for (guint i = 0; i < cluster->members->len; i++) {
         const struct bh_member *member = cluster->members->pdata[i];
-        if (member->state != BH__MDS_STATE__MDS_REMOVED &&
+        if (member->state != BH__MDS_STATE__MDS_REMOVED && !member->superseded &&
             strcmp(member->address, request->address) == 0) {
             *id = member->id;
         } else if (is_up(member)) {
@@ -190,9 +192,11 @@ static int answer_peer(struct bh_cluster *cluster, const Bh__PeerCall *call,
         return 0;
     if (call->verb != BH__PEER_CALL__VERB__COUNT_CLIENTS)
         return bh_fail(error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
-    if (!bh_cluster_serves(cluster, call->family))
+    /* Once it is loaded, it has a root or a failure. */
+    struct bh_family_stats stats = bh_families_local_stats(cluster->families, call->family);
+    if (!bh_cluster_serves(cluster, call->family) || (!stats.inodes && !stats.failure.text[0]))
         return bh_fail(error, -EREMOTE, "the volume is not served here");
-    reply->clients = bh_families_local_stats(cluster->families, call->family).clients;
+    reply->clients = stats.clients;
     return 0;
 }
 

@@ -6,7 +6,7 @@
 #include <sodium.h>
 
 #define SWAP_THREADS 16
-#define COPY_THREADS 4
+#define COPY_THREADS (2 * BH_COPIES_AT_ONCE) /* the rest are for new families */
 #define CLERK_THREADS 8
 #define FAMILY_PREFIX "family-"
 

@@ -81,6 +81,13 @@ static void run_copied(struct bh_holding *holding, struct bh_task *task)
         bh_replica_copied(holding->replica, task->number, bh_now_ms());
 }
 
+static void end_copy(struct bh_cluster *cluster, uint64_t family, uint64_t to)
+{
+    cluster->copies--;
+    bh_shard_post(bh_shard_of(cluster, family),
+                  (struct bh_task){.run = run_copied, .family = family, .number = to});
+}
+
 static void finish(struct transfer *transfer, int result)
 {
     const Bh__CopyPiece *piece = &transfer->piece;
@@ -88,9 +95,7 @@ static void finish(struct transfer *transfer, int result)
         bh_log_warning("cannot copy family %" PRIx64 " to MDS %016" PRIx64 ": %s", piece->family,
                        piece->to, transfer->error.text);
     bh_files_remove_tree(transfer->directory);
-    bh_shard_post(
-        bh_shard_of(transfer->cluster, piece->family),
-        (struct bh_task){.run = run_copied, .family = piece->family, .number = piece->to});
+    end_copy(transfer->cluster, piece->family, piece->to);
     g_free(transfer->directory);
     g_free(transfer);
 }
@@ -109,6 +114,12 @@ static void run_transfer(struct bh_errand *errand)
 
 void bh_copy_send(struct bh_holding *holding, uint64_t to, const struct bh_replica_offer *offer)
 {
+    /* The replica asks again in a second. A new family is tiny, and an admin waits for it. */
+    bool is_new = bh_replica_state(holding->replica).last.index <= 1;
+    if (holding->shard->cluster->copies++ >= BH_COPIES_AT_ONCE && !is_new) {
+        end_copy(holding->shard->cluster, holding->family, to);
+        return;
+    }
     struct transfer *transfer = g_new0(struct transfer, 1);
     transfer->errand.run = run_transfer;
     transfer->cluster = holding->shard->cluster;
@@ -150,22 +161,12 @@ static int write_piece(const char *directory, const Bh__CopyPiece *piece)
     return result || !piece->ends_file ? result : bh_files_sync_directory(parent);
 }
 
-static int set_aside(const struct bh_holding *holding)
-{
-    if (!holding->damaged)
-        return bh_store_erase(holding->path);
-    g_autofree char *kept = g_strconcat(holding->path, ".damaged", NULL);
-    int result = bh_files_remove_tree(kept);
-    return !result && rename(holding->path, kept) && errno != ENOENT ? -errno : result;
-}
-
 static int install(struct bh_holding *holding, const char *directory, uint64_t epoch)
 {
     int result = bh_number_write(directory, "epoch", epoch, NULL);
     if (result)
         return result;
-    bh_holding_close(holding);
-    result = set_aside(holding);
+    result = bh_holding_discard(holding);
     if (!result)
         result = rename(directory, holding->path) ? -errno : bh_files_sync_parent(holding->path);
     struct bh_error error;

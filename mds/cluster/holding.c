@@ -3,6 +3,9 @@
 
 #include "mds/store/files.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #define PART_BYTES (1U << 20)
 #define KEEP_BYTES (16U << 20)
 #define PATIENCE_FAILOVERS 3
@@ -314,6 +317,18 @@ void bh_holding_delete(struct bh_holding *holding, struct bh_task *task G_GNUC_U
     }
 }
 
+void bh_holding_abandon(struct bh_holding *holding, struct bh_task *task)
+{
+    if (!holding || !holding->store)
+        return;
+    /* Making it wrote one entry, and serving it would have written another. */
+    struct bh_replica_state state = bh_replica_state(holding->replica);
+    bool current = bh_members_have(&state.roster.in_sync, cluster_of(holding)->self);
+    if (holding->unclaimed ? bh_store_position(holding->store).index <= 1 && !state.roster.epoch
+                           : current && state.has_copy && state.last.index <= 1)
+        bh_holding_delete(holding, task);
+}
+
 /* Logs from before replication all have epoch 0, so only one of them may ever count. */
 static void claim(struct bh_holding *holding, const struct bh_roster *roster, uint64_t now_ms)
 {
@@ -335,15 +350,25 @@ static void claim(struct bh_holding *holding, const struct bh_roster *roster, ui
     }
 }
 
-static void erase(struct bh_holding *holding)
+int bh_holding_discard(struct bh_holding *holding)
 {
     bh_holding_close(holding);
-    int result = bh_store_erase(holding->path);
-    static const char *const suffixes[] = {".incoming", ".damaged"};
-    for (size_t i = 0; !result && i < G_N_ELEMENTS(suffixes); i++) {
-        g_autofree char *path = g_strconcat(holding->path, suffixes[i], NULL);
-        result = bh_files_remove_tree(path);
-    }
+    if (!holding->damaged || access(holding->path, F_OK) != 0)
+        return bh_store_erase(holding->path);
+    g_autofree char *kept = g_strconcat(holding->path, ".damaged", NULL);
+    int result = bh_files_remove_tree(kept);
+    return !result && rename(holding->path, kept) ? -errno : result;
+}
+
+static void erase(struct bh_holding *holding)
+{
+    g_autofree char *incoming = g_strconcat(holding->path, ".incoming", NULL);
+    g_autofree char *kept = g_strconcat(holding->path, ".damaged", NULL);
+    int result = bh_holding_discard(holding);
+    if (!result)
+        result = bh_files_remove_tree(incoming);
+    if (!result && holding->deleted)
+        result = bh_files_remove_tree(kept);
     if (result)
         bh_log_warning("cannot remove %s: %s; remove it by hand", holding->path,
                        g_strerror(-result));

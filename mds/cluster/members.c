@@ -4,6 +4,7 @@
 
 #define PINGS_IN_FAILOVER 4
 #define RECONNECT_MS 100
+#define SELDOM_MS 2000
 #define STEADY_MS 5000 /* one that returns gets its primaries back after this */
 #define GONE_MS 300000 /* one that stays down has its copies made elsewhere after this */
 
@@ -29,7 +30,7 @@ void bh_members_review(struct bh_cluster *cluster)
         struct bh_candidate *candidate = &g_array_index(fresh, struct bh_candidate, i);
         candidate->id = member->id;
         candidate->alive = member->alive && member->state != BH__MDS_STATE__MDS_REMOVED;
-        candidate->keeps = member->state <= BH__MDS_STATE__MDS_STANDBY &&
+        candidate->keeps = member->state <= BH__MDS_STATE__MDS_STANDBY && !member->superseded &&
                            (member->alive || now_ms < member->since_ms + GONE_MS);
         candidate->may_lead = member->state == BH__MDS_STATE__MDS_ACTIVE;
         candidate->steady = now_ms >= member->since_ms + STEADY_MS;
@@ -47,7 +48,7 @@ void bh_members_review(struct bh_cluster *cluster)
 }
 
 /* With a `cause`, it is down. */
-static void judge(struct bh_member *member, const char *cause)
+static void judge(struct bh_member *member, const char *cause, bool superseded)
 {
     struct bh_cluster *cluster = member->cluster;
     g_mutex_lock(&cluster->lock);
@@ -60,6 +61,8 @@ static void judge(struct bh_member *member, const char *cause)
         else
             bh_log_info("the MDS at %s is up", member->address);
     }
+    news |= superseded && !member->superseded;
+    member->superseded = cause && (superseded || member->superseded);
     g_mutex_unlock(&cluster->lock);
     if (news)
         bh_members_review(cluster);
@@ -99,7 +102,7 @@ static void keep_pinging(struct bh_member *member, struct bh_channel *channel)
     int interval_ms = (int)cluster->options.failover_ms / PINGS_IN_FAILOVER;
     for (int unanswered = 0; !cluster->stopping; unanswered++) {
         if (unanswered > PINGS_IN_FAILOVER) {
-            judge(member, "it does not answer");
+            judge(member, "it does not answer", false);
             return;
         }
         bh_channel_send(channel, &request);
@@ -107,7 +110,7 @@ static void keep_pinging(struct bh_member *member, struct bh_channel *channel)
         int result;
         while ((result = bh_channel_receive(channel, interval_ms, &reply)) == 0) {
             bool refused = reply->error != 0;
-            judge(member, refused ? reply->message : NULL);
+            judge(member, refused ? reply->message : NULL, reply->error == ESTALE);
             bh__reply__free_unpacked(reply, NULL);
             if (refused)
                 return;
@@ -131,9 +134,13 @@ static void *run_link(void *context)
             set_channel(member, NULL);
             bh_channel_free(channel);
         } else {
-            judge(member, error.text);
+            judge(member, error.text, false);
         }
-        pause_ms = bh_now_ms() > began_ms + RECONNECT_MS ? 0 : RECONNECT_MS;
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&member->cluster->lock);
+        if (member->superseded || member->state == BH__MDS_STATE__MDS_REMOVED)
+            pause_ms = SELDOM_MS;
+        else
+            pause_ms = bh_now_ms() > began_ms + RECONNECT_MS ? 0 : RECONNECT_MS;
     }
     return NULL;
 }

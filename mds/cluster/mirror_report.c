@@ -117,12 +117,14 @@ static void take_orders(struct bh_mirror *mirror, Bh__MdsOrders *orders)
         if (!entry)
             continue;
         entry->quota_bytes = family->quota_bytes;
-        /* Clients may have written to any group that the last primary knew, so no older map. */
-        if (family->deleted) {
-            bh_shard_post(bh_shard_of(cluster, entry->family),
-                          (struct bh_task){.run = bh_holding_delete, .family = entry->family});
+        if (family->deleted || family->abandoned) {
+            bh_shard_post(
+                bh_shard_of(cluster, entry->family),
+                (struct bh_task){.run = family->deleted ? bh_holding_delete : bh_holding_abandon,
+                                 .family = entry->family});
         } else if (entry->offered && family->volume && family->volume->family == entry->family &&
                    g_hash_table_contains(current, GUINT_TO_POINTER(entry->family >> 32))) {
+            /* Not on an older map: clients may have written to any group that they knew. */
             bh_families_borrow(cluster->families, g_steal_pointer(&family->volume),
                                g_steal_pointer(&entry->offered));
             entry->served = true;

@@ -83,9 +83,26 @@ static struct bh_family_stats stats_of(void *context, uint64_t family)
     return stats;
 }
 
+/* A realm that went back to an older copy may pick the id of a family that lives elsewhere. */
+static int check_unused(struct bh_cluster *cluster, uint64_t family, struct bh_error *error)
+{
+    struct bh_roster roster;
+    if (bh_rosters_read(cluster, family, &roster, &(uint64_t){0}, error))
+        return -EIO;
+    return roster.epoch
+               ? bh_fail(error, -EREMOTE, "the realm chose an id that is in use: try again")
+               : 0;
+}
+
 static int adopt(void *context, uint64_t family, struct bh_error *error)
 {
     struct bh_cluster *cluster = context;
+    int result = check_unused(cluster, family, error);
+    if (result) {
+        g_autofree char *path = bh_cluster_path(cluster, family);
+        bh_store_erase(path);
+        return result;
+    }
     bh_shard_post(bh_shard_of(cluster, family),
                   (struct bh_task){.run = bh_holding_adopt, .family = family, .creates = true});
     gint64 until_us = g_get_monotonic_time() + ADOPT_MS * G_TIME_SPAN_MILLISECOND;

@@ -12,8 +12,9 @@
 
 struct choice {
     uint64_t family;
-    uint64_t promised;    /* by anybody */
-    struct bh_roster old; /* in etcd */
+    uint64_t promised;        /* by anybody */
+    struct bh_roster old;     /* in etcd */
+    struct bh_members havers; /* of a copy, in the survey */
     uint32_t damaged;
     uint64_t member; /* 0 if nobody has a copy */
     struct bh_position last;
@@ -21,8 +22,9 @@ struct choice {
 
 struct rebuild {
     struct bh_cluster *cluster;
-    GHashTable *choices; /* by family */
-    GArray *holders;     /* ids of the MDS that answered and have any copy */
+    GHashTable *choices;   /* by family */
+    uint32_t member_count; /* as the admin says */
+    GArray *holders;       /* ids of the MDS that answered and have any copy */
 };
 
 static void describe(const struct bh_holding *holding, GArray *held)
@@ -137,6 +139,8 @@ static void survey(struct rebuild *rebuild, uint64_t member)
             }
             choice->promised = MAX(choice->promised, copy->promised);
             any |= copy->has_copy;
+            if (copy->has_copy)
+                bh_members_add(&choice->havers, member);
             call.family = copy->family + 1;
         }
         bh__reply__free_unpacked(reply, NULL);
@@ -156,8 +160,13 @@ static int keep_those_in_need(struct rebuild *rebuild, struct bh_error *error)
             bh_rosters_read(rebuild->cluster, choice->family, &choice->old, &(uint64_t){0}, error);
         if (result)
             return result;
-        if (choice->old.epoch >= choice->promised)
+        bool revivable = false;
+        for (uint32_t i = 0; i < choice->havers.count; i++)
+            revivable |= bh_members_have(&choice->old.in_sync, choice->havers.ids[i]);
+        if (choice->old.epoch >= choice->promised && (revivable || !choice->havers.count))
             g_hash_table_iter_remove(&items);
+        else
+            choice->promised = MAX(choice->promised, choice->old.epoch);
     }
     return 0;
 }
@@ -204,14 +213,22 @@ static int fence_member(struct rebuild *rebuild, uint64_t member, const GList *n
     return 0;
 }
 
+/* An MDS that was wiped has no sign of what it lost, so the copies that are left are counted too.
+ */
+static bool lacks_too_many(const struct rebuild *rebuild, const struct choice *choice)
+{
+    return rebuild->member_count > 1 &&
+           (rebuild->holders->len + 1 < rebuild->member_count + choice->damaged ||
+            choice->havers.count + 1 < MIN(rebuild->member_count, BH_COPIES));
+}
+
 /* The realm's comes last, since it tells the MDS that etcd is whole. */
 static int realm_last(const void *first, const void *second)
 {
     return !((const struct choice *)first)->family - !((const struct choice *)second)->family;
 }
 
-static int fence_and_write(struct rebuild *rebuild, uint32_t may_lack, uint32_t *rebuilt,
-                           struct bh_error *error)
+static int fence_and_write(struct rebuild *rebuild, uint32_t *rebuilt, struct bh_error *error)
 {
     g_autoptr(GList) choices = g_list_sort(g_hash_table_get_keys(rebuild->choices), realm_last);
     for (guint i = 0; choices && i < rebuild->holders->len; i++) {
@@ -224,7 +241,7 @@ static int fence_and_write(struct rebuild *rebuild, uint32_t may_lack, uint32_t 
     int result = 0;
     for (const GList *link = choices; link; link = link->next) {
         const struct choice *choice = link->data;
-        if (!choice->member || choice->damaged > may_lack) {
+        if (!choice->member || lacks_too_many(rebuild, choice)) {
             result = bh_fail(error, -EIO,
                              "too many copies of family %" PRIx64 " are damaged or absent: start "
                              "every MDS, or accept the best that is left with --members 1",
@@ -252,7 +269,7 @@ int bh_rebuild_rosters(struct bh_cluster *cluster, uint32_t member_count, uint32
     g_autoptr(GHashTable) choices =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GArray) holders = g_array_new(false, false, sizeof(uint64_t));
-    struct rebuild rebuild = {cluster, choices, holders};
+    struct rebuild rebuild = {cluster, choices, member_count, holders};
     for (guint i = 0; i < members->len; i++)
         survey(&rebuild, g_array_index(members, struct bh_candidate, i).id);
     bool regardless = member_count == 1;
@@ -265,6 +282,6 @@ int bh_rebuild_rosters(struct bh_cluster *cluster, uint32_t member_count, uint32
                        "start all that had copies, or all but one",
                        holders->len, member_count);
     int result = keep_those_in_need(&rebuild, error);
-    uint32_t may_lack = regardless ? UINT32_MAX : holders->len + 1 - member_count;
-    return result ? result : fence_and_write(&rebuild, may_lack, rebuilt, error);
+
+    return result ? result : fence_and_write(&rebuild, rebuilt, error);
 }

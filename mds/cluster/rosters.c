@@ -112,10 +112,16 @@ struct deletion {
 static void run_deletion(struct bh_errand *errand)
 {
     g_autofree struct deletion *deletion = (struct deletion *)errand;
-    /* If this fails, a later poll brings the family back, and it is deleted again. */
+    /* If this fails, a later poll brings it back, and it is deleted again. */
     if (!deletion->cluster->stopping)
         bh_etcd_delete(deletion->cluster->etcd, deletion->key, NULL);
     g_free(deletion->key);
+}
+
+static void delete_later(struct bh_cluster *cluster, const char *kind, uint64_t id)
+{
+    struct deletion deletion = {{run_deletion}, cluster, key_of(cluster, kind, id)};
+    g_thread_pool_push(cluster->swappers, g_memdup2(&deletion, sizeof deletion), NULL);
 }
 
 void bh_rosters_delete(struct bh_cluster *cluster, uint64_t family)
@@ -124,11 +130,9 @@ void bh_rosters_delete(struct bh_cluster *cluster, uint64_t family)
     g_hash_table_remove(cluster->rosters, &family);
     g_hash_table_remove(cluster->stats, &family);
     g_mutex_unlock(&cluster->lock);
-    struct deletion deletion = {{run_deletion}, cluster, key_of(cluster, "family", family)};
-    g_thread_pool_push(cluster->swappers, g_memdup2(&deletion, sizeof deletion), NULL);
+    delete_later(cluster, "family", family);
 }
 
-/* This MDS enters itself, in place of any earlier disk at its address. */
 static int take_member(struct bh_cluster *cluster, const struct bh_etcd_pair *pair, bool *listed,
                        uint32_t *count, struct bh_error *error)
 {
@@ -138,15 +142,14 @@ static int take_member(struct bh_cluster *cluster, const struct bh_etcd_pair *pa
     int result = id_of(pair, &id) && id ? bh_parse_member(pair->value, &address, &state) : -EPROTO;
     if (result)
         return unusable(pair, result, error);
-    bool same_address = strcmp(address, cluster->options.address) == 0;
     bool removed = state == BH__MDS_STATE__MDS_REMOVED;
     *listed |= id == cluster->self;
     *count += !removed;
     if (!cluster->registered && id == cluster->self && removed)
-        bh_log_error("this MDS was removed: to add it again, empty its data directory");
-    if (!cluster->registered && !removed && (id == cluster->self) != same_address)
-        return bh_rosters_set_member(cluster, id, cluster->options.address,
-                                     same_address ? BH__MDS_STATE__MDS_REMOVED : state, error);
+        bh_log_error("this MDS was removed: to add it again, give it a new data directory");
+    if (!cluster->registered && id == cluster->self &&
+        strcmp(address, cluster->options.address) != 0)
+        return bh_rosters_set_member(cluster, id, cluster->options.address, state, error);
     bh_members_note(cluster, id, address, state);
     return 0;
 }
@@ -243,12 +246,33 @@ void bh_rosters_hurry(struct bh_cluster *cluster)
     cluster->poll_wanted = true;
 }
 
+static gboolean names_member(void *family G_GNUC_UNUSED, void *known, void *id)
+{
+    return bh_members_have(&((struct bh_known_roster *)known)->roster.in_sync, *(uint64_t *)id);
+}
+
+/* Once no roster needs it. If its disk does come back, it enters itself again. */
+static void forget_superseded(struct bh_cluster *cluster)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    for (guint i = 0; i < cluster->members->len; i++) {
+        struct bh_member *member = cluster->members->pdata[i];
+        if (!member->superseded || member->state == BH__MDS_STATE__MDS_REMOVED ||
+            g_hash_table_find(cluster->rosters, names_member, &member->id))
+            continue;
+        member->state = BH__MDS_STATE__MDS_REMOVED;
+        delete_later(cluster, "mds", member->id);
+    }
+}
+
 void *bh_rosters_watch(void *context)
 {
     struct bh_cluster *cluster = context;
     do {
         struct bh_error error;
         int result = bh_rosters_poll(cluster, &error);
+        if (!result)
+            forget_superseded(cluster);
         bh_members_review(cluster);
         bh_cluster_pause(cluster, HURRIED_POLL_MS);
         gint64 until_us = g_get_monotonic_time() +

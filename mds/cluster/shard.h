@@ -82,6 +82,8 @@ void bh_holding_free(void *pointer);
 /* Fails only for a newer format; a damaged store counts as no copy. */
 int bh_holding_open(struct bh_holding *holding, struct bh_error *error);
 void bh_holding_close(struct bh_holding *holding);
+/* Closes and erases the store, but keeps a damaged one under another name. */
+int bh_holding_discard(struct bh_holding *holding);
 void bh_holding_wish(struct bh_holding *holding);
 /* After each task. Returns false once the holding should go. */
 bool bh_holding_step(struct bh_holding *holding);
@@ -90,6 +92,7 @@ bh_task_fn bh_holding_receive; /* peer, request */
 bh_task_fn bh_holding_observe; /* roster */
 bh_task_fn bh_holding_adopt;
 bh_task_fn bh_holding_delete;
+bh_task_fn bh_holding_abandon; /* deletes it only if it was never used */
 
 /* copy.c */
 

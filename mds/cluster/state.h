@@ -12,6 +12,7 @@
 #include <inttypes.h>
 
 #define BH_CLUSTER_MAX_MEMBERS 64
+#define BH_COPIES_AT_ONCE 4
 #define BH_PEER_CALL_MS 5000
 
 /* An MDS, this one included. It stays until the cluster is freed. */
@@ -23,6 +24,8 @@ struct bh_member {
     char *address;
     Bh__MdsState state;
     bool alive;
+    bool
+        superseded; /* another disk answers at its address, perhaps only until its own is mounted */
     uint64_t since_ms; /* when `alive` last changed */
 
     GMutex send_lock;
@@ -51,6 +54,7 @@ struct bh_cluster {
     GThreadPool *swappers; /* these three run struct bh_errand */
     GThreadPool *copiers;
     GThreadPool *clerks;
+    _Atomic uint32_t copies; /* under way */
     GThread *watcher;
     GThread *realm_host; /* the first shard's */
 

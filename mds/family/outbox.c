@@ -59,6 +59,19 @@ void bh_outbox_recall(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__
                     bh_arena_copy(&outbox->arena, lease, sizeof *lease));
 }
 
+struct bh_peer *bh_outbox_awaiting(const GList *link)
+{
+    const struct letter *letter = link->data;
+    return letter->reply.id ? letter->peer : NULL;
+}
+
+void bh_outbox_hang_up(struct bh_outbox *outbox)
+{
+    for (GList *link = outbox->letters.head; link; link = link->next)
+        bh_peer_close(((struct letter *)link->data)->peer);
+    empty(outbox);
+}
+
 void bh_outbox_send(struct bh_outbox *outbox, const char *failure)
 {
     for (GList *link = outbox->letters.head; link; link = link->next) {

@@ -19,5 +19,9 @@ void bh_outbox_reply(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__R
 /* Joins the peer's last letter, if that is a recall with room. */
 void bh_outbox_recall(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Lease *lease);
 
+/* For a link of `letters`: the peer that waits for it as an answer, or NULL. */
+struct bh_peer *bh_outbox_awaiting(const GList *link);
+/* Sends nothing, and closes each peer that had a letter. */
+void bh_outbox_hang_up(struct bh_outbox *outbox);
 /* With a `failure`, each request gets EIO and that text instead, and nothing else goes out. */
 void bh_outbox_send(struct bh_outbox *outbox, const char *failure);

@@ -4,12 +4,15 @@
 #include "mds/family/calls.h"
 
 #define STALL_MS 250
+#define HELD_MAX_BYTES (64U << 20)
+#define ROUND_OVERHEAD_BYTES (64U << 10)
 
 struct round {
     struct bh_outbox outbox;
     GPtrArray *died;
     bool wants_sweep;
     struct bh_ticket ticket;
+    size_t bytes;
 };
 
 static void let_out(const struct bh_family *family, struct bh_outbox *outbox, GPtrArray *died,
@@ -37,18 +40,27 @@ static bool is_released(const struct bh_family *family, struct bh_ticket ticket)
     return bh_loan_released(family->loan, ticket, family->setting->wake, family->setting->worker);
 }
 
+/* A client that waits for an answer sends no heartbeat, and is not to blame. */
+static void excuse_waiters(void *round, void *context)
+{
+    const struct bh_family *family = context;
+    for (GList *link = ((struct round *)round)->outbox.letters.head; link; link = link->next) {
+        const struct bh_session *session =
+            g_hash_table_lookup(family->sessions, bh_outbox_awaiting(link));
+        if (session && session->client)
+            session->client->heard_ms = family->now_ms;
+    }
+}
+
 void bh_rounds_release(struct bh_family *family)
 {
     if (family->loan)
         bh_loan_set_grace(family->loan, bh_family_in_grace(family));
     struct round *round = g_queue_peek_head(&family->held);
-    /* A client that waits for an answer sends no heartbeat, and is not to blame. */
-    if (round && bh_now_ms() > round->ticket.decided_ms + STALL_MS) {
-        g_autoptr(GList) clients = g_hash_table_get_values(family->clients);
-        for (GList *link = clients; link; link = link->next)
-            ((struct bh_tenant_client *)link->data)->heard_ms = family->now_ms;
-    }
+    if (round && bh_now_ms() > round->ticket.decided_ms + STALL_MS)
+        g_queue_foreach(&family->held, excuse_waiters, family);
     while ((round = g_queue_peek_head(&family->held)) && is_released(family, round->ticket)) {
+        family->held_bytes -= round->bytes;
         let_out(family, &round->outbox, round->died, round->wants_sweep);
         free_round(g_queue_pop_head(&family->held));
     }
@@ -95,7 +107,16 @@ void bh_rounds_end(struct bh_family *family)
         let_out(family, &family->outbox, family->died, wants_sweep);
         return;
     }
-    struct round round = {family->outbox, family->died, wants_sweep, ticket};
+    /* Its peers ask again on new connections, and a sweep finds its dead chunks. */
+    if (family->held_bytes > HELD_MAX_BYTES) {
+        family->wants_sweep = wants_sweep || family->died->len;
+        g_ptr_array_set_size(family->died, 0);
+        bh_outbox_hang_up(&family->outbox);
+        return;
+    }
+    struct round round = {family->outbox, family->died, wants_sweep, ticket,
+                          family->outbox.arena.used_bytes + ROUND_OVERHEAD_BYTES};
+    family->held_bytes += round.bytes;
     g_queue_push_tail(&family->held, g_memdup2(&round, sizeof round));
     bh_outbox_init(&family->outbox);
     family->died = g_ptr_array_new();

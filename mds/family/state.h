@@ -15,6 +15,7 @@ struct bh_family {
     struct bh_store *store;
     struct bh_loan *loan; /* NULL on an MDS that runs alone */
     bool epoch_logged;
+    size_t held_bytes;
     GQueue held; /* rounds that wait for their release */
     struct bh_volume volume;
     struct bh_leases *leases;

@@ -66,6 +66,9 @@ static int load(struct bh_worker *worker, const struct bh_job *job)
 
 static int create(struct bh_worker *worker, const struct bh_job *job)
 {
+    g_autofree char *path = bh_family_path(worker->setting.directory, job->family);
+    if (worker->setting.replicated && g_file_test(path, G_FILE_TEST_EXISTS))
+        return bh_fail(job->error, -EREMOTE, "the realm chose an id that is in use: try again");
     unload(worker, job->family);
     int result =
         bh_family_create(&worker->setting, job->volume, job->root_uid, job->root_gid, job->error);

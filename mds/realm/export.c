@@ -21,11 +21,12 @@ static void add_family(const struct bh_realm *realm, const Bh__FamilyReport *rep
 {
     const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &report->family);
     bool deleted = g_hash_table_contains(realm->tombstones, &report->family);
-    if (!volume && !deleted)
+    if (!volume && !deleted && (uint32_t)report->family > realm->header->last_family)
         return;
     Bh__FamilyOrders *family = bh_arena_message(arena, &bh__family_orders__descriptor);
     family->family = report->family;
     family->deleted = deleted;
+    family->abandoned = !volume && !deleted;
     family->quota_bytes = volume ? volume->quota_bytes : 0;
     if (volume && report->wants_volume) {
         family->volume = bh_arena_take(arena, 1, sizeof *family->volume);
