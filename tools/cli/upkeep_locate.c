@@ -211,13 +211,13 @@ int bh_locate_apply(struct bh_upkeeper *keeper, GHashTable *slots, uint64_t *mov
     int rc = 0;
     for (GList *link = sorted; rc == 0 && link; link = link->next) {
         const struct slot *slot = link->data;
-        const struct slot *next = link->next ? link->next->data : NULL;
+        uint64_t next_key = link->next ? ((const struct slot *)link->next->data)->key : 0;
         add_move(moves, slot);
         *moved += has_moved(slot);
         /* A request has one StorageSet, and whole groups. */
-        bool set_ends = !next || next->key >> 32 != slot->key >> 32;
+        bool set_ends = next_key >> 32 != slot->key >> 32;
         bool group_ends =
-            set_ends || next->key / BH_STRIPE_MAX_SHARDS != slot->key / BH_STRIPE_MAX_SHARDS;
+            set_ends || next_key / BH_STRIPE_MAX_SHARDS != slot->key / BH_STRIPE_MAX_SHARDS;
         if (!moves->len ||
             !(set_ends || (group_ends && moves->len + BH_STRIPE_MAX_SHARDS > BH_UPKEEP_MAX_MOVES)))
             continue;
