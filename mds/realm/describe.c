@@ -132,6 +132,7 @@ static void sum_scrubs(const struct bh_realm *realm, const struct bh_storageset 
             if (!bh_target_usable(target->record) ||
                 !bh_model_target_slots(realm, set, target->record->id))
                 continue;
+            status->unsettled_targets += bh_target_up(target) && target->unsettled;
             if (first || target->scrubbed_sec < status->scrubbed_sec)
                 status->scrubbed_sec = target->scrubbed_sec;
             first = false;
@@ -167,6 +168,8 @@ static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
     status->spare_targets = record->spare_targets;
     judge_groups(call->realm, record, status);
     sum_scrubs(call->realm, set, status);
+    call->reply->settling |=
+        status->unsettled_targets && status->state == BH__STORAGE_SET_STATUS__STATE__PROTECTED;
     bh_progress_describe(call->realm, set, call->arena, status);
     return status;
 }

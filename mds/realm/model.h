@@ -61,6 +61,7 @@ struct bh_target {
     uint64_t mended_shards;
     uint64_t damaged_shards;
     uint64_t scrubbed_token;
+    bool unsettled;
 };
 
 /* What this MDS has heard of a StorageSet's rebuilds since it last had none. */

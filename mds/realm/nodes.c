@@ -218,6 +218,7 @@ static void take_figures(const struct bh_realm *realm, struct bh_node *node,
         target->mended_shards = from->mended_shards;
         target->damaged_shards = from->damaged_shards;
         target->scrubbed_token = from->scrubbed_token;
+        target->unsettled = from->unsettled;
     }
 }
 

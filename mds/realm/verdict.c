@@ -40,8 +40,9 @@ static struct effect weigh_effect(const struct question *question, const Bh__Sto
                       (target->node == question->node || !target->node->record->maintenance);
             named = named || asked || is_asked(question, slot.former);
             live += up;
-            missing += !up || slot.epoch;
-            if (!asked && (!up || slot.epoch))
+            bool lacking = !up || slot.epoch || target->unsettled;
+            missing += lacking;
+            if (!asked && lacking)
                 other = target->node->record->name;
         }
         effect.writable = effect.writable || live > set->parity_shards;
@@ -57,7 +58,7 @@ static char *find_harm(const Bh__StorageSetRecord *set, struct effect effect, bo
 {
     if (effect.most_missing > set->parity_shards)
         return g_strdup_printf("StorageSet %s would miss %u slots of a group, and can miss %u: "
-                               "first have node %s up, rebuilt and out of maintenance",
+                               "first have node %s up, caught up and out of maintenance",
                                set->name, effect.most_missing, set->parity_shards, effect.other);
     if (effect.most_missing && !effect.writable)
         return g_strdup_printf("writes to StorageSet %s would wait, since each needs %u nodes: "

@@ -68,7 +68,7 @@ def test_a_node_joins_with_a_token_and_replaces_another(make_realm, workspace):
     wait_until(lambda: node(realm, "server-0")["used_bytes"] == 0)
     realm.servers[0].stop()
     realm.cli("node", "remove", "server-0")
-    assert realm.json("status")["protected"]
+    assert realm.json("status", *WAIT)["protected"]
     assert storageset(realm)["nodes"] == ["server-1", "server-2", "new"]
     assert read_without(realm, realm.servers[1], "before") == data
 
@@ -97,6 +97,7 @@ def test_a_down_node_is_rebuilt_after_its_grace_but_not_in_maintenance(make_real
     realm = make_realm("--servers", "4", "--ec", "2+1")
     data = write_some(realm, "file")
     realm.cli("storageset", "set", "default", "grace_sec=1")
+    realm.cli("status", *WAIT)
     assert "safe to stop" in realm.cli("node", "check", "server-0")
     realm.cli("node", "maintenance", "server-0", "on")
     result = realm.run("node", "check", "server-1", "--json")

@@ -54,7 +54,7 @@ def test_an_unmounted_drive_is_not_formatted(realm, workspace, mount_point_exist
 
     drive.rename(server.data)
     child = start(workspace, server)
-    assert realm.json("status")["protected"]
+    assert realm.json("status", "--wait")["protected"]
     stop(child)
 
 

@@ -140,6 +140,7 @@ static json_t *describe_storageset(const Bh__StorageSetStatus *set)
     if (set->rebuild_left_sec == 0)
         json_object_set_new(object, "rebuild_left_sec", json_null());
     put_optional(object, "obstacle", set->obstacle);
+    put_number(object, "unsettled_targets", set->unsettled_targets);
     put_number(object, "damaged_shards", set->damaged_shards);
     put_date(object, "last_scrub", set->scrubbed_sec);
     put_number(object, "grace_sec", set->grace_sec);

@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define SETTLE_MS 2000
+#define SETTLE_MS 5000
 #define SETTLE_POLL_MS 100
 
 static const struct bh_column mds_columns[] = {
@@ -61,6 +61,17 @@ static int check_damage(const json_t *set, struct bh_error *error)
                    bh_text_of(set, "name"), bh_number_of(set, "damaged_shards"));
 }
 
+static int check_settled(const json_t *set, struct bh_error *error)
+{
+    if (!bh_number_of(set, "unsettled_targets"))
+        return 0;
+    return bh_fail(error, -EAGAIN,
+                   "%" PRIu64
+                   " targets of the StorageSet %s are still comparing or mending shards: "
+                   "if that lasts, see whether they have room, and their servers' logs",
+                   bh_number_of(set, "unsettled_targets"), bh_text_of(set, "name"));
+}
+
 static int check_mds(const json_t *report, struct bh_error *error)
 {
     if (*bh_text_of(report, "etcd_fault"))
@@ -88,6 +99,8 @@ static int check_protection(const json_t *report, struct bh_error *error)
         if (strcmp(bh_text_of(set, "state"), "protected") != 0)
             return bh_fail(error, -EAGAIN, "the StorageSet %s is still %s: %s",
                            bh_text_of(set, "name"), bh_text_of(set, "state"), state);
+        if (check_settled(set, error) < 0)
+            return -EAGAIN;
     }
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < json_array_size(sets); i++)
@@ -95,7 +108,7 @@ static int check_protection(const json_t *report, struct bh_error *error)
     return rc < 0 ? rc : check_mds(report, error);
 }
 
-/* An MDS that has just taken up the realm gets a moment to hear from the nodes. */
+/* An MDS or a node that has just started gets a moment to find out how things stand. */
 static int query_realm(struct bh_admin *admin, json_t **report, struct bh_error *error)
 {
     for (uint64_t deadline_ms = bh_now_ms() + SETTLE_MS;;) {
@@ -140,6 +153,8 @@ static void print_notes(const json_t *report)
             printf("StorageSet %s: %s\n", name, progress);
         if (*bh_text_of(set, "obstacle"))
             printf("StorageSet %s: %s\n", name, obstacle);
+        if (strcmp(bh_text_of(set, "state"), "protected") == 0 && check_settled(set, &fault) < 0)
+            printf("WARNING: %s\n", fault.text);
         if (check_damage(set, &fault) < 0)
             printf("WARNING: %s\n", fault.text);
     }

@@ -36,6 +36,7 @@ static struct bh_error error;
 /* For each reported target. */
 static int drives_from = -1; /* the node that formatted it, if another */
 static uint64_t damaged_shards;
+static bool unsettled;
 
 static inline int admin(struct fields *fields)
 {
@@ -81,6 +82,7 @@ static inline int report_as(int node, uint64_t connection, const char *address, 
         target->uuid.data[0] = *drives;
         target->uuid.data[1] = drives_from < 0 ? node : drives_from;
         target->damaged_shards = damaged_shards;
+        target->unsettled = unsettled;
         target->path = bh_arena_take(arena, 2, 1);
         target->path[0] = g_ascii_tolower(*drives);
         target->capacity_bytes = 10 * GIB;

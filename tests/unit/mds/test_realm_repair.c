@@ -194,6 +194,11 @@ START_TEST(the_check_counts_nodes_that_are_down_in_maintenance_or_rebuilding)
     ck_assert(ADMIN(NODE_CHECK, .name = "n1") == 0 && !reply.verdict->safe);
     ck_assert_ptr_nonnull(strstr(reply.verdict->reason, "node n0"));
     ck_assert_int_eq(ADMIN(NODE_MAINTENANCE, .name = "n0"), 0);
+    unsettled = true;
+    report(0, "a");
+    ck_assert(status_of_set()->unsettled_targets == 1 && reply.settling);
+    ck_assert(ADMIN(NODE_CHECK, .name = "n1") == 0 && !reply.verdict->safe);
+    unsettled = false;
     report(0, drives_of[0] = "b");
     uint64_t target = target_of("n1");
     ck_assert(ADMIN(TARGET_CHECK, .target = target) == 0 && !reply.verdict->safe);
