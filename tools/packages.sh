@@ -8,7 +8,8 @@ build_packages=(
 )
 test_packages=(
   acl attr check clang clang-format clang-tidy etcd-server fio flake8 git iproute2 libclang-rt-dev
-  llvm mount nftables openssl python3-pytest python3-pytest-timeout shellcheck sqlite3
+  llvm mount mypy nftables openssl python3-pytest python3-pytest-timeout python3-pytest-xdist
+  shellcheck sqlite3
 )
 
 fail() {
