@@ -22,7 +22,8 @@
 #define BH_STORE_VALUE_MAX_BYTES (16 << 20)
 
 /* For messages about damage. An older copy names chunks that are gone, and reuses ids. */
-#define BH_STORE_CURE "see to the disk, or put back an exact copy, never an older one"
+#define BH_STORE_CURE                                                                              \
+    "see to the disk, restore a backup, or put back an exact copy, never an older one"
 
 struct bh_slice {
     const void *data;

@@ -51,8 +51,9 @@ def lose_mds(realm):
 
 
 def start_held(realm):
-    """`local up` starts every daemon, and then cannot mount."""
-    assert "backup resume" in realm.refuses("local", "up", realm.directory)
+    """`local up` starts every daemon, adds any node that the realm lacks, and cannot mount."""
+    result = realm.run("local", "up", realm.directory)
+    assert result.returncode == 1 and "backup resume" in result.stderr.splitlines()[-1]
 
 
 def await_nodes(realm):
@@ -192,9 +193,14 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
 
 def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
     realm = make_realm("--servers", "5", "--ec", "2+1")
+    realm.cli("node", "drain", "server-4", "--wait")
+    realm.cli("node", "remove", "server-4")
     old = fill(realm.mnt, "old", [700 * KIB] * 30)
     realm.cli("backup", "create", "--out", workspace / "backup")
     erase_everything(realm)
+    realm.cli("node", "add", "server-4", "--out", workspace / "credential")
+    await_nodes(realm)
+    realm.cli("storageset", "add", "default", "server-4")
     for name in ("server-0", "server-1"):
         realm.cli("node", "drain", name, "--wait")
     # The third comes back with a target that the backup has never heard of.
@@ -210,6 +216,7 @@ def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
     start_held(realm)
     await_nodes(realm)
     assert realm.run("fsck").returncode == 3
+    realm.cli("storageset", "add", "default", "server-4")
     assert " 0 slot(s)" not in realm.cli("backup", "resume")
     realm.up()
     check(realm.mnt, old)
