@@ -151,7 +151,7 @@ def test_a_deleted_backup_frees_its_space_and_is_not_trusted(realm, workspace):
     realm.unmount()
     realm.cli("backup", "release", "demo/data")
     realm.cli("volume", "delete", "demo/data", "--force")
-    assert realm.json("backup", "verify", backup)["volumes"][0]["state"] == "released"
+    assert "were released" in realm.refuses("backup", "verify", backup)
 
 
 def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
@@ -173,6 +173,7 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     assert realm.run("fsck").returncode == 3
     assert "--force" in realm.refuses("backup", "create", "--out", workspace / "partial")
     assert not list(workspace.glob("partial*"))
+    assert realm.json("backup", "create", "--out", workspace / "partial", "--force")["volumes"] == 1
 
     realm.mds.stop()
     assert "no volume" in refused(restore(realm.mds, workspace / "wanted", "--volume", "a/b"))
@@ -189,6 +190,13 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     realm.cli("backup", "delete", ids["wanted"])
     erase_everything(realm)
     wait_until(lambda: stored_bytes(realm) < 2 * sum(SIZES))
+
+    assert other.unmount() == 0
+    lose_mds(realm)
+    succeeded(restore(realm.mds, workspace / "partial"))
+    realm.run("local", "up", realm.directory)
+    await_nodes(realm)
+    assert "demo/data is stopped" in realm.refuses("backup", "resume")
 
 
 def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):

@@ -134,12 +134,11 @@ int bh_upkeep_delete_backup(struct bh_upkeeper *keeper, uint64_t backup)
     const struct bh_listed_volume *stopped = NULL;
     for (guint i = 0; rc == 0 && i < keeper->volumes->len; i++) {
         const struct bh_listed_volume *volume = bh_upkeep_volume(keeper, i);
-        if (!bh_upkeep_covers(reply->upkeep->backups[0], volume->family))
-            continue;
-        if (volume->stopped)
-            stopped = volume;
-        else
+        /* Every volume, since one that was released while stopped or being taken has a pin. */
+        if (!volume->stopped)
             rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(UNPIN, .backup = backup), NULL);
+        else if (bh_upkeep_covers(reply->upkeep->backups[0], volume->family))
+            stopped = volume;
         if (rc == -ENOENT) /* deleted since it was listed */
             rc = 0;
     }

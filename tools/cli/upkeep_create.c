@@ -110,6 +110,16 @@ static int save_all(struct creation *creation, const Bh__UpkeepReply *begun)
     return rc < 0 ? cannot_write(creation, -rc) : 0;
 }
 
+static int check_claims(struct creation *creation)
+{
+    g_autoptr(Bh__Reply) reply = NULL;
+    int rc = bh_upkeep_get_backup(&creation->keeper, creation->manifest.backup, &reply);
+    if (rc == 0 && reply->upkeep->backups[0]->n_families + 1 != creation->manifest.files->len)
+        return bh_fail(creation->keeper.error, -EAGAIN,
+                       "a volume was released while it was being backed up: run this again");
+    return rc;
+}
+
 static int seal(struct creation *creation)
 {
     struct bh_upkeeper *keeper = &creation->keeper;
@@ -123,6 +133,8 @@ static int seal(struct creation *creation)
     }
     if (rc == 0)
         rc = bh_upkeep_call(keeper, NULL, BH_UPKEEP(FINISH, .backup = backup), NULL);
+    if (rc == 0)
+        rc = check_claims(creation);
     if (rc == 0 && rename(creation->draft, creation->out) < 0)
         rc = cannot_write(creation, errno);
     if (rc == 0 && bh_files_sync_parent(creation->out) < 0) {

@@ -161,6 +161,7 @@ static int verify_volume(struct bh_upkeeper *keeper, const Bh__BackupRecord *rec
     const struct bh_listed_volume *volume = bh_upkeep_volume_of(keeper, file->family);
     if (!volume || !bh_upkeep_covers(record, file->family)) {
         add_unchecked(findings, file->volume, "released", BH_VERDICT_CLEAN);
+        bh_report_warning("%s was released, so this backup cannot bring it back", file->volume);
         return 0;
     }
     if (volume->stopped) {
@@ -205,6 +206,9 @@ static int verify_backup(const struct bh_call *call, struct findings *findings,
     if (rc != 0)
         return bh_fail(error, rc, "the backup's files are intact, but its data is unchecked: %s",
                        error->text);
+    if (manifest.files->len > 1 && !reply->upkeep->backups[0]->n_families)
+        return bh_fail(error, -ESTALE,
+                       "all the backup's volumes were released: delete it, and make a new one");
     rc = bh_upkeep_list_volumes(&keeper);
     for (guint i = 0; rc == 0 && i + 1 < manifest.files->len; i++)
         rc = verify_volume(&keeper, reply->upkeep->backups[0], bh_manifest_file(&manifest, i),

@@ -91,8 +91,14 @@ static int check_data(struct resumption *resumption, const struct bh_listed_volu
 static int check_volume(struct resumption *resumption, const struct bh_listed_volume *volume)
 {
     struct bh_upkeeper *keeper = &resumption->keeper;
-    if (volume->stopped)
+    if (volume->stopped && !resumption->slots)
         return 0;
+    if (volume->stopped) {
+        bh_error_set(keeper->error,
+                     "%s is stopped, so slots that only it uses cannot be found, now or later",
+                     volume->name);
+        return object(keeper, "restore it with --volume from another backup, delete it");
+    }
     g_autoptr(Bh__Reply) pins = NULL;
     int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &pins);
     if (rc != 0 || !pins->upkeep->held)
