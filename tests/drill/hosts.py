@@ -3,10 +3,12 @@
 import contextlib
 import mmap
 import os
+import time
 from pathlib import Path
 from typing import Iterator
 
 WORK = "work"  # below each mount, so that a missing mount is not taken for missing files
+CUE_SEC = 1.5
 
 
 def shared_numbers(count: int) -> memoryview:
@@ -19,18 +21,30 @@ class Host:
     it has not synced may be lost, until the fault is over and its programs have taken note.
     """
 
-    BEGUN, ENDED, NOTED = range(3)
+    BEGUN, ENDED, NOTED, CUED, ANSWERED = range(5)
 
     def __init__(self, name: str, mount: Path) -> None:
         self.name = name
         self.mount = mount
-        self.troubles = shared_numbers(3)
+        self.troubles = shared_numbers(5)
 
     @contextlib.contextmanager
     def trouble(self) -> Iterator[None]:
         self.troubles[self.BEGUN] += 1
         yield
         self.troubles[self.ENDED] = self.troubles[self.BEGUN]
+
+    def await_sync(self) -> None:
+        """Returns just after an fsync here, unless the host is stalled. Its next call, or another
+        host's read, would commit what a faulty fsync had left behind, so a fault must come now.
+        """
+        self.troubles[self.CUED] += 1
+        deadline = time.monotonic() + CUE_SEC
+        while self.is_cued() and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def is_cued(self) -> bool:
+        return self.troubles[self.CUED] != self.troubles[self.ANSWERED]
 
     def mark(self) -> int:
         """Take one before a call, for `troubled_since`."""

@@ -59,6 +59,8 @@ class Schedule:
         # Half are over before anyone notices; the rest reach past the timeouts.
         duration_sec = random.uniform(0, random.choice([0.5, longest_sec]))
         self.journal.note(f"FAULT {kind} of {victim.name}, for {duration_sec:.1f} s")
+        if companion and random.random() < 0.6:
+            companion.host.await_sync()
         with companion.host.trouble() if companion else contextlib.nullcontext():
             KINDS[kind](Fault(self.realm, self.journal, random, victim, duration_sec, companion))
         self.journal.note(f"END of {kind} of {victim.name}")

@@ -65,7 +65,7 @@ class Workload:
                 subject.create(visit, random)
         sync(None, host.mount)
 
-    def step(self, host: Host, what: str, action: Callable[[Visit], str | None]) -> None:
+    def step(self, host: Host, what: str, action: Callable[[Visit], str | None]) -> str:
         program = threading.current_thread().name
         mark = host.mark()
         began = time.monotonic()
@@ -90,6 +90,7 @@ class Workload:
                 self.counts[done.split()[0].rstrip(",")] += 1
                 self.synced[0] += done.endswith("synced")
                 self.longest_sec = max(self.longest_sec, took_sec)
+        return done or ""
 
     def recover(self, visit: Visit) -> str:
         """What a careful program does once its host is back. It ends the host's excuse."""
@@ -116,7 +117,11 @@ class Workload:
             self.step(host, "all", self.recover)
             return
         subject = random.choices(list(self.weights), list(self.weights.values()))[0]
-        self.step(host, subject.name, lambda visit: subject.change(visit, random))
+        done = self.step(host, subject.name, lambda visit: subject.change(visit, random))
+        # Other hosts soon touch the other subjects, and so have them committed.
+        if host.is_cued() and isinstance(subject, files.File) and done.endswith("synced"):
+            host.troubles[host.ANSWERED] = host.troubles[host.CUED]
+            time.sleep(0.1)
 
     def read_once(self, host: Host, random: Random) -> None:
         weights = [max(weight, 0.3) for weight in self.weights.values()]
