@@ -156,6 +156,29 @@ def test_shards_that_a_new_index_cannot_find_come_back_unasked(realm):
     check_without(realm, realm.servers[1:3], files)
 
 
+@pytest.mark.parametrize("spare", [True, False], ids=["elsewhere", "after a restart"])
+def test_a_target_whose_index_rots_in_service_is_made_good(make_realm, spare):
+    realm = make_realm("--servers", str(6 + spare))
+    server = realm.servers[0]
+    files = fill(realm.mnt)
+    server.stop()
+    realm.up()
+    for table in server.data.glob("index/*.sst"):
+        with open(table, "r+b") as file:
+            file.write(bytes(table.stat().st_size))
+    realm.cli("node", "scrub", server.name)
+    wait_until(lambda: "has failed" in server.log.read_text())
+    files |= fill(realm.mnt, "later")
+    if spare:
+        wait_until(lambda: target_slots(realm, server) == 0 and
+                   storageset(realm)["rebuilding_slots"] == 0)
+    else:
+        server.stop()
+        realm.up()
+        await_protection(realm)
+    check_without(realm, realm.servers[:3] if spare else realm.servers[1:3], files)
+
+
 def count_records(pack):
     data = pack.read_bytes()
     return sum(data.startswith(b"BKHR", at) for at in range(0, len(data), UNIT))
