@@ -5,6 +5,7 @@
 #include "client/core/session.h"
 #include "common/route.h"
 
+#include <sodium.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -55,6 +56,16 @@ static int store_key(struct bh_route *route, const Bh__VolumeInfo *volume, const
     return call_for_volume(route, &call, reply, error);
 }
 
+/*
+ * What client->realm holds: a digest of the realm and of the volume's last restore. A mount cannot
+ * outlive a restore, which may have cut its open files short, or forgotten its key.
+ */
+static void identify(const Bh__VolumeInfo *volume, uint8_t *digest, size_t length)
+{
+    crypto_generichash(digest, length, (const uint8_t *)&volume->restore, sizeof volume->restore,
+                       volume->realm.data, volume->realm.len);
+}
+
 static int open_keys(struct bh_client *client, struct bh_route *route, const Bh__VolumeInfo *volume,
                      struct bh_error *error)
 {
@@ -89,7 +100,7 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
         rc = bh_keys_open(stored ? stored->volume : volume, key_path, &client->keys, error);
     if (rc < 0)
         return rc;
-    memcpy(client->realm, volume->realm.data, sizeof client->realm);
+    identify(volume, client->realm, sizeof client->realm);
     client->family = volume->family;
     client->payload_bytes = bh_unit_payload(volume->cipher);
     client->fleet = bh_fleet_new(volume->family);
@@ -108,8 +119,10 @@ static int attach(struct bh_client *client, struct bh_route *route, struct bh_er
         return rc;
     if (!client->keys)
         return open_keys(client, route, reply->volume, error);
+    uint8_t digest[sizeof client->realm];
+    identify(reply->volume, digest, sizeof digest);
     if (reply->volume->family != client->family ||
-        memcmp(reply->volume->realm.data, client->realm, sizeof client->realm) != 0)
+        memcmp(digest, client->realm, sizeof client->realm) != 0)
         return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
                        client->options.tenant, client->options.volume);
     return 0;

@@ -99,6 +99,7 @@ static int load(struct bh_family *family)
     result = bh_volume_load(&family->volume);
     if (!result)
         result = bh_pins_load(family);
+    family->info->restore = family->upkeep->record.restore;
     if (!result)
         result = bh_clients_load(family);
     if (!result)

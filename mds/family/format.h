@@ -78,6 +78,7 @@ struct bh_upkeep_record {
     uint64_t retained_units; /* of the chunks under BH_TAG_RETAINED */
     uint64_t releasing;      /* a pin has gone, and some of those may be free */
     uint64_t held;           /* restored from a backup, and not yet resumed */
+    uint64_t restore;        /* a stamp of the last restore; 0 for none */
 };
 
 /* It pins the chunks with born < tick <= died. */
@@ -144,7 +145,7 @@ struct bh_extent_record {
 _Static_assert(sizeof(struct bh_family_record) == 56, "stored format");
 _Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_progress_record) == 1312, "stored format");
-_Static_assert(sizeof(struct bh_upkeep_record) == 32, "stored format");
+_Static_assert(sizeof(struct bh_upkeep_record) == 40, "stored format");
 _Static_assert(sizeof(struct bh_pin_record) == 16, "stored format");
 _Static_assert(sizeof(struct bh_retained_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_geometry_record) == 56, "stored format");

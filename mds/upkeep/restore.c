@@ -123,6 +123,7 @@ static int keep_pin(struct restore *restore, const struct bh_image *image)
         return malformed(restore);
     pin.expires_sec = 0;
     upkeep.held = true;
+    upkeep.restore = leap(restore, upkeep.restore, 1);
     bh_record_put_words(restore->store, BH_STORE_FAMILY_DB, key, &pin, sizeof pin);
     bh_record_put_words(restore->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_UPKEEP), &upkeep,
                         sizeof upkeep);

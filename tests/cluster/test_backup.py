@@ -91,7 +91,6 @@ def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(mak
     realm.up()
     write_synced(realm.mnt / "after", bytes(30 * MIB))
     stale = os.open(realm.mnt / "after", os.O_WRONLY)
-    os.write(stale, b"never synced")
 
     lose_mds(realm)
     succeeded(restore(realm.mds, backup))
@@ -103,13 +102,16 @@ def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(mak
     assert stored_bytes(realm) > 90 * MIB
     assert "Resumed 1 volume" in realm.cli("backup", "resume")
     with pytest.raises(OSError):
+        os.pwrite(stale, b"after the restore", 30 * MIB)
         os.fsync(stale)
     with contextlib.suppress(OSError):
         os.close(stale)
 
     fresh = realm.mount()
     assert os.listdir(fresh.path) == ["deep"]
-    wait_until(lambda: run("ls", realm.mnt).stdout == "deep\n")
+    assert "no longer the volume" in realm.client.log.read_text()
+    wait_until(lambda: "Input/output" in run("ls", realm.mnt).stderr)
+    assert len(realm.json("client", "list")) == 1
     check(fresh.path, {**old, "deep/twin": old["deep/er/0"], "deep/link": old["deep/er/1"]})
     assert os.getxattr(fresh.path / "deep/er/1", "user.note") == b"kept"
     write_synced(fresh.path / "next", b"next")

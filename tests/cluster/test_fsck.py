@@ -8,7 +8,7 @@ import re
 import shutil
 import threading
 
-from harness import KIB, MIB, fsync_path, wait_until, write_synced
+from harness import KIB, MIB, fsync_path, run, succeeded, wait_until, write_synced
 
 UNIT = 4 * KIB
 CLEAN, DEGRADED, DAMAGED = 0, 2, 3
@@ -16,8 +16,7 @@ CLEAN, DEGRADED, DAMAGED = 0, 2, 3
 
 def fsck(realm, *arguments):
     result = realm.run("fsck", "--json", *arguments)
-    lines = [line for line in result.stderr.splitlines() if "is out of reach:" not in line or
-             line.startswith("bulkhead:")]
+    lines = [line for line in result.stderr.splitlines() if " warning: " not in line]
     assert len(lines) == (result.returncode != CLEAN), result.stderr
     return result.returncode, json.loads(result.stdout)["volumes"][0]
 
@@ -133,3 +132,12 @@ def test_deep_finds_the_very_units_that_have_rotted(make_realm):
     assert status == DAMAGED, volume
     assert [(file["path"], file["ranges"]) for file in volume["damaged_files"]] == [
         ("/file", [{"offset": 7 * UNIT, "length": UNIT}])]
+    realm.cli("node", "scrub")
+    wait_until(lambda: fsck(realm)[0] == DAMAGED)
+
+    # The rest of the chunk stays in use, and needs nothing that is lost.
+    realm.up()
+    succeeded(run("fallocate", "--punch-hole", f"--offset={7 * UNIT}", f"--length={UNIT}",
+                  realm.mnt / "file"))
+    fsync_path(realm.mnt)
+    assert fsck(realm, "--deep")[0] == DEGRADED

@@ -38,6 +38,7 @@ int bh_upkeep_list_volumes(struct bh_upkeeper *keeper)
         struct bh_listed_volume volume = {.family = bh_number_of(row, "family"),
                                           .stopped = *bh_text_of(row, "cause") != '\0'};
         g_strlcpy(volume.name, bh_text_of(row, "name"), sizeof volume.name);
+        g_strlcpy(volume.storageset, bh_text_of(row, "storageset"), sizeof volume.storageset);
         g_array_append_val(keeper->volumes, volume);
     }
     return rc;

@@ -8,6 +8,7 @@
 struct bh_listed_volume {
     uint64_t family;
     char name[2 * BH_NAME_MAX_BYTES + 2];
+    char storageset[BH_NAME_MAX_BYTES + 1];
     bool stopped;
 };
 

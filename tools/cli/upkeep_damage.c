@@ -43,6 +43,20 @@ static void add_lost_ranges(const struct bh_check *check, uint64_t ino,
     }
 }
 
+bool bh_damage_is_felt(const struct bh_check *check, const struct bh_damage *damage)
+{
+    g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct range));
+    struct bh_slice prefix = BH_KEY(BH_TAG_REFERENCE, damage->chunk);
+    struct bh_image_pair pair;
+    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
+        uint64_t ino = bh_image_number(&pair, 1);
+        struct bh_extent extent;
+        if (bh_check_extent(check, ino, bh_image_number(&pair, 2), &extent))
+            add_lost_ranges(check, ino, &extent, damage, ranges);
+    }
+    return ranges->len > 0;
+}
+
 /* By the extents themselves, since back-references may be what is wrong. Returns the files. */
 static uint64_t find_ranges(const struct bh_check *check, const GArray *damages, GArray *ranges)
 {

@@ -38,6 +38,22 @@ static void add_unchecked(struct findings *findings, const char *name, const cha
     findings->verdict = MAX(findings->verdict, verdict);
 }
 
+/* Rot that scrubbing could not mend shows only to a read of the very unit. */
+static int deepen_if_rotten(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                            bool *deep)
+{
+    g_autoptr(json_t) report = NULL;
+    int rc = bh_admin_query(&keeper->realm,
+                            bh_admin_request(BH_VERB(STORAGESET_LIST), NULL, volume->storageset),
+                            &report, keeper->error);
+    *deep = bh_number_of(json_array_get(json_object_get(report, "storagesets"), 0),
+                         "damaged_shards") > 0;
+    if (*deep)
+        bh_report_warning("StorageSet %s has damaged shards, so all of %s is read",
+                          volume->storageset, volume->name);
+    return rc;
+}
+
 static int add_survey(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                       const struct bh_image *image, bool live, struct findings *findings)
 {
@@ -45,7 +61,9 @@ static int add_survey(struct bh_upkeeper *keeper, const struct bh_listed_volume 
                                         .live = live};
     json_t *report;
     enum bh_verdict verdict;
-    int rc = bh_survey_volume(keeper, volume, image, &options, &report, &verdict);
+    int rc = options.deep ? 0 : deepen_if_rotten(keeper, volume, &options.deep);
+    if (rc == 0)
+        rc = bh_survey_volume(keeper, volume, image, &options, &report, &verdict);
     if (rc != 0)
         return rc;
     json_array_append_new(findings->volumes, report);

@@ -8,6 +8,7 @@
 
 struct survey {
     struct bh_prober prober;
+    const struct bh_check *check;
     const struct bh_survey_options *options;
     GArray *batch;   /* of struct bh_geometry */
     GArray *probes;  /* of the batch's shards, in order */
@@ -91,7 +92,8 @@ static bool is_bad(const struct bh_probe *probe, uint32_t unit)
 }
 
 /* Each position in the shards is decoded by itself, and a good data unit needs no decoding. */
-static enum bh_verdict judge(const struct bh_probe *shards, struct bh_damage *damage)
+static enum bh_verdict judge(const struct bh_check *check, const struct bh_probe *shards,
+                             struct bh_damage *damage)
 {
     const struct bh_geometry *geometry = shards->geometry;
     *damage = (struct bh_damage){.chunk = geometry->chunk};
@@ -118,6 +120,9 @@ static enum bh_verdict judge(const struct bh_probe *shards, struct bh_damage *da
             damage->lost_units[unit / 64] |= (uint64_t)is_bad(&shards[unit / shard_units], position)
                                              << unit % 64;
     }
+    /* With flaws, the back-references cannot be trusted to show that nothing is lost. */
+    if (verdict == BH_VERDICT_DAMAGED && !check->flaws && !bh_damage_is_felt(check, damage))
+        return unreachable ? BH_VERDICT_UNAVAILABLE : BH_VERDICT_DEGRADED;
     return verdict;
 }
 
@@ -134,7 +139,7 @@ static void tally(struct survey *survey, const GArray *counted, bool final)
             continue;
         next_counted++;
         struct bh_damage damage;
-        enum bh_verdict verdict = judge(shards, &damage);
+        enum bh_verdict verdict = judge(survey->check, shards, &damage);
         if (verdict != BH_VERDICT_CLEAN && !final) {
             g_array_append_vals(suspects, shards->geometry, 1);
             continue;
@@ -218,7 +223,7 @@ int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *
     g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(struct bh_probe));
     g_autoptr(GArray) damages = g_array_new(FALSE, FALSE, sizeof(struct bh_damage));
     struct survey survey = {
-        .options = options, .batch = batch, .probes = probes, .damages = damages};
+        .check = &check, .options = options, .batch = batch, .probes = probes, .damages = damages};
     int rc = bh_prober_open(&survey.prober, keeper, volume);
     if (rc == 0)
         rc = survey_chunks(&survey, &check);

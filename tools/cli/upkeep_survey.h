@@ -35,6 +35,8 @@ struct bh_damage {
     uint64_t lost_units[BH_CHUNK_MAX_UNITS / 64];
 };
 
+/* Whether any extent has bytes in the lost units. */
+bool bh_damage_is_felt(const struct bh_check *check, const struct bh_damage *damage);
 /* Sets "damaged_files" and "damaged_file_count" from an array of those. */
 int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                        const struct bh_check *check, const GArray *damages, json_t *report);
