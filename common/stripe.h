@@ -66,6 +66,8 @@ struct bh_stripe_range {
     uint32_t first_unit; /* within the chunk */
     uint32_t unit_count;
     void *units;
+    /* Or a buffer for each shard, if the range starts where a shard does. */
+    void *const *shards;
 };
 
 /*

@@ -34,7 +34,11 @@ bool bh_band_cut(struct bh_band *band, const struct bh_stripe_range *range, uint
     for (uint32_t offset = *cursor; offset < range->unit_count; offset += shard_units) {
         uint32_t shard = (range->first_unit + offset) / shard_units;
         band->wanted |= 1U << shard;
-        band->buffers[shard] = (uint8_t *)range->units + (size_t)offset * BH_UNIT_BYTES;
+        if (range->shards)
+            band->buffers[shard] = (uint8_t *)range->shards[offset / shard_units] +
+                                   (size_t)band->first_unit * BH_UNIT_BYTES;
+        else
+            band->buffers[shard] = (uint8_t *)range->units + (size_t)offset * BH_UNIT_BYTES;
         band->unit_count = MIN(band->unit_count, range->unit_count - offset);
     }
     uint32_t others = (uint32_t)__builtin_popcount(other_shards(band));

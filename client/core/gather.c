@@ -111,10 +111,8 @@ static int add_to_batch(struct reader *reader, const struct bh_extent *extent)
     reader->extents[reader->batch_count] = extent;
     reader->ranges[reader->batch_count++] = (struct bh_stripe_range){
         &chunk->parts[extent->position / reader->client->payload_bytes / chunk->part_units],
-        units.first_unit,
-        units.unit_count,
-        reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES,
-    };
+        units.first_unit, units.unit_count,
+        reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES, NULL};
     reader->batch_units += units.unit_count;
     return rc;
 }

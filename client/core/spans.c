@@ -63,20 +63,56 @@ static bool is_stopping(void *client)
     return ((struct bh_client *)client)->stopping;
 }
 
-static void load_span(void *job, void *context)
+static void load_spans(void *job, void *context)
 {
-    struct bh_span *span = job;
+    struct bh_span *first = job;
     struct bh_client *client = context;
-    struct bh_stripe_range range = {&span->geometry, span->key.first_unit, span->key.unit_count,
-                                    span->units};
+    void *shards[BH_CHUNK_MAX_PARTS];
+    struct bh_stripe_range range = {&first->geometry, first->key.first_unit, 0, first->units,
+                                    first->next ? shards : NULL};
+    for (const struct bh_span *span = first; span; span = span->next) {
+        shards[range.unit_count / SPAN_UNITS] = span->units;
+        range.unit_count += span->key.unit_count;
+    }
     int rc = client->stopping ? -EINTR
                               : bh_stripe_read(client->fleet, &range, 1,
                                                &(struct bh_cancel){is_stopping, client});
     BH_LOCKED(client);
-    span->loading = false;
-    span->failed = rc < 0;
-    bh_span_give_back(client, span, false);
+    for (struct bh_span *span = first, *next; span; span = next) {
+        next = span->next;
+        span->loading = false;
+        span->failed = rc < 0;
+        bh_span_give_back(client, span, false);
+    }
     pthread_cond_broadcast(&client->spans.loaded);
+}
+
+/* Spans that are yet to be handed to a loader. */
+struct batch {
+    struct bh_span *first;
+    struct bh_span *last;
+};
+
+static void end_batch(struct bh_spans *spans, struct batch *batch)
+{
+    if (batch->first)
+        g_thread_pool_push(spans->loaders, batch->first, NULL);
+    *batch = (struct batch){0};
+}
+
+/* Shards of one stripe load together, so that decoding a missing one fetches none of them twice. */
+static void add_to_batch(struct bh_spans *spans, struct batch *batch, struct bh_span *span)
+{
+    const struct bh_span *last = batch->last;
+    if (last && last->key.chunk == span->key.chunk && last->key.unit_count == SPAN_UNITS &&
+        last->key.first_unit + SPAN_UNITS == span->key.first_unit &&
+        span->geometry.units == span->geometry.data_shards * SPAN_UNITS) {
+        batch->last->next = span;
+    } else {
+        end_batch(spans, batch);
+        batch->first = span;
+    }
+    batch->last = span;
 }
 
 static bool free_oldest(struct bh_spans *spans, const GQueue *queue)
@@ -113,7 +149,8 @@ struct bh_span_key bh_span_key(const struct bh_client *client, const struct bh_e
                                 MIN(last + 1, block + SPAN_UNITS) - first};
 }
 
-static bool start_span(struct bh_client *client, const struct bh_extent *extent, uint32_t position)
+static bool start_span(struct bh_client *client, struct batch *batch,
+                       const struct bh_extent *extent, uint32_t position)
 {
     struct bh_spans *spans = &client->spans;
     struct bh_span_key key = bh_span_key(client, extent, position);
@@ -134,7 +171,7 @@ static bool start_span(struct bh_client *client, const struct bh_extent *extent,
     };
     g_hash_table_insert(spans->table, &span->key, span);
     move_to(span, &spans->waiting);
-    g_thread_pool_push(spans->loaders, span, NULL);
+    add_to_batch(spans, batch, span);
     return true;
 }
 
@@ -155,20 +192,25 @@ void bh_spans_prefetch(struct bh_inode *inode, uint64_t offset, uint64_t end)
     uint64_t spare = client->spans.buffers.count - client->spans.waiting.length;
     end = MIN(end, offset + MAX(spare / 4, 2) * span_bytes);
 
+    bool whole_chunks = end >= offset + (uint64_t)BH_CHUNK_MAX_PARTS * span_bytes;
+    struct batch batch = {0};
     for (int step = 0; step < PREFETCH_MAX_STEPS && offset < end; step++) {
         const struct bh_extent *extent = bh_extent_map_find(&inode->extents, offset);
         if (!extent)
-            return;
+            break;
         uint64_t left = bh_extent_end(extent) - offset;
         if (extent->chunk && extent->chunk->state == BH_CHUNK_STORED &&
             extent->length >= PREFETCH_MIN_BYTES) {
             uint32_t position = extent->position + (uint32_t)(offset - extent->offset);
-            if (!start_span(client, extent, position))
-                return;
+            if (!start_span(client, &batch, extent, position))
+                break;
+            if (whole_chunks)
+                end = MAX(end, bh_extent_end(extent));
             left = MIN(left, span_bytes - position % span_bytes);
         }
         offset += left;
     }
+    end_batch(&client->spans, &batch);
 }
 
 void bh_spans_init(struct bh_client *client)
@@ -179,7 +221,7 @@ void bh_spans_init(struct bh_client *client)
     bh_pool_init(&spans->buffers, span_bytes, (uint32_t)MIN(count, 4096));
     spans->table = g_hash_table_new(hash_key, same_key);
     pthread_cond_init(&spans->loaded, NULL);
-    spans->loaders = g_thread_pool_new(load_span, client, LOADER_THREADS, false, NULL);
+    spans->loaders = g_thread_pool_new(load_spans, client, LOADER_THREADS, false, NULL);
 }
 
 void bh_spans_destroy(struct bh_client *client)

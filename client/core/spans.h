@@ -18,6 +18,7 @@ struct bh_span {
     uint8_t *units;
     uint64_t used_ms;
     uint32_t users;
+    struct bh_span *next; /* while loading: the one after it in its chunk, if they load together */
     bool loading;
     bool failed;
     GQueue *queue; /* the one that `link` is in */

@@ -99,7 +99,7 @@ static void lay_out(struct hand *hand, const struct batch *batch)
         hand->pieces[i] = (struct piece){
             {.record = record, .block = block, .repair = true}, batch->tasks[i], hand};
         hand->ranges[i] = (struct bh_stripe_range){geometry, listed->shard * units, units,
-                                                   block + BH_RECORD_BLOCK_BYTES};
+                                                   block + BH_RECORD_BLOCK_BYTES, NULL};
         block += bh_record_bytes(units);
     }
 }

@@ -8,7 +8,7 @@ static void cut_whole_chunk(const struct bh_geometry *geometry)
 {
     static uint8_t units[BH_CHUNK_MAX_UNITS * BH_UNIT_BYTES];
     uint32_t first = (uint32_t)(geometry->chunk % geometry->units);
-    const struct bh_stripe_range range = {geometry, first, geometry->units - first, units};
+    const struct bh_stripe_range range = {geometry, first, geometry->units - first, units, NULL};
     struct bh_band band;
     uint32_t total = 0;
     for (uint32_t cursor = 0; bh_band_cut(&band, &range, BH_SCRATCH_UNITS, &cursor);) {

@@ -360,7 +360,7 @@ int mock_read_ranges(struct mock_set *set, struct bh_stripe_range *ranges, size_
 int mock_read(struct mock_set *set, const struct bh_geometry *geometry, uint32_t first_unit,
               uint32_t unit_count)
 {
-    struct bh_stripe_range range = {geometry, first_unit, unit_count, NULL};
+    struct bh_stripe_range range = {geometry, first_unit, unit_count, NULL, NULL};
     return mock_read_ranges(set, &range, 1, NULL);
 }
 

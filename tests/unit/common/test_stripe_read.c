@@ -15,7 +15,7 @@ static struct bh_stripe_range random_range(GRand *random, const struct bh_geomet
 {
     uint32_t first = below(random, geometry->units);
     uint32_t count = 1 + below(random, MIN(max_units, geometry->units - first));
-    return (struct bh_stripe_range){geometry, first, count, NULL};
+    return (struct bh_stripe_range){geometry, first, count, NULL, NULL};
 }
 
 static uint32_t units_read(struct mock_set *set)
@@ -36,8 +36,8 @@ START_TEST(healthy_reads_fetch_only_what_is_wanted)
         struct bh_geometry geometry;
         ck_assert_int_eq(mock_write(set, sizes[i], &geometry), 0);
         struct bh_stripe_range ranges[] = {
-            {&geometry, 0, sizes[i], NULL},
-            {&geometry, 0, 0, NULL},
+            {&geometry, 0, sizes[i], NULL, NULL},
+            {&geometry, 0, 0, NULL, NULL},
             random_range(random, &geometry, 1024),
             random_range(random, &geometry, 9),
         };
@@ -307,7 +307,7 @@ START_TEST(silence_ends_in_a_timeout_or_a_cancel)
     ck_assert_int_eq(mock_write(set, 16, &geometry), 0);
     set->nodes[0].mode = set->nodes[1].mode = MOCK_FROZEN;
     int asked = 0;
-    struct bh_stripe_range range = {&geometry, 0, 16, NULL};
+    struct bh_stripe_range range = {&geometry, 0, 16, NULL, NULL};
     ck_assert_int_eq(mock_read_ranges(set, &range, 1, &(struct bh_cancel){third_time, &asked}),
                      -EINTR);
     ck_assert_int_eq(asked, 3);
