@@ -57,8 +57,8 @@ static int store_key(struct bh_route *route, const Bh__VolumeInfo *volume, const
 }
 
 /*
- * What client->realm holds: a digest of the realm and of the volume's last restore. A mount cannot
- * outlive a restore, which may have cut its open files short, or forgotten its key.
+ * What client->lineage holds: a digest of the realm and of the volume's last restore. A mount
+ * cannot outlive a restore, which may have cut its open files short, or forgotten its key.
  */
 static void identify(const Bh__VolumeInfo *volume, uint8_t *digest, size_t length)
 {
@@ -100,7 +100,7 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
         rc = bh_keys_open(stored ? stored->volume : volume, key_path, &client->keys, error);
     if (rc < 0)
         return rc;
-    identify(volume, client->realm, sizeof client->realm);
+    identify(volume, client->lineage, sizeof client->lineage);
     client->family = volume->family;
     client->payload_bytes = bh_unit_payload(volume->cipher);
     client->fleet = bh_fleet_new(volume->family);
@@ -119,10 +119,10 @@ static int attach(struct bh_client *client, struct bh_route *route, struct bh_er
         return rc;
     if (!client->keys)
         return open_keys(client, route, reply->volume, error);
-    uint8_t digest[sizeof client->realm];
+    uint8_t digest[sizeof client->lineage];
     identify(reply->volume, digest, sizeof digest);
     if (reply->volume->family != client->family ||
-        memcmp(digest, client->realm, sizeof client->realm) != 0)
+        memcmp(digest, client->lineage, sizeof client->lineage) != 0)
         return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
                        client->options.tenant, client->options.volume);
     return 0;

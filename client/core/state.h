@@ -113,7 +113,7 @@ struct bh_readers {
 struct bh_client {
     /* Fixed once started. */
     struct bh_client_options options;
-    uint8_t realm[16];
+    uint8_t lineage[16]; /* a digest of the realm's id and the volume's last restore */
     uint64_t family;
     uint32_t payload_bytes; /* plaintext in a unit */
     struct bh_keys *keys;

@@ -14,7 +14,7 @@ struct bh_family {
     struct bh_family_record record;
     struct bh_store *store;
     struct bh_loan *loan; /* NULL on an MDS that runs alone */
-    bool epoch_logged;
+
     size_t held_bytes;
     GQueue held; /* rounds that wait for their release */
     struct bh_volume volume;
@@ -28,6 +28,7 @@ struct bh_family {
     size_t waiting_calls;
     GQueue deferred; /* calls that wait for grace, or their client's reassertion, to end */
     bool recheck_deferred;
+    bool epoch_logged;
 
     size_t awaited_clients; /* grace lasts while there are any */
     uint64_t opened_ms;
@@ -36,10 +37,11 @@ struct bh_family {
     GQueue purgeable;
     GPtrArray *died; /* chunks, in the outbox's arena, to tell the realm of after the sync */
     bool wants_sweep;
+    bool touched;             /* in this round */
     struct bh_upkeep *upkeep; /* backups and checks */
 
     uint64_t now_ms;
-    bool touched; /* in this round */
+
     uint64_t next_round_ms;
     uint64_t next_expiry_ms;
     uint64_t next_tidy_ms;
