@@ -15,9 +15,8 @@
 #define BATCH_SHARDS 128
 #define BATCH_BYTES (4 * bh_record_bytes(BH_SHARD_MAX_UNITS))
 #define CLIENTS_RECENT_MS 250
-#define YIELD_TIMES                                                                                \
-    3 /* while clients are active, a thread rests this many times what it worked                   \
-       */
+/* While clients are active, a thread rests this many times what it worked. */
+#define YIELD_TIMES 3
 #define YIELD_MAX_MS 1000
 
 struct batch {
