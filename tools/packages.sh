@@ -7,9 +7,9 @@ build_packages=(
   ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr check clang clang-format clang-tidy etcd-server fio flake8 git iproute2 libclang-rt-dev
-  llvm mount mypy nftables openssl python3-pytest python3-pytest-timeout python3-pytest-xdist
-  shellcheck sqlite3
+  acl attr check clang clang-format clang-tidy etcd-client etcd-server fio flake8 git iproute2
+  libclang-rt-dev llvm mount mypy nftables openssl python3-pytest python3-pytest-timeout
+  python3-pytest-xdist shellcheck sqlite3
 )
 
 fail() {

@@ -35,7 +35,17 @@ static int take_grant(struct bh_client *client, struct bh_call *call G_GNUC_UNUS
     return 0;
 }
 
-static int ask(struct bh_client *client, struct bh_caller *caller, uint64_t least_bytes)
+struct request {
+    struct bh_call call;
+    const struct bh_client *client;
+};
+
+static bool lease_is_over(const struct bh_call *call)
+{
+    return !bh_live(((const struct request *)call)->client);
+}
+
+static int ask(struct bh_client *client, struct bh_caller *caller, uint64_t least_bytes, bool paged)
 {
     struct bh_space *space = &client->space;
     Bh__Reserve reserve = BH__RESERVE__INIT;
@@ -48,12 +58,13 @@ static int ask(struct bh_client *client, struct bh_caller *caller, uint64_t leas
     *space = (struct bh_space){.asking = true,
                                .buffered_bytes = reserve.buffered_bytes,
                                .until_ms = bh_now_ms() + BH_SPACE_GRANT_MS};
-    struct bh_call call = BH_CALL(RESERVE, reserve, &reserve);
-    call.on_reply = take_grant;
-    int rc = bh_call_run(client, caller, &call);
+    struct request request = {BH_CALL(RESERVE, reserve, &reserve), client};
+    request.call.on_reply = take_grant;
+    request.call.is_moot = paged ? lease_is_over : NULL;
+    int rc = bh_call_run(client, caller, &request.call);
     space->asking = false;
     bh_wake_all(client);
-    return rc == -ESHUTDOWN ? 0 : rc;
+    return rc == -ESHUTDOWN || rc == -ECANCELED ? 0 : rc;
 }
 
 static bool is_granted(const struct bh_client *client, uint64_t bytes)
@@ -64,13 +75,13 @@ static bool is_granted(const struct bh_client *client, uint64_t bytes)
            bh_now_ms() < space->until_ms;
 }
 
-static int take_room(struct bh_client *client, struct bh_caller *caller, uint64_t bytes)
+static int take_room(struct bh_client *client, struct bh_caller *caller, uint64_t bytes, bool paged)
 {
     struct bh_space *space = &client->space;
     uint64_t refused_ms = 0;
     int rc = 0;
-    while (rc == 0 && !is_granted(client, bytes)) {
-        rc = space->asking ? bh_wait(client, caller) : ask(client, caller, bytes);
+    while (rc == 0 && !is_granted(client, bytes) && (!paged || bh_live(client))) {
+        rc = space->asking ? bh_wait(client, caller) : ask(client, caller, bytes, paged);
         /* Removals that are still buffered may make room, once the nodes have heard of them. */
         bool may_free = rc == -ENOSPC && !refused_ms && client->journal.changes.length;
         if (rc != -EAGAIN && !may_free)
@@ -84,7 +95,7 @@ static int take_room(struct bh_client *client, struct bh_caller *caller, uint64_
     return rc;
 }
 
-int bh_space_take(struct bh_client *client, struct bh_caller *caller, uint64_t length)
+int bh_space_take(struct bh_client *client, struct bh_caller *caller, uint64_t length, bool paged)
 {
     /* Before refusing, let buffered overwrites and removals count. */
     if (over_quota(client, length)) {
@@ -94,7 +105,7 @@ int bh_space_take(struct bh_client *client, struct bh_caller *caller, uint64_t l
         if (rc < 0 || over_quota(client, length))
             return rc < 0 ? rc : -EDQUOT;
     }
-    return take_room(client, caller, length + BH_UNIT_BYTES); /* it may start a new unit */
+    return take_room(client, caller, length + BH_UNIT_BYTES, paged); /* it may start a new unit */
 }
 
 void bh_space_charge(struct bh_client *client, const struct bh_geometry *geometry)

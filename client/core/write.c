@@ -123,7 +123,7 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     struct bh_inode *inode = handle->inode;
     int rc = bh_handle_check(handle);
     if (rc == 0)
-        rc = bh_space_take(client, caller, length);
+        rc = bh_space_take(client, caller, length, flags & BH_IO_PAGED);
     if (rc == 0 && !(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
         rc = bh_attributes_drop_privileges(inode, caller, flags & BH_IO_UNPRIVILEGED);
     ssize_t done = rc < 0 ? rc : buffer_write(handle, caller, &offset, data, length, flags);

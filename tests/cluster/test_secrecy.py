@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -136,9 +137,13 @@ def test_a_crashed_clients_orphans_give_space_back(realm):
     os.write(fd, os.urandom(8 * MIB))
     os.fsync(fd)
     realm.mds.freeze()  # so that what follows reaches the servers, and is never committed
-    os.write(fd, os.urandom(32 * MIB))
-    wait_until(lambda: meter.taken() > 1.5 * 32 * MIB)
-    realm.client.kill()
+    before = meter.taken()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(os.write, fd, os.urandom(32 * MIB))  # as far as its grant of space goes
+        try:
+            wait_until(lambda: meter.taken() > before + 5 * MIB)
+        finally:
+            realm.client.kill()
     realm.mds.kill()
     with pytest.raises(OSError):
         os.close(fd)
