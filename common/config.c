@@ -110,7 +110,7 @@ static int parse_text(const char *text, ini_handler handler, void *context)
 {
     static GMutex lock;
     static char comment_marks[] = "#;";
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
     ini_allow_multiline = false;
     ini_stop_on_first_error = true;
     ini_inline_comment_prefixes = comment_marks;

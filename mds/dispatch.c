@@ -246,7 +246,7 @@ static void on_closed(void *context, struct bh_peer *peer, const struct bh_sessi
     struct bh_dispatch *dispatch = context;
     if (session->family)
         bh_families_peer_closed(dispatch->families, session->family, peer);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dispatch->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dispatch->lock);
     if (session->identity.role == BH_ROLE_NODE && dispatch->realm)
         bh_realm_thread_submit(dispatch->realm_thread, NULL, session, NULL);
 }
@@ -254,7 +254,7 @@ static void on_closed(void *context, struct bh_peer *peer, const struct bh_sessi
 void bh_dispatch_host_realm(void *context, struct bh_realm *realm, struct bh_realm_thread *thread)
 {
     struct bh_dispatch *dispatch = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dispatch->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dispatch->lock);
     dispatch->realm = realm;
     dispatch->realm_thread = thread;
 }

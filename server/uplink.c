@@ -6,7 +6,7 @@
 static void prepare(struct bh_uplink *uplink)
 {
     const struct bh_server_settings *settings = uplink->settings;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uplink->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&uplink->lock);
     if (!uplink->prepared)
         bh_route_init(&uplink->route, settings->mds, settings->credential, settings->path);
     uplink->prepared = true;

@@ -63,7 +63,7 @@ static void locate(struct call *call, uint64_t family)
 static void list(struct call *call)
 {
     struct bh_cluster *cluster = call->cluster;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     uint32_t keepers = 0;
     for (guint i = 0; i < cluster->members->len; i++) {
         const struct bh_member *member = cluster->members->pdata[i];
@@ -90,7 +90,7 @@ static int check_state(struct call *call, uint64_t *id)
 {
     const Bh__ClusterRequest *request = call->request->cluster;
     struct bh_cluster *cluster = call->cluster;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     uint32_t keepers = 0;
     uint32_t leaders = 0;
     for (guint i = 0; i < cluster->members->len; i++) {

@@ -21,7 +21,7 @@ char *bh_cluster_path(const struct bh_cluster *cluster, uint64_t family)
 bool bh_cluster_pause(struct bh_cluster *cluster, uint64_t time_ms)
 {
     gint64 until_us = g_get_monotonic_time() + (gint64)time_ms * G_TIME_SPAN_MILLISECOND;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     while (!cluster->stopping && g_cond_wait_until(&cluster->changed, &cluster->lock, until_us))
         continue;
     return !cluster->stopping;
@@ -201,7 +201,7 @@ void bh_cluster_submit(struct bh_cluster *cluster, struct bh_peer *peer, Bh__Req
 
 char *bh_cluster_locate(struct bh_cluster *cluster, uint64_t family)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     const struct bh_known_roster *known = g_hash_table_lookup(cluster->rosters, &family);
     if (!known)
         known = g_hash_table_lookup(cluster->rosters, &(uint64_t){BH_REALM_FAMILY});

@@ -20,7 +20,7 @@ struct bh_member *bh_members_find(const struct bh_cluster *cluster, uint64_t id)
 
 void bh_members_review(struct bh_cluster *cluster)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     g_autoptr(GArray) fresh = g_array_new(false, true, sizeof(struct bh_candidate));
     g_array_set_size(fresh, cluster->members->len);
     uint64_t now_ms = bh_now_ms();
@@ -136,7 +136,7 @@ static void *run_link(void *context)
         } else {
             judge(member, error.text, false);
         }
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&member->cluster->lock);
+        g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&member->cluster->lock);
         if (member->superseded || member->state == BH__MDS_STATE__MDS_REMOVED)
             pause_ms = SELDOM_MS;
         else
@@ -148,7 +148,7 @@ static void *run_link(void *context)
 void bh_members_note(struct bh_cluster *cluster, uint64_t id, const char *address,
                      Bh__MdsState state)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     struct bh_member *member = bh_members_find(cluster, id);
     if (!member) {
         member = g_new0(struct bh_member, 1);

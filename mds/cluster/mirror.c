@@ -74,7 +74,7 @@ static struct bh_mirrored_set *set_of(const struct bh_mirror *mirror, uint64_t f
 
 void bh_mirror_track(struct bh_mirror *mirror, uint64_t family, bool tracked)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     if (!tracked) {
         g_tree_remove(mirror->families, &family);
         return;
@@ -86,7 +86,7 @@ void bh_mirror_track(struct bh_mirror *mirror, uint64_t family, bool tracked)
 
 void bh_mirror_lend(struct bh_mirror *mirror, uint64_t family, struct bh_loan *loan)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
     entry->offered = loan;
     struct bh_mirrored_set *set = set_of(mirror, family);
@@ -102,7 +102,7 @@ void bh_mirror_lend(struct bh_mirror *mirror, uint64_t family, struct bh_loan *l
 
 void bh_mirror_recall(struct bh_mirror *mirror, uint64_t family)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
     if (entry->offered)
         bh_loan_return(g_steal_pointer(&entry->offered));
@@ -115,7 +115,7 @@ void bh_mirror_recall(struct bh_mirror *mirror, uint64_t family)
 
 bool bh_cluster_serves(struct bh_cluster *cluster, uint64_t family)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->mirror->lock);
     const struct bh_mirrored_family *entry = g_tree_lookup(cluster->mirror->families, &family);
     return entry && entry->served;
 }
@@ -124,7 +124,7 @@ int bh_cluster_may_ask(struct bh_cluster *cluster, const char *node_name,
                        ProtobufCBinaryData realm_id, uint64_t family, struct bh_error *error)
 {
     struct bh_mirror *mirror = cluster->mirror;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
     if (realm_id.len != sizeof mirror->realm ||
         memcmp(realm_id.data, mirror->realm, realm_id.len) != 0)
@@ -144,7 +144,7 @@ static void mint(void *context, uint64_t family, uint64_t client, bool read_only
                  uint8_t secret[32])
 {
     struct bh_mirror *mirror = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
     bh_grant_mint(family, client, read_only, set->key_generation, set->key, token, secret);
 }
@@ -152,7 +152,7 @@ static void mint(void *context, uint64_t family, uint64_t client, bool read_only
 static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t *length)
 {
     struct bh_mirror *mirror = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
     if (set->map->epoch == known_epoch)
         return NULL;
@@ -162,7 +162,7 @@ static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t
 static void space(void *context, uint64_t family, Bh__Usage *usage)
 {
     struct bh_mirror *mirror = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
     const struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
     usage->quota_bytes = entry->quota_bytes;
@@ -173,7 +173,7 @@ static void space(void *context, uint64_t family, Bh__Usage *usage)
 static bool placed(void *context, uint64_t family, const Bh__Chunk *chunk)
 {
     struct bh_mirror *mirror = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const Bh__StorageMap *current = set_of(mirror, family)->map;
     return bh_grant_fits(chunk, current->n_groups, current->data_shards, current->parity_shards);
 }
@@ -186,7 +186,7 @@ static void chunk_died(void *context, uint64_t family, const Bh__Chunk *chunk)
     dead.chunk = (Bh__Chunk *)chunk;
     g_autofree uint8_t *packed = g_malloc(bh__dead_chunk__get_packed_size(&dead));
     size_t length = bh__dead_chunk__pack(&dead, packed);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     if (mirror->dead->len < DEAD_MAX_CHUNKS)
         g_ptr_array_add(mirror->dead, bh__dead_chunk__unpack(NULL, length, packed));
     else
@@ -196,7 +196,7 @@ static void chunk_died(void *context, uint64_t family, const Bh__Chunk *chunk)
 static void sweep(void *context, uint64_t family)
 {
     struct bh_mirror *mirror = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&mirror->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     g_hash_table_add(mirror->sweeps, GSIZE_TO_POINTER(family));
 }
 

@@ -60,7 +60,7 @@ static void note_stats(struct bh_cluster *cluster, uint64_t family,
 
 void bh_cluster_note_report(struct bh_cluster *cluster, const Bh__MdsReport *report)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     for (size_t i = 0; i < report->n_families; i++) {
         const Bh__FamilyReport *family = report->families[i];
         struct bh_family_stats stats = {family->used_bytes, family->inodes, family->clients, {""}};
@@ -73,7 +73,7 @@ void bh_cluster_note_report(struct bh_cluster *cluster, const Bh__MdsReport *rep
 static struct bh_family_stats stats_of(void *context, uint64_t family)
 {
     struct bh_cluster *cluster = context;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     const struct bh_known_stats *known = g_hash_table_lookup(cluster->stats, &family);
     struct bh_family_stats stats = known ? known->stats : (struct bh_family_stats){0};
     /* An MDS reports on about four of its families in a millisecond. */
@@ -106,7 +106,7 @@ static int adopt(void *context, uint64_t family, struct bh_error *error)
     bh_shard_post(bh_shard_of(cluster, family),
                   (struct bh_task){.run = bh_holding_adopt, .family = family, .creates = true});
     gint64 until_us = g_get_monotonic_time() + ADOPT_MS * G_TIME_SPAN_MILLISECOND;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     do {
         const struct bh_known_roster *known = g_hash_table_lookup(cluster->rosters, &family);
         if (known && known->roster.in_sync.count >= 2) {

@@ -31,7 +31,7 @@ static int unusable(const struct bh_etcd_pair *pair, int code, struct bh_error *
 
 bool bh_rosters_note(struct bh_cluster *cluster, uint64_t family, const struct bh_roster *roster)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     const struct bh_known_roster *old = g_hash_table_lookup(cluster->rosters, &family);
     if (old && !bh_roster_newer(roster, &old->roster))
         return false;
@@ -43,7 +43,7 @@ bool bh_rosters_note(struct bh_cluster *cluster, uint64_t family, const struct b
 
 struct bh_roster bh_rosters_get(struct bh_cluster *cluster, uint64_t family)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     const struct bh_known_roster *known = g_hash_table_lookup(cluster->rosters, &family);
     return known ? known->roster : (struct bh_roster){0};
 }
@@ -195,7 +195,7 @@ static int take_rosters(struct bh_cluster *cluster, const GArray *pairs, struct 
         if (bh_rosters_note(cluster, task.family, &task.roster))
             bh_shard_post(bh_shard_of(cluster, task.family), task);
     }
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     /* Without the realm's roster, what is missing has been lost, not deleted. */
     if (g_hash_table_contains(listed, GSIZE_TO_POINTER(BH_REALM_FAMILY)))
         g_hash_table_foreach_remove(cluster->rosters, is_unlisted, listed);
@@ -208,7 +208,7 @@ static int take_rosters(struct bh_cluster *cluster, const GArray *pairs, struct 
 
 static int poll_etcd(struct bh_cluster *cluster, struct bh_error *error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->poll_lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->poll_lock);
     g_autoptr(GArray) members = NULL;
     g_autoptr(GArray) rosters = NULL;
     uint64_t revision = 0;
@@ -229,7 +229,7 @@ static int poll_etcd(struct bh_cluster *cluster, struct bh_error *error)
 int bh_rosters_poll(struct bh_cluster *cluster, struct bh_error *error)
 {
     int result = poll_etcd(cluster, error);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     if (result && strcmp(error->text, cluster->etcd_fault.text) != 0)
         bh_log_warning("%s", error->text);
     else if (!result && cluster->etcd_fault.text[0])
@@ -240,7 +240,7 @@ int bh_rosters_poll(struct bh_cluster *cluster, struct bh_error *error)
 
 void bh_rosters_hurry(struct bh_cluster *cluster)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     if (!cluster->poll_wanted)
         g_cond_broadcast(&cluster->changed);
     cluster->poll_wanted = true;
@@ -254,7 +254,7 @@ static gboolean names_member(void *family G_GNUC_UNUSED, void *known, void *id)
 /* Once no roster needs it. If its disk does come back, it enters itself again. */
 static void forget_superseded(struct bh_cluster *cluster)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     for (guint i = 0; i < cluster->members->len; i++) {
         struct bh_member *member = cluster->members->pdata[i];
         if (!member->superseded || member->state == BH__MDS_STATE__MDS_REMOVED ||

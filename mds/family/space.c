@@ -80,7 +80,7 @@ static uint64_t outstanding(const struct ledger *ledger, uint64_t now_ms)
 int64_t bh_space_grant(uint32_t storageset, uint64_t usable_bytes, const Bh__Reserve *request,
                        struct bh_promise *promise, uint64_t now_ms)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
     struct ledger *ledger = ledger_of(storageset);
     withdraw(ledger, *promise);
     /* A client is believed only as far as it was promised, or it could starve other tenants. */

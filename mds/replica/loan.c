@@ -63,7 +63,7 @@ void bh_loan_free(struct bh_loan *loan)
 
 void bh_loan_publish(struct bh_loan *loan, struct bh_release release)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loan->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     if (loan->ended || memcmp(&release, &loan->release, sizeof release) == 0)
         return;
     loan->release = release;
@@ -75,7 +75,7 @@ void bh_loan_publish(struct bh_loan *loan, struct bh_release release)
 
 void bh_loan_end(struct bh_loan *loan)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loan->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     loan->ended = true;
     loan->release = (struct bh_release){0};
     g_cond_broadcast(&loan->changed);
@@ -118,7 +118,7 @@ static bool check(struct bh_loan *loan, struct bh_ticket ticket)
 bool bh_loan_released(struct bh_loan *loan, struct bh_ticket ticket, void (*wake)(void *),
                       void *context)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loan->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     bool released = check(loan, ticket);
     if (!released && wake) {
         loan->wake = wake;
@@ -129,7 +129,7 @@ bool bh_loan_released(struct bh_loan *loan, struct bh_ticket ticket, void (*wake
 
 bool bh_loan_wait(struct bh_loan *loan, struct bh_ticket ticket)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loan->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     while (!loan->ended && !check(loan, ticket))
         g_cond_wait(&loan->changed, &loan->lock);
     return !loan->ended;
@@ -137,7 +137,7 @@ bool bh_loan_wait(struct bh_loan *loan, struct bh_ticket ticket)
 
 void bh_loan_wait_for_end(struct bh_loan *loan)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&loan->lock);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     while (!loan->ended)
         g_cond_wait(&loan->changed, &loan->lock);
 }
