@@ -23,10 +23,23 @@ class Model:
         self.roots = roots
         self.files = {f"file-{index}": bytearray() for index in range(3)}
         self.descriptors = {}
+        self.unordered = {}  # by descriptor: its file, and the ranges that it may still buffer
+
+    def order_after_others(self, fd, content, start, end):
+        """Overlapping writes from two hosts are the one case that needs an fsync in between."""
+        for other, (theirs, ranges) in list(self.unordered.items()):
+            if other != fd and theirs is content and any(a < end and start < b for a, b in ranges):
+                os.fsync(other)
+                del self.unordered[other]
+        self.unordered.setdefault(fd, (content, []))[1].append((start, end))
+
+    def close_one(self, path):
+        self.unordered.pop(self.descriptors[path], None)
+        os.close(self.descriptors.pop(path))
 
     def close(self):
-        while self.descriptors:
-            os.close(self.descriptors.popitem()[1])
+        for path in list(self.descriptors):
+            self.close_one(path)
 
     def length(self):
         return self.random.choice([self.random.randint(1, limit) for limit in (
@@ -50,6 +63,7 @@ class Model:
     def write(self, fd, content):
         offset, length = self.range(content)
         data = self.data(length)
+        self.order_after_others(fd, content, offset, offset + length)
         assert os.pwrite(fd, data, offset) == length
         self.put(content, offset, data)
 
@@ -98,6 +112,8 @@ class Model:
         same = os.pread(fd, length, offset) == content[offset:offset + length]
         assert same, f"read of {length} at {offset}"
         assert os.fstat(fd).st_size == len(content)
+        self.unordered = {other: entry for other, entry in self.unordered.items()
+                          if entry[0] is not content}
 
     def sync(self, fd, content):
         os.fsync(fd)
@@ -111,7 +127,7 @@ class Model:
             self.append, self.truncate, self.zero, self.store, self.load, self.sync])
         action(self.descriptors[path], self.files[name])
         if self.random.random() < 0.05:
-            os.close(self.descriptors.pop(path))
+            self.close_one(path)
 
     def check_all(self):
         for root in self.roots:
