@@ -272,7 +272,8 @@ def test_times(realm):
     written = path.stat()
     assert written.st_mtime_ns == written.st_ctime_ns > before.st_ctime_ns
     realm.remount()
-    assert path.stat()[:] == written[:] and path.stat().st_mtime_ns == written.st_mtime_ns
+    now = path.stat()  # a new mount may get another device number
+    assert (now[:2], now[3:], now.st_mtime_ns) == (written[:2], written[3:], written.st_mtime_ns)
 
 
 def test_statfs_and_quota(realm):
