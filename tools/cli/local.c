@@ -192,8 +192,10 @@ int bh_local_stop(const struct bh_local_daemon *daemons, size_t count, struct bh
         struct bh_process *process = bh_local_find(&daemons[i]);
         g_ptr_array_add(processes, process);
         if (process) {
-            bh_process_signal(process, SIGTERM);
+            /* In this order: a late SIGCONT cancels the stop that LeakSanitizer waits for at exit.
+             */
             bh_process_signal(process, SIGCONT);
+            bh_process_signal(process, SIGTERM);
         }
     }
     for (size_t i = 0; i < count; i++) {

@@ -80,8 +80,11 @@ static int end_clients(const struct bh_local *local, struct bh_error *loss, stru
     g_autoptr(GPtrArray) clients = list_clients(local);
     if (clients->len > 0)
         revive(local);
-    for (unsigned i = 0; i < clients->len; i++)
-        bh_process_signal(clients->pdata[i], SIGCONT);
+    for (unsigned i = 0; i < clients->len; i++) {
+        const struct bh_process *client = clients->pdata[i];
+        if (client->stopped)
+            bh_process_signal(client, SIGCONT);
+    }
     int rc = 0;
     for (unsigned i = 0; rc == 0 && i < clients->len; i++) {
         rc = end_client(clients->pdata[i], error);
