@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/order.h"
 #include "server/target/target.h"
 #include "server/uplink.h"
 
@@ -47,13 +48,6 @@ struct bh_sweeper {
     uint64_t page[PAGE_CHUNKS];
 };
 
-static int compare_chunks(const void *first, const void *second)
-{
-    uint64_t a = *(const uint64_t *)first;
-    uint64_t b = *(const uint64_t *)second;
-    return (a > b) - (a < b);
-}
-
 /* Deletes the chunks of `asked` that the verdict names. Anything else in it means nothing. */
 static int carry_out(struct bh_target *target, const Bh__ChunkList *asked,
                      const Bh__ChunkList *verdict)
@@ -64,7 +58,7 @@ static int carry_out(struct bh_target *target, const Bh__ChunkList *asked,
     size_t count = 0;
     for (size_t i = 0; i < verdict->n_chunks; i++)
         if (bsearch(&verdict->chunks[i], asked->chunks, asked->n_chunks, sizeof(uint64_t),
-                    compare_chunks))
+                    bh_compare_u64))
             dead[count++] = verdict->chunks[i];
     return bh_target_delete(target, asked->family, dead, count);
 }

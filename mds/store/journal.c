@@ -1,5 +1,6 @@
 #include "mds/store/journal.h"
 
+#include "common/order.h"
 #include "mds/store/files.h"
 
 #include <endian.h>
@@ -214,13 +215,6 @@ int bh_journal_create(const char *directory, uint64_t first_index, struct bh_err
     return 0;
 }
 
-static int compare_indexes(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a;
-    uint64_t right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
-}
-
 static int list_segments(struct bh_journal *journal, struct bh_error *error)
 {
     /* A predecessor may have died between naming a segment and syncing the name. */
@@ -238,7 +232,7 @@ static int list_segments(struct bh_journal *journal, struct bh_error *error)
     if (!journal->segments->len)
         return bh_fail(error, -EUCLEAN, "the log in %s is missing; " BH_STORE_CURE,
                        journal->directory);
-    g_array_sort(journal->segments, compare_indexes);
+    g_array_sort(journal->segments, bh_compare_u64);
     return 0;
 }
 

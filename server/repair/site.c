@@ -1,6 +1,7 @@
 #include "server/repair/site.h"
 
 #include "common/clock.h"
+#include "common/order.h"
 
 #include <sodium.h>
 
@@ -59,13 +60,6 @@ void bh_agent_stop(struct bh_agent *agent)
     g_aligned_free(agent->block);
 }
 
-static int compare_chunks(const void *first, const void *second)
-{
-    uint64_t a = *(const uint64_t *)first;
-    uint64_t b = *(const uint64_t *)second;
-    return (a > b) - (a < b);
-}
-
 int bh_agent_ask_dead(struct bh_agent *agent, uint64_t family, const uint64_t *chunks, size_t count,
                       bool *dead)
 {
@@ -94,7 +88,7 @@ int bh_agent_ask_dead(struct bh_agent *agent, uint64_t family, const uint64_t *c
     const Bh__ChunkList *verdict = reply->dead_chunks;
     for (size_t i = 0; verdict && verdict->family == family && i < verdict->n_chunks; i++) {
         const uint64_t *found =
-            bsearch(&verdict->chunks[i], chunks, count, sizeof *chunks, compare_chunks);
+            bsearch(&verdict->chunks[i], chunks, count, sizeof *chunks, bh_compare_u64);
         if (found)
             dead[found - chunks] = true;
     }

@@ -6,6 +6,7 @@
 #include "server/target/internal.h"
 
 #include "common/log.h"
+#include "common/order.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -188,18 +189,11 @@ static int unindex(struct bh_target *target, const struct bh_shard_key *key,
                 : bh_index_commit(target->index, batch);
 }
 
-static gint compare_chunks(gconstpointer first, gconstpointer second)
-{
-    uint64_t a = *(const uint64_t *)first;
-    uint64_t b = *(const uint64_t *)second;
-    return (a > b) - (a < b);
-}
-
 static int find_shards(struct bh_target *target, uint64_t family, const uint64_t *chunks,
                        size_t count, GArray *shards)
 {
     g_autofree uint64_t *sorted = g_memdup2(chunks, count * sizeof *chunks);
-    qsort(sorted, count, sizeof *sorted, compare_chunks);
+    qsort(sorted, count, sizeof *sorted, bh_compare_u64);
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         if (i > 0 && sorted[i] == sorted[i - 1])
