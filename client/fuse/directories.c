@@ -51,7 +51,8 @@ static bool add_entry(void *context, struct bh_listed *listed)
         return false;
     page->used += length;
     if (listed->described && S_ISDIR(attr->st_mode))
-        bh_places_tell(places, attr->st_ino, page->request->ino, listed->name);
+        bh_places_tell(places, attr->st_ino, page->request->ino, listed->name,
+                       fuse_req_ctx(fuse)->pid);
     return true;
 }
 

@@ -20,7 +20,8 @@ static void reply_entry(const struct bh_request *request, int rc, const char *na
     }
     struct fuse_entry_param entry = bh_entry_of(request->mount, stat);
     if (S_ISDIR(stat->attr.st_mode) &&
-        bh_places_tell(request->mount->places, stat->attr.st_ino, request->ino, name))
+        bh_places_tell(request->mount->places, stat->attr.st_ino, request->ino, name,
+                       fuse_req_ctx(request->fuse)->pid))
         entry.attr_timeout = entry.entry_timeout = 0; /* a recall may have passed meanwhile */
     if (fuse_reply_entry(request->fuse, &entry) < 0)
         forget(request, stat->attr.st_ino, 1);
@@ -29,6 +30,7 @@ static void reply_entry(const struct bh_request *request, int rc, const char *na
 static void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name)
 {
     struct bh_request request = bh_request_of(fuse, parent);
+    bh_places_await(request.mount->places, fuse_req_ctx(fuse)->pid);
     struct bh_stat stat;
     int rc = bh_client_lookup(request.client, &request.caller, request.ino, name, &stat);
     /* An entry with no inode lets the kernel remember that the name is absent. */

@@ -1,14 +1,18 @@
 #include "client/fuse/places.h"
 
+#include "common/workers.h"
+
 #include <glib.h>
 #include <string.h>
 
 #define REMOVER_THREADS 32
 /*
- * Removing takes the old parent's lock, which the caller may hold. The kernel then lets go of it
- * and tries once more.
+ * Removing takes the old parent's lock, which the caller may hold. The kernel then lets go of it,
+ * looks the whole path up again, and tries once more. Those lookups wait for the removal, which
+ * could otherwise lose the race for the lock.
  */
 #define REMOVAL_WAIT_MS 100
+#define OVERDUE_WAIT_MS 2000
 
 struct place {
     uint64_t ino;
@@ -20,6 +24,7 @@ struct place {
 struct removal {
     uint64_t parent;
     char *name;
+    pid_t thread; /* whose call needed it */
     bool done;
 };
 
@@ -29,7 +34,9 @@ struct bh_places {
     GCond removed;
     GHashTable *table;
     GHashTable *named; /* the places that have a name, by parent and name */
-    GThreadPool *removers;
+    GQueue removals;   /* under way */
+    _Atomic unsigned removal_count;
+    struct bh_workers *removers;
 };
 
 static void free_place(void *pointer)
@@ -75,6 +82,8 @@ static void run_removal(void *job, void *context)
                                          removal->name, strlen(removal->name));
     g_mutex_lock(&places->lock);
     removal->done = true;
+    g_queue_remove(&places->removals, removal);
+    places->removal_count--;
     g_cond_broadcast(&places->removed);
     g_mutex_unlock(&places->lock);
     g_atomic_rc_box_release_full(removal, clear_removal);
@@ -88,13 +97,13 @@ struct bh_places *bh_places_new(struct bh_mount *mount)
     g_cond_init(&places->removed);
     places->table = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_place);
     places->named = g_hash_table_new(hash_name, same_name);
-    places->removers = g_thread_pool_new(run_removal, places, REMOVER_THREADS, false, NULL);
+    places->removers = bh_workers_new("remover", REMOVER_THREADS, run_removal, places);
     return places;
 }
 
 void bh_places_free(struct bh_places *places)
 {
-    g_thread_pool_free(places->removers, false, true);
+    bh_workers_free(places->removers);
     g_hash_table_unref(places->named);
     g_hash_table_unref(places->table);
     g_cond_clear(&places->removed);
@@ -127,7 +136,28 @@ static void set_place(struct bh_places *places, struct place *place, uint64_t pa
     g_hash_table_add(places->named, place);
 }
 
-bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name)
+static int compare_thread(const void *removal, const void *thread)
+{
+    return ((const struct removal *)removal)->thread != *(const pid_t *)thread;
+}
+
+void bh_places_await(struct bh_places *places, pid_t thread)
+{
+    if (!places->removal_count)
+        return;
+    gint64 until_us = g_get_monotonic_time() + OVERDUE_WAIT_MS * G_TIME_SPAN_MILLISECOND;
+    g_mutex_lock(&places->lock);
+    for (GList *link; (link = g_queue_find_custom(&places->removals, &thread, compare_thread));) {
+        if (g_get_monotonic_time() < until_us)
+            g_cond_wait_until(&places->removed, &places->lock, until_us);
+        else
+            ((struct removal *)link->data)->thread = -1; /* it is waited out only once */
+    }
+    g_mutex_unlock(&places->lock);
+}
+
+bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name,
+                    pid_t thread)
 {
     g_mutex_lock(&places->lock);
     struct place *place = g_hash_table_lookup(places->table, &ino);
@@ -140,7 +170,10 @@ bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, con
         removal = g_atomic_rc_box_new0(struct removal);
         removal->parent = place->parent;
         removal->name = take_name(places, place);
-        g_thread_pool_push(places->removers, g_atomic_rc_box_acquire(removal), NULL);
+        removal->thread = thread;
+        g_queue_push_tail(&places->removals, removal);
+        places->removal_count++;
+        bh_workers_push(places->removers, g_atomic_rc_box_acquire(removal));
     }
     place->references++;
     set_place(places, place, parent, name);

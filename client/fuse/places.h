@@ -16,7 +16,10 @@ void bh_places_free(struct bh_places *places);
 bool bh_places_elsewhere(struct bh_places *places, uint64_t ino, uint64_t parent);
 
 /* Before each reply that gives the kernel a reference to the directory. True if it had to wait. */
-bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name);
+bool bh_places_tell(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name,
+                    pid_t thread);
+/* Before a lookup: waits for any removal that the calling thread's last one left unfinished. */
+void bh_places_await(struct bh_places *places, pid_t thread);
 /* After a rename on this mount. Both ignore what is not a known directory. */
 void bh_places_move(struct bh_places *places, uint64_t ino, uint64_t parent, const char *name);
 void bh_places_forget(struct bh_places *places, uint64_t ino, uint64_t count);
