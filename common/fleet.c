@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/slots.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -22,17 +23,17 @@ struct bh_fleet {
     uint64_t family;
     struct bh_fleet_timing timing;
 
+    struct bh_slots *lane_slots;
+    struct bh_lane *lanes[MAX_LANES]; /* each is its slot's holder's; NULL until first used */
+    _Atomic uint64_t generation;      /* rises with each map and capability, once it has both */
+
     GMutex lock; /* for all below */
     struct bh_fleet_map *map;
     GCond map_changed;
     struct bh_fleet_capability capability;
     bool has_capability;
 
-    /* Stacks, so that a light load stays on a few warm connections and pages. */
-    struct bh_lane *idle_lanes[MAX_LANES];
-    size_t idle_lane_count;
-    size_t lanes_in_use;
-    GCond lane_returned;
+    /* A stack, so that a light load stays on a few warm pages. */
     uint8_t *idle_scratch[MAX_IDLE_SCRATCH];
     size_t idle_scratch_count;
 
@@ -50,7 +51,7 @@ struct bh_fleet *bh_fleet_new(uint64_t family)
     fleet->timing = (struct bh_fleet_timing){
         .hedge_ms = 500, .silence_ms = 10000, .retry_ms = 500, .target_ms = 10000};
     g_mutex_init(&fleet->lock);
-    g_cond_init(&fleet->lane_returned);
+    fleet->lane_slots = bh_slots_new(MAX_LANES);
     g_cond_init(&fleet->map_changed);
     return fleet;
 }
@@ -59,13 +60,13 @@ void bh_fleet_free(struct bh_fleet *fleet)
 {
     if (!fleet)
         return;
-    bh_assert(!fleet->lanes_in_use);
-    for (size_t i = 0; i < fleet->idle_lane_count; i++)
-        bh_lane_free(fleet->idle_lanes[i]);
+    bh_slots_free(fleet->lane_slots);
+    for (size_t i = 0; i < MAX_LANES; i++)
+        g_clear_pointer(&fleet->lanes[i], bh_lane_free);
     for (size_t i = 0; i < fleet->idle_scratch_count; i++)
         g_aligned_free(fleet->idle_scratch[i]);
     bh_fleet_map_unref(fleet->map);
-    g_cond_clear(&fleet->lane_returned);
+
     g_cond_clear(&fleet->map_changed);
     g_mutex_clear(&fleet->lock);
     sodium_memzero(&fleet->capability, sizeof(fleet->capability));
@@ -100,6 +101,7 @@ int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map)
     for (size_t i = 0; i < copy->member_count; i++)
         bh_fleet_node_hint(copy->members[i].node, copy->members[i].hinted_up, now_ms);
     fleet->map = copy;
+    fleet->generation += fleet->has_capability;
     bh_fleet_map_unref(old);
     g_cond_broadcast(&fleet->map_changed);
     return 0;
@@ -136,53 +138,43 @@ int bh_fleet_set_capability(struct bh_fleet *fleet, const Bh__Capability *capabi
     fleet->capability.token = token;
     memcpy(fleet->capability.secret, capability->secret.data, BH_WIRE_SECRET_BYTES);
     fleet->has_capability = true;
+    fleet->generation += fleet->map != NULL;
     g_mutex_unlock(&fleet->lock);
     return 0;
 }
 
-/* Called with the lock. */
-static int wait_for_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel)
+bool bh_fleet_update_lane(struct bh_fleet *fleet, struct bh_lane *lane, bool busy)
 {
-    while (fleet->lanes_in_use == MAX_LANES) {
-        int64_t until_us = g_get_monotonic_time() + BH_CANCEL_INTERVAL_MS * G_TIME_SPAN_MILLISECOND;
-        while (fleet->lanes_in_use == MAX_LANES &&
-               g_cond_wait_until(&fleet->lane_returned, &fleet->lock, until_us))
-            continue;
-        if (fleet->lanes_in_use < MAX_LANES || !cancel)
-            continue;
-        g_mutex_unlock(&fleet->lock);
-        bool wanted = cancel->wanted(cancel->context);
-        g_mutex_lock(&fleet->lock);
-        if (wanted)
-            return -EINTR;
-    }
-    return 0;
+    if (bh_lane_generation(lane) == fleet->generation)
+        return bh_lane_map(lane) != NULL;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&fleet->lock);
+    if (busy && bh_lane_map(lane) != fleet->map)
+        return false;
+    bh_lane_update(lane, fleet->generation, bh_fleet_map_ref(fleet->map), &fleet->capability);
+    return true;
 }
 
 int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
                        struct bh_lane **lane)
 {
-    g_mutex_lock(&fleet->lock);
-    int rc = fleet->map && fleet->has_capability ? wait_for_lane(fleet, cancel) : -EAGAIN;
-    if (!rc) {
-        fleet->lanes_in_use++;
-        *lane = fleet->idle_lane_count ? fleet->idle_lanes[--fleet->idle_lane_count]
-                                       : bh_lane_new(&fleet->timing);
-        bh_lane_begin(*lane, bh_fleet_map_ref(fleet->map), &fleet->capability);
-    }
-    g_mutex_unlock(&fleet->lock);
-    return rc;
+    static _Thread_local uint32_t slot;
+    if (!fleet->generation)
+        return -EAGAIN;
+    while (!bh_slots_take(fleet->lane_slots, &slot, BH_CANCEL_INTERVAL_MS))
+        if (cancel && cancel->wanted(cancel->context))
+            return -EINTR;
+    if (!fleet->lanes[slot])
+        fleet->lanes[slot] = bh_lane_new(&fleet->timing, slot);
+    *lane = fleet->lanes[slot];
+    bh_fleet_update_lane(fleet, *lane, false);
+    bh_lane_begin(*lane);
+    return 0;
 }
 
 void bh_fleet_return_lane(struct bh_fleet *fleet, struct bh_lane *lane)
 {
     bh_lane_end(lane);
-    g_mutex_lock(&fleet->lock);
-    fleet->idle_lanes[fleet->idle_lane_count++] = lane;
-    /* GLib's signal is a system call even when nobody waits. */
-    if (fleet->lanes_in_use-- == MAX_LANES)
-        g_cond_broadcast(&fleet->lane_returned);
-    g_mutex_unlock(&fleet->lock);
+    bh_slots_give(fleet->lane_slots, bh_lane_slot(lane));
 }
 
 uint8_t *bh_fleet_take_scratch(struct bh_fleet *fleet)

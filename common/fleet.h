@@ -19,6 +19,12 @@ void bh_fleet_await_map(struct bh_fleet *fleet, uint64_t stale_epoch, uint32_t t
 /* Waits while all lanes are in use. -EAGAIN before the first map and capability, or -EINTR. */
 int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
                        struct bh_lane **lane);
+/*
+ * For a lane that is not the fleet's: gives it the newest map and capability. A `busy` one has
+ * transfers in flight and keeps its map. Returns false if it then lacks the newest, or there is
+ * none.
+ */
+bool bh_fleet_update_lane(struct bh_fleet *fleet, struct bh_lane *lane, bool busy);
 /* Ends the lane's call, as bh_lane_end. */
 void bh_fleet_return_lane(struct bh_fleet *fleet, struct bh_lane *lane);
 

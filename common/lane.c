@@ -1,6 +1,7 @@
 #include "common/lane.h"
 
 #include "common/clock.h"
+#include "common/spin.h"
 
 #include <endian.h>
 #include <sodium.h>
@@ -26,6 +27,8 @@ struct path {
 
 struct bh_lane {
     const struct bh_fleet_timing *timing;
+    uint32_t slot;
+    uint64_t generation;
     struct bh_fleet_map *map;
     struct bh_fleet_capability capability;
     struct path *paths; /* one for each member of the map */
@@ -41,12 +44,14 @@ struct bh_lane {
     bool reading; /* this call's transfers are reads */
     uint32_t hedge_ms;
     uint64_t hedge_set_ms;
+    struct bh_spin spins[2]; /* for writes and for reads */
 };
 
-struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing)
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, uint32_t slot)
 {
     struct bh_lane *lane = g_new0(struct bh_lane, 1);
     lane->timing = timing;
+    lane->slot = slot;
     lane->busy = g_ptr_array_new();
     lane->polled = g_array_new(false, false, sizeof(struct pollfd));
     return lane;
@@ -133,14 +138,29 @@ static void adapt_hedge(struct bh_lane *lane)
     lane->hedge_set_ms = count > 2 ? lane->now_ms : 0;
 }
 
-void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
-                   const struct bh_fleet_capability *capability)
+uint32_t bh_lane_slot(const struct bh_lane *lane)
+{
+    return lane->slot;
+}
+
+uint64_t bh_lane_generation(const struct bh_lane *lane)
+{
+    return lane->generation;
+}
+
+void bh_lane_update(struct bh_lane *lane, uint64_t generation, struct bh_fleet_map *map,
+                    const struct bh_fleet_capability *capability)
 {
     if (map == lane->map)
         bh_fleet_map_unref(map);
     else
         change_map(lane, map);
     lane->capability = *capability;
+    lane->generation = generation;
+}
+
+void bh_lane_begin(struct bh_lane *lane)
+{
     lane->now_ms = lane->cancel_asked_ms = bh_now_ms();
     adapt_hedge(lane);
 }
@@ -338,12 +358,12 @@ static void poll_once(struct bh_lane *lane, uint32_t timeout_ms)
 {
     struct pollfd *polled = (struct pollfd *)lane->polled->data;
     /* A failure leaves every revents zero, and so counts as silence. */
-    poll(polled, lane->polled->len, (int)timeout_ms);
+    bh_spin_poll(&lane->spins[lane->reading], polled, lane->polled->len, (int)timeout_ms);
     uint64_t now_ms = bh_now_ms();
     lane->waited_ms += MIN(now_ms - lane->now_ms, 2 * BH_CANCEL_INTERVAL_MS);
     lane->now_ms = now_ms;
 
-    for (uint32_t i = 0; i < lane->polled->len; i++) {
+    for (uint32_t i = 0; i < lane->busy->len; i++) {
         if (polled[i].revents)
             progress(lane, lane->busy->pdata[i], polled[i].revents);
         else
@@ -369,6 +389,21 @@ int bh_lane_wait(struct bh_lane *lane, const struct bh_cancel *cancel)
         poll_once(lane, (uint32_t)(until_ms - lane->now_ms));
     } while (!lane->done.length && lane->now_ms < until_ms);
     return 0;
+}
+
+void bh_lane_send(struct bh_lane *lane)
+{
+    flush(lane);
+}
+
+void bh_lane_poll(struct bh_lane *lane, int wake_fd, uint32_t timeout_ms)
+{
+    adapt_hedge(lane);
+    flush(lane);
+    if (lane->done.length)
+        return;
+    g_array_append_vals(lane->polled, &(struct pollfd){.fd = wake_fd, .events = POLLIN}, 1);
+    poll_once(lane, MIN(timeout_ms, MIN(lane->hedge_ms, BH_CANCEL_INTERVAL_MS)));
 }
 
 struct bh_transfer *bh_lane_next(struct bh_lane *lane)

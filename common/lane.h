@@ -13,13 +13,18 @@ struct bh_fleet_capability {
 
 struct bh_lane;
 
-/* `timing` must outlive it. */
-struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing);
+/* `timing` must outlive it. `slot` and `generation` are the fleet's, and only kept for it. */
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, uint32_t slot);
 void bh_lane_free(struct bh_lane *lane);
+uint32_t bh_lane_slot(const struct bh_lane *lane);
+uint64_t bh_lane_generation(const struct bh_lane *lane);
 
-/* Starts a call. Takes over the reference to `map`, and keeps the connections that still fit. */
-void bh_lane_begin(struct bh_lane *lane, struct bh_fleet_map *map,
-                   const struct bh_fleet_capability *capability);
+/* With another map, only between calls. Takes over the reference to `map`, and keeps the
+ * connections that still fit. */
+void bh_lane_update(struct bh_lane *lane, uint64_t generation, struct bh_fleet_map *map,
+                    const struct bh_fleet_capability *capability);
+/* Starts a call. */
+void bh_lane_begin(struct bh_lane *lane);
 /* Abandons what is unanswered. Afterwards the caller may free every transfer and buffer. */
 void bh_lane_end(struct bh_lane *lane);
 
@@ -38,6 +43,10 @@ void bh_lane_submit(struct bh_lane *lane, const struct bh_fleet_target *target,
  * sees. Fails only with -EINTR; `cancel` may be NULL.
  */
 int bh_lane_wait(struct bh_lane *lane, const struct bh_cancel *cancel);
+/* Sends what is queued, without waiting. */
+void bh_lane_send(struct bh_lane *lane);
+/* One round of bh_lane_wait, which also ends after `timeout_ms`, or once `wake_fd` is readable. */
+void bh_lane_poll(struct bh_lane *lane, int wake_fd, uint32_t timeout_ms);
 /* The next finished transfer, or NULL. */
 struct bh_transfer *bh_lane_next(struct bh_lane *lane);
 

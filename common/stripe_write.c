@@ -4,6 +4,8 @@
 #include "common/fleet.h"
 
 #include <endian.h>
+#include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Below this, one more shard costs more in requests and syncs than it saves in parity. */
@@ -19,6 +21,15 @@ enum standard {
     HAS_ROOM, /* it may be out of reach */
     EXISTS,   /* it may be full too */
 };
+
+/* From 0 to below 1. GLib's generator has one lock, which a fork may leave held. */
+static double draw(void)
+{
+    static _Thread_local unsigned short state[3];
+    if (!(state[0] | state[1] | state[2]))
+        randombytes_buf(state, sizeof state);
+    return erand48(state);
+}
 
 static bool meets(const struct bh_fleet_map *map, const struct bh_fleet_target *target,
                   enum standard standard, uint64_t now_ms)
@@ -65,8 +76,7 @@ static struct choice choose_group(const struct bh_fleet_map *map, enum standard 
         if (count - map->parity_shards > best.max_data_shards)
             total_weight = 0;
         total_weight += group->weight;
-        if (total_weight == group->weight ||
-            g_random_double() * (double)total_weight < group->weight)
+        if (total_weight == group->weight || draw() * (double)total_weight < group->weight)
             best = (struct choice){group, slots, count - map->parity_shards};
     }
     return best;
@@ -94,7 +104,7 @@ size_t bh_stripe_buffer_bytes(struct bh_fleet *fleet)
 static uint32_t append_rotated(uint8_t *order, uint32_t length, uint32_t slots)
 {
     uint32_t count = (uint32_t)__builtin_popcount(slots);
-    uint32_t position = count ? (uint32_t)g_random_int_range(0, (int32_t)count) : 0;
+    uint32_t position = (uint32_t)(draw() * count);
     for (uint32_t i = 0; i < count; i++, slots &= slots - 1)
         order[length + (position + i) % count] = (uint8_t)__builtin_ctz(slots);
     return length + count;

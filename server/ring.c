@@ -9,7 +9,7 @@ int bh_ring_init(struct bh_ring *ring, uint32_t id, struct bh_error *error)
     struct io_uring_params parameters = {
         .cq_entries = COMPLETION_ENTRIES,
         .flags = IORING_SETUP_CQSIZE | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_SINGLE_ISSUER |
-                 IORING_SETUP_DEFER_TASKRUN,
+                 IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG,
     };
     int rc = io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring->uring, &parameters);
     if (rc < 0)
@@ -52,9 +52,27 @@ void bh_ring_defer(struct bh_ring *ring, struct bh_deferred *deferred)
     g_queue_push_tail_link(&ring->deferred, &deferred->link);
 }
 
+static bool has_news(const struct bh_ring *ring)
+{
+    return io_uring_cq_ready(&ring->uring) ||
+           (IO_URING_READ_ONCE(*ring->uring.sq.kflags) & IORING_SQ_TASKRUN);
+}
+
+static void await_completion(struct bh_ring *ring)
+{
+    if (ring->polls && bh_spin_begin(&ring->spin)) {
+        check_entered(io_uring_submit(&ring->uring));
+        while (!has_news(ring) && bh_spin_again(&ring->spin))
+            continue;
+    }
+    check_entered(io_uring_submit_and_wait(&ring->uring, io_uring_cq_ready(&ring->uring) ? 0 : 1));
+    if (ring->polls)
+        bh_spin_end(&ring->spin);
+}
+
 void bh_ring_turn(struct bh_ring *ring)
 {
-    check_entered(io_uring_submit_and_wait(&ring->uring, 1));
+    await_completion(ring);
     ring->turn++;
 
     for (unsigned ready = io_uring_cq_ready(&ring->uring); ready > 0; ready--) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/spin.h"
 
 #include <glib.h>
 #include <liburing.h>
@@ -26,6 +27,8 @@ struct bh_ring {
     uint64_t turn;
     uint64_t pending; /* operations that have not completed */
     GQueue deferred;
+    bool polls; /* for a moment before it sleeps; its owner may set this */
+    struct bh_spin spin;
 };
 
 int bh_ring_init(struct bh_ring *ring, uint32_t id, struct bh_error *error);
@@ -38,5 +41,5 @@ struct io_uring_sqe *bh_ring_entry(struct bh_ring *ring, struct bh_completion *c
 /* Does nothing if it is queued already. */
 void bh_ring_defer(struct bh_ring *ring, struct bh_deferred *deferred);
 
-/* In one system call, submits and waits for a completion; then runs callbacks and deferred work. */
+/* Submits and waits for a completion; then runs callbacks and deferred work. */
 void bh_ring_turn(struct bh_ring *ring);

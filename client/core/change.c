@@ -178,6 +178,7 @@ static void apply_extent(struct bh_inode *inode, const struct bh_extent *extent)
 
 static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
 {
+    bh_inode_unsettle(inode);
     Bh__Op op = change->op;
     Bh__Extent range = BH__EXTENT__INIT;
     bool created = op.kind == BH__OP__KIND__CREATE && op.ino == inode->ino;

@@ -18,7 +18,7 @@ enum bh_chunk_state {
 
 struct bh_chunk {
     uint32_t references;
-    enum bh_chunk_state state;
+    _Atomic enum bh_chunk_state state;
     struct bh_staging *staging; /* NULL once nothing needs it, and for chunks from the MDS */
     /*
      * When failed nodes leave only a narrow stripe, what was gathered as one chunk is stored as

@@ -2,15 +2,27 @@
 
 #include "client/core/session.h"
 #include "common/size.h"
+#include "common/slots.h"
 
 #include <string.h>
 
-/* One piece is at most a span, so the scratch always has room for one. */
-#define SCRATCH_UNITS (BH_SHARD_MAX_UNITS + 16)
-#define READER_BYTES (BH_IO_MAX_BYTES + (size_t)SCRATCH_UNITS * BH_UNIT_BYTES)
+#define SMALL_READ_BYTES (128 * BH_KIB)
+#define SPARE_UNITS 16 /* so that the scratch always has room for one stretch */
+#define BATCH_MAX_RANGES (BH_IO_MAX_BYTES / BH_UNIT_BYTES + SPARE_UNITS)
 #define RETRY_MS 100
 
-/* Used without the lock, on what the pieces keep from changing. */
+/* Buffers for reads up to some size: the plaintext, and then scratch for the ciphertext. */
+struct shelf {
+    size_t read_bytes;
+    struct bh_slots *slots;
+    struct bh_pool buffers;
+    struct bh_cipher **ciphers; /* each is its slot's holder's; NULL until first used */
+};
+
+struct bh_readers {
+    struct shelf shelves[2]; /* small, then large */
+};
+
 struct reader {
     struct bh_client *client;
     struct bh_caller *caller;
@@ -18,60 +30,49 @@ struct reader {
     uint64_t offset; /* in the file, of `plaintext` */
     uint8_t *plaintext;
     uint8_t *scratch;
-    /* The batch of pieces that go to the targets together. */
+    uint32_t scratch_units;
+    /* The batch of stretches that go to the targets together. */
     uint32_t batch_units;
     size_t batch_count;
-    struct bh_stripe_range ranges[SCRATCH_UNITS];
-    const struct bh_extent *extents[SCRATCH_UNITS];
+    struct bh_stripe_range ranges[BATCH_MAX_RANGES];
+    const struct bh_stretch *stretches[BATCH_MAX_RANGES];
 };
+
+static void stock(struct shelf *shelf, size_t read_bytes, uint64_t limit_bytes)
+{
+    size_t buffer_bytes = 2 * read_bytes + (size_t)SPARE_UNITS * BH_UNIT_BYTES;
+    uint32_t count = (uint32_t)CLAMP(limit_bytes / buffer_bytes, 4, 256);
+    shelf->read_bytes = read_bytes;
+    shelf->slots = bh_slots_new(count);
+    bh_pool_init(&shelf->buffers, buffer_bytes, count);
+    shelf->ciphers = g_new0(struct bh_cipher *, count);
+}
 
 void bh_readers_init(struct bh_client *client)
 {
-    struct bh_readers *readers = &client->readers;
-    uint64_t count = client->options.settings->memory_limit_bytes / 16 / READER_BYTES;
-    bh_pool_init(&readers->buffers, READER_BYTES, (uint32_t)CLAMP(count, 4, 256));
-    readers->ciphers = g_new(struct bh_cipher *, readers->buffers.count);
-    for (uint32_t i = 0; i < readers->buffers.count; i++)
-        readers->ciphers[i] = bh_cipher_new(client->keys);
-    pthread_cond_init(&readers->freed, NULL);
+    uint64_t limit_bytes = client->options.settings->memory_limit_bytes;
+    client->readers = g_new(struct bh_readers, 1);
+    stock(&client->readers->shelves[0], SMALL_READ_BYTES, limit_bytes / 32);
+    stock(&client->readers->shelves[1], BH_IO_MAX_BYTES, limit_bytes / 16);
 }
 
 void bh_readers_destroy(struct bh_client *client)
 {
-    struct bh_readers *readers = &client->readers;
-    for (uint32_t i = 0; i < readers->buffers.count; i++)
-        bh_cipher_free(readers->ciphers[i]);
-    g_free(readers->ciphers);
-    bh_pool_destroy(&readers->buffers);
-    pthread_cond_destroy(&readers->freed);
+    for (size_t i = 0; i < G_N_ELEMENTS(client->readers->shelves); i++) {
+        struct shelf *shelf = &client->readers->shelves[i];
+        for (uint32_t slot = 0; slot < shelf->buffers.count; slot++)
+            bh_cipher_free(shelf->ciphers[slot]);
+        g_free(shelf->ciphers);
+        bh_pool_destroy(&shelf->buffers);
+        bh_slots_free(shelf->slots);
+    }
+    g_free(client->readers);
 }
 
-/* `units` starts with the extent's first unit. Whole units go straight to their place. */
-static int decrypt(struct reader *reader, const struct bh_extent *extent, const uint8_t *units)
+static int decrypt(struct reader *reader, const struct bh_stretch *stretch, const uint8_t *units)
 {
-    uint32_t payload_bytes = reader->client->payload_bytes;
-    uint8_t *out = reader->plaintext + (extent->offset - reader->offset);
-    uint32_t number = extent->position / payload_bytes + extent->number_shift;
-    uint32_t skip = extent->position % payload_bytes;
-    for (uint32_t left = (uint32_t)extent->length; left > 0; skip = 0) {
-        uint8_t partial[BH_UNIT_BYTES];
-        bool whole = skip == 0 && left >= payload_bytes;
-        uint32_t count = whole ? left / payload_bytes : 1;
-        uint32_t length = MIN(left, count * payload_bytes - skip);
-        if (bh_cipher_decrypt(reader->cipher, extent->salt, number, count, units,
-                              whole ? out : partial) < 0) {
-            bh_log_error("chunk %" PRIu64 " fails authentication: it was tampered with",
-                         extent->chunk->parts[0].chunk);
-            return -EIO;
-        }
-        if (!whole)
-            memcpy(out, partial + skip, length);
-        out += length;
-        left -= length;
-        number += count;
-        units += (size_t)count * BH_UNIT_BYTES;
-    }
-    return 0;
+    return bh_stretch_decrypt(stretch, reader->cipher, units,
+                              reader->plaintext + (stretch->offset - reader->offset));
 }
 
 static bool gives_up(void *context)
@@ -97,89 +98,98 @@ static int fetch_batch(struct reader *reader)
             return rc;
     }
     for (size_t i = 0; rc == 0 && i < reader->batch_count; i++)
-        rc = decrypt(reader, reader->extents[i], reader->ranges[i].units);
+        rc = decrypt(reader, reader->stretches[i], reader->ranges[i].units);
     reader->batch_count = 0;
     reader->batch_units = 0;
     return rc;
 }
 
-static int add_to_batch(struct reader *reader, const struct bh_extent *extent)
+static int add_to_batch(struct reader *reader, const struct bh_stretch *stretch)
 {
-    const struct bh_chunk *chunk = extent->chunk;
-    struct bh_span_key units = bh_span_key(reader->client, extent, extent->position);
-    int rc = reader->batch_units + units.unit_count > SCRATCH_UNITS ? fetch_batch(reader) : 0;
-    reader->extents[reader->batch_count] = extent;
+    bool full = reader->batch_units + stretch->unit_count > reader->scratch_units;
+    int rc = full ? fetch_batch(reader) : 0;
+    if (rc < 0)
+        return rc;
+    reader->stretches[reader->batch_count] = stretch;
     reader->ranges[reader->batch_count++] = (struct bh_stripe_range){
-        &chunk->parts[extent->position / reader->client->payload_bytes / chunk->part_units],
-        units.first_unit, units.unit_count,
-        reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES, NULL};
-    reader->batch_units += units.unit_count;
-    return rc;
-}
-
-static int gather_piece(struct reader *reader, const struct bh_read_piece *piece)
-{
-    const struct bh_extent *extent = &piece->extent;
-    uint8_t *out = reader->plaintext + (extent->offset - reader->offset);
-    if (!extent->chunk) {
-        memset(out, 0, extent->length);
-    } else if (piece->staged) {
-        memcpy(out, piece->staged + extent->position, extent->length);
-    } else if (piece->span && !piece->span->failed) {
-        size_t skipped = bh_span_key(reader->client, extent, extent->position).first_unit -
-                         piece->span->key.first_unit;
-        return decrypt(reader, extent, piece->span->units + skipped * BH_UNIT_BYTES);
-    } else {
-        return add_to_batch(reader, extent);
-    }
+        .geometry = &stretch->geometry,
+        .first_unit = stretch->first_unit,
+        .unit_count = stretch->unit_count,
+        .units = reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES,
+    };
+    reader->batch_units += stretch->unit_count;
     return 0;
 }
 
-static int wait_for_spans(struct bh_client *client, struct bh_caller *caller, GArray *pieces)
+static int gather_stretch(struct reader *reader, const struct bh_stretch *stretch, bool streaming)
 {
-    int rc = 0;
-    for (size_t i = 0; i < pieces->len; i++) {
-        const struct bh_span *span = g_array_index(pieces, struct bh_read_piece, i).span;
-        while (rc == 0 && span && span->loading)
-            rc = bh_wait_on(client, caller, &client->spans.loaded);
-    }
-    return rc;
+    if (!stretch->unit_count)
+        return decrypt(reader, stretch, NULL);
+    struct bh_spans *spans = reader->client->spans;
+    struct bh_span *span = streaming || stretch->packed ? bh_span_take(spans, stretch) : NULL;
+    if (!span)
+        return add_to_batch(reader, stretch);
+
+    const uint8_t *units;
+    int rc = bh_span_await(spans, span, stretch, &(struct bh_cancel){gives_up, reader}, &units);
+    if (rc == 0)
+        rc = decrypt(reader, stretch, units);
+    bh_span_give_back(spans, span, stretch);
+    return rc == -EAGAIN ? add_to_batch(reader, stretch) : rc;
 }
 
-int bh_gather(struct bh_client *client, struct bh_caller *caller, GArray *pieces,
-              bh_deliver_fn *deliver, void *context)
+static int gather_all(struct reader *reader, const struct bh_gathering *gathering)
 {
-    struct bh_readers *readers = &client->readers;
-    int rc = wait_for_spans(client, caller, pieces);
-    while (rc == 0 && !readers->buffers.free_count)
-        rc = bh_wait_on(client, caller, &readers->freed);
-    if (rc < 0)
-        return rc;
+    for (size_t i = 0; gathering->staged && i < gathering->staged->len; i++) {
+        const struct bh_staged_bytes *staged =
+            &g_array_index(gathering->staged, struct bh_staged_bytes, i);
+        memcpy(reader->plaintext + (staged->offset - reader->offset), staged->plaintext,
+               staged->length);
+    }
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < gathering->stretches->len; i++)
+        rc = gather_stretch(reader, &g_array_index(gathering->stretches, struct bh_stretch, i),
+                            gathering->streaming);
+    return rc < 0 ? rc : fetch_batch(reader);
+}
+
+static size_t length_of(const struct bh_gathering *gathering)
+{
+    size_t length = 0;
+    for (size_t i = 0; gathering->staged && i < gathering->staged->len; i++)
+        length += g_array_index(gathering->staged, struct bh_staged_bytes, i).length;
+    for (size_t i = 0; i < gathering->stretches->len; i++)
+        length += g_array_index(gathering->stretches, struct bh_stretch, i).length;
+    return length;
+}
+
+int bh_gather(struct bh_client *client, struct bh_caller *caller,
+              const struct bh_gathering *gathering)
+{
+    static _Thread_local uint32_t last_slots[2];
+    size_t length = length_of(gathering);
+    bool large = length > SMALL_READ_BYTES;
+    struct shelf *shelf = &client->readers->shelves[large];
+    while (!bh_slots_take(shelf->slots, &last_slots[large], RETRY_MS))
+        if (caller->gives_up(caller))
+            return -EINTR;
+    uint32_t slot = last_slots[large];
+    if (!shelf->ciphers[slot])
+        shelf->ciphers[slot] = bh_cipher_new(client->keys);
 
     struct reader reader; /* not zeroed: the batch is large */
     reader.client = client;
     reader.caller = caller;
-    reader.plaintext = bh_pool_take(&readers->buffers);
-    reader.scratch = reader.plaintext + BH_IO_MAX_BYTES;
-    reader.cipher = readers->ciphers[bh_pool_index(&readers->buffers, reader.plaintext)];
-    reader.offset = pieces->len ? g_array_index(pieces, struct bh_read_piece, 0).extent.offset : 0;
+    reader.cipher = shelf->ciphers[slot];
+    reader.offset = gathering->offset;
+    reader.plaintext = shelf->buffers.memory + slot * shelf->buffers.buffer_bytes;
+    reader.scratch = reader.plaintext + shelf->read_bytes;
+    reader.scratch_units = (uint32_t)(shelf->read_bytes / BH_UNIT_BYTES + SPARE_UNITS);
     reader.batch_units = 0;
     reader.batch_count = 0;
-
-    bh_unlock(client);
-    size_t length = 0;
-    for (size_t i = 0; rc == 0 && i < pieces->len; i++) {
-        const struct bh_read_piece *piece = &g_array_index(pieces, struct bh_read_piece, i);
-        rc = gather_piece(&reader, piece);
-        length += piece->extent.length;
-    }
+    int rc = gather_all(&reader, gathering);
     if (rc == 0)
-        rc = fetch_batch(&reader);
-    if (rc == 0)
-        deliver(context, reader.plaintext, length);
-    bh_lock(client);
-
-    bh_pool_give(&readers->buffers, reader.plaintext);
-    pthread_cond_signal(&readers->freed);
+        gathering->deliver(gathering->context, reader.plaintext, length);
+    bh_slots_give(shelf->slots, slot);
     return rc;
 }

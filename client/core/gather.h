@@ -1,21 +1,35 @@
-/* Carries out a read: gathers its pieces from memory, spans and targets, and decrypts them. */
+/* Carries out a planned read: gathers its bytes from memory, spans and targets, and decrypts them.
+ */
 #pragma once
 
+#include "client/core/chunk.h"
 #include "client/core/spans.h"
 
-/* A stretch of a read that has one source. */
-struct bh_read_piece {
-    struct bh_extent extent; /* holds a reference to its chunk; within one span if stored */
-    const uint8_t *staged;   /* the chunk's plaintext, borrowed */
-    struct bh_span *span;    /* taken */
+/* Bytes of a chunk that is not yet stored. */
+struct bh_staged_bytes {
+    uint64_t offset;
+    size_t length;
+    const uint8_t *plaintext;
+    struct bh_chunk *chunk; /* borrowed from */
 };
 
+/* The stretches and the staged bytes together cover the file from `offset` on, with no gap. */
+struct bh_gathering {
+    uint64_t offset;
+    GArray *stretches;
+    GArray *staged; /* may be NULL */
+    bool streaming; /* read-ahead may have fetched them */
+    bh_deliver_fn *deliver;
+    void *context;
+};
+
+/* All three are called without the lock. */
 void bh_readers_init(struct bh_client *client);
 void bh_readers_destroy(struct bh_client *client);
 
 /*
- * `pieces` follow each other in the file. Keeps trying while nodes are out of reach, up to the
- * read timeout, and then fails with -ETIMEDOUT. -EIO means that a chunk is gone or damaged.
+ * Keeps trying while nodes are out of reach, up to the read timeout, and then fails with
+ * -ETIMEDOUT. -EIO means that a chunk is gone or damaged.
  */
-int bh_gather(struct bh_client *client, struct bh_caller *caller, GArray *pieces,
-              bh_deliver_fn *deliver, void *context);
+int bh_gather(struct bh_client *client, struct bh_caller *caller,
+              const struct bh_gathering *gathering);

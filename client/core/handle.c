@@ -15,6 +15,7 @@ struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
     handle->inode = bh_inode_ref(inode);
     handle->access = flags & O_ACCMODE;
     handle->losses = inode->losses;
+    pthread_mutex_init(&handle->streams_lock, NULL);
     inode->opens++;
     inode->mappable_opens += handle->access == O_RDWR;
     g_queue_push_tail_link(&inode->client->handles, &handle->link);
@@ -108,6 +109,7 @@ void bh_client_close(struct bh_client *client, struct bh_handle *handle)
         bh_staging_end_stream(inode);
     bh_inode_close(inode);
     g_queue_unlink(&client->handles, &handle->link);
+    pthread_mutex_destroy(&handle->streams_lock);
     g_free(handle);
 }
 

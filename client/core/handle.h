@@ -6,10 +6,11 @@
 
 struct bh_handle {
     GList link;
-    struct bh_inode *inode; /* a reference */
-    int access;             /* O_RDONLY, O_WRONLY or O_RDWR */
-    uint32_t losses;        /* the inode's count when this was opened */
-    GArray *lock_holders;   /* of Bh__Lock: who has locked through it; may be NULL */
+    struct bh_inode *inode;  /* a reference */
+    int access;              /* O_RDONLY, O_WRONLY or O_RDWR */
+    _Atomic uint32_t losses; /* the inode's count when this was opened */
+    GArray *lock_holders;    /* of Bh__Lock: who has locked through it; may be NULL */
+    pthread_mutex_t streams_lock;
     struct bh_streams streams;
 };
 

@@ -4,6 +4,7 @@
 #include "client/core/directory.h"
 #include "client/core/recall.h"
 
+#include <sched.h>
 #include <string.h>
 
 #define OUTER_MAX_MS 1000
@@ -95,6 +96,16 @@ bool bh_inode_uncommitted(const struct bh_inode *inode)
     return inode->last_change > inode->client->journal.committed_number;
 }
 
+/* Planners never wait for anything, so this is brief. */
+void bh_inode_unsettle(struct bh_inode *inode)
+{
+    if (!inode->settled)
+        return;
+    inode->settled = false;
+    while (inode->planners)
+        sched_yield();
+}
+
 void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value)
 {
     g_free(field->data);
@@ -111,6 +122,7 @@ void bh_inode_recount(struct bh_inode *inode)
 
 void bh_inode_empty(struct bh_inode *inode)
 {
+    bh_inode_unsettle(inode);
     bh_extent_map_clear(&inode->extents);
     bh_directory_clear(inode);
     bh_inode_recount(inode);
@@ -177,6 +189,7 @@ static bool trim_inode(struct bh_inode *inode, uint64_t now_ms)
         bh_directory_outer_until_ms(inode) > now_ms)
         return false;
     if (inode->references) {
+        bh_inode_unsettle(inode);
         if (!inode->lease.pins)
             bh_extent_map_clear(&inode->extents);
         bh_inode_recount(inode);

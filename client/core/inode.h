@@ -21,6 +21,10 @@ struct bh_inode {
     ProtobufCBinaryData link_target; /* sealed */
     ProtobufCBinaryData xattrs;      /* sealed */
     struct bh_extent_map extents;
+    /* While settled, the lease covers reading, and `extents` and the size are read without the
+     * lock. */
+    _Atomic bool settled;
+    _Atomic uint32_t planners; /* who are doing so */
     struct bh_directory *directory;
     uint64_t parent_hint; /* where it was last seen */
     uint64_t cookie_hint;
@@ -35,8 +39,8 @@ struct bh_inode {
     uint32_t opens;
     uint32_t mappable_opens; /* opened for reading and writing */
     struct bh_lock_set locks;
-    uint32_t losses;  /* times that writes or locks were lost; older handles fail */
-    uint64_t lost_in; /* the eviction that last lost changes to it */
+    _Atomic uint32_t losses; /* times that writes or locks were lost; older handles fail */
+    uint64_t lost_in;        /* the eviction that last lost changes to it */
     int loss_error;
 
     uint64_t outer_references;
@@ -74,6 +78,9 @@ bool bh_inode_covers(const struct bh_inode *inode, enum bh_use use);
 /* Whether new work may start under the lease now. */
 bool bh_inode_allows(const struct bh_inode *inode, enum bh_use use);
 bool bh_inode_uncommitted(const struct bh_inode *inode);
+
+/* Before any change to its extents or size, and before its lease goes. */
+void bh_inode_unsettle(struct bh_inode *inode);
 
 void bh_inode_set_bytes(ProtobufCBinaryData *field, ProtobufCBinaryData value);
 /* After a change to what the inode holds. */

@@ -95,5 +95,6 @@ void bh_term_renew(struct bh_term *term, uint64_t sent_ms, uint32_t length_ms)
 
 uint64_t bh_term_left_ms(const struct bh_term *term, uint64_t now_ms)
 {
-    return term->until_ms > now_ms ? term->until_ms - now_ms : 0;
+    uint64_t until_ms = term->until_ms;
+    return until_ms > now_ms ? until_ms - now_ms : 0;
 }

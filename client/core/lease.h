@@ -59,7 +59,7 @@ void bh_lease_void(struct bh_lease *lease);
 
 /* The time for which all of a client's leases hold. Zero has expired. */
 struct bh_term {
-    uint64_t until_ms;
+    _Atomic uint64_t until_ms;
     uint32_t length_ms;
 };
 

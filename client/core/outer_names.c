@@ -70,22 +70,22 @@ void bh_outer_drop_names(struct bh_inode *inode)
         if (name->outer_until_ms > now_ms)
             add_name(drop, name->text, name->target.type);
     }
-    g_thread_pool_push(inode->client->name_droppers, drop, NULL);
+    bh_workers_push(inode->client->name_droppers, drop);
 }
 
 void bh_outer_drop_name(struct bh_inode *parent, const char *text, uint32_t type)
 {
     struct name_drop *drop = new_name_drop(parent, UINT64_MAX);
     add_name(drop, text, type);
-    g_thread_pool_push(parent->client->name_droppers, drop, NULL);
+    bh_workers_push(parent->client->name_droppers, drop);
 }
 
 void bh_outer_names_init(struct bh_client *client)
 {
-    client->name_droppers = g_thread_pool_new(run_name_drop, client, DROPPER_THREADS, false, NULL);
+    client->name_droppers = bh_workers_new("name-dropper", DROPPER_THREADS, run_name_drop, client);
 }
 
 void bh_outer_names_stop(struct bh_client *client)
 {
-    g_thread_pool_free(client->name_droppers, false, true);
+    bh_workers_free(client->name_droppers);
 }

@@ -109,7 +109,7 @@ static struct bh_page_drop *start_drop(struct bh_inode *inode)
     drop->inode = bh_inode_ref(inode);
     drop->redo = g_array_new(false, false, sizeof(struct range));
     add_redo(drop, (struct range){0, UINT64_MAX});
-    g_thread_pool_push(inode->client->page_droppers, drop, NULL);
+    bh_workers_push(inode->client->page_droppers, drop);
     return drop;
 }
 
@@ -151,10 +151,10 @@ bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, boo
 
 void bh_pages_init(struct bh_client *client)
 {
-    client->page_droppers = g_thread_pool_new(run_drop, client, DROPPER_THREADS, false, NULL);
+    client->page_droppers = bh_workers_new("page-dropper", DROPPER_THREADS, run_drop, client);
 }
 
 void bh_pages_stop(struct bh_client *client)
 {
-    g_thread_pool_free(client->page_droppers, false, true);
+    bh_workers_free(client->page_droppers);
 }

@@ -1,7 +1,6 @@
 /* The calls that look at a file's bytes. A read is planned under the lease, and then needs none. */
 #include "client/core/gather.h"
 #include "client/core/handle.h"
-#include "client/core/journal.h"
 #include "client/core/staging.h"
 
 #include <fcntl.h>
@@ -45,57 +44,52 @@ static int know_range(struct bh_inode *inode, struct bh_caller *caller, uint64_t
     return 0;
 }
 
-static int plan(struct bh_inode *inode, uint64_t offset, uint64_t end, GArray *pieces)
-{
-    struct bh_client *client = inode->client;
-    uint32_t span_bytes = BH_SHARD_MAX_UNITS * client->payload_bytes;
-    while (offset < end) {
-        const struct bh_extent *extent = bh_extent_map_find(&inode->extents, offset);
-        if (!extent)
-            return -ESHUTDOWN;
-        struct bh_read_piece piece = {.extent = bh_extent_slice(extent, offset, end)};
-        if (extent->chunk && extent->chunk->state == BH_CHUNK_LOST)
-            return -EIO;
-        if (extent->chunk && !(piece.staged = bh_staging_borrow(extent->chunk))) {
-            uint32_t position = piece.extent.position;
-            piece.extent.length = MIN(piece.extent.length, span_bytes - position % span_bytes);
-            piece.span = bh_span_take(client, bh_span_key(client, extent, position));
-        }
-        bh_chunk_ref(extent->chunk);
-        g_array_append_val(pieces, piece);
-        offset += piece.extent.length;
-    }
-    return 0;
-}
-
-static void drop_plan(struct bh_client *client, GArray *pieces)
-{
-    for (size_t i = 0; i < pieces->len; i++) {
-        const struct bh_read_piece *piece = &g_array_index(pieces, struct bh_read_piece, i);
-        if (piece->staged)
-            bh_staging_give_back(client, piece->extent.chunk);
-        if (piece->span) {
-            struct bh_span_key read = bh_span_key(client, &piece->extent, piece->extent.position);
-            const struct bh_span_key *all = &piece->span->key;
-            bh_span_give_back(client, piece->span,
-                              read.first_unit + read.unit_count ==
-                                  all->first_unit + all->unit_count);
-        }
-        bh_chunk_unref(piece->extent.chunk);
-    }
-    g_array_set_size(pieces, 0);
-}
-
 struct read {
     struct bh_handle *handle;
     struct bh_page_use range;
     bool paged;
     uint64_t ahead_bytes;
-    bh_deliver_fn *deliver;
-    void *context;
+    struct bh_gathering gathering;
 };
 
-static int pin_and_plan(struct read *read, struct bh_caller *caller, GArray *pieces)
+static int plan(struct bh_inode *inode, uint64_t offset, uint64_t end,
+                struct bh_gathering *gathering)
+{
+    while (offset < end) {
+        const struct bh_extent *extent = bh_extent_map_find(&inode->extents, offset);
+        if (!extent)
+            return -ESHUTDOWN;
+        if (extent->chunk && extent->chunk->state == BH_CHUNK_LOST)
+            return -EIO;
+        const uint8_t *plaintext = extent->chunk ? bh_staging_borrow(extent->chunk) : NULL;
+        if (plaintext) {
+            struct bh_extent slice = bh_extent_slice(extent, offset, end);
+            struct bh_staged_bytes staged = {offset, slice.length, plaintext + slice.position,
+                                             bh_chunk_ref(extent->chunk)};
+            g_array_append_val(gathering->staged, staged);
+            offset += slice.length;
+        } else {
+            struct bh_stretch stretch =
+                bh_stretch_of(extent, inode->client->payload_bytes, offset, end);
+            g_array_append_val(gathering->stretches, stretch);
+            offset += stretch.length;
+        }
+    }
+    return 0;
+}
+
+static void drop_plan(struct bh_client *client, struct bh_gathering *gathering)
+{
+    for (size_t i = 0; i < gathering->staged->len; i++) {
+        struct bh_chunk *chunk = g_array_index(gathering->staged, struct bh_staged_bytes, i).chunk;
+        bh_staging_give_back(client, chunk);
+        bh_chunk_unref(chunk);
+    }
+    g_array_set_size(gathering->staged, 0);
+    g_array_set_size(gathering->stretches, 0);
+}
+
+static int pin_and_plan(struct read *read, struct bh_caller *caller)
 {
     struct bh_inode *inode = read->handle->inode;
     int rc = pin_for_reading(inode, caller, read->paged ? &read->range : NULL);
@@ -103,32 +97,59 @@ static int pin_and_plan(struct read *read, struct bh_caller *caller, GArray *pie
         return rc;
     uint64_t end = read->range.offset + read->range.length;
     rc = know_range(inode, caller, read->range.offset, end);
-    if (rc == 0) {
-        bh_spans_prefetch(inode, end, MIN(end + read->ahead_bytes, inode->attr.size));
-        rc = plan(inode, read->range.offset, MIN(end, inode->attr.size), pieces);
-    }
+    if (rc == 0)
+        rc = plan(inode, read->range.offset, MIN(end, inode->attr.size), &read->gathering);
     bh_unpin(inode);
     return rc;
+}
+
+/* Without the lock. */
+static int carry_out(struct bh_client *client, struct read *read, struct bh_caller *caller)
+{
+    if (read->ahead_bytes)
+        bh_spans_read_ahead(client->spans, read->handle, read->range.offset + read->range.length,
+                            read->ahead_bytes);
+    return bh_gather(client, caller, &read->gathering);
 }
 
 /* -EBADF for a handle that has lost writes or locks. */
 static int read_with_retries(struct read *read, struct bh_caller *caller)
 {
     struct bh_inode *inode = read->handle->inode;
-    g_autoptr(GArray) pieces = g_array_sized_new(false, false, sizeof(struct bh_read_piece), 4);
     int rc;
     for (int attempt = 1;; attempt += rc == -EIO) {
-        rc = pin_and_plan(read, caller, pieces);
+        rc = pin_and_plan(read, caller);
         if (bh_handle_check(read->handle) < 0)
             rc = -EBADF;
-        if (rc == 0)
-            rc = bh_gather(inode->client, caller, pieces, read->deliver, read->context);
-        drop_plan(inode->client, pieces);
+        if (rc == 0) {
+            bh_unlock(inode->client);
+            rc = carry_out(inode->client, read, caller);
+            bh_lock(inode->client);
+        }
+        drop_plan(inode->client, &read->gathering);
         if (rc != -ESHUTDOWN && (rc != -EIO || attempt == READ_ATTEMPTS))
             return rc;
         if (!bh_inode_uncommitted(inode) && !inode->lease.pins)
             bh_inode_empty(inode);
     }
+}
+
+/* Called without the lock. */
+static int read_under_lock(struct bh_client *client, struct read *read, struct bh_caller *caller)
+{
+    g_autoptr(GArray) staged = g_array_new(false, false, sizeof(struct bh_staged_bytes));
+    read->gathering.staged = staged;
+    g_array_set_size(read->gathering.stretches, 0);
+    BH_LOCKED(client);
+    /* Once the bytes are delivered, the handle may be closed at any moment. */
+    BH_HELD struct bh_inode *inode = bh_inode_ref(read->handle->inode);
+    if (read->paged)
+        bh_pages_enter(inode, &read->range);
+    int rc = read_with_retries(read, caller);
+    if (read->paged)
+        bh_pages_leave(inode, &read->range);
+    read->gathering.staged = NULL;
+    return rc;
 }
 
 int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
@@ -137,27 +158,29 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
 {
     if (length > BH_IO_MAX_BYTES || offset > BH_FILE_MAX_BYTES)
         return -EINVAL;
-    BH_LOCKED(client);
-    /* Once the bytes are delivered, the handle may be closed at any moment. */
-    BH_HELD struct bh_inode *inode = bh_inode_ref(handle->inode);
+    pthread_mutex_lock(&handle->streams_lock);
+    struct bh_outlook outlook = bh_streams_note(&handle->streams, offset, length);
+    pthread_mutex_unlock(&handle->streams_lock);
+
+    g_autoptr(GArray) stretches = g_array_sized_new(false, false, sizeof(struct bh_stretch), 2);
     struct read read = {
         .handle = handle,
         .range = {.kind = BH_PAGES_FILL, .offset = offset, .length = length},
         .paged = flags & BH_IO_PAGED,
-        .ahead_bytes = bh_streams_note(&handle->streams, offset, length),
-        .deliver = deliver,
-        .context = context,
+        .ahead_bytes = outlook.ahead_bytes,
+        .gathering = {offset, stretches, NULL, outlook.streaming, deliver, context},
     };
-    if (read.paged)
-        bh_pages_enter(inode, &read.range);
-    int rc = read_with_retries(&read, caller);
-    if (read.paged)
-        bh_pages_leave(inode, &read.range);
+    uint64_t ino = handle->inode->ino;
+    int rc = -EIO;
+    if (!read.paged && bh_layout_find(handle, offset, length, stretches))
+        rc = carry_out(client, &read, caller);
+    if (rc == -EIO)
+        rc = read_under_lock(client, &read, caller);
     if (rc == -EBADF)
         return -EIO;
     if (rc != -EIO && rc != -ETIMEDOUT)
         return rc;
-    bh_log_error("cannot read inode %" PRIu64 " at offset %" PRIu64 ": %s", inode->ino, offset,
+    bh_log_error("cannot read inode %" PRIu64 " at offset %" PRIu64 ": %s", ino, offset,
                  rc == -EIO ? "more shards are lost or damaged than parity covers"
                             : "too few storage nodes answer; see 'bulkhead status'");
     return -EIO;

@@ -20,6 +20,7 @@ bool bh_recall_start(struct bh_inode *inode, Bh__LeaseMode keep)
 {
     if (!bh_lease_recall(&inode->lease, keep))
         return false;
+    bh_inode_unsettle(inode);
     enqueue(inode);
     return true;
 }

@@ -145,8 +145,8 @@ static void *run_session(void *context)
 
 void bh_session_start_threads(struct bh_client *client)
 {
-    bh_assert(pthread_create(&client->session.thread, NULL, run_session, client) == 0);
-    bh_assert(pthread_create(&client->keeper, NULL, bh_keeper_run, client) == 0);
+    bh_assert(bh_thread_start(&client->session.thread, "session", run_session, client) == 0);
+    bh_assert(bh_thread_start(&client->keeper, "keeper", bh_keeper_run, client) == 0);
 }
 
 void bh_session_join_threads(struct bh_client *client)

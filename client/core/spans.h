@@ -1,41 +1,30 @@
 /*
- * Read-ahead. A span is the ciphertext of one extent within one aligned MiB of its chunk. Chunks
- * never change, so spans need no lease.
+ * Read-ahead. A span is ciphertext from within one aligned MiB of a chunk. Chunks never change, so
+ * spans need no lease. Any thread may call, without the client's lock.
  */
 #pragma once
 
-#include "client/core/inode.h"
+#include "client/core/layout.h"
 
-struct bh_span_key {
-    uint64_t chunk;
-    uint32_t first_unit; /* within that stored chunk */
-    uint32_t unit_count;
-};
-
-struct bh_span {
-    struct bh_span_key key;
-    struct bh_geometry geometry;
-    uint8_t *units;
-    uint64_t used_ms;
-    uint32_t users;
-    struct bh_span *next; /* while loading: the one after it in its chunk, if they load together */
-    bool loading;
-    bool failed;
-    GQueue *queue; /* the one that `link` is in */
-    GList link;
-};
+struct bh_spans;
+struct bh_span;
 
 void bh_spans_init(struct bh_client *client);
-/* Called without the lock, once the client is stopping. */
+/* Once the client is stopping. */
 void bh_spans_destroy(struct bh_client *client);
 
-/* The span of a stored extent that holds the chunk's plaintext byte at `position`. */
-struct bh_span_key bh_span_key(const struct bh_client *client, const struct bh_extent *extent,
-                               uint32_t position);
+/* Starts loading a range, as far as its extents are known and buffers are free. */
+void bh_spans_read_ahead(struct bh_spans *spans, struct bh_handle *handle, uint64_t offset,
+                         uint64_t length);
 
-/* Starts loading the spans of a range, as far as its extents are known and buffers are free. */
-void bh_spans_prefetch(struct bh_inode *inode, uint64_t offset, uint64_t end);
-
-/* NULL unless it is loaded or on its way. Give it back, saying if its last unit was read. */
-struct bh_span *bh_span_take(struct bh_client *client, struct bh_span_key key);
-void bh_span_give_back(struct bh_client *client, struct bh_span *span, bool spent);
+/*
+ * The span that holds the stretch, loaded or on its way; else NULL. Asking for enough small files
+ * of one chunk starts loading all of it.
+ */
+struct bh_span *bh_span_take(struct bh_spans *spans, const struct bh_stretch *stretch);
+/* Gives the stretch's units. -EAGAIN if loading failed, or -EINTR. */
+int bh_span_await(struct bh_spans *spans, const struct bh_span *span,
+                  const struct bh_stretch *stretch, const struct bh_cancel *cancel,
+                  const uint8_t **units);
+void bh_span_give_back(struct bh_spans *spans, struct bh_span *span,
+                       const struct bh_stretch *stretch);

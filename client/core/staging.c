@@ -23,12 +23,12 @@ void bh_stager_init(struct bh_client *client)
     stager->ciphers = g_new(struct bh_cipher *, sealers);
     for (uint32_t i = 0; i < sealers; i++)
         stager->ciphers[i] = bh_cipher_new(client->keys);
-    stager->sealers = g_thread_pool_new(bh_sealer_run, client, (int)sealers, false, NULL);
+    stager->sealers = bh_workers_new("sealer", sealers, bh_sealer_run, client);
 }
 
 void bh_stager_stop(struct bh_client *client)
 {
-    g_thread_pool_free(client->stager.sealers, false, true);
+    bh_workers_free(client->stager.sealers);
 }
 
 void bh_stager_destroy(struct bh_client *client)
@@ -75,7 +75,7 @@ static void seal_if_ready(struct bh_client *client, struct bh_chunk *chunk)
     }
     chunk->state = BH_CHUNK_SEALING;
     client->stager.sealing++;
-    g_thread_pool_push(client->stager.sealers, chunk, NULL);
+    bh_workers_push(client->stager.sealers, chunk);
 }
 
 static void close_chunk(struct bh_client *client, struct bh_chunk *chunk)

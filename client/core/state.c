@@ -15,11 +15,7 @@ void bh_unlock(struct bh_client *client)
 
 void bh_sleep_on(struct bh_client *client, pthread_cond_t *condition, uint64_t timeout_ms)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    uint64_t nsec = (uint64_t)until.tv_nsec + timeout_ms * 1000000;
-    until.tv_sec += (time_t)(nsec / 1000000000);
-    until.tv_nsec = (long)(nsec % 1000000000);
+    struct timespec until = bh_monotonic_after_ms(timeout_ms);
     pthread_cond_clockwait(condition, &client->lock, CLOCK_MONOTONIC, &until);
 }
 

@@ -1,7 +1,8 @@
 /*
- * The client's state. One lock guards all of it, and every function inside the core is called with
- * that lock held unless it says otherwise. Those that take a bh_caller may wait, which lets go of
- * the lock. Bulk copies, ciphers over file data and data-plane I/O run without it.
+ * The client's state. One lock guards it, and every function inside the core is called with that
+ * lock held unless it says otherwise. Those that take a bh_caller may wait, which lets go of the
+ * lock. Bulk copies, ciphers over file data and data-plane I/O run without it, and so do whole
+ * reads of stored data (see layout.h).
  */
 #pragma once
 
@@ -11,6 +12,7 @@
 #include "client/crypto/cipher.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/workers.h"
 #include "proto/control.pb-c.h"
 
 #include <inttypes.h>
@@ -92,22 +94,7 @@ struct bh_stager {
     GQueue open;
     GQueue numbered; /* have an id that a commit has yet to name, lowest first */
     uint32_t sealing;
-    GThreadPool *sealers;
-};
-
-struct bh_spans {
-    struct bh_pool buffers;
-    GHashTable *table;
-    GQueue waiting; /* not yet read to their end, oldest first */
-    GQueue spent;
-    pthread_cond_t loaded;
-    GThreadPool *loaders;
-};
-
-struct bh_readers {
-    struct bh_pool buffers;
-    struct bh_cipher **ciphers; /* one for each buffer */
-    pthread_cond_t freed;
+    struct bh_workers *sealers;
 };
 
 struct bh_client {
@@ -118,6 +105,8 @@ struct bh_client {
     uint32_t payload_bytes; /* plaintext in a unit */
     struct bh_keys *keys;
     struct bh_fleet *fleet;
+    struct bh_spans *spans;
+    struct bh_readers *readers;
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* for every wait that has no condition of its own */
@@ -132,15 +121,14 @@ struct bh_client {
     struct bh_losses losses;
     struct bh_space space;
     struct bh_stager stager;
-    struct bh_spans spans;
-    struct bh_readers readers;
+
     GQueue handles;
     GQueue listings;
 
     GQueue recalls; /* inodes */
     GQueue lingerers;
-    GThreadPool *page_droppers;
-    GThreadPool *name_droppers;
+    struct bh_workers *page_droppers;
+    struct bh_workers *name_droppers;
     pthread_t keeper;
     pthread_cond_t keeper_wake;
     bool keeper_woken;
@@ -172,6 +160,6 @@ int bh_pause(struct bh_client *client, struct bh_caller *caller, uint64_t time_m
 void bh_wake_all(struct bh_client *client);
 void bh_wake_keeper(struct bh_client *client);
 
-/* Whether the leases are within their term. */
+/* Whether the leases are within their term. Needs no lock. */
 bool bh_live(const struct bh_client *client);
 int bh_wait_live(struct bh_client *client, struct bh_caller *caller);

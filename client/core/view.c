@@ -55,6 +55,7 @@ static void fill_hole(struct bh_inode *inode, uint64_t offset, uint64_t end)
 static int fill_extents(struct bh_inode *inode, Bh__Extent *const *stored, size_t count,
                         GHashTable *chunks, uint64_t offset, uint64_t end)
 {
+    bh_inode_unsettle(inode);
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++) {
         struct bh_extent extent;

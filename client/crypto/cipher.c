@@ -73,6 +73,11 @@ void bh_cipher_free(struct bh_cipher *cipher)
     g_free(cipher);
 }
 
+uint32_t bh_cipher_payload_bytes(const struct bh_cipher *cipher)
+{
+    return bh_unit_payload(cipher->kind);
+}
+
 static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
 {
     struct chunk_key *oldest = cipher->cache;

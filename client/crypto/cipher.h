@@ -9,6 +9,8 @@ struct bh_cipher;
 /* `keys` must outlive it. */
 struct bh_cipher *bh_cipher_new(const struct bh_keys *keys);
 void bh_cipher_free(struct bh_cipher *cipher);
+/* The plaintext in one unit. */
+uint32_t bh_cipher_payload_bytes(const struct bh_cipher *cipher);
 
 /*
  * Plaintext is `count` times bh_unit_payload bytes, and ciphertext `count` units; they do not

@@ -1,5 +1,7 @@
 #include "client/fuse/device.h"
 
+#include "client/fuse/loop.h"
+
 #include <linux/fuse.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -53,6 +55,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     if (count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out) && header->unique &&
         header->unique == mount->init_unique && mount->maps_direct_files)
         ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;
+    if (header->unique)
+        bh_loop_replying(header->len);
     return writev(fd, parts, count);
 }
 

@@ -1,6 +1,7 @@
 #include "client/fuse/mount.h"
 
 #include "client/fuse/device.h"
+#include "client/fuse/loop.h"
 #include "client/fuse/places.h"
 #include "client/fuse/request.h"
 #include "common/daemon.h"
@@ -8,13 +9,12 @@
 
 #include <glib.h>
 #include <poll.h>
-#include <signal.h>
+
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define IDLE_THREADS 16
 #define BACKGROUND_REQUESTS 128
 #define KERNEL_READ_AHEAD_KIB "1024"
 
@@ -173,14 +173,7 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
     raise_read_ahead(path);
     bh_daemon_ready(mount->ready_fd);
 
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_UNBLOCK, &all, NULL);
-    struct fuse_loop_config *config = fuse_loop_cfg_create();
-    fuse_loop_cfg_set_max_threads(config, BH_MOUNT_MAX_THREADS);
-    fuse_loop_cfg_set_idle_threads(config, IDLE_THREADS);
-    fuse_session_loop_mt(session, config);
-    fuse_loop_cfg_destroy(config);
+    bh_loop_run(session);
     mount->serving = false;
 
     /* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */

@@ -7,10 +7,11 @@
 START_TEST(interleaved_runs_each_grow_their_window)
 {
     struct bh_streams streams = {0};
-    uint64_t ahead_bytes[4] = {0};
+    uint64_t ahead_bytes[BH_STREAMS] = {0};
     for (uint64_t step = 0; step < 100; step++) {
-        for (uint64_t run = 0; run < 4; run++) {
-            uint64_t bytes = bh_streams_note(&streams, (run + 1) * BH_GIB + step * BH_MIB, BH_MIB);
+        for (uint64_t run = 0; run < BH_STREAMS; run++) {
+            uint64_t bytes =
+                bh_streams_note(&streams, (run + 1) * BH_GIB + step * BH_MIB, BH_MIB).ahead_bytes;
             ck_assert(step == 0 ? bytes == 0 : bytes >= MAX(ahead_bytes[run], 2 * BH_MIB));
             ahead_bytes[run] = bytes;
         }
@@ -25,16 +26,16 @@ START_TEST(random_reads_fetch_nothing_ahead)
     int mistaken = 0;
     for (int i = 0; i < 10000; i++) {
         uint64_t offset = (uint64_t)g_rand_int_range(random, 0, 65536) * 16 * BH_KIB;
-        mistaken += bh_streams_note(&streams, offset, 16 * BH_KIB) != 0;
+        mistaken += bh_streams_note(&streams, offset, 16 * BH_KIB).ahead_bytes != 0;
     }
-    ck_assert_int_lt(mistaken, 10);
+    ck_assert_int_eq(mistaken, 0);
 }
 
 START_TEST(a_look_at_a_header_fetches_nothing_ahead)
 {
     struct bh_streams streams = {0};
-    ck_assert_uint_eq(bh_streams_note(&streams, 0, 512), 0);
-    ck_assert_uint_gt(bh_streams_note(&streams, 512, 512), 0);
+    ck_assert_uint_eq(bh_streams_note(&streams, 0, 512).ahead_bytes, 0);
+    ck_assert_uint_gt(bh_streams_note(&streams, 512, 512).ahead_bytes, 0);
 }
 
 void bh_unit_tests(TCase *tests)

@@ -1,0 +1,13 @@
+/*
+ * The threads that take the kernel's requests. Each finishes the request that it took, and another
+ * is woken only if a second request comes meanwhile.
+ */
+#pragma once
+
+#include "client/fuse/mount.h"
+
+/* Serves until the session ends or a signal asks it to, and waits for the requests under way. */
+void bh_loop_run(struct fuse_session *session);
+
+/* Called just before this thread sends its request's reply. */
+void bh_loop_replying(size_t reply_bytes);

@@ -1,0 +1,33 @@
+/*
+ * Polling for a moment before sleeping. Waking a sleeping core costs more than most requests do,
+ * but polling pays only where waits have lately been short, so an idle thread never does it.
+ *
+ *     bh_spin_begin(&spin);
+ *     while (!(ready = look()) && bh_spin_again(&spin))
+ *         continue;
+ *     if (!ready)
+ *         sleep_until_ready();
+ *     bh_spin_end(&spin);
+ */
+#pragma once
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The history of one kind of wait, for one thread at a time. It starts as zeros. */
+struct bh_spin {
+    uint64_t began_ns;
+    uint64_t rest_until_ns;
+    uint32_t merit;
+    uint32_t rests; /* in a row */
+};
+
+/* Returns whether to poll at all. */
+bool bh_spin_begin(struct bh_spin *spin);
+/* Lets any other thread on this core run. Returns false when it is time to sleep. */
+bool bh_spin_again(struct bh_spin *spin);
+void bh_spin_end(struct bh_spin *spin);
+
+/* All of that around poll(2). */
+int bh_spin_poll(struct bh_spin *spin, struct pollfd *fds, nfds_t count, int timeout_ms);
