@@ -6,8 +6,23 @@
 #include <signal.h>
 #include <string.h>
 
+static char *network_of(const struct bh_process *process)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/ns/net", (int)process->pid);
+    return g_file_read_link(link, NULL);
+}
+
+/* True if that cannot be told, since a client that is passed over loses what it buffers. */
+static bool share_network(const struct bh_process *first, const struct bh_process *second)
+{
+    g_autofree char *one = network_of(first);
+    g_autofree char *other = network_of(second);
+    return !one || !other || strcmp(one, other) == 0;
+}
+
 /* An address counts only while this realm's MDS has it, since it then cannot be another's. */
-static bool names_running_mds(const struct bh_local *local, const char *list)
+static bool names_running_mds(const struct bh_local *local, const struct bh_process *client,
+                              const char *list)
 {
     g_auto(GStrv) addresses = bh_address_split(list);
     for (unsigned i = 0; i < local->plan.mds; i++) {
@@ -16,7 +31,8 @@ static bool names_running_mds(const struct bh_local *local, const char *list)
         if (!address || !g_strv_contains((const char *const *)addresses, address))
             continue;
         g_autoptr(bh_process_t) running = bh_local_find(&mds);
-        if (running)
+        /* Each network namespace has a loopback of its own. */
+        if (running && (!g_str_has_prefix(address, "127.") || share_network(client, running)))
             return true;
     }
     return false;
@@ -31,7 +47,7 @@ static bool uses_realm(const struct bh_process *client, const struct bh_local *l
     struct bh_error ignored;
     if (!config || !g_path_is_absolute(config) || bh_settings_load(config, &settings, &ignored) < 0)
         return false;
-    bool same = names_running_mds(local, settings.mds);
+    bool same = names_running_mds(local, client, settings.mds);
     bh_settings_clear(&settings);
     return same;
 }
