@@ -4,6 +4,13 @@
 #include <stdio.h>
 #include <time.h>
 
+static bh_log_divert_fn *diverted;
+
+void bh_log_divert(bh_log_divert_fn *divert)
+{
+    diverted = divert;
+}
+
 void bh_log_flatten(char *text)
 {
     for (; *text; text++)
@@ -19,6 +26,8 @@ void bh_log(const char *level, const char *format, ...)
     g_vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     bh_log_flatten(text);
+    if (diverted && diverted(level, text))
+        return;
 
     struct timespec now;
     struct tm utc;

@@ -1,12 +1,14 @@
 /*
  * Whole chunks to a StorageSet, and ranges of them back. Everything here is ciphertext.
  * Any thread may call; it does the I/O itself and returns when nothing more can touch its buffers.
+ * Only bh_stripe_reader differs.
  */
 #pragma once
 
 #include "proto/storage.pb-c.h"
 #include "proto/wire.h"
 
+#include <glib.h>
 #include <stdbool.h>
 
 #define BH_CHUNK_MAX_UNITS 1024U
@@ -85,3 +87,37 @@ int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
  */
 int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
                           size_t count, uint64_t absent, const struct bh_cancel *cancel);
+
+/*
+ * Reads as bh_stripe_read does, but takes ranges while others are in flight, and each ends on its
+ * own. It has connections of its own, and follows the fleet's map and capability. One thread uses
+ * it at a time, and it moves only during a call. A range that takes several times the longest hedge
+ * delay fails with -EAGAIN.
+ */
+struct bh_stripe_reader;
+
+struct bh_stripe_task {
+    struct bh_stripe_range range;
+    int result; /* as of bh_stripe_read, once it has come back */
+
+    /* Private. */
+    GList link;
+    uint32_t cursor;
+    uint32_t holds; /* its unsettled jobs, and one more until all are started */
+};
+
+struct bh_stripe_reader *bh_stripe_reader_new(struct bh_fleet *fleet);
+/* Forgets the tasks that have not come back. Nothing touches them again. */
+void bh_stripe_reader_free(struct bh_stripe_reader *reader);
+
+/* The task, its geometry and its buffers are the reader's until it comes back. */
+void bh_stripe_reader_add(struct bh_stripe_reader *reader, struct bh_stripe_task *task);
+/* Sends the requests of the tasks that were added, without waiting. */
+void bh_stripe_reader_send(struct bh_stripe_reader *reader);
+/*
+ * Sends, and then waits for one round of replies: briefly, for at most `timeout_ms`, and not while
+ * `wake_fd`, which may be -1, is readable.
+ */
+void bh_stripe_reader_poll(struct bh_stripe_reader *reader, int wake_fd, uint32_t timeout_ms);
+/* The next task that has ended, or NULL. */
+struct bh_stripe_task *bh_stripe_reader_next(struct bh_stripe_reader *reader);

@@ -1,298 +1,128 @@
-/* Which shards to ask for, and when: the direct way first, then whatever decoding needs. */
+/* Cuts ranges into bands, and keeps a window of them in flight on one lane. */
 #include "common/clock.h"
-#include "common/fleet.h"
-#include "common/stripe_band.h"
+#include "common/stripe_job.h"
 
 #define WINDOW_BANDS 128
+#define OVERDUE_HEDGES 6
 
-struct fetch {
-    struct bh_transfer transfer; /* first, so that the lane hands back the fetch */
-    struct job *job;
-    uint32_t shard;
+struct place {
+    struct bh_band_job *job;
+    struct bh_stripe_task *task; /* NULL once the job is settled */
+    uint64_t started_ms;
 };
 
-/* One band being read. A shard is unasked, in flight, unreachable, or in band.arrived. */
-struct job {
-    const struct bh_fleet_group *group;
-    uint32_t in_flight;
-    uint32_t unreachable;
-    uint32_t from_former; /* asked of the former holder of a slot that is being rebuilt */
-    uint32_t unheard;     /* of those, the ones whose new holder may have them too */
-    struct fetch *fetches[BH_STRIPE_MAX_SHARDS]; /* of those in flight */
-    bool doubtful;                               /* too few shards would not prove a loss */
-    bool has_scratch;
-    bool settled; /* the caller has its units; what is in flight lands in scratch */
-    struct bh_band band;
-};
-
-struct reader {
-    struct bh_fleet *fleet;
-    struct bh_lane *lane;
-    const struct bh_fleet_map *map;
-
-    const struct bh_stripe_range *range; /* the first with bands still to cut */
-    const struct bh_stripe_range *end;
-    uint32_t cursor;
-    uint64_t absent;
-
-    struct job *jobs[WINDOW_BANDS];
+struct bh_stripe_reader {
+    struct bh_band_source source;
+    GQueue waiting; /* tasks with bands still to cut */
+    GQueue ended;
+    int failure; /* the first of any task */
+    struct place window[WINDOW_BANDS];
     size_t job_count;
     size_t unsettled;
 
-    /* Handed out in order, all of a job's at once, and reused when no job holds any. */
-    uint8_t *scratch;
-    uint32_t scratch_used_units;
-    uint32_t scratch_holders;
+    /* Only for a reader with a lane of its own: */
+    uint64_t now_ms; /* when it last took tasks on */
+    bool draining;   /* there is a new map, and the jobs point into the old one */
 };
 
-static uint32_t count_of(uint32_t shards)
+static void fail_task(struct bh_stripe_reader *reader, struct bh_stripe_task *task, int code)
 {
-    return (uint32_t)__builtin_popcount(shards);
+    task->result = code;
+    if (!reader->failure)
+        reader->failure = code;
 }
 
-static uint32_t first_of(uint32_t shards)
+static void release_task(struct bh_stripe_reader *reader, struct bh_stripe_task *task)
 {
-    return (uint32_t)__builtin_ctz(shards);
+    if (!--task->holds)
+        g_queue_push_tail_link(&reader->ended, &task->link);
 }
 
-static struct bh_fleet_target *former_of(const struct job *job, uint32_t shard)
+/* Starts a job for the next band of the first waiting task, or moves on to the next task. */
+static void admit(struct bh_stripe_reader *reader)
 {
-    const struct bh_fleet_rebuild *rebuilds = job->group->rebuilds;
-    return rebuilds ? rebuilds[job->band.geometry->slots[shard]].former : NULL;
-}
-
-/* Whether the shard has a former holder that has not been tried. */
-static bool can_fall_back(const struct job *job, uint32_t shard)
-{
-    return !(job->from_former >> shard & 1) && former_of(job, shard) &&
-           !former_of(job, shard)->lost;
-}
-
-static struct bh_fleet_target *target_of(const struct job *job, uint32_t shard)
-{
-    if (job->from_former >> shard & 1)
-        return former_of(job, shard);
-    return job->group->slots[job->band.geometry->slots[shard]];
-}
-
-static uint32_t unasked(const struct job *job)
-{
-    return bh_band_all_shards(&job->band) &
-           ~(job->in_flight | job->unreachable | job->band.arrived);
-}
-
-static uint32_t stalled(const struct reader *reader, const struct job *job)
-{
-    uint32_t found = 0;
-    for (uint32_t shards = job->in_flight; shards; shards &= shards - 1) {
-        if (bh_lane_stalled(reader->lane, target_of(job, first_of(shards))))
-            found |= 1U << first_of(shards);
-    }
-    return found;
-}
-
-/* Those of `shards` that nothing speaks against. */
-static uint32_t promising(const struct reader *reader, const struct job *job, uint32_t shards)
-{
-    uint64_t now_ms = bh_now_ms();
-    uint32_t found = 0;
-    for (; shards; shards &= shards - 1) {
-        const struct bh_fleet_target *target = target_of(job, first_of(shards));
-        struct bh_fleet_node *node = reader->map->members[target->member].node;
-        if (bh_fleet_node_check(node, now_ms) == BH_FLEET_NODE_UP &&
-            !bh_lane_stalled(reader->lane, target) && !bh_lane_lagging(reader->lane, target))
-            found |= 1U << first_of(shards);
-    }
-    return found;
-}
-
-/* Asks for the first `limit` of `shards`, and returns how many that was. */
-static uint32_t ask(struct reader *reader, struct job *job, uint32_t shards, uint32_t limit)
-{
-    const struct bh_band *band = &job->band;
-    uint32_t asked = 0;
-    for (; shards && asked < limit; shards &= shards - 1, asked++) {
-        uint32_t shard = first_of(shards);
-        struct fetch *fetch = g_new(struct fetch, 1);
-        fetch->job = job;
-        fetch->shard = shard;
-        job->fetches[shard] = fetch;
-        job->in_flight |= 1U << shard;
-        bh_lane_prepare(reader->lane, &fetch->transfer, BH_WIRE_READ, band->geometry, shard,
-                        band->first_unit, band->unit_count, band->buffers[shard]);
-        bh_lane_submit(reader->lane, target_of(job, shard), &fetch->transfer);
-    }
-    return asked;
-}
-
-static bool claim_scratch(struct reader *reader, struct job *job)
-{
-    uint32_t units = bh_band_scratch_units(&job->band);
-    if (job->has_scratch)
-        return true;
-    if (reader->scratch_used_units + units > BH_SCRATCH_UNITS)
-        return false;
-    if (!reader->scratch)
-        reader->scratch = bh_fleet_take_scratch(reader->fleet);
-    bh_band_set_scratch(&job->band,
-                        reader->scratch + (size_t)reader->scratch_used_units * BH_UNIT_BYTES);
-    reader->scratch_used_units += units;
-    reader->scratch_holders++;
-    job->has_scratch = true;
-    return true;
-}
-
-/* A stalled request stays in flight, in case the others fail; it is only no longer counted on. */
-static void ask_enough(struct reader *reader, struct job *job)
-{
-    const struct bh_band *band = &job->band;
-    uint32_t late = stalled(reader, job);
-    if (!bh_band_deficit(band, job->in_flight & ~late))
-        return;
-    ask(reader, job, promising(reader, job, unasked(job) & band->wanted), UINT32_MAX);
-    uint32_t deficit = bh_band_deficit(band, job->in_flight & ~late);
-    if (!deficit)
-        return;
-
-    uint32_t spares = promising(reader, job, unasked(job) & ~band->wanted);
-    if (count_of(spares) < deficit) {
-        ask(reader, job, unasked(job) & band->wanted, UINT32_MAX);
-        deficit = bh_band_deficit(band, job->in_flight & ~late);
-    }
-    if (deficit && (unasked(job) & ~band->wanted) && claim_scratch(reader, job)) {
-        deficit -= ask(reader, job, spares, deficit);
-        ask(reader, job, unasked(job) & ~band->wanted, deficit);
-    }
-}
-
-static int advance(struct reader *reader, struct job *job)
-{
-    struct bh_band *band = &job->band;
-    if (!job->settled && bh_band_deficit(band, 0)) {
-        if (bh_band_deficit(band, bh_band_all_shards(band) & ~band->arrived))
-            return job->doubtful ? -EAGAIN : -EIO;
-        ask_enough(reader, job);
-        return job->in_flight || unasked(job) ? 0 : -EAGAIN;
-    }
-
-    /* Decoding writes where a wanted shard would land, so that request must be over first. */
-    if (!job->settled && !(job->in_flight & band->wanted)) {
-        bh_band_decode(band);
-        job->settled = true;
-        reader->unsettled--;
-    }
-    /* Abandoning takes a connection's other requests along, so spare those that move. */
-    for (uint32_t shards = stalled(reader, job); shards; shards &= shards - 1)
-        bh_lane_abandon(reader->lane, target_of(job, first_of(shards)));
-    return 0;
-}
-
-/* The target that was asked gave nothing, and `never` will, or may yet. */
-static void take_miss(struct job *job, uint32_t shard, bool never)
-{
-    uint32_t bit = 1U << shard;
-    if (can_fall_back(job, shard)) {
-        job->from_former |= bit;
-        job->unheard |= never ? 0 : bit;
-    } else if (never && !(job->unheard & bit)) {
-        job->band.arrived |= bit;
+    struct bh_stripe_task *task = reader->waiting.head->data;
+    const struct bh_fleet_map *map = reader->source.map;
+    const struct bh_fleet_group *group =
+        map ? bh_fleet_map_group(map, task->range.geometry->group) : NULL;
+    if (!group && !task->result)
+        fail_task(reader, task, -EAGAIN);
+    struct bh_band_job *job =
+        task->result ? NULL : bh_band_job_new(&reader->source, group, &task->range, &task->cursor);
+    if (job) {
+        reader->window[reader->job_count++] = (struct place){job, task, reader->now_ms};
+        reader->unsettled++;
+        task->holds++;
     } else {
-        job->unreachable |= bit;
+        g_queue_pop_head_link(&reader->waiting);
+        release_task(reader, task);
     }
 }
 
-static void take_result(struct reader *reader, struct fetch *fetch)
+static void advance(struct bh_stripe_reader *reader, struct place *place)
 {
-    struct job *job = fetch->job;
-    uint32_t shard = fetch->shard;
-    uint64_t target = target_of(job, shard)->id;
-    bool damaged = false;
-    job->in_flight &= ~(1U << shard);
-    switch (job->settled ? -ECANCELED : fetch->transfer.result) {
-    case -ECANCELED:
-        break;
-    case BH_WIRE_OK:
-        damaged = !bh_band_verify(&job->band, shard, fetch->transfer.checksums);
-        /* There is room for only one copy, and the other may have what this one lacks. */
-        job->doubtful |= damaged && ((job->unheard >> shard & 1) || can_fall_back(job, shard));
-        break;
-    case BH_WIRE_IO_ERROR:
-    case BH_WIRE_BAD_CHECKSUM:
-    case BH_WIRE_BAD_RANGE:
-        damaged = true;
-        __attribute__((fallthrough));
-    case BH_WIRE_NO_SHARD:
-        take_miss(job, shard, true);
-        break;
-    default:
-        take_miss(job, shard, false);
+    struct bh_stripe_task *task = place->task;
+    int rc = bh_band_job_advance(&reader->source, place->job, task && !task->result);
+    if (!task)
+        return;
+    if (rc) {
+        fail_task(reader, task, rc);
+        bh_band_job_advance(&reader->source, place->job, false);
     }
-    if (damaged)
-        bh_fleet_report_damage(reader->fleet, job->band.geometry->chunk, shard, target);
-    g_free(fetch);
-}
-
-/* Starts a job for the next band of reader->range, or moves on to the next range. */
-static int admit(struct reader *reader)
-{
-    const struct bh_stripe_range *range = reader->range;
-    const struct bh_geometry *geometry = range->geometry;
-    const struct bh_fleet_group *group = bh_fleet_map_group(reader->map, geometry->group);
-    if (!group)
-        return -EAGAIN;
-
-    g_autofree struct job *job = g_new(struct job, 1);
-    if (!bh_band_cut(&job->band, range, BH_SCRATCH_UNITS, &reader->cursor)) {
-        reader->range++;
-        reader->cursor = 0;
-        return 0;
+    if (place->job->settled) {
+        reader->unsettled--;
+        release_task(reader, g_steal_pointer(&place->task));
     }
-    job->group = group;
-    job->in_flight = job->unreachable = job->from_former = job->unheard = 0;
-    job->doubtful = job->has_scratch = job->settled = false;
-    for (uint32_t shards = unasked(job); shards; shards &= shards - 1) {
-        uint32_t shard = first_of(shards);
-        if (geometry->slots[shard] >= reader->map->data_shards + reader->map->parity_shards)
-            job->band.arrived |= 1U << shard;
-        else if (target_of(job, shard)->lost || target_of(job, shard)->id == reader->absent)
-            take_miss(job, shard, true);
-    }
-    reader->jobs[reader->job_count++] = g_steal_pointer(&job);
-    reader->unsettled++;
-    return 0;
-}
-
-static void free_job(struct reader *reader, struct job *job)
-{
-    for (uint32_t shards = job->in_flight; shards; shards &= shards - 1)
-        g_free(job->fetches[first_of(shards)]);
-    if (job->has_scratch && !--reader->scratch_holders)
-        reader->scratch_used_units = 0;
-    g_free(job);
 }
 
 /* Does all that needs no waiting. A job that ends may leave its place or its scratch to another. */
-static int advance_all(struct reader *reader)
+static void advance_all(struct bh_stripe_reader *reader, bool stop_at_failure)
 {
-    int rc = 0;
-    for (bool again = true; again && !rc;) {
-        while (!rc && reader->range < reader->end && reader->job_count < WINDOW_BANDS)
-            rc = admit(reader);
+    for (bool again = true; again && !(stop_at_failure && reader->failure);) {
+        while (reader->waiting.head && !reader->draining && reader->job_count < WINDOW_BANDS)
+            admit(reader);
 
         size_t kept = 0;
         for (size_t i = 0; i < reader->job_count; i++) {
-            struct job *job = reader->jobs[i];
-            if (!rc)
-                rc = advance(reader, job);
-            if (job->settled && !job->in_flight)
-                free_job(reader, job);
+            struct place place = reader->window[i];
+            if (!(stop_at_failure && reader->failure))
+                advance(reader, &place);
+            if (place.job->settled && !place.job->in_flight)
+                bh_band_job_free(&reader->source, place.job);
             else
-                reader->jobs[kept++] = job;
+                reader->window[kept++] = place;
         }
-        again = kept < reader->job_count;
+        again = kept < reader->job_count && (reader->waiting.head || reader->source.scratch);
         reader->job_count = kept;
     }
-    return rc;
+}
+
+static void take_results(struct bh_stripe_reader *reader)
+{
+    for (struct bh_transfer *transfer; (transfer = bh_lane_next(reader->source.lane));)
+        bh_band_job_take(&reader->source, transfer);
+}
+
+/* After bh_lane_end. */
+static void free_jobs(struct bh_stripe_reader *reader)
+{
+    struct bh_band_source *source = &reader->source;
+    for (size_t i = 0; i < reader->job_count; i++)
+        bh_band_job_free(source, reader->window[i].job);
+    reader->job_count = 0;
+    if (source->scratch)
+        bh_fleet_return_scratch(source->fleet, g_steal_pointer(&source->scratch));
+}
+
+static void add(struct bh_stripe_reader *reader, struct bh_stripe_task *task)
+{
+    *task = (struct bh_stripe_task){.range = task->range, .link.data = task, .holds = 1};
+    g_queue_push_tail_link(&reader->waiting, &task->link);
+}
+
+static void check_range(const struct bh_stripe_range *range)
+{
+    bh_assert((uint64_t)range->first_unit + range->unit_count <= range->geometry->units);
 }
 
 int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
@@ -300,27 +130,27 @@ int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *
 {
     if (!count)
         return 0;
-    struct reader reader = {
-        .fleet = fleet, .range = ranges, .end = ranges + count, .absent = absent};
-    int rc = bh_fleet_take_lane(fleet, cancel, &reader.lane);
+    struct bh_stripe_reader reader = {.source = {.fleet = fleet, .absent = absent}};
+    int rc = bh_fleet_take_lane(fleet, cancel, &reader.source.lane);
     if (rc)
         return rc;
-    reader.map = bh_lane_map(reader.lane);
-
-    while (!rc) {
-        rc = advance_all(&reader);
-        if (rc || (!reader.unsettled && reader.range == reader.end))
-            break;
-        rc = bh_lane_wait(reader.lane, cancel);
-        for (struct bh_transfer *transfer; (transfer = bh_lane_next(reader.lane));)
-            take_result(&reader, (struct fetch *)transfer);
+    reader.source.map = bh_lane_map(reader.source.lane);
+    g_autofree struct bh_stripe_task *tasks = g_new(struct bh_stripe_task, count);
+    for (size_t i = 0; i < count; i++) {
+        tasks[i].range = ranges[i];
+        add(&reader, &tasks[i]);
     }
 
-    bh_fleet_return_lane(fleet, reader.lane);
-    for (size_t i = 0; i < reader.job_count; i++)
-        free_job(&reader, reader.jobs[i]);
-    if (reader.scratch)
-        bh_fleet_return_scratch(fleet, reader.scratch);
+    while (!rc) {
+        advance_all(&reader, true);
+        rc = reader.failure;
+        if (rc || reader.ended.length == count)
+            break;
+        rc = bh_lane_wait(reader.source.lane, cancel);
+        take_results(&reader);
+    }
+    bh_fleet_return_lane(fleet, reader.source.lane);
+    free_jobs(&reader);
     return rc;
 }
 
@@ -328,7 +158,98 @@ int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
                    const struct bh_cancel *cancel)
 {
     for (size_t i = 0; i < count; i++)
-        bh_assert((uint64_t)ranges[i].first_unit + ranges[i].unit_count <=
-                  ranges[i].geometry->units);
+        check_range(&ranges[i]);
     return bh_stripe_read_shards(fleet, ranges, count, 0, cancel);
+}
+
+struct bh_stripe_reader *bh_stripe_reader_new(struct bh_fleet *fleet)
+{
+    struct bh_stripe_reader *reader = g_new0(struct bh_stripe_reader, 1);
+    reader->source.fleet = fleet;
+    reader->source.lane = bh_lane_new(bh_fleet_timing(fleet), 0);
+    return reader;
+}
+
+/* Drops what only settled jobs still wait for. */
+static void rest(struct bh_stripe_reader *reader)
+{
+    if (reader->source.map)
+        bh_lane_end(reader->source.lane);
+    free_jobs(reader);
+}
+
+void bh_stripe_reader_free(struct bh_stripe_reader *reader)
+{
+    rest(reader);
+    bh_lane_free(reader->source.lane);
+    g_free(reader);
+}
+
+void bh_stripe_reader_add(struct bh_stripe_reader *reader, struct bh_stripe_task *task)
+{
+    check_range(&task->range);
+    add(reader, task);
+}
+
+static void refresh(struct bh_stripe_reader *reader)
+{
+    struct bh_band_source *source = &reader->source;
+    bool busy = reader->job_count > 0;
+    reader->draining = !bh_fleet_update_lane(source->fleet, source->lane, busy) && busy;
+    reader->now_ms = bh_now_ms();
+    source->map = bh_lane_map(source->lane);
+    if (source->map && !busy)
+        bh_lane_begin(source->lane);
+}
+
+/* A node that goes on answering later requests never looks stalled, even if it has lost one. */
+static void end_overdue(struct bh_stripe_reader *reader)
+{
+    uint64_t limit_ms = (uint64_t)OVERDUE_HEDGES * bh_fleet_timing(reader->source.fleet)->hedge_ms;
+    uint64_t now_ms = bh_now_ms();
+    for (struct place *place = reader->window;
+         place < reader->window + reader->job_count && now_ms > place->started_ms + limit_ms;
+         place++) {
+        if (place->task && !place->task->result)
+            fail_task(reader, place->task, -EAGAIN);
+        bh_band_job_abandon(&reader->source, place->job);
+    }
+}
+
+/* Afterwards some job is unsettled, or no task is left. */
+static void step(struct bh_stripe_reader *reader)
+{
+    do {
+        if (reader->waiting.head)
+            refresh(reader);
+        advance_all(reader, false);
+        if (!reader->unsettled)
+            rest(reader);
+    } while (reader->waiting.head && !reader->unsettled);
+}
+
+void bh_stripe_reader_send(struct bh_stripe_reader *reader)
+{
+    if (reader->waiting.head)
+        step(reader);
+    if (reader->unsettled)
+        bh_lane_send(reader->source.lane);
+}
+
+void bh_stripe_reader_poll(struct bh_stripe_reader *reader, int wake_fd, uint32_t timeout_ms)
+{
+    if (reader->waiting.head)
+        step(reader);
+    if (!reader->unsettled)
+        return;
+    bh_lane_poll(reader->source.lane, wake_fd, reader->ended.head ? 0 : timeout_ms);
+    take_results(reader);
+    step(reader);
+    end_overdue(reader);
+}
+
+struct bh_stripe_task *bh_stripe_reader_next(struct bh_stripe_reader *reader)
+{
+    GList *link = g_queue_pop_head_link(&reader->ended);
+    return link ? link->data : NULL;
 }
