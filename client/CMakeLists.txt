@@ -1,4 +1,12 @@
-bulkhead_library(bh_client bh_common PkgConfig::fuse3)
+file(GLOB core_sources CONFIGURE_DEPENDS settings.c core/*.c crypto/*.c)
+add_library(bh_core STATIC ${core_sources})
+target_link_libraries(bh_core PUBLIC bh_common)
+
+file(GLOB fuse_sources CONFIGURE_DEPENDS fuse/*.c)
+add_library(bh_client STATIC ${fuse_sources})
+target_link_libraries(bh_client PUBLIC bh_core PkgConfig::fuse3)
 
 add_executable(bulkhead-client main.c)
 target_link_libraries(bulkhead-client bh_client)
+
+add_subdirectory(lib)

@@ -2,7 +2,6 @@
 
 #include "common/config.h"
 #include "common/route.h"
-#include "common/size.h"
 
 #include <glib.h>
 #include <unistd.h>
@@ -28,8 +27,8 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
         {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
         {"key_directory", BH_CONFIG_PATH, false, &settings->key_directory, 0, 0},
         {"log_directory", BH_CONFIG_PATH, false, &settings->log_directory, 0, 0},
-        {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes, 128 * BH_MIB,
-         1024 * BH_GIB},
+        {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes,
+         BH_MEMORY_LIMIT_MIN_BYTES, BH_MEMORY_LIMIT_MAX_BYTES},
         {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
         {"allow_unencrypted", BH_CONFIG_SWITCH, false, &settings->allow_unencrypted, 0, 0},
     };

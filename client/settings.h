@@ -2,9 +2,13 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/size.h"
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#define BH_MEMORY_LIMIT_MIN_BYTES (128 * BH_MIB)
+#define BH_MEMORY_LIMIT_MAX_BYTES (1024 * BH_GIB)
 
 struct bh_settings {
     char *path;          /* of the file itself, absolute */
