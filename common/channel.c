@@ -287,6 +287,14 @@ int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **r
     return 0;
 }
 
+void bh_channel_doze(struct bh_channel *channel, int timeout_ms)
+{
+    struct pollfd fds[] = {{.fd = channel->fd, .events = POLLRDHUP},
+                           {.fd = channel->wake_fd, .events = POLLIN}};
+    if (!(bh_channel_interest(channel).events & POLLOUT))
+        poll_until(fds, G_N_ELEMENTS(fds), deadline_after(timeout_ms));
+}
+
 int bh_channel_explain(struct bh_channel *channel, int status, struct bh_error *error)
 {
     if (status == -ETIMEDOUT)

@@ -39,6 +39,12 @@ int bh_channel_send(struct bh_channel *channel, const Bh__Request *request);
  */
 int bh_channel_receive(struct bh_channel *channel, int timeout_ms, Bh__Reply **reply);
 
+/*
+ * For the receiver, when no reply is urgent: sleeps through input, but not through a hang-up or a
+ * queue that needs emptying.
+ */
+void bh_channel_doze(struct bh_channel *channel, int timeout_ms);
+
 /* Words a failure of bh_channel_receive, and returns the code that bh_channel_call would. */
 int bh_channel_explain(struct bh_channel *channel, int status, struct bh_error *error);
 

@@ -1,6 +1,6 @@
 #include "server/reporter.h"
 
-#include "common/clock.h"
+#include "common/beat.h"
 #include "common/log.h"
 #include "server/report.h"
 
@@ -104,8 +104,10 @@ static void rest(struct bh_reporter *reporter)
                                {bh_service_doubt_fd(reporter->service), POLLIN, 0}};
     if (reporter->failures > 0) {
         poll(watched, 1, (int)MAX(reporter->failures / QUICK_FAILURES, 1) * EARLY_INTERVAL_MS);
-    } else if (poll(watched, 1, EARLY_INTERVAL_MS) == 0) {
-        poll(watched, 2, INTERVAL_MS - EARLY_INTERVAL_MS);
+    } else {
+        uint64_t earliest_ms = bh_now_ms() + EARLY_INTERVAL_MS;
+        poll(watched, 2, bh_ms_until(bh_next_beat_ms(INTERVAL_MS)));
+        poll(watched, 1, bh_ms_until(earliest_ms));
     }
     eventfd_t ignored;
     eventfd_read(watched[1].fd, &ignored);

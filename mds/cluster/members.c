@@ -1,4 +1,5 @@
 /* The other MDS: a link to each, and whether it is alive. */
+#include "common/beat.h"
 #include "mds/cluster/shard.h"
 #include "mds/family/space.h"
 
@@ -99,22 +100,30 @@ static void keep_pinging(struct bh_member *member, struct bh_channel *channel)
     request.id = 1;
     request.body_case = BH__REQUEST__BODY_PEER_CALL;
     request.peer_call = &ping;
-    int interval_ms = (int)cluster->options.failover_ms / PINGS_IN_FAILOVER;
+    uint64_t interval_ms = cluster->options.failover_ms / PINGS_IN_FAILOVER;
+    bool known_up = false;
     for (int unanswered = 0; !cluster->stopping; unanswered++) {
         if (unanswered > PINGS_IN_FAILOVER) {
             judge(member, "it does not answer", false);
             return;
         }
         bh_channel_send(channel, &request);
+        uint64_t beat_ms = bh_next_beat_ms(interval_ms);
+        uint64_t until_ms = bh_now_ms() + interval_ms;
+        /* Only the lack of an answer would be news, and that can wait for the next ping. */
+        if (known_up)
+            bh_channel_doze(channel, bh_ms_until(beat_ms));
         Bh__Reply *reply;
         int result;
-        while ((result = bh_channel_receive(channel, interval_ms, &reply)) == 0) {
+        while ((result = bh_channel_receive(channel, bh_ms_until(until_ms), &reply)) == 0) {
             bool refused = reply->error != 0;
             judge(member, refused ? reply->message : NULL, reply->error == ESTALE);
             bh__reply__free_unpacked(reply, NULL);
             if (refused)
                 return;
             unanswered = 0;
+            known_up = true;
+            until_ms = beat_ms;
         }
         if (result != -ETIMEDOUT)
             return;

@@ -1,9 +1,11 @@
 /* The mirror's thread: it reports to the realm's primary, even if that is this MDS. */
+#include "common/beat.h"
 #include "mds/cluster/mirror.h"
 #include "mds/cluster/shard.h"
 #include "mds/family/arena.h"
 
 #define REPORT_MS 250
+#define SPARE_REPORT_MS 1000 /* with nothing to serve, it only has deletions to learn of */
 #define HURRIED_MS 20
 #define REPORT_FAMILIES 1024 /* of those that wait to be served, and again of all in turn */
 #define HURRIED_REPORTS 250
@@ -192,6 +194,19 @@ static bool report_once(struct bh_mirror *mirror, uint64_t *connected)
     return waiting;
 }
 
+/* With the lock. */
+static bool is_spare(const struct bh_mirror *mirror)
+{
+    GHashTableIter sets;
+    g_hash_table_iter_init(&sets, mirror->sets);
+    for (void *set; g_hash_table_iter_next(&sets, NULL, &set);) {
+        if (((const struct bh_mirrored_set *)set)->users)
+            return false;
+    }
+    return mirror->channel && !mirror->next_family && !mirror->dead->len &&
+           !g_hash_table_size(mirror->sweeps);
+}
+
 void *bh_mirror_run(void *context)
 {
     struct bh_mirror *mirror = context;
@@ -200,9 +215,10 @@ void *bh_mirror_run(void *context)
     for (uint32_t hurry = 0; !mirror->cluster->stopping;) {
         bool waiting = report_once(mirror, &connected);
         hurry = waiting && hurry ? hurry - 1 : 0;
-        gint64 until_us =
-            g_get_monotonic_time() + (hurry ? HURRIED_MS : REPORT_MS) * G_TIME_SPAN_MILLISECOND;
         g_mutex_lock(&mirror->lock);
+        uint64_t period_ms = hurry ? HURRIED_MS : is_spare(mirror) ? SPARE_REPORT_MS : REPORT_MS;
+        gint64 until_us = g_get_monotonic_time() +
+                          bh_ms_until(bh_next_beat_ms(period_ms)) * G_TIME_SPAN_MILLISECOND;
         while (!mirror->hurried && g_cond_wait_until(&mirror->wake, &mirror->lock, until_us))
             continue;
         hurry = mirror->hurried ? HURRIED_REPORTS : hurry;

@@ -1,4 +1,5 @@
 /* Reading and changing what etcd holds: PREFIX/mds/ID and PREFIX/family/ID. */
+#include "common/beat.h"
 #include "mds/cluster/shard.h"
 
 #define POLL_MS 1000
@@ -274,13 +275,17 @@ void *bh_rosters_watch(void *context)
         if (!result)
             forget_superseded(cluster);
         bh_members_review(cluster);
-        bh_cluster_pause(cluster, HURRIED_POLL_MS);
-        gint64 until_us = g_get_monotonic_time() +
-                          (result ? 2 * HURRIED_POLL_MS : POLL_MS) * G_TIME_SPAN_MILLISECOND;
+        uint64_t earliest_ms = bh_now_ms() + HURRIED_POLL_MS;
+        int pause_ms = result ? 3 * HURRIED_POLL_MS : bh_ms_until(bh_next_beat_ms(POLL_MS));
+        gint64 until_us = g_get_monotonic_time() + pause_ms * G_TIME_SPAN_MILLISECOND;
         g_mutex_lock(&cluster->lock);
         while (!cluster->stopping && !cluster->poll_wanted &&
                g_cond_wait_until(&cluster->changed, &cluster->lock, until_us))
             continue;
+        g_mutex_unlock(&cluster->lock);
+        if (bh_now_ms() < earliest_ms)
+            bh_cluster_pause(cluster, bh_ms_until(earliest_ms));
+        g_mutex_lock(&cluster->lock);
         cluster->poll_wanted = false;
         g_mutex_unlock(&cluster->lock);
     } while (!cluster->stopping);
