@@ -38,7 +38,8 @@ def workspace(request):
     directory = Path(tempfile.mkdtemp(prefix="bulkhead-test-", dir=scratch)).resolve()
     directory.chmod(0o755)
     marker = request.node.get_closest_marker("timeout")
-    limit = float(marker.args[0] if marker else request.config.getini("timeout"))
+    usual = request.config.getoption("timeout") or request.config.getini("timeout")
+    limit = float(marker.args[0] if marker else usual)
     guard = subprocess.Popen(
         [sys.executable, janitor.__file__, directory, str(limit + JANITOR_GRACE_SEC)],
         stdin=subprocess.PIPE, start_new_session=True)

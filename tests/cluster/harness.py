@@ -16,6 +16,7 @@ has a sanitizer report or a failed assertion.
 """
 
 import contextlib
+import fnmatch
 import json
 import os
 import re
@@ -32,15 +33,19 @@ BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/
 KIB = 1 << 10
 MIB = 1 << 20
 PATIENCE_SEC = 60
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+SPARE_PORTS = iter(range(2000 + WORKER % 80 * 100, 10000))
 BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
 
 
 def wait_until(condition, timeout=PATIENCE_SEC):
     """Polls `condition` and returns its first true result."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s"
+        # Many conditions start a program, and asking without a rest would take a whole core.
+        time.sleep(min(0.02 + waited / 8, 0.25))
     return result
 
 
@@ -91,8 +96,21 @@ def write_synced(path, data):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """A new one each time, which neither a connection nor `local up` can take meanwhile."""
+    while True:
+        port = next(SPARE_PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+
+
+def disk_bytes(directory, pattern="*"):
+    """The space that each matching file below `directory` takes. Files may vanish meanwhile."""
+    found = {}
+    for parent, _, names in os.walk(directory):
+        for name in fnmatch.filter(names, pattern):
+            with contextlib.suppress(FileNotFoundError):
+                found[Path(parent, name)] = Path(parent, name).stat().st_blocks * 512
+    return found
 
 
 def read_config(path):
@@ -153,6 +171,10 @@ class Daemon(Process):
     def pid(self):
         path = self.home / "pid"
         return int(path.read_text()) if path.exists() else None
+
+    def packs(self):
+        """The space that each of a server's pack files takes."""
+        return disk_bytes(self.data, "*.pack")
 
     @property
     def address(self):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import KIB, MIB, PATIENCE_SEC, fsync_path, wait_until, write_synced
+from harness import KIB, MIB, PATIENCE_SEC, edit_config, fsync_path, wait_until, write_synced
 
 SIZES = (1, 4095, 4096, 4097, 70 * KIB, MIB + 1, 4 * MIB, 9 * MIB + 123)
 UNIT = 4 * KIB
@@ -168,7 +168,7 @@ def flip_bytes(server, spare_headers):
 
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm"])
 def test_flipped_bytes_are_decoded_around_or_reported(make_realm, cipher):
-    realm = make_realm("--cipher", cipher, client={"read_timeout_sec": 1})
+    realm = make_realm("--cipher", cipher)
     files = fill(realm.mnt)
     realm.down()
     flip_bytes(realm.servers[0], spare_headers=True)
@@ -178,6 +178,7 @@ def test_flipped_bytes_are_decoded_around_or_reported(make_realm, cipher):
 
     flip_bytes(realm.servers[4], spare_headers=True)
     flip_bytes(realm.servers[1], spare_headers=True)
+    edit_config(realm.config, read_timeout_sec=1)  # only now, when a slow read may fail too
     realm.remount()
     assert check_right_or_eio(realm.mnt, files) > 0
 

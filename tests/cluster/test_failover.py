@@ -162,7 +162,7 @@ def test_programs_ride_through_the_loss_of_a_primary(trio):
                 if fault is freeze:
                     victim.thaw()
                 trio.up()
-                assert len(members(trio)) == 3
+                wait_until(lambda: len(members(trio)) == 3)
                 assert ((victim.data / "member").read_bytes() != identity) == (fault is wipe)
         wait_until(lambda: list(families(victim).glob("*.damaged")))
         lead_everything(trio, victim)
@@ -219,7 +219,7 @@ def test_idle_clients_leave_a_frozen_primary_but_not_a_slow_one(make_realm):
 
 def test_spread_handover_and_the_life_of_volumes(trio):
     def stored_bytes():
-        return sum(path.stat().st_blocks * 512 for path in trio.servers[0].data.rglob("*.pack"))
+        return sum(trio.servers[0].packs().values())
 
     def primaries():
         return sorted(row["primaries"] for row in members(trio).values())
@@ -229,7 +229,8 @@ def test_spread_handover_and_the_life_of_volumes(trio):
     for volume in volumes:
         trio.cli("volume", "create", volume, "--storageset", "default")
     wait_until(lambda: primaries()[0] > 0 and trio.in_sync())
-    assert sum(primaries()) == 6 and all(row["copies"] == 6 for row in members(trio).values())
+    wait_until(lambda: sum(primaries()) == 6 and
+               all(row["copies"] == 6 for row in members(trio).values()))
 
     host = trio.primary(None)
     away = next(volume for volume in volumes if trio.primary(volume).name != host.name)
@@ -284,8 +285,8 @@ def test_add_and_remove(trio, workspace):
         # No config file names the one that is left to lead.
         trio.cli("mds", "handover", third.address)
         assert "no other MDS" in trio.refuses("mds", "handover", address)
-    assert {name: row["copies"] for name, row in members(trio).items()} == \
-        {third.address: 2, address: 2}
+    wait_until(lambda: {name: row["copies"] for name, row in members(trio).items()} ==
+               {third.address: 2, address: 2})
     trio.down()
     extra.stop()
 

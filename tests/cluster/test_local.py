@@ -11,6 +11,7 @@ import pytest
 import janitor
 from harness import (BIN, MIB, Child, bulkhead, edit_config, is_mounted, read_config, run,
                      succeeded, write_synced)
+from syscalls import outcome
 
 
 def pids(realm):
@@ -35,7 +36,7 @@ def test_layout_and_detachment(make_realm, workspace):
         assert daemon.data.is_dir() and daemon.log.is_file()
         assert os.getsid(daemon.pid) == daemon.pid
         assert os.readlink(f"/proc/{daemon.pid}/cwd") == "/"
-        held = {os.path.realpath(fd) for fd in Path(f"/proc/{daemon.pid}/fd").iterdir()}
+        held = {outcome(os.readlink, fd) for fd in Path(f"/proc/{daemon.pid}/fd").iterdir()}
         assert not held & {inherited.name, str(realm.directory)}
     low, high = map(int, Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split())
     for daemon in (realm.mds, *realm.servers):
@@ -97,9 +98,10 @@ def test_a_foreign_directory_is_left_alone(make_realm):
 def test_a_run_that_is_killed_is_resumed(make_realm, workspace, milestone):
     realm = make_realm(start=False)
     first = Child(workspace / "up.log", BIN / "bulkhead", "local", "up", realm.directory)
-    while not (realm.directory / milestone).exists():
-        assert first.process.poll() is None, first.log.read_text()
-    first.kill()
+    while first.process.poll() is None and not (realm.directory / milestone).exists():
+        pass
+    assert (realm.directory / milestone).exists(), first.log.read_text()
+    first.process.kill()
     first.wait()
     realm.up()
     assert_whole(realm)

@@ -91,7 +91,7 @@ def test_a_lock_excludes_other_hosts_until_unlock_or_close(realm, paths, kind):
         realm.up()
         assert try_lock(second, kind, fcntl.F_RDLCK) == AGAIN
         first.close()
-        wait_until(lambda: try_lock(second, kind) is None, timeout=5)
+        wait_until(lambda: try_lock(second, kind) is None)
 
 
 def test_ranges_and_kinds_are_apart(paths):

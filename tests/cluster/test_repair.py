@@ -77,7 +77,7 @@ def test_a_dead_node_is_rebuilt_on_a_seventh_under_writes(make_realm):
     check_without(realm, servers[1:3], writer.files)
 
     realm.up()
-    wait_until(lambda: not list(servers[0].data.rglob("*.pack")))
+    wait_until(lambda: not servers[0].packs())
 
 
 def target_slots(realm, server):
@@ -99,8 +99,7 @@ def test_a_slow_drain_goes_on_after_a_restart(make_realm):
         if server.running():
             server.kill()
     realm.up()
-    wait_until(lambda: target_slots(realm, servers[0]) == 0 and
-               not list(servers[0].data.rglob("*.pack")))
+    wait_until(lambda: target_slots(realm, servers[0]) == 0 and not servers[0].packs())
     check_without(realm, servers[:3], files)
 
 

@@ -34,8 +34,8 @@ def make_archive(path, count, per_directory):
 def test_ten_thousand_small_files(realm, workspace):
     make_archive(workspace / "set.tar", 10000, 200)
     assert requests_for(realm, "tar", "xf", workspace / "set.tar") < 500
-    packs = [pack for server in realm.servers for pack in server.data.rglob("*.pack")]
-    assert 0 < sum(pack.stat().st_blocks * 512 for pack in packs) < 10000 * 4096 * 1.5 + 12 * MIB
+    stored_bytes = sum(sum(server.packs().values()) for server in realm.servers)
+    assert 0 < stored_bytes < 10000 * 4096 * 1.5 + 12 * MIB
 
     assert requests_for(realm, "tar", "df", workspace / "set.tar") < 500
     assert requests_for(realm, "chmod", "-R", "g+w", "set") < 500

@@ -1,14 +1,12 @@
 """What the servers and the MDS keep: nothing readable, and no more space than they need."""
 
 import base64
-import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from harness import MIB, fsync_path, wait_until, write_synced
+from harness import MIB, disk_bytes, fsync_path, wait_until, write_synced
 
 SECRETS = {kind: f"Secret-{kind}-7Qx9" for kind in
            ("content", "small", "file", "directory", "renamed", "removed", "target", "xattr-name",
@@ -66,13 +64,7 @@ def test_servers_hold_nothing_readable(make_realm, cipher):
 
 
 def stored_bytes(realm):
-    total = 0
-    for server in realm.servers:
-        for directory, _, names in os.walk(server.data):
-            for name in names:
-                with contextlib.suppress(FileNotFoundError):
-                    total += Path(directory, name).stat().st_blocks * 512
-    return total
+    return sum(sum(disk_bytes(server.data).values()) for server in realm.servers)
 
 
 class Meter:
