@@ -48,9 +48,24 @@ function(bulkhead_library name)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+if(BULKHEAD_TESTS)
+  add_subdirectory(tests/races)
+endif()
+if(BULKHEAD_TESTS AND BULKHEAD_SANITIZE STREQUAL thread)
+  link_libraries(bh_races)
+endif()
+
 foreach(directory proto common server mds client tools/cli)
   add_subdirectory(${directory})
 endforeach()
+
+# All that the cluster tests run: whatever the product's directories build.
+add_custom_target(programs)
+foreach(directory server mds client tools/cli)
+  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  add_dependencies(programs ${targets})
+endforeach()
+
 if(BULKHEAD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -3,6 +3,7 @@ pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 # unit/PART/NAME.c is one Check program, linked with the library bh_PART.
 add_library(bh_unit_main STATIC unit/main.c)
 target_link_libraries(bh_unit_main PUBLIC PkgConfig::check bh_common)
+add_custom_target(threaded_tests)
 file(GLOB unit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} unit/*/test_*.c)
 foreach(source ${unit_tests})
   string(REGEX MATCH "unit/(.*)/test_(.*)\\.c" matched ${source})
@@ -18,6 +19,10 @@ foreach(source ${unit_tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 180)
+  if(name MATCHES "client_|stripe|dispatch|family_|listener|route|server_(network|target)")
+    set_tests_properties(${name} PROPERTIES LABELS threaded)
+    add_dependencies(threaded_tests ${name})
+  endif()
 endforeach()
 
 # fuzz/PART_NAME.c is one libFuzzer program, linked with bh_PART. Without BULKHEAD_FUZZ it is only

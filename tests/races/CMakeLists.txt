@@ -1,0 +1,20 @@
+# What ThreadSanitizer must be told about GLib and the kernel. It is linked into everything.
+set(sources containers.c handovers.c kernel.c locks.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+add_library(bh_races STATIC ${sources})
+target_link_libraries(bh_races PUBLIC PkgConfig::glib-2.0)
+foreach(source ${sources})
+  file(STRINGS ${source} lines REGEX "^WRAP")
+  string(REGEX MATCHALL "WRAP[A-Z_]*\\([a-z_]+" names "${lines}")
+  list(TRANSFORM names REPLACE ".*\\(" "-Wl,--wrap=")
+  target_link_options(bh_races INTERFACE ${names})
+endforeach()
+
+# Other builds only compile all this, so that it cannot rot.
+if(NOT BULKHEAD_SANITIZE STREQUAL thread)
+  add_library(planted_race OBJECT planted.c)
+else()
+  add_executable(planted_race planted.c)
+endif()
+target_link_libraries(planted_race PRIVATE bh_races)
+set_target_properties(planted_race PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
