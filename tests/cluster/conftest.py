@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import janitor  # noqa: E402
+import syscalls  # noqa: E402
 from harness import BUG_REPORT, Realm, edit_config  # noqa: E402
 
 LOG_TAIL_LINES = 25
@@ -28,6 +29,13 @@ def check_logs(directory):
                 reports.append(f"{log}:\n{text[max(found.start() - 200, 0):][:8000]}")
     if reports:
         pytest.fail("\n".join(reports), pytrace=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_network():
+    """Otherwise a test that runs beside this one could take the port of a daemon that is down."""
+    if syscalls.outcome(syscalls.unshare, syscalls.NEW_NETWORK) is None:  # it takes privilege
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 @pytest.fixture

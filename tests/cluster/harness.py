@@ -33,8 +33,7 @@ BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/
 KIB = 1 << 10
 MIB = 1 << 20
 PATIENCE_SEC = 60
-WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-SPARE_PORTS = iter(range(2000 + WORKER % 80 * 100, 10000))
+SPARE_PORTS = iter(range(8000, 10000))
 BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
 
 

@@ -8,6 +8,7 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 AT_FDCWD = -100
 NOREPLACE, EXCHANGE, WHITEOUT = 1, 2, 4
 KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE = 1, 2, 8, 16
+NEW_NETWORK = 0x40000000
 
 
 def check(result):
@@ -21,6 +22,10 @@ def rename(old, new, flags):
 
 def fallocate(fd, mode, offset, length):
     check(LIBC.fallocate64(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def unshare(flags):
+    check(LIBC.unshare(flags))
 
 
 def outcome(function, *arguments):

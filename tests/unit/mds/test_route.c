@@ -38,8 +38,9 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
 {
     struct site *site = context;
     bool attaches = request->body_case == BH__REQUEST__BODY_ATTACH;
-    bool of_realm = request->body_case == BH__REQUEST__BODY_ADMIN ||
-                    (attaches && !request->attach->family && site != &sites[realm_primary]);
+    bool of_realm =
+        request->body_case == BH__REQUEST__BODY_ADMIN ||
+        (attaches && !request->attach->family && site != &sites[atomic_load(&realm_primary)]);
     unsigned primary = of_realm ? realm_primary : volume_primary;
     Bh__Referral referral = BH__REFERRAL__INIT;
     Bh__VolumeInfo volume = BH__VOLUME_INFO__INIT;
