@@ -53,7 +53,7 @@ foreach(function bh_lease_next_step bh_lease_release bh_leases_release bh_term_l
 endforeach()
 set_target_properties(sim_leases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_test(NAME sim_leases COMMAND sim_leases)
-set_tests_properties(sim_leases PROPERTIES TIMEOUT 600)
+set_tests_properties(sim_leases PROPERTIES TIMEOUT 600 COST 100)
 
 # The simulator of replication, repair and reclaim, likewise.
 file(GLOB sim_cluster_sources CONFIGURE_DEPENDS sim_cluster/*.c)
@@ -67,6 +67,6 @@ foreach(function bh_replica_release bh_replica_step bh_replica_swapped bh_primar
 endforeach()
 set_target_properties(sim_cluster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_test(NAME sim_cluster COMMAND sim_cluster)
-set_tests_properties(sim_cluster PROPERTIES TIMEOUT 600)
+set_tests_properties(sim_cluster PROPERTIES TIMEOUT 600 COST 100)
 
 add_subdirectory(power)
