@@ -178,16 +178,21 @@ def test_racing_creators_agree(realm, hosts):
     assert {(hosts[0] / f"run{index}/log").read_bytes() for index in range(40)} == {b"xxx"}
 
 
-def test_one_of_several_hosts_wins_a_rename(realm, hosts):
+@pytest.mark.parametrize("same_name", [False, True])
+def test_one_of_several_hosts_wins_a_rename(realm, hosts, same_name):
     hosts = hosts + [realm.mount().path]
     for index in range(200):
         (hosts[0] / f"{index}.todo").touch()
 
     def claim(root):
-        return sum(outcome(os.rename, root / f"{index}.todo", root / f"{index}.taken") is None
-                   for index in range(200))
+        mark = "taken" if same_name else hosts.index(root)
+        names = [(f"{index}.todo", f"{index}.{mark}") for index in range(200)]
+        return [new for old, new in names if outcome(os.rename, root / old, root / new) is None]
 
-    assert sum(in_parallel(claim, hosts)) == 200
+    won = [name for names in in_parallel(claim, hosts) for name in names]
+    # A kernel that finds the file under both names reports success without asking.
+    assert sorted(set(won) if same_name else won) == sorted(os.listdir(hosts[0]))
+    assert sorted(int(name.split(".")[0]) for name in set(won)) == list(range(200))
 
 
 def test_crossed_renames_and_moves_lose_nothing(realm, hosts):
