@@ -59,13 +59,6 @@ foreach(directory proto common server mds client tools/cli)
   add_subdirectory(${directory})
 endforeach()
 
-# All that the cluster tests run: whatever the product's directories build.
-add_custom_target(programs)
-foreach(directory server mds client tools/cli)
-  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
-  add_dependencies(programs ${targets})
-endforeach()
-
 if(BULKHEAD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,6 +1,21 @@
 /* Mutexes, conditions and what runs once. */
 #include "tests/races/wrap.h"
 
+#include <dlfcn.h>
+
+/* libbulkhead has wrappers of its own for three of these, so ours take the place of GLib's. */
+#define REPLACEMENT __attribute__((visibility("hidden")))
+static void (*real_lock)(GMutex *mutex);
+static void (*real_wait)(GCond *condition, GMutex *mutex);
+static gboolean (*real_wait_until)(GCond *condition, GMutex *mutex, gint64 until_us);
+
+__attribute__((constructor(101))) static void find_replaced(void)
+{
+    real_lock = dlsym(RTLD_NEXT, "g_mutex_lock");
+    real_wait = dlsym(RTLD_NEXT, "g_cond_wait");
+    real_wait_until = dlsym(RTLD_NEXT, "g_cond_wait_until");
+}
+
 static void note_locked(void *mutex, unsigned flags)
 {
     __tsan_mutex_pre_lock(mutex, flags);
@@ -13,10 +28,10 @@ static void note_unlocking(void *mutex)
     __tsan_mutex_post_unlock(mutex, 0);
 }
 
-WRAP(g_mutex_lock, void, GMutex *mutex)
+REPLACEMENT void g_mutex_lock(GMutex *mutex)
 {
     __tsan_mutex_pre_lock(mutex, 0);
-    REAL(g_mutex_lock)(mutex);
+    real_lock(mutex);
     __tsan_mutex_post_lock(mutex, 0, 0);
 }
 
@@ -52,17 +67,17 @@ WRAP(g_rec_mutex_unlock, void, GRecMutex *mutex)
     REAL(g_rec_mutex_unlock)(mutex);
 }
 
-WRAP(g_cond_wait, void, GCond *condition, GMutex *mutex)
+REPLACEMENT void g_cond_wait(GCond *cond, GMutex *mutex)
 {
     note_unlocking(mutex);
-    REAL(g_cond_wait)(condition, mutex);
+    real_wait(cond, mutex);
     note_locked(mutex, 0);
 }
 
-WRAP(g_cond_wait_until, gboolean, GCond *condition, GMutex *mutex, gint64 until_us)
+REPLACEMENT gboolean g_cond_wait_until(GCond *cond, GMutex *mutex, gint64 end_time)
 {
     note_unlocking(mutex);
-    gboolean signalled = REAL(g_cond_wait_until)(condition, mutex, until_us);
+    gboolean signalled = real_wait_until(cond, mutex, end_time);
     note_locked(mutex, 0);
     return signalled;
 }
