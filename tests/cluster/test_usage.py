@@ -17,7 +17,7 @@ def test_every_command_has_help():
         text = succeeded(bulkhead(*words, "--help"))
         assert text.startswith(f"Usage: bulkhead {command}")
         assert ("--json" in text) == (words[-1] in ("list", "show", "status", "check", "fsck")
-                                      or command in ("backup create", "backup verify"))
+                                      or command in ("backup create", "backup verify", "bench"))
     assert "volume create" in succeeded(bulkhead("volume", "--help"))
     assert "tenant create" not in succeeded(bulkhead("help", "volume"))
 
@@ -62,6 +62,26 @@ def test_each_program_has_help_and_version(program):
     ("local up dir --transport pigeon", "not a transport"),
     ("local down dir", "check the path"),
     ("local down .", "holds no local realm"),
+    ("bench", "argument is missing"),
+    ("bench missing", "directory that exists"),
+    ("bench /dev/null", "directory that exists"),
+    ("bench . --workloads checkpoint,training", "'training' is not a workload: choose from"),
+    ("bench . --workloads ,", "not a workload"),
+    ("bench . --size lots", "not a size"),
+    ("bench . --size 0", "from 4K to 1P"),
+    ("bench . --size 1P", "make room"),
+    ("bench . --size 1M --block-size 1M", "at least 2048K"),
+    ("bench . --block-size 1000", "multiple of 4K"),
+    ("bench . --block-size 0", "multiple of 4K"),
+    ("bench . --threads 0", "whole number"),
+    ("bench . --depth 5000", "whole number"),
+    ("bench . --duration 1.5", "whole number"),
+    ("bench . --seed -1", "whole number"),
+    ("bench . --threads 64 --depth 64", "4G of buffers"),
+    ("bench . --key-file key", "is for --library"),
+    ("bench / --library ab", "TENANT/VOLUME"),
+    ("bench / --library a/b", "config"),
+    ("bench / --library a/b --workloads weight-map", "cannot map"),
     ("snapshot create a/b@s", "not built"),
     ("snapshot list --json", "not built"),
     ("volume clone a/b@s a/c", "not built"),

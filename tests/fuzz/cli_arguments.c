@@ -1,4 +1,5 @@
 /* The input is a command line, with a NUL after each word. */
+#include "tools/cli/bench/plan.h"
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
 
@@ -11,6 +12,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void check_failure(int rc, const struct bh_error *error)
 {
     bh_assert(rc == 0 || (rc < 0 && *error->text && !strchr(error->text, '\n')));
+}
+
+static void check_bench_plan(const struct bh_call *call)
+{
+    struct bh_error error = {{0}};
+    struct bh_bench_plan plan;
+    int rc = bh_bench_plan_make(call, &plan, &error);
+    check_failure(rc, &error);
+    for (unsigned i = 0; rc == 0 && i < plan.job_count; i++) {
+        const struct bh_bench_job *job = &plan.jobs[i];
+        bh_assert(job->threads && job->depth && job->files.count && job->block_bytes);
+        bh_assert(job->block_bytes <= job->files.file_bytes);
+        bh_assert((job->block_bytes | job->files.file_bytes) % BH_PATTERN_UNIT_BYTES == 0);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -29,6 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_failure(rc, &error);
     if (rc == 0 && !call.option[BH_OPTION_HELP] && !call.option[BH_OPTION_VERSION])
         bh_assert(call.command->run && call.arguments->len >= call.command->least_arguments);
+    /* Whatever the command, since few inputs would spell this one. */
+    check_bench_plan(&call);
     bh_call_clear(&call);
 
     struct bh_volume_name name;

@@ -33,6 +33,15 @@ enum bh_option {
     BH_OPTION_DEEP,
     BH_OPTION_WAIT,
     BH_OPTION_TIMEOUT,
+    BH_OPTION_LIBRARY,
+    BH_OPTION_WORKLOADS,
+    BH_OPTION_SIZE,
+    BH_OPTION_FILES,
+    BH_OPTION_THREADS,
+    BH_OPTION_BLOCK_SIZE,
+    BH_OPTION_DEPTH,
+    BH_OPTION_DURATION,
+    BH_OPTION_SEED,
     BH_OPTION_JSON,
     BH_OPTION_CONFIG,
     BH_OPTION_HELP,
@@ -40,7 +49,8 @@ enum bh_option {
     BH_OPTION_COUNT,
 };
 
-#define BH_OPTION_BIT(name) (UINT32_C(1) << BH_OPTION_##name)
+#define BH_OPTION_BIT(name) (UINT64_C(1) << BH_OPTION_##name)
+_Static_assert(BH_OPTION_COUNT <= 64, "a set of options is one uint64_t");
 
 struct bh_option_spec {
     const char *name;
@@ -65,8 +75,8 @@ struct bh_command {
     const char *arguments;
     unsigned least_arguments;
     unsigned most_arguments;
-    uint32_t required_options;
-    uint32_t other_options;
+    uint64_t required_options;
+    uint64_t other_options;
     bh_command_function *run; /* NULL if it is not built */
     const char *summary;
 };
@@ -77,7 +87,7 @@ const struct bh_command *bh_commands(void);
 
 /* Has no effect outside `call`, which must be cleared after a failure too. */
 int bh_call_parse(int argc, char **argv, struct bh_call *call, struct bh_error *error);
-int bh_call_run(const struct bh_call *call, struct bh_error *error);
+int bh_command_run(const struct bh_call *call, struct bh_error *error);
 void bh_call_clear(struct bh_call *call);
 
 /* NULL if there are not that many. */
@@ -93,3 +103,4 @@ bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_dele
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
     bh_run_volume_delete, bh_run_volume_credential;
 bh_command_function bh_run_client_list, bh_run_client_evict;
+bh_command_function bh_run_bench;

@@ -35,6 +35,25 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_WAIT] = {"wait", NULL, "wait until it is done, and all data is fully protected",
                         NULL},
     [BH_OPTION_TIMEOUT] = {"timeout", "SECONDS", "fail after waiting this long", NULL},
+    [BH_OPTION_LIBRARY] = {"library", "VOLUME",
+                           "use libbulkhead on this TENANT/VOLUME; PATH is inside it", NULL},
+    [BH_OPTION_WORKLOADS] =
+        {"workloads", "A,B",
+         "of checkpoint, weight-load, weight-map, kv-cache, data-loader (default all)", NULL},
+    [BH_OPTION_SIZE] = {"size", "SIZE", "of the checkpoint, which the reads use too (default 2G)",
+                        NULL},
+    [BH_OPTION_FILES] = {"files", "N",
+                         "samples for data-loader (default 4096, or what fits --size)", NULL},
+    [BH_OPTION_THREADS] = {"threads", "N", "default 2, and 8 for kv-cache and data-loader", NULL},
+    [BH_OPTION_BLOCK_SIZE] =
+        {"block-size", "SIZE",
+         "of one operation (default 4M, and 128K for kv-cache and data-loader)", NULL},
+    [BH_OPTION_DEPTH] = {"depth", "N", "operations that each thread has under way (default 1)",
+                         NULL},
+    [BH_OPTION_DURATION] = {"duration", "SECONDS",
+                            "repeat each reading workload this long (default one pass, up to 10 s)",
+                            NULL},
+    [BH_OPTION_SEED] = {"seed", "N", "chooses the data and the order of reads (default 1)", NULL},
     [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
     [BH_OPTION_CONFIG] = {"config", "FILE",
                           "the realm to use (default $BULKHEAD_CONFIG, or /etc/bulkhead/config)",
@@ -80,6 +99,11 @@ static const struct bh_command general_commands[] = {
      "List the mounted clients and their locks"},
     {"client", "evict", "TENANT/VOLUME ID", 2, 2, 0, 0, bh_run_client_evict,
      "Take away a client's leases and locks; its unsynced writes are lost"},
+
+    {"bench", NULL, "PATH", 1, 1, 0,
+     WITH(LIBRARY) | WITH(KEY_FILE) | WITH(WORKLOADS) | WITH(SIZE) | WITH(FILES) | WITH(THREADS) |
+         WITH(BLOCK_SIZE) | WITH(DEPTH) | WITH(DURATION) | WITH(SEED) | REPORTS,
+     bh_run_bench, "Measure AI workloads in a directory of any file system"},
 
     {"snapshot", NULL, "", 0, UINT_MAX, 0, 0, NULL,
      "Snapshots are not built: copy the files to another volume"},

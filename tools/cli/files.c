@@ -10,7 +10,7 @@ bool bh_file_exists(const char *path)
     return lstat(path, &status) == 0 || (errno != ENOENT && errno != ENOTDIR);
 }
 
-int bh_file_write(const char *path, const char *text, struct bh_error *error)
+int bh_file_replace(const char *path, const char *text, struct bh_error *error)
 {
     g_autoptr(GError) problem = NULL;
     if (!g_file_set_contents_full(path, text, -1,

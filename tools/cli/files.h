@@ -10,7 +10,7 @@
 bool bh_file_exists(const char *path);
 
 /* Replaces the file atomically and durably. */
-int bh_file_write(const char *path, const char *text, struct bh_error *error);
+int bh_file_replace(const char *path, const char *text, struct bh_error *error);
 
 /* With its parents, unless it exists. */
 int bh_directory_make(const char *path, mode_t mode, struct bh_error *error);

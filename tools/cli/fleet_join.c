@@ -198,7 +198,7 @@ int bh_run_node_join(const struct bh_call *call, struct bh_error *error)
         rc = bh_directory_make(directory, 0700, error);
     /* First, so that a directory that cannot be written does not cost the token. */
     if (rc == 0)
-        rc = bh_file_write(config_path, config->str, error);
+        rc = bh_file_replace(config_path, config->str, error);
     if (rc < 0)
         return rc;
     rc = spend(token, credential_path, error);

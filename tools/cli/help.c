@@ -29,7 +29,7 @@ char *bh_help_usage(const struct bh_command *command)
     return g_string_free(usage, FALSE);
 }
 
-static void print_options(uint32_t options)
+static void print_options(uint64_t options)
 {
     puts("\nOptions:");
     options |= BH_OPTION_BIT(CONFIG) | BH_OPTION_BIT(HELP);

@@ -41,7 +41,7 @@ int bh_local_etcd_configure(const struct bh_local_daemon *etcd, struct bh_error 
                                             "listen = %s\n"
                                             "peer_listen = %s\n",
                                             listen, peer);
-    return bh_file_write(path, text, error);
+    return bh_file_replace(path, text, error);
 }
 
 static bool accepts(const char *host_port)

@@ -58,7 +58,7 @@ static int set_key(const char *path, const char *key, const char *value, struct 
     if (!rest || !*rest)
         return bh_fail(error, -EINVAL, "%s is damaged: undo any change to it", path);
     g_autofree char *text = g_strdup_printf("%s\n%s = %s\n", g_strchomp(rest), key, value);
-    return bh_file_write(path, text, error);
+    return bh_file_replace(path, text, error);
 }
 
 static char *address_of(const struct bh_local *local, unsigned index)

@@ -131,5 +131,5 @@ int bh_local_plan_store(const char *directory, const struct bh_local_plan *plan,
         "ec = %u+%u\ncipher = %s\ncomplete = %d\n",
         PLAN_VERSION, plan->mds, plan->mds_listed, plan->servers, plan->members, plan->data_shards,
         plan->parity_shards, bh_spelling_cipher_name(plan->cipher), plan->complete);
-    return bh_file_write(path, text, error);
+    return bh_file_replace(path, text, error);
 }

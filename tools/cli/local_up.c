@@ -99,7 +99,7 @@ static int write_server_config(const struct bh_local_daemon *server, const char 
                                             "credential = credential\n"
                                             "target = data\n",
                                             address, mds);
-    return bh_file_write(path, text, error);
+    return bh_file_replace(path, text, error);
 }
 
 static int admit_server(struct bh_admin *admin, const struct bh_local_daemon *server, bool known,

@@ -14,7 +14,7 @@ int main(int argc, char **argv)
     struct bh_call call;
     int rc = bh_call_parse(argc, argv, &call, &error);
     if (rc == 0)
-        rc = bh_call_run(&call, &error);
+        rc = bh_command_run(&call, &error);
     bh_call_clear(&call);
 
     if (fflush(stdout) != 0 && errno != EPIPE && rc == 0)

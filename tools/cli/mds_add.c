@@ -66,7 +66,7 @@ int bh_mds_write_files(const char *model, const char *listen, const char *direct
             g_string_append_printf(text, "%s = %s\n", values[i], value);
     }
     g_autofree char *config = g_build_filename(directory, "config", NULL);
-    return rc < 0 ? rc : bh_file_write(config, text->str, error);
+    return rc < 0 ? rc : bh_file_replace(config, text->str, error);
 }
 
 /* A new MDS takes the place of any other at its address, which is meant only for a dead one. */

@@ -62,9 +62,9 @@ int bh_realm_write_files(const char *directory, const char *listen, struct bh_er
     if (rc == 0)
         rc = write_credentials(directory, error);
     if (rc == 0 && !bh_file_exists(mds_path))
-        rc = bh_file_write(mds_path, mds_text, error);
+        rc = bh_file_replace(mds_path, mds_text, error);
     if (rc == 0 && !bh_file_exists(admin_path))
-        rc = bh_file_write(admin_path, admin_text, error);
+        rc = bh_file_replace(admin_path, admin_text, error);
     return rc;
 }
 

@@ -1,0 +1,21 @@
+/* From the command line to the jobs that it asks for. No I/O. */
+#pragma once
+
+#include "tools/cli/bench/workload.h"
+#include "tools/cli/command.h"
+
+struct bh_bench_plan {
+    const char *path;
+    struct bh_bench_store_volume volume; /* its name is NULL unless the library is used */
+    uint64_t seed;
+    uint64_t needed_bytes;
+    unsigned job_count;
+    struct bh_bench_job jobs[BH_WORKLOAD_COUNT];
+};
+
+/* The plan borrows the call's strings. */
+int bh_bench_plan_make(const struct bh_call *call, struct bh_bench_plan *plan,
+                       struct bh_error *error);
+
+/* The job that makes the files which `reader` needs. */
+struct bh_bench_job bh_bench_plan_preparation(const struct bh_bench_job *reader);
