@@ -36,8 +36,6 @@ static int open_existing(struct bh_actor *actor, const struct bh_path *path, int
     mode_t mode = path->attr.st_mode;
     if (S_ISDIR(mode))
         return -EISDIR;
-    if (path->wants_directory)
-        return -ENOTDIR;
     if (!S_ISREG(mode))
         return S_ISLNK(mode) ? -ELOOP : -ENODEV;
     unsigned wanted = (file->access != O_WRONLY ? R_OK : 0) | (file->access != O_RDONLY ? W_OK : 0);
@@ -56,15 +54,16 @@ static int try_open(struct bh_actor *actor, const char *text, int flags, uint32_
 {
     BH_PATH(path);
     bool exclusive = (flags & O_CREAT) && (flags & O_EXCL);
-    int rc = bh_path_walk(actor, text, !exclusive && !(flags & O_NOFOLLOW), &path);
+    bool follow = !exclusive && !(flags & O_NOFOLLOW);
+    int rc = flags & O_CREAT
+                 ? bh_path_walk(actor, text, follow && !g_str_has_suffix(text, "/"), &path)
+                 : bh_path_find(actor, text, follow, &path);
     if (rc < 0)
         return rc;
     if ((flags & O_CREAT) && path.wants_directory)
         return -EISDIR;
     if (path.exists)
         return exclusive ? -EEXIST : open_existing(actor, &path, flags, file);
-    if (!(flags & O_CREAT))
-        return -ENOENT;
     struct bh_new_inode wanted = {
         .mode = S_IFREG | (mode & ALLPERMS), .open_flags = flags, .handle = &file->handle};
     rc = bh_path_create(actor, &path, wanted, &file->ino);

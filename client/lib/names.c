@@ -121,12 +121,16 @@ static int try_rename(struct bh_actor *actor, const struct arguments *arguments)
         rc = bh_path_walk(actor, arguments->new_path, false, &to);
     if (rc == 0)
         rc = check_move(&from, &to, replace);
+    if (rc == 0 && to.exists && to.attr.st_ino == from.attr.st_ino)
+        return 0;
     if (rc == 0)
         rc = bh_path_may_change(actor, &from);
     if (rc == 0)
         rc = bh_path_may_change(actor, &to);
     if (rc < 0)
         return rc;
+    if (to.exists && S_ISDIR(from.attr.st_mode) != S_ISDIR(to.attr.st_mode))
+        return S_ISDIR(to.attr.st_mode) ? -EISDIR : -ENOTDIR;
 
     uint64_t parent = bh_path_parent(&from)->st_ino;
     uint64_t new_parent = bh_path_parent(&to)->st_ino;

@@ -7,6 +7,7 @@
 #include <check.h>
 #include <netinet/tcp.h>
 #include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -160,6 +161,8 @@ static void serve_requests(struct connection *connection)
     struct bh_wire_request held[16];
     size_t count = 0;
     while (take_request(connection, &held[count])) {
+        if (held[count].op == BH_WIRE_READ && atomic_exchange(&connection->node->forgets, false))
+            continue;
         if (held[count].op == BH_WIRE_READ)
             count++;
         else if (!serve_write(connection, &held[count]))
@@ -253,8 +256,12 @@ void mock_new_fleet(struct mock_set *set, const struct bh_fleet_timing *timing)
     set->fleet = bh_fleet_new(MOCK_FAMILY);
     bh_fleet_set_timing(set->fleet, timing ? timing : &patient);
     mock_publish(set);
+    mock_grant(set, 0);
+}
 
-    struct bh_wire_capability token = {.family = htole64(MOCK_FAMILY)};
+void mock_grant(struct mock_set *set, uint64_t client)
+{
+    struct bh_wire_capability token = {.family = htole64(MOCK_FAMILY), .client = htole64(client)};
     uint8_t secret[BH_WIRE_SECRET_BYTES];
     bh_capability_secret(&token, storageset_key, secret);
     Bh__Capability capability = BH__CAPABILITY__INIT;
@@ -314,7 +321,7 @@ static void fill_unit(uint64_t chunk, uint32_t unit, void *data)
         words[i] = state = state * 6364136223846793005ULL + 1442695040888963407ULL;
 }
 
-static bool holds_units(uint64_t chunk, uint32_t first_unit, uint32_t count, const uint8_t *data)
+bool mock_holds_units(uint64_t chunk, uint32_t first_unit, uint32_t count, const uint8_t *data)
 {
     uint64_t expected[BH_UNIT_BYTES / sizeof(uint64_t)];
     for (uint32_t i = 0; i < count; i++) {
@@ -332,7 +339,7 @@ int mock_write_as(struct mock_set *set, struct bh_geometry *geometry,
     for (uint32_t i = 0; i < geometry->units; i++)
         fill_unit(geometry->chunk, i, buffer + (size_t)i * BH_UNIT_BYTES);
     int rc = bh_stripe_write(set->fleet, geometry, buffer, cancel);
-    bh_assert(holds_units(geometry->chunk, 0, geometry->units, buffer));
+    bh_assert(mock_holds_units(geometry->chunk, 0, geometry->units, buffer));
     bh_assert(rc || geometry->parity_shards == set->map.parity_shards);
     return rc;
 }
@@ -350,8 +357,8 @@ int mock_read_ranges(struct mock_set *set, struct bh_stripe_range *ranges, size_
         ranges[i].units = g_malloc0_n(ranges[i].unit_count, BH_UNIT_BYTES);
     int rc = bh_stripe_read(set->fleet, ranges, count, cancel);
     for (size_t i = 0; i < count; i++) {
-        bh_assert(rc || holds_units(ranges[i].geometry->chunk, ranges[i].first_unit,
-                                    ranges[i].unit_count, ranges[i].units));
+        bh_assert(rc || mock_holds_units(ranges[i].geometry->chunk, ranges[i].first_unit,
+                                         ranges[i].unit_count, ranges[i].units));
         g_free(ranges[i].units);
     }
     return rc;

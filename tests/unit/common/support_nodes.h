@@ -25,7 +25,8 @@ enum mock_mode {
 
 struct mock_node {
     _Atomic enum mock_mode mode;
-    _Atomic int status; /* if not BH_WIRE_OK, refuses each request on seeing its header */
+    _Atomic int status;   /* if not BH_WIRE_OK, refuses each request on seeing its header */
+    _Atomic bool forgets; /* never answers its next read */
     _Atomic uint32_t delay_ms;
     _Atomic uint32_t connections;
     _Atomic uint32_t requests;
@@ -63,6 +64,8 @@ struct mock_set {
 struct mock_set *mock_set_new(uint32_t k, uint32_t m, const struct bh_fleet_timing *timing);
 void mock_set_free(struct mock_set *set);
 void mock_publish(struct mock_set *set);
+/* Gives the fleet a capability that differs for each `client`. */
+void mock_grant(struct mock_set *set, uint64_t client);
 /* Replaces the fleet with one that has seen nothing. */
 void mock_new_fleet(struct mock_set *set, const struct bh_fleet_timing *timing);
 
@@ -76,6 +79,8 @@ int mock_read(struct mock_set *set, const struct bh_geometry *geometry, uint32_t
 /* The same for several ranges, whose buffers it provides. */
 int mock_read_ranges(struct mock_set *set, struct bh_stripe_range *ranges, size_t count,
                      const struct bh_cancel *cancel);
+
+bool mock_holds_units(uint64_t chunk, uint32_t first_unit, uint32_t count, const uint8_t *data);
 
 struct mock_node *mock_holder(struct mock_set *set, const struct bh_geometry *geometry,
                               uint32_t shard);

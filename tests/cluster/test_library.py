@@ -1,0 +1,91 @@
+"""libbulkhead against real daemons and a real mount. The scenes are in library_*.py."""
+
+import os
+import re
+from pathlib import Path
+
+import library_data as data
+import library_names as names
+import library_process as process
+from harness import refused, run, succeeded
+from libbulkhead import BUILD, PATH, run_scene
+
+SOURCE = Path(__file__).parents[2] / "client/lib"
+
+
+def test_data(make_realm):
+    realm = make_realm("--cipher", "aes-256-gcm")  # whose units hold less than a page
+    for scene in data.matches_a_model, data.is_coherent_with_a_mount, data.reports_lost_writes:
+        run_scene(scene, realm)
+
+
+def test_names_and_bad_input(realm):
+    for scene in (names.agrees_with_the_kernel, names.stays_in_the_volume,
+                  data.refuses_bad_connections, data.refuses_bad_arguments):
+        run_scene(scene, realm)
+
+
+def test_bad_servers(realm):
+    run_scene(data.reads_around_bad_servers, realm)
+
+
+def test_in_a_process(realm):
+    for scene in process.is_a_quiet_guest, process.survives_fork, process.works_in_a_sandbox:
+        run_scene(scene, realm)
+
+
+def build_setting(name):
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
+
+
+def build_example(directory, workspace):
+    """Through the bulkhead.pc under `directory`. Returns the program and its environment."""
+    found, = directory.rglob("pkgconfig/bulkhead.pc")
+    env = {**os.environ, "PKG_CONFIG_PATH": str(found.parent),
+           "LD_LIBRARY_PATH": str(found.parents[1])}
+    flags = succeeded(run("pkg-config", "--cflags", "--libs", "bulkhead", env=env)).split()
+    if sanitizers := build_setting("BULKHEAD_SANITIZE"):
+        flags.append(f"-fsanitize={sanitizers}")
+    succeeded(run(build_setting("CMAKE_C_COMPILER"), "-std=c99", "-pedantic", "-Wall", "-Werror",
+                  SOURCE / "example.c", *flags, "-o", workspace / "example"))
+    return workspace / "example", env
+
+
+def test_c_programs(realm, workspace):
+    example, env = build_example(BUILD / "lib", workspace)
+    env["BULKHEAD_CONFIG"] = str(realm.config)
+    assert succeeded(run(example, "demo/data", "blocks", env=env)) == "saved and loaded 32 blocks\n"
+    assert (realm.mnt / "blocks").read_bytes() == b"".join(bytes([i]) * 2**17 for i in range(32))
+
+    result = run(BUILD / "tests/library_crowd", "demo/data", env=env, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+    succeeded(run("cmake", "--install", BUILD, "--component", "library", "--prefix",
+                  workspace / "installed"))
+    example, env = build_example(workspace / "installed", workspace)
+    env["BULKHEAD_CONFIG"] = str(realm.config)
+    assert "'blocks': File exists" in refused(run(example, "demo/data", "blocks", env=env))
+
+
+def symbols(*arguments):
+    return {line.split()[-1] for line in succeeded(run("nm", *arguments)).splitlines()}
+
+
+def test_what_it_exports_and_imports(workspace):
+    declared = set(re.findall(r"\b(bulkhead_\w+(?<!_fn))\(", (SOURCE / "bulkhead.h").read_text()))
+    exported = symbols("-D", "--defined-only", PATH)
+    assert {name.split("@@BULKHEAD_")[0] for name in exported
+            if not name.startswith("BULKHEAD_")} == declared
+
+    dynamic = succeeded(run("readelf", "-d", PATH))
+    assert "[libbulkhead.so.1]" in dynamic and not re.search("fuse|uring|rocksdb", dynamic)
+    # A fork would have to wait for a thread that sleeps in one of these, or would break them.
+    unsafe = re.compile(r"(sem_\w*wait|epoll_p?wait|ppoll|p?select|\w*sleep(?<!usleep)|"
+                        r"pthread_(rw|spin_)lock\w*|g_async_queue\w*|g_thread_\w*|g_r[we]\w*lock|"
+                        r"accept4?|socketpair|pipe2?|dup[23]?|sigaction|signal)(@|$)")
+    assert not list(filter(unsafe.match, symbols("-D", "--undefined-only", PATH)))
+
+    succeeded(run("clang", "-x", "c++", "-std=c++11", "-pedantic", "-Wall", "-Werror", "-c", "-",
+                  "-I", SOURCE, "-o", workspace / "user.o",
+                  input="#include <bulkhead.h>\nint main() { return bulkhead_sync(nullptr); }\n"))
+    assert symbols("--undefined-only", workspace / "user.o") == {"bulkhead_sync"}
