@@ -9,6 +9,7 @@
 /* A lookup costs about as much as this many entries of a listing. */
 #define ENTRIES_PER_LOOKUP 32
 #define PREFETCH_MAX_ENTRIES 16384
+#define LISTINGS_AHEAD_MAX 16
 
 struct acquire_call {
     struct bh_call call;
@@ -221,6 +222,41 @@ int bh_fetch_entries(struct bh_inode *parent, struct bh_caller *caller, uint64_t
     while (rc == -ESHUTDOWN);
     *cookie = list.cookie;
     return rc;
+}
+
+struct ahead_call {
+    struct list_call list;
+    Bh__List body;
+};
+
+static void on_listed_ahead(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply,
+                            int result)
+{
+    g_autofree struct ahead_call *ahead = (struct ahead_call *)call;
+    if (result == 0 && bh_view_take_inodes(client, reply->view) == 0)
+        on_listed(client, call, reply);
+    ahead->list.parent->listing_ahead = false;
+    client->listings_ahead--;
+    bh_inode_put(ahead->list.parent);
+    bh_wake_all(client);
+}
+
+void bh_fetch_entries_ahead(struct bh_inode *parent)
+{
+    struct bh_client *client = parent->client;
+    if (client->listings_ahead == LISTINGS_AHEAD_MAX)
+        return;
+    struct ahead_call *ahead = g_new(struct ahead_call, 1);
+    bh__list__init(&ahead->body);
+    ahead->body.ino = parent->ino;
+    ahead->body.cookie = BH_FIRST_COOKIE;
+    ahead->body.ahead = true;
+    ahead->list = (struct list_call){BH_CALL(LIST, list, &ahead->body), bh_inode_ref(parent), NULL,
+                                     BH_FIRST_COOKIE};
+    ahead->list.call.on_end = on_listed_ahead;
+    parent->listing_ahead = true;
+    client->listings_ahead++;
+    bh_call_start(client, &ahead->list.call);
 }
 
 /* Once lookups have cost what a listing would, list: after that every name is known. */

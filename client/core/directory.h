@@ -31,6 +31,7 @@ struct bh_directory {
     uint64_t outer_until_ms;
     uint64_t subdirectory_told_ms;
     uint64_t drop_ticket; /* of the job that is dropping its names from the outer cache, or 0 */
+    uint64_t last_listed; /* of its subdirectories */
     uint32_t misses;
     uint32_t upgrades;
 };

@@ -51,9 +51,10 @@ struct bh_inode {
     GSList *page_uses;              /* of the calls under way */
     bool paged;                     /* the outer cache may hold pages */
     bool contended;
-    bool busy;    /* the MDS is carrying out an op on it for us */
-    bool writing; /* a write is copying its data */
-    bool queued;  /* among the client's recalls */
+    bool busy;          /* the MDS is carrying out an op on it for us */
+    bool writing;       /* a write is copying its data */
+    bool listing_ahead; /* its entries are on their way, though nobody has asked yet */
+    bool queued;        /* among the client's recalls */
 };
 
 /* NULL if not cached. The pointer is good until the lock is let go. */

@@ -4,6 +4,7 @@
  */
 #include "client/core/acquire.h"
 #include "client/core/journal.h"
+#include "client/core/walk.h"
 
 #define PAGE_ENTRIES 512
 
@@ -55,6 +56,10 @@ static int load_page(struct bh_listing *listing, struct bh_caller *caller, uint6
     g_array_set_size(listing->page, 0);
     listing->page_start = listing->page_end = cookie;
     int rc = 0;
+    while (rc == 0 && inode->listing_ahead)
+        rc = bh_wait(inode->client, caller);
+    if (rc < 0)
+        return rc;
     if (bh_inode_covers(inode, BH_USE_READ) && bh_directory_missing(inode) == 0) {
         cookie = copy_page(inode, cookie, listing->page);
     } else {
@@ -62,6 +67,8 @@ static int load_page(struct bh_listing *listing, struct bh_caller *caller, uint6
         if (rc == 0)
             rc = bh_fetch_entries(inode, caller, &cookie, listing->page);
     }
+    if (rc == 0 && listing->page_start == BH_FIRST_COOKIE)
+        bh_walk_note(inode);
     if (rc == 0)
         listing->page_end = cookie;
     return rc;

@@ -124,6 +124,7 @@ struct bh_client {
 
     GQueue handles;
     GQueue listings;
+    uint32_t listings_ahead;
 
     GQueue recalls; /* inodes */
     GQueue lingerers;

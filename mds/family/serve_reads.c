@@ -6,6 +6,9 @@
 
 #include <sys/stat.h>
 
+#define RUN_MIN_ENTRIES 8
+#define RUN_MAX_STEP 4
+
 static int admit(struct bh_family *family, struct bh_served_call *call,
                  const struct bh_demand *needs, size_t count)
 {
@@ -139,23 +142,60 @@ static int list_entry(void *context, struct bh_slice name, const struct bh_entry
     return 0;
 }
 
+/*
+ * Files that were made together have numbers close together, and one scan reads them far faster
+ * than a search for each. Moves `end` past the run of such entries that starts there.
+ */
+static int preload_run(struct bh_family *family, const Bh__View *page, size_t *end)
+{
+    size_t start = (*end)++;
+    while (*end < page->n_entries &&
+           page->entries[*end]->ino - page->entries[*end - 1]->ino - 1 < RUN_MAX_STEP)
+        ++*end;
+    bh_store_end_preloads(family->store, family->volume.id);
+    if (*end - start < RUN_MIN_ENTRIES)
+        return 0;
+    uint64_t first = page->entries[start]->ino;
+    uint64_t after = page->entries[*end - 1]->ino + 1;
+    size_t max_pairs = (*end - start) * RUN_MAX_STEP;
+    int result = bh_store_preload(family->store, family->volume.id, BH_KEY(BH_TAG_INODE, first),
+                                  BH_KEY(BH_TAG_INODE, after), max_pairs);
+    return result ? result
+                  : bh_store_preload(family->store, family->volume.id, BH_KEY(BH_TAG_EXTENT, first),
+                                     BH_KEY(BH_TAG_EXTENT, after), max_pairs);
+}
+
+static int offer_child(struct bh_view *view, const struct bh_served_call *call,
+                       const Bh__Entry *entry)
+{
+    struct bh_family *family = view->family;
+    if (call->request->list->ahead &&
+        !bh_leases_compatible(family->leases, call->client->id, entry->ino, BH__LEASE_MODE__READ))
+        return 0;
+    struct bh_grant granted = bh_leases_offer_read(family->leases, call->client->id, entry->ino,
+                                                   S_ISDIR(entry->type), family->now_ms);
+    struct bh_inode child;
+    return granted.mode && (get_named_inode(family, entry->ino, &child) ||
+                            bh_view_add_inode(view, &child, granted, BH_VIEW_OTHER_INLINE_EXTENTS))
+               ? -EIO
+               : 0;
+}
+
 static int offer_children(struct bh_view *view, const struct bh_served_call *call)
 {
     struct bh_family *family = view->family;
     g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
-    for (size_t i = 0; i < view->message->n_entries && bh_view_has_room(view); i++) {
+    int result = 0;
+    for (size_t i = 0, run_end = 0;
+         !result && i < view->message->n_entries && bh_view_has_room(view); i++) {
         Bh__Entry *entry = view->message->entries[i];
-        if (!g_hash_table_add(seen, &entry->ino))
-            continue;
-        struct bh_grant granted = bh_leases_offer_read(family->leases, call->client->id, entry->ino,
-                                                       S_ISDIR(entry->type), family->now_ms);
-        struct bh_inode child;
-        if (granted.mode &&
-            (get_named_inode(family, entry->ino, &child) ||
-             bh_view_add_inode(view, &child, granted, BH_VIEW_OTHER_INLINE_EXTENTS)))
-            return -EIO;
+        if (i == run_end)
+            result = preload_run(family, view->message, &run_end);
+        if (!result && g_hash_table_add(seen, &entry->ino))
+            result = offer_child(view, call, entry);
     }
-    return 0;
+    bh_store_end_preloads(family->store, family->volume.id);
+    return result;
 }
 
 int bh_serve_list(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)

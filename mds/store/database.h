@@ -20,6 +20,7 @@ struct bh_database {
     uint32_t scans;
     uint32_t walks;
     struct bh_overlay overlay;
+    GSList *excerpts; /* see bh_store_preload */
 };
 
 /* Recursive. Held around every call below, and every use of a database's position. */

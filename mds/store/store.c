@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "mds/store/database.h"
+#include "mds/store/excerpt.h"
 #include "mds/store/files.h"
 #include "mds/store/journal.h"
 
@@ -427,13 +428,25 @@ static struct bh_database *known_database(const struct bh_store *store, uint64_t
     return database;
 }
 
+static const struct bh_excerpt *find_excerpt(const struct bh_database *database,
+                                             struct bh_slice from, struct bh_slice to)
+{
+    for (const GSList *link = database->excerpts; link; link = link->next)
+        if (bh_excerpt_covers(link->data, from, to))
+            return link->data;
+    return NULL;
+}
+
 int bh_store_get(struct bh_store *store, uint64_t database, struct bh_slice key, GBytes **value)
 {
     bh_assert(key.length);
     if (store->stopped)
         return -EIO;
     POOL_LOCKED(store->pool);
-    int result = bh_database_get(known_database(store, database), key, value, &store->failure);
+    struct bh_database *known = known_database(store, database);
+    const struct bh_excerpt *excerpt = find_excerpt(known, key, (struct bh_slice){0});
+    int result = excerpt ? bh_excerpt_get(excerpt, key, value)
+                         : bh_database_get(known, key, value, &store->failure);
     return result == -EIO ? halt(store) : result;
 }
 
@@ -443,17 +456,38 @@ int bh_store_scan(struct bh_store *store, uint64_t database, struct bh_slice fro
     if (store->stopped)
         return -EIO;
     POOL_LOCKED(store->pool);
-    int result = bh_database_scan(known_database(store, database), from, to, visit, context,
-                                  &store->failure);
+    struct bh_database *known = known_database(store, database);
+    const struct bh_excerpt *excerpt = to.length ? find_excerpt(known, from, to) : NULL;
+    int result = excerpt ? bh_excerpt_scan(excerpt, from, to, visit, context)
+                         : bh_database_scan(known, from, to, visit, context, &store->failure);
     /* A visitor's own error is not the store's. */
     return store->failure.text[0] ? halt(store) : result;
+}
+
+int bh_store_preload(struct bh_store *store, uint64_t database, struct bh_slice from,
+                     struct bh_slice to, size_t max_pairs)
+{
+    POOL_LOCKED(store->pool);
+    struct bh_excerpt *excerpt = bh_excerpt_new(from, to, max_pairs);
+    int result = bh_store_scan(store, database, from, to, bh_excerpt_add, excerpt);
+    struct bh_database *known = known_database(store, database);
+    known->excerpts = g_slist_prepend(known->excerpts, excerpt);
+    return MIN(result, 0);
+}
+
+void bh_store_end_preloads(struct bh_store *store, uint64_t database)
+{
+    POOL_LOCKED(store->pool);
+    g_slist_free_full(g_steal_pointer(&known_database(store, database)->excerpts),
+                      (GDestroyNotify)bh_excerpt_free);
 }
 
 static void add_write(struct bh_store *store, uint64_t id, const struct bh_write *write)
 {
     struct bh_database *database = known_database(store, id);
     bh_assert(write->key.length && write->key.length <= BH_STORE_KEY_MAX_BYTES);
-    bh_assert(write->value.length <= BH_STORE_VALUE_MAX_BYTES && !database->scans);
+    bh_assert(write->value.length <= BH_STORE_VALUE_MAX_BYTES && !database->scans &&
+              !database->excerpts);
     if (!store->stopped)
         bh_overlay_add(&database->overlay, write);
 }

@@ -80,6 +80,14 @@ typedef int bh_store_visit(void *context, struct bh_slice key, struct bh_slice v
 int bh_store_scan(struct bh_store *store, uint64_t database, struct bh_slice from,
                   struct bh_slice to, bh_store_visit *visit, void *context);
 
+/*
+ * Reads up to `max_pairs` of a bounded range at once, for the gets and scans that follow. Nothing
+ * may change the database until the preloads are ended, which they must be after a failure too.
+ */
+int bh_store_preload(struct bh_store *store, uint64_t database, struct bh_slice from,
+                     struct bh_slice to, size_t max_pairs);
+void bh_store_end_preloads(struct bh_store *store, uint64_t database);
+
 /* Keys are not empty. Both copy their arguments. */
 void bh_store_put(struct bh_store *store, uint64_t database, struct bh_slice key,
                   struct bh_slice value);
