@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define CACHED_KEYS 8
+#define REMEMBERED_KEYS 1024 /* deriving one costs several times what decrypting a unit does */
 #define TAG_BYTES 16
 #define GCM_PAYLOAD_BYTES (BH_UNIT_BYTES - TAG_BYTES)
 
@@ -35,12 +36,20 @@ struct chunk_key {
     uint64_t last_use;
 };
 
+struct remembered_key {
+    bool filled;
+    uint8_t salt[BH_SALT_BYTES];
+    uint8_t key[BH_CHUNK_KEY_MAX_BYTES];
+};
+
 struct bh_cipher {
     const struct bh_keys *keys;
     Bh__Cipher kind;
     EVP_CIPHER *unit_cipher;
     struct chunk_key cache[CACHED_KEYS];
     uint64_t uses;
+    uint64_t derivations;
+    struct remembered_key *remembered; /* by salt; NULL until enough were derived to decrypt */
     /* A SIV context serves once, and copying a keyed one is cheaper than keying another. */
     EVP_CIPHER_CTX *keyed_siv[2]; /* to decrypt and to encrypt; NULL until first used */
     EVP_CIPHER_CTX *siv;
@@ -70,12 +79,35 @@ void bh_cipher_free(struct bh_cipher *cipher)
     EVP_CIPHER_CTX_free(cipher->keyed_siv[1]);
     EVP_CIPHER_CTX_free(cipher->siv);
     EVP_CIPHER_free(cipher->unit_cipher);
+    sodium_free(cipher->remembered);
     g_free(cipher);
 }
 
 uint32_t bh_cipher_payload_bytes(const struct bh_cipher *cipher)
 {
     return bh_unit_payload(cipher->kind);
+}
+
+static void find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt,
+                     uint8_t key[BH_CHUNK_KEY_MAX_BYTES])
+{
+    size_t key_bytes = (size_t)EVP_CIPHER_get_key_length(cipher->unit_cipher);
+    if (!encrypt && ++cipher->derivations == CACHED_KEYS) {
+        cipher->remembered = sodium_allocarray(REMEMBERED_KEYS, sizeof *cipher->remembered);
+        if (cipher->remembered)
+            sodium_memzero(cipher->remembered, REMEMBERED_KEYS * sizeof *cipher->remembered);
+    }
+    if (encrypt || !cipher->remembered) {
+        bh_keys_derive_chunk_key(cipher->keys, salt, key, key_bytes);
+        return;
+    }
+    struct remembered_key *place = &cipher->remembered[(salt[0] | salt[1] << 8) % REMEMBERED_KEYS];
+    if (!place->filled || memcmp(place->salt, salt, BH_SALT_BYTES) != 0) {
+        bh_keys_derive_chunk_key(cipher->keys, salt, place->key, key_bytes);
+        memcpy(place->salt, salt, BH_SALT_BYTES);
+        place->filled = true;
+    }
+    memcpy(key, place->key, key_bytes);
 }
 
 static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
@@ -97,8 +129,7 @@ static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *sa
         algorithm = cipher->unit_cipher;
     }
     uint8_t key[BH_CHUNK_KEY_MAX_BYTES];
-    bh_keys_derive_chunk_key(cipher->keys, salt, key,
-                             (size_t)EVP_CIPHER_get_key_length(cipher->unit_cipher));
+    find_key(cipher, salt, encrypt, key);
     bool ok =
         oldest->context && EVP_CipherInit_ex2(oldest->context, algorithm, key, NULL, encrypt, NULL);
     sodium_memzero(key, sizeof(key));

@@ -3,6 +3,7 @@
 
 #include "common/size.h"
 #include "server/target/index.h"
+#include "server/target/recent.h"
 #include "server/target/target.h"
 
 #include <stdatomic.h>
@@ -52,8 +53,9 @@ struct bh_target {
     uint32_t reserve_percent;
     struct bh_superblock superblock;
     struct bh_index *index; /* NULL if recovery failed */
+    struct bh_recent *recent;
     atomic_bool failed;
-    _Atomic uint64_t deletions; /* rises between unindexing records and punching them */
+    _Atomic uint64_t deletions; /* rises once records are unindexed or replaced, before any punch */
 
     GMutex reclaiming; /* held while deleting; before `lock` */
     GMutex storing;    /* held while storing the fences; before `lock` */

@@ -178,8 +178,8 @@ int bh_pack_commit(struct bh_pack *pack, rocksdb_writebatch_t *batch, uint64_t i
     return 0;
 }
 
-int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
-                  const struct bh_index_shard *entry, const struct bh_index_shard *replaced)
+static int put_record(struct bh_pack *pack, const struct bh_shard_key *key,
+                      const struct bh_index_shard *entry, const struct bh_index_shard *replaced)
 {
     struct bh_target *target = pack->target;
     uint64_t length_bytes = bh_record_bytes(le32toh(entry->shape.shard_units));
@@ -211,6 +211,15 @@ int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
         old->live_bytes -= freed_bytes;
         target->used_bytes -= freed_bytes;
     }
+    return rc;
+}
+
+int bh_pack_index(struct bh_pack *pack, const struct bh_shard_key *key,
+                  const struct bh_index_shard *entry, const struct bh_index_shard *replaced)
+{
+    int rc = put_record(pack, key, entry, replaced);
+    if (replaced)
+        pack->target->deletions++;
     return rc;
 }
 

@@ -79,9 +79,13 @@ static int locate(struct bh_target *target, struct bh_shard_read *read)
         return -EIO;
     read->deletions = target->deletions;
     struct bh_index_shard entry;
-    int rc = bh_target_index_result(target, bh_index_find(target->index, &read->key, &entry));
-    if (rc < 0)
-        return rc;
+    int rc = 0;
+    if (!bh_recent_find(target->recent, &read->key, read->deletions, &entry)) {
+        rc = bh_target_index_result(target, bh_index_find(target->index, &read->key, &entry));
+        if (rc < 0)
+            return rc;
+        bh_recent_add(target->recent, &read->key, read->deletions, &entry);
+    }
     if ((uint64_t)read->first_unit + read->unit_count > le32toh(entry.shape.shard_units))
         return -ERANGE;
     memcpy(read->block + bh_record_table_offset(read->unit_count),

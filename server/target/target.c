@@ -81,6 +81,7 @@ int bh_target_open(const char *path, const struct bh_target_options *options,
     opened->capacity_bytes = options->capacity_bytes ? options->capacity_bytes : UINT64_MAX;
     opened->pack_bytes = options->pack_bytes ? options->pack_bytes : PACK_BYTES;
     opened->claims = bh_claims_new();
+    opened->recent = bh_recent_new();
     opened->reserve_percent = options->reserve_percent;
     g_mutex_init(&opened->lock);
     g_mutex_init(&opened->reclaiming);
@@ -116,6 +117,7 @@ void bh_target_close(struct bh_target *target)
     if (!target)
         return;
     bh_index_close(target->index); /* saves it */
+    bh_recent_free(target->recent);
     bh_packs_clear(target);
     g_hash_table_unref(target->claims);
     g_clear_pointer(&target->fences, g_hash_table_unref);
