@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define SEND_VECTORS 96
+#define SMALL_REPLY_UNITS 4
+#define INBOX_BYTES (32 << 10)
 
 struct tcp_link {
     struct bh_link base;
@@ -211,16 +213,54 @@ static int account_received(struct tcp_link *link, size_t length, GQueue *done,
     return take_reply(link, done) ? 0 : bh_fail(error, -EPROTO, "it sent a malformed reply");
 }
 
-/* Each call takes the rest of one body together with the next header. */
+/* Where the next bytes belong: the rest of one body together with the next header. */
+static void gather_reply(struct tcp_link *link, struct gather *gather)
+{
+    gather_start(gather, link->filling ? link->filled_bytes : link->header_bytes);
+    if (link->filling)
+        gather_body(gather, link->filling);
+    gather_add(gather, link->base.greeted ? (void *)&link->reply : (void *)&link->hello,
+               sizeof(link->reply));
+}
+
+static int spread(struct tcp_link *link, const uint8_t *bytes, size_t length, GQueue *done,
+                  struct bh_error *error)
+{
+    int rc = 0;
+    while (!rc && length) {
+        struct gather gather;
+        gather_reply(link, &gather);
+        size_t taken = 0;
+        for (size_t i = 0; i < gather.count; i++) {
+            size_t part = MIN(length - taken, gather.vectors[i].iov_len);
+            memcpy(gather.vectors[i].iov_base, bytes + taken, part);
+            taken += part;
+        }
+        bytes += taken;
+        length -= taken;
+        rc = account_received(link, taken, done, error);
+    }
+    return rc;
+}
+
+static bool expects_small_replies(const struct tcp_link *link)
+{
+    const struct bh_transfer *next = link->filling;
+    if (!next && link->sent.head)
+        next = link->sent.head->data;
+    return next && le32toh(next->request.unit_count) <= SMALL_REPLY_UNITS;
+}
+
+/* A body lands in its place, but small replies are cheaper to copy than to receive one by one. */
 static int receive(struct tcp_link *link, GQueue *done, struct bh_error *error)
 {
+    uint8_t inbox[INBOX_BYTES];
     for (;;) {
         struct gather gather;
-        gather_start(&gather, link->filling ? link->filled_bytes : link->header_bytes);
-        if (link->filling)
-            gather_body(&gather, link->filling);
-        gather_add(&gather, link->base.greeted ? (void *)&link->reply : (void *)&link->hello,
-                   sizeof(link->reply));
+        gather_reply(link, &gather);
+        size_t placed_bytes = gather.total_bytes;
+        if (expects_small_replies(link))
+            gather_add(&gather, inbox, sizeof(inbox));
 
         struct msghdr message = {.msg_iov = gather.vectors, .msg_iovlen = gather.count};
         ssize_t length = recvmsg(link->fd, &message, 0);
@@ -228,7 +268,9 @@ static int receive(struct tcp_link *link, GQueue *done, struct bh_error *error)
             return socket_failure(error);
         if (length == 0)
             return bh_fail(error, -ECONNRESET, "it closed the connection");
-        int rc = account_received(link, (size_t)length, done, error);
+        int rc = account_received(link, MIN((size_t)length, placed_bytes), done, error);
+        if (!rc && (size_t)length > placed_bytes)
+            rc = spread(link, inbox, (size_t)length - placed_bytes, done, error);
         if (rc || (size_t)length < gather.total_bytes || !link->sent.head)
             return rc;
     }
