@@ -45,6 +45,7 @@ struct bh_lane {
     uint32_t hedge_ms;
     uint64_t hedge_set_ms;
     struct bh_spin spins[2]; /* for writes and for reads */
+    bool spinning;
 };
 
 struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, uint32_t slot)
@@ -288,6 +289,7 @@ void bh_lane_submit(struct bh_lane *lane, const struct bh_fleet_target *target,
     bh_assert(!target->lost);
     GQueue transfers = G_QUEUE_INIT;
     lane->reading = transfer->request.op == BH_WIRE_READ;
+    lane->spinning = le32toh(transfer->request.unit_count) <= BH_SPIN_MAX_BYTES / BH_UNIT_BYTES;
     transfer->request.target = htole64(target->id);
     g_queue_push_tail_link(&transfers, &transfer->entry);
     enqueue(lane, &lane->paths[target->member], &transfers);
@@ -358,7 +360,10 @@ static void poll_once(struct bh_lane *lane, uint32_t timeout_ms)
 {
     struct pollfd *polled = (struct pollfd *)lane->polled->data;
     /* A failure leaves every revents zero, and so counts as silence. */
-    bh_spin_poll(&lane->spins[lane->reading], polled, lane->polled->len, (int)timeout_ms);
+    if (lane->spinning)
+        bh_spin_poll(&lane->spins[lane->reading], polled, lane->polled->len, (int)timeout_ms);
+    else
+        poll(polled, lane->polled->len, (int)timeout_ms);
     uint64_t now_ms = bh_now_ms();
     lane->waited_ms += MIN(now_ms - lane->now_ms, 2 * BH_CANCEL_INTERVAL_MS);
     lane->now_ms = now_ms;

@@ -26,7 +26,7 @@ bool bh_spin_begin(struct bh_spin *spin)
 bool bh_spin_again(struct bh_spin *spin)
 {
     uint64_t before_ns = bh_now_ns();
-    if (before_ns - spin->began_ns > WINDOW_NS)
+    if (before_ns - spin->began_ns > WINDOW_NS + spin->longer_ns)
         return false;
     sched_yield();
     uint64_t after_ns = bh_now_ns();
@@ -42,7 +42,7 @@ bool bh_spin_again(struct bh_spin *spin)
 
 void bh_spin_end(struct bh_spin *spin)
 {
-    if (bh_now_ns() - spin->began_ns <= SHORT_NS)
+    if (bh_now_ns() - spin->began_ns <= SHORT_NS + spin->longer_ns)
         spin->merit += spin->merit < MERIT_MAX;
     else
         spin->merit -= spin->merit > 0;

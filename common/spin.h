@@ -15,8 +15,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The history of one kind of wait, for one thread at a time. It starts as zeros. */
+/* Beside the work of moving more than this, a wake-up is cheap, and the core is better spent. */
+#define BH_SPIN_MAX_BYTES (40 << 10)
+
+/* The history of one kind of wait, for one thread at a time. All zeros is a valid start. */
 struct bh_spin {
+    uint64_t longer_ns; /* than usual, that it polls for */
     uint64_t began_ns;
     uint64_t rest_until_ns;
     uint32_t merit;

@@ -9,6 +9,7 @@
 /* FUSE_DIRECT_IO_ALLOW_MMAP of Linux 6.6, as a bit of flags2. */
 #define ALLOW_MMAP_FLAG2 (1U << 4)
 
+static _Thread_local uint64_t request_unique;
 static _Thread_local bool write_is_unprivileged;
 static _Thread_local bool io_is_paged;
 
@@ -32,6 +33,7 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
     if (length < (ssize_t)sizeof *header)
         return length;
     size_t body_bytes = (size_t)length - sizeof *header;
+    request_unique = header->unique;
 
     if (header->opcode == FUSE_READ && body_bytes >= sizeof(struct fuse_read_in)) {
         io_is_paged = !(((const struct fuse_read_in *)body)->read_flags & FUSE_READ_LOCKOWNER);
@@ -55,7 +57,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     if (count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out) && header->unique &&
         header->unique == mount->init_unique && mount->maps_direct_files)
         ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;
-    if (header->unique)
+    /* Before it starts on a request, libfuse may answer an interrupt that came too late. */
+    if (header->unique && header->unique == request_unique)
         bh_loop_replying(header->len);
     return writev(fd, parts, count);
 }

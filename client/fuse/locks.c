@@ -5,7 +5,6 @@
 #include <sys/file.h>
 
 /* Each waiting lock takes one of the daemon's threads, and the rest must stay free to unlock. */
-#define WAITING_MAX (BH_MOUNT_MAX_THREADS / 2)
 
 static atomic_int waiting;
 
@@ -29,7 +28,7 @@ static void set_lock(fuse_req_t fuse, fuse_ino_t node, const struct fuse_file_in
     wait = wait && lock->type != BH__LOCK__TYPE__UNLOCK;
     request.any_signal = wait;
     int rc = -ENOLCK;
-    if (!wait || atomic_fetch_add(&waiting, 1) < WAITING_MAX)
+    if (!wait || atomic_fetch_add(&waiting, 1) < BH_MOUNT_MAX_LOCK_WAITS)
         rc = bh_client_set_lock(request.client, &request.caller, bh_pointer_of(file), lock, wait);
     if (wait)
         atomic_fetch_sub(&waiting, 1);

@@ -5,6 +5,7 @@
  */
 #include "client/fuse/loop.h"
 
+#include "common/clock.h"
 #include "common/spin.h"
 #include "common/workers.h"
 
@@ -15,11 +16,13 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #define IDLE_THREADS 16
-/* While a thread moves more than this, others must be free to take requests. */
-#define SMALL_BYTES (160 << 10)
+#define FINISH_MS 2000
+/* Between two calls a program works too, or the kernel faults its buffer in. */
+#define PROGRAM_WORK_NS 450000
 
 /* libfuse reads at most 256 pages and one for the header. */
 #define REQUEST_BYTES (257 * (size_t)getpagesize())
@@ -32,6 +35,7 @@ struct loop {
     int stop_fd;
     struct bh_workers *threads;
     atomic_int idle; /* threads that have no request, started or not */
+    atomic_int busy;
     atomic_bool polled;
     struct bh_spin spin; /* of the thread that set `polled` */
     bool unanswered;     /* likewise: the wait that it times went on in epoll */
@@ -61,7 +65,7 @@ void bh_loop_replying(size_t reply_bytes)
     if (!taker || !taker->may_poll)
         return;
     taker->may_poll = false;
-    if (reply_bytes > SMALL_BYTES || atomic_exchange(&taker->loop->polled, true))
+    if (reply_bytes > BH_SPIN_MAX_BYTES || atomic_exchange(&taker->loop->polled, true))
         return;
     taker->holds_poll = true;
     taker->spins = bh_spin_begin(&taker->loop->spin);
@@ -155,8 +159,10 @@ static void take_requests(void *job, G_GNUC_UNUSED void *context)
     while ((rc = await_request(&taker)) > 0) {
         if (--loop->idle == 0)
             add_thread(loop);
-        taker.may_poll = rc <= SMALL_BYTES;
+        taker.may_poll = rc <= BH_SPIN_MAX_BYTES;
+        loop->busy++;
         fuse_session_process_buf(loop->session, &taker.request);
+        loop->busy--;
         if (!become_idle(&taker))
             break;
     }
@@ -168,10 +174,22 @@ static void take_requests(void *job, G_GNUC_UNUSED void *context)
     munmap(memory, REQUEST_BYTES + page_bytes);
 }
 
-void bh_loop_run(struct fuse_session *session)
+/* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
+static void cut_off(struct loop *loop, const char *path)
+{
+    /* A request may be waiting for a page whose read will never be taken. */
+    for (uint64_t until_ms = bh_now_ms() + FINISH_MS; loop->busy && bh_now_ms() < until_ms;)
+        g_usleep(1000);
+    bool connected = poll(&(struct pollfd){.fd = loop->device_fd}, 1, 0) == 0;
+    if (connected)
+        umount2(path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
+}
+
+void bh_loop_run(struct fuse_session *session, const char *path)
 {
     struct loop loop = {
         .session = session,
+        .spin.longer_ns = PROGRAM_WORK_NS,
         .device_fd = fuse_session_fd(session),
         .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
         .stop_fd = eventfd(0, EFD_CLOEXEC),
@@ -190,6 +208,7 @@ void bh_loop_run(struct fuse_session *session)
     while (!fuse_session_exited(session))
         ppoll(&(struct pollfd){.fd = loop.stop_fd, .events = POLLIN}, 1, NULL, &none);
     eventfd_write(loop.stop_fd, 1);
+    cut_off(&loop, path);
     bh_workers_free(loop.threads);
     close(loop.stop_fd);
     close(loop.epoll_fd);

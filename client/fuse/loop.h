@@ -6,8 +6,8 @@
 
 #include "client/fuse/mount.h"
 
-/* Serves until the session ends or a signal asks it to, and waits for the requests under way. */
-void bh_loop_run(struct fuse_session *session);
+/* Serves until the session ends or a signal asks it to, and then unmounts `path`. */
+void bh_loop_run(struct fuse_session *session, const char *path);
 
 /* Called just before this thread sends its request's reply. */
 void bh_loop_replying(size_t reply_bytes);

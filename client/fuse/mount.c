@@ -8,15 +8,18 @@
 #include "common/log.h"
 
 #include <glib.h>
-#include <poll.h>
-
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define BACKGROUND_REQUESTS 128
-#define KERNEL_READ_AHEAD_KIB "1024"
+/*
+ * The kernel holds back read-ahead and write-back beyond this many requests, with their pages
+ * locked. A recall cannot go around pages that it has not heard of, so there is room for all that
+ * the threads can take. Read-ahead that no program waits for stops much sooner.
+ */
+#define BACKGROUND_REQUESTS (BH_MOUNT_MAX_THREADS - BH_MOUNT_MAX_LOCK_WAITS - 128)
+#define CONGESTED_REQUESTS 128
+#define KERNEL_READ_AHEAD_KIB "8192"
 
 static int drop_attr(void *context, uint64_t ino)
 {
@@ -60,17 +63,12 @@ static void on_init(void *context, struct fuse_conn_info *connection)
      */
     connection->want &=
         ~(unsigned)(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_AUTO_INVAL_DATA);
-    /*
-     * Asynchronous read-ahead shares a bounded queue with the write-back of pages. Reads that wait
-     * for a lease could fill it, and hold up the very recall that they wait for.
-     */
-    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_READ;
     connection->want |=
         connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS |
                                FUSE_CAP_EXPLICIT_INVAL_DATA);
     connection->max_write = BH_IO_MAX_BYTES;
     connection->max_background = BACKGROUND_REQUESTS;
-    connection->congestion_threshold = BACKGROUND_REQUESTS;
+    connection->congestion_threshold = CONGESTED_REQUESTS;
 }
 
 /* libfuse explains a failure only in its log. */
@@ -155,12 +153,6 @@ static void raise_read_ahead(const char *path)
     }
 }
 
-static bool is_connected(struct fuse_session *session)
-{
-    struct pollfd device = {.fd = fuse_session_fd(session)};
-    return poll(&device, 1, 0) == 0;
-}
-
 void bh_mount_serve(struct bh_mount *mount, const char *path)
 {
     struct fuse_session *session = mount->session;
@@ -173,12 +165,8 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
     raise_read_ahead(path);
     bh_daemon_ready(mount->ready_fd);
 
-    bh_loop_run(session);
+    bh_loop_run(session, path);
     mount->serving = false;
-
-    /* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
-    if (is_connected(session))
-        umount2(path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
 void bh_mount_detach(struct bh_mount *mount)

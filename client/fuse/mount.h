@@ -8,7 +8,8 @@
 #include <fuse_lowlevel.h>
 
 /* A request that waits holds its thread. They are started only as needed. */
-#define BH_MOUNT_MAX_THREADS 1024
+#define BH_MOUNT_MAX_THREADS 4096
+#define BH_MOUNT_MAX_LOCK_WAITS 512
 
 struct bh_mount {
     struct bh_client *client;

@@ -239,6 +239,8 @@ static bool take_header(struct connection *connection)
                                              : "a request was malformed or out of sequence");
         return false;
     }
+    connection->loop->ring.polls =
+        le32toh(request->unit_count) <= BH_SPIN_MAX_BYTES / BH_UNIT_BYTES;
     connection->verdict = verdict;
     connection->body_done_bytes = 0;
     connection->body_since_ms = 0;

@@ -72,7 +72,6 @@ static gpointer run(gpointer context)
     if (rc < 0)
         return NULL;
 
-    loop->ring.polls = true;
     await_bell(loop);
     while (loop->ring.pending > 0)
         bh_ring_turn(&loop->ring);
