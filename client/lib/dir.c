@@ -8,6 +8,7 @@
 struct bulkhead_dir {
     struct bh_entry_head head;
     struct bulkhead_volume *volume;
+    uint64_t ino;
     struct bh_listing *listing;
     uint64_t cookie;
 };
@@ -43,6 +44,7 @@ int bulkhead_opendir(struct bulkhead_volume *volume, const char *path, struct bu
 
     *dir = g_new0(struct bulkhead_dir, 1);
     (*dir)->volume = volume;
+    (*dir)->ino = ino;
     (*dir)->listing = bh_client_open_listing(volume->client, ino);
     bh_volume_add(volume, &volume->dirs, &(*dir)->head, BH_ENTRY_DIR);
     return 0;
@@ -69,15 +71,34 @@ static bool take_entry(void *context, struct bh_listed *listed)
     return true;
 }
 
-/* The listing has brought the attributes along. Leaves out what has been removed since. */
-static int describe(struct bh_actor *actor, struct batch *batch)
+/* -ENOENT for an inode without a name, be it dead or only kept open. */
+static int stat_linked(struct bh_actor *actor, uint64_t ino, struct bh_stat *stat)
+{
+    int rc = bh_client_getattr(actor->client, &actor->caller, ino, stat);
+    return rc == -ESTALE || (rc == 0 && !stat->attr.st_nlink) ? -ENOENT : rc;
+}
+
+/* The listing has brought the attributes along, but a rename may have replaced the file since. */
+static int stat_entry(struct bh_actor *actor, uint64_t parent, const struct bulkhead_entry *entry,
+                      struct bh_stat *stat)
+{
+    int rc = stat_linked(actor, entry->attr.ino, stat);
+    if (rc != -ENOENT)
+        return rc;
+    rc = bh_client_lookup(actor->client, &actor->caller, parent, entry->name, stat);
+    if (rc == 0)
+        bh_client_forget(actor->client, stat->attr.st_ino, 1);
+    return rc == -ESTALE && stat_linked(actor, parent, stat) == -ENOENT ? -ENOENT : rc;
+}
+
+/* Leaves out the names that have been removed since they were listed. */
+static int describe(struct bh_actor *actor, uint64_t parent, struct batch *batch)
 {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         struct bh_stat stat;
-        int rc =
-            bh_client_getattr(actor->client, &actor->caller, batch->entries[i].attr.ino, &stat);
-        if (rc == -ESTALE)
+        int rc = stat_entry(actor, parent, &batch->entries[i], &stat);
+        if (rc == -ENOENT)
             continue;
         if (rc < 0)
             return rc;
@@ -103,7 +124,7 @@ int bulkhead_readdir(struct bulkhead_dir *dir, struct bulkhead_entry *entries, u
         if (rc == -ESTALE || (rc == 0 && batch.cookie == dir->cookie))
             return 0;
         if (rc == 0)
-            rc = describe(&actor, &batch);
+            rc = describe(&actor, dir->ino, &batch);
         if (rc >= 0)
             dir->cookie = batch.cookie;
     }
