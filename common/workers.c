@@ -90,22 +90,30 @@ static void free_worker(struct worker *worker)
     g_free(worker);
 }
 
-/* With the lock. If the system has no thread to give, those that exist do the work. */
-static bool start_worker(struct bh_workers *workers, void *job)
+/* With the lock. `job` may be NULL. */
+static int start_worker(struct bh_workers *workers, void *job)
 {
     if (workers->thread_count == workers->max_threads || workers->stopping)
-        return false;
+        return -EAGAIN;
     struct worker *worker = g_new(struct worker, 1);
     *worker = (struct worker){.workers = workers, .job = job, .next = workers->all};
     pthread_cond_init(&worker->woken, NULL);
-    if (bh_thread_start(&worker->thread, workers->name, work, worker) < 0) {
-        bh_assert(workers->thread_count > 0);
+    int rc = bh_thread_start(&worker->thread, workers->name, work, worker);
+    if (rc < 0) {
         free_worker(worker);
-        return false;
+        return rc;
     }
     workers->all = worker;
     workers->thread_count++;
-    return true;
+    return 0;
+}
+
+int bh_workers_start(struct bh_workers *workers)
+{
+    pthread_mutex_lock(&workers->lock);
+    int rc = workers->thread_count ? 0 : start_worker(workers, NULL);
+    pthread_mutex_unlock(&workers->lock);
+    return rc;
 }
 
 void bh_workers_push(struct bh_workers *workers, void *job)
@@ -115,7 +123,8 @@ void bh_workers_push(struct bh_workers *workers, void *job)
     if (worker) {
         workers->idle = worker->next_idle;
         worker->job = job;
-    } else if (!start_worker(workers, job)) {
+    } else if (start_worker(workers, job) < 0) {
+        bh_assert(workers->thread_count > 0);
         struct waiting_job *waiting = g_new(struct waiting_job, 1);
         *waiting = (struct waiting_job){job, NULL};
         *workers->end = waiting;

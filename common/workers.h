@@ -14,6 +14,11 @@ typedef void bh_job_fn(void *job, void *context);
 /* Threads start as jobs need them, and stay. `name` is static, and at most 15 bytes. */
 struct bh_workers *bh_workers_new(const char *name, uint32_t max_threads, bh_job_fn *run,
                                   void *context);
+/*
+ * Starts the first thread, or returns a negative errno. From then on, if the system has no thread
+ * to give, those that exist do the work. Without this call, a push that gets no thread aborts.
+ */
+int bh_workers_start(struct bh_workers *workers);
 /* Waits for all jobs, those that they push included. */
 void bh_workers_free(struct bh_workers *workers);
 

@@ -50,6 +50,27 @@ static void free_client(struct bh_client *client)
     g_free(client);
 }
 
+/* Takes every step whatever fails, so that bh_client_stop can undo them all. */
+static int start_parts(struct bh_client *client, struct bh_error *error)
+{
+    int rc = bh_stager_init(client);
+    rc = bh_spans_init(client) ?: rc;
+    rc = bh_readers_init(client) ?: rc;
+    rc = bh_pages_init(client) ?: rc;
+    rc = bh_outer_names_init(client) ?: rc;
+    rc = bh_session_start_threads(client) ?: rc;
+    if (rc == -ENOMEM)
+        return bh_fail(error, rc,
+                       "cannot map the client's buffers: lower its memory limit, or raise "
+                       "'ulimit -v'");
+    if (rc < 0)
+        return bh_fail(error, rc,
+                       "cannot start the client's threads: %s; raise 'ulimit -u' or the "
+                       "container's limit on processes",
+                       g_strerror(-rc));
+    return 0;
+}
+
 int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
                     struct bh_error *error)
 {
@@ -64,12 +85,11 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
     bh_log_info("joined %s/%s as client %" PRIu64, options->tenant, options->volume,
                 client->session.client_id);
     client->cipher = bh_cipher_new(client->keys);
-    bh_stager_init(client);
-    bh_spans_init(client);
-    bh_readers_init(client);
-    bh_pages_init(client);
-    bh_outer_names_init(client);
-    bh_session_start_threads(client);
+    rc = start_parts(client, error);
+    if (rc < 0) {
+        bh_client_stop(client, NULL);
+        return rc;
+    }
     *result = client;
     return 0;
 }
@@ -94,7 +114,7 @@ static int drain_and_leave(struct bh_client *client)
         Bh__Leave leave = BH__LEAVE__INIT;
         leave.next_chunk = client->session.chunk_ids.next;
         struct bh_call call = BH_CALL(LEAVE, leave, &leave);
-        timed.until_ms = bh_now_ms() + LEAVE_MS;
+        timed.until_ms = bh_now_ms() + (client->session.thread_count ? LEAVE_MS : 0);
         bh_call_run(client, &timed.caller, &call);
     }
 

@@ -38,22 +38,22 @@ struct reader {
     const struct bh_stretch *stretches[BATCH_MAX_RANGES];
 };
 
-static void stock(struct shelf *shelf, size_t read_bytes, uint64_t limit_bytes)
+static int stock(struct shelf *shelf, size_t read_bytes, uint64_t limit_bytes)
 {
     size_t buffer_bytes = 2 * read_bytes + (size_t)SPARE_UNITS * BH_UNIT_BYTES;
     uint32_t count = (uint32_t)CLAMP(limit_bytes / buffer_bytes, 4, 256);
     shelf->read_bytes = read_bytes;
     shelf->slots = bh_slots_new(count);
-    bh_pool_init(&shelf->buffers, buffer_bytes, count);
     shelf->ciphers = g_new0(struct bh_cipher *, count);
+    return bh_pool_init(&shelf->buffers, buffer_bytes, count);
 }
 
-void bh_readers_init(struct bh_client *client)
+int bh_readers_init(struct bh_client *client)
 {
     uint64_t limit_bytes = client->options.settings->memory_limit_bytes;
     client->readers = g_new(struct bh_readers, 1);
-    stock(&client->readers->shelves[0], SMALL_READ_BYTES, limit_bytes / 32);
-    stock(&client->readers->shelves[1], BH_IO_MAX_BYTES, limit_bytes / 16);
+    int rc = stock(&client->readers->shelves[0], SMALL_READ_BYTES, limit_bytes / 32);
+    return stock(&client->readers->shelves[1], BH_IO_MAX_BYTES, limit_bytes / 16) ?: rc;
 }
 
 void bh_readers_destroy(struct bh_client *client)

@@ -23,8 +23,8 @@ struct bh_gathering {
     void *context;
 };
 
-/* All three are called without the lock. */
-void bh_readers_init(struct bh_client *client);
+/* All three are called without the lock. The first must be undone even if it fails. */
+int bh_readers_init(struct bh_client *client);
 void bh_readers_destroy(struct bh_client *client);
 
 /*

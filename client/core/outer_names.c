@@ -80,9 +80,10 @@ void bh_outer_drop_name(struct bh_inode *parent, const char *text, uint32_t type
     bh_workers_push(parent->client->name_droppers, drop);
 }
 
-void bh_outer_names_init(struct bh_client *client)
+int bh_outer_names_init(struct bh_client *client)
 {
     client->name_droppers = bh_workers_new("name-dropper", DROPPER_THREADS, run_name_drop, client);
+    return bh_workers_start(client->name_droppers);
 }
 
 void bh_outer_names_stop(struct bh_client *client)

@@ -6,7 +6,8 @@
 
 #include "client/core/acquire.h"
 
-void bh_outer_names_init(struct bh_client *client);
+/* Must be undone even if it fails. */
+int bh_outer_names_init(struct bh_client *client);
 /* Called without the lock. */
 void bh_outer_names_stop(struct bh_client *client);
 

@@ -149,9 +149,10 @@ bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, boo
     return true;
 }
 
-void bh_pages_init(struct bh_client *client)
+int bh_pages_init(struct bh_client *client)
 {
     client->page_droppers = bh_workers_new("page-dropper", DROPPER_THREADS, run_drop, client);
+    return bh_workers_start(client->page_droppers);
 }
 
 void bh_pages_stop(struct bh_client *client)

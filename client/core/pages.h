@@ -21,7 +21,8 @@ struct bh_page_use {
     bool stranded; /* by the end of the term */
 };
 
-void bh_pages_init(struct bh_client *client);
+/* Must be undone even if it fails. */
+int bh_pages_init(struct bh_client *client);
 /* Called without the lock. */
 void bh_pages_stop(struct bh_client *client);
 

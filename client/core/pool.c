@@ -5,17 +5,20 @@
 #include <glib.h>
 #include <sys/mman.h>
 
-void bh_pool_init(struct bh_pool *pool, size_t buffer_bytes, uint32_t count)
+int bh_pool_init(struct bh_pool *pool, size_t buffer_bytes, uint32_t count)
 {
     *pool = (struct bh_pool){.buffer_bytes = buffer_bytes, .count = count};
-    pool->memory = mmap(NULL, buffer_bytes * count, PROT_READ | PROT_WRITE,
+    void *memory = mmap(NULL, buffer_bytes * count, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    bh_assert(pool->memory != MAP_FAILED);
+    if (memory == MAP_FAILED)
+        return -ENOMEM;
+    pool->memory = memory;
     madvise(pool->memory, buffer_bytes * count, MADV_HUGEPAGE);
     madvise(pool->memory, buffer_bytes * count, MADV_DONTDUMP);
     pool->free = g_new(void *, count);
     for (uint32_t i = count; i > 0; i--)
         bh_pool_give(pool, pool->memory + (i - 1) * buffer_bytes);
+    return 0;
 }
 
 void bh_pool_destroy(struct bh_pool *pool)

@@ -15,7 +15,8 @@ struct bh_pool {
     void **free;
 };
 
-void bh_pool_init(struct bh_pool *pool, size_t buffer_bytes, uint32_t count);
+/* After -ENOMEM the pool has nothing to take, and can be destroyed as usual. */
+int bh_pool_init(struct bh_pool *pool, size_t buffer_bytes, uint32_t count);
 void bh_pool_destroy(struct bh_pool *pool);
 /* NULL if all are taken. */
 void *bh_pool_take(struct bh_pool *pool);

@@ -143,14 +143,26 @@ static void *run_session(void *context)
     return NULL;
 }
 
-void bh_session_start_threads(struct bh_client *client)
+int bh_session_start_threads(struct bh_client *client)
 {
-    bh_assert(bh_thread_start(&client->session.thread, "session", run_session, client) == 0);
-    bh_assert(bh_thread_start(&client->keeper, "keeper", bh_keeper_run, client) == 0);
+    struct bh_session *session = &client->session;
+    int rc = bh_thread_start(&session->thread, "session", run_session, client);
+    if (rc < 0)
+        return rc;
+    rc = bh_thread_start(&client->keeper, "keeper", bh_keeper_run, client);
+    session->thread_count = rc < 0 ? 1 : 2;
+    return rc;
 }
 
+/* For a thread that never started, this one runs its function, which now only cleans up. */
 void bh_session_join_threads(struct bh_client *client)
 {
-    pthread_join(client->session.thread, NULL);
-    pthread_join(client->keeper, NULL);
+    if (client->session.thread_count > 1)
+        pthread_join(client->keeper, NULL);
+    else
+        bh_keeper_run(client);
+    if (client->session.thread_count > 0)
+        pthread_join(client->session.thread, NULL);
+    else
+        run_session(client);
 }

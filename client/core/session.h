@@ -6,7 +6,8 @@
 
 #include "client/core/state.h"
 
-void bh_session_start_threads(struct bh_client *client);
+/* Must be undone even if it fails. */
+int bh_session_start_threads(struct bh_client *client);
 /* Called without the lock, once the client is stopping. */
 void bh_session_join_threads(struct bh_client *client);
 

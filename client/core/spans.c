@@ -300,7 +300,7 @@ void bh_span_give_back(struct bh_spans *spans, struct bh_span *span,
     pthread_mutex_unlock(&spans->lock);
 }
 
-void bh_spans_init(struct bh_client *client)
+int bh_spans_init(struct bh_client *client)
 {
     struct bh_spans *spans = client->spans = g_new0(struct bh_spans, 1);
     uint64_t count = MIN(client->options.settings->memory_limit_bytes / 4 / SPAN_BYTES, 4096);
@@ -308,9 +308,10 @@ void bh_spans_init(struct bh_client *client)
     spans->loaders = bh_workers_new("loader", LOADER_THREADS, load_spans, spans);
     pthread_mutex_init(&spans->lock, NULL);
     pthread_cond_init(&spans->loaded, NULL);
-    bh_pool_init(&spans->buffers, SPAN_BYTES, (uint32_t)count);
+    int rc = bh_pool_init(&spans->buffers, SPAN_BYTES, (uint32_t)count);
     spans->table = g_hash_table_new(hash_key, same_key);
     bh_neighbours_init(&spans->neighbours, count * SPAN_UNITS);
+    return rc ?: bh_workers_start(spans->loaders);
 }
 
 void bh_spans_destroy(struct bh_client *client)

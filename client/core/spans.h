@@ -9,7 +9,8 @@
 struct bh_spans;
 struct bh_span;
 
-void bh_spans_init(struct bh_client *client);
+/* Must be undone even if it fails. */
+int bh_spans_init(struct bh_client *client);
 /* Once the client is stopping. */
 void bh_spans_destroy(struct bh_client *client);
 

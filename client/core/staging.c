@@ -10,20 +10,21 @@
 #define STREAM_AFTER_BYTES (512 * BH_KIB)
 #define QUEUED_BEYOND_SEALERS 2
 
-void bh_stager_init(struct bh_client *client)
+int bh_stager_init(struct bh_client *client)
 {
     struct bh_stager *stager = &client->stager;
     uint64_t limit_bytes = client->options.settings->memory_limit_bytes;
     size_t chunk_bytes = (size_t)BH_CHUNK_MAX_UNITS * BH_UNIT_BYTES;
     size_t stripe_bytes = bh_stripe_buffer_bytes(client->fleet);
     uint32_t sealers = (uint32_t)CLAMP(limit_bytes / 16 / stripe_bytes, 2, 32);
-    bh_pool_init(&stager->plaintext, chunk_bytes,
-                 (uint32_t)MIN(limit_bytes / 4 / chunk_bytes, 1024));
-    bh_pool_init(&stager->stripes, stripe_bytes, sealers);
+    int plaintext_rc = bh_pool_init(&stager->plaintext, chunk_bytes,
+                                    (uint32_t)MIN(limit_bytes / 4 / chunk_bytes, 1024));
+    int stripes_rc = bh_pool_init(&stager->stripes, stripe_bytes, sealers);
     stager->ciphers = g_new(struct bh_cipher *, sealers);
     for (uint32_t i = 0; i < sealers; i++)
         stager->ciphers[i] = bh_cipher_new(client->keys);
     stager->sealers = bh_workers_new("sealer", sealers, bh_sealer_run, client);
+    return plaintext_rc ?: stripes_rc ?: bh_workers_start(stager->sealers);
 }
 
 void bh_stager_stop(struct bh_client *client)

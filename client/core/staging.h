@@ -21,7 +21,8 @@ struct bh_staging {
     GList link;         /* in `open`, and later in `numbered` */
 };
 
-void bh_stager_init(struct bh_client *client);
+/* Must be undone even if it fails. */
+int bh_stager_init(struct bh_client *client);
 /* Called without the lock, once the client is stopping. */
 void bh_stager_stop(struct bh_client *client);
 void bh_stager_destroy(struct bh_client *client);

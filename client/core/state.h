@@ -45,6 +45,7 @@ struct bh_session {
     uint32_t busy_slots;
     uint64_t last_mutation;
     pthread_t thread;
+    uint32_t thread_count; /* that have started: this one, then the keeper */
 };
 
 struct bh_cache {

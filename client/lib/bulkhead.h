@@ -56,7 +56,10 @@ struct bulkhead_options {
     uint64_t memory_bytes; /* for caches and buffers, from 128 MiB; default: the config's */
 };
 
-/* `name` is "TENANT/VOLUME". `options` may be NULL. */
+/*
+ * `name` is "TENANT/VOLUME". `options` may be NULL. -EAGAIN if the process may not start enough
+ * threads, and -ENOMEM if it may not map the buffers.
+ */
 int bulkhead_connect(const char *name, const struct bulkhead_options *options,
                      struct bulkhead_volume **volume);
 
@@ -174,7 +177,10 @@ struct bulkhead_completion {
 
 #define BULKHEAD_MAX_DEPTH 65536U
 
-/* `depth`: the most requests that are submitted and not yet returned by bulkhead_wait. */
+/*
+ * `depth`: the most requests that are submitted and not yet returned by bulkhead_wait. -EAGAIN if
+ * the process may not start enough threads.
+ */
 int bulkhead_queue_open(struct bulkhead_volume *volume, uint32_t depth,
                         struct bulkhead_queue **queue);
 

@@ -329,7 +329,9 @@ static int open_queue(struct bulkhead_volume *volume, uint32_t depth,
     pthread_mutex_init(&queue->drive, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->unparked, NULL);
-    int rc = bh_thread_start(&queue->stand_in, "bh-queue", run_stand_in, queue);
+    int rc = bh_workers_start(queue->workers) ?: bh_workers_start(queue->writer);
+    if (rc == 0)
+        rc = bh_thread_start(&queue->stand_in, "bh-queue", run_stand_in, queue);
     if (rc < 0) {
         destroy(queue);
         return rc;
@@ -350,7 +352,12 @@ int bulkhead_queue_open(struct bulkhead_volume *volume, uint32_t depth,
         return rc;
     if (!queue || !depth || depth > BULKHEAD_MAX_DEPTH)
         return bh_entry_refuse("give a depth from 1 to 65536, and a place for the handle");
-    return (int)bh_entry_result(open_queue(volume, depth, queue), "open a queue", NULL);
+    rc = open_queue(volume, depth, queue);
+    if (rc == -EAGAIN)
+        return bh_fail(bh_entry_error(), rc,
+                       "cannot start a queue's threads: raise 'ulimit -u' or the container's limit "
+                       "on processes");
+    return (int)bh_entry_result(rc, "open a queue", NULL);
 }
 
 void bh_queue_free(struct bulkhead_queue *queue)
