@@ -187,7 +187,8 @@ int bulkhead_queue_open(struct bulkhead_volume *volume, uint32_t depth,
 /*
  * Copies requests into the queue without waiting for I/O, and returns how many it took: fewer than
  * `count` only if the queue is full. Each gets one completion, which is also how a bad one fails.
- * They proceed whether or not the program calls again.
+ * They proceed whether or not the program calls again. This and bulkhead_wait may wait for DNS,
+ * whatever the timeout, when they connect to a storage node that advertises a host name.
  */
 int bulkhead_submit(struct bulkhead_queue *queue, const struct bulkhead_request *requests,
                     uint32_t count);

@@ -10,6 +10,8 @@
 
 #define PLACES 64
 #define PATIENCE_MS 30000 /* longer than a name lookup, during which a thread stays inside */
+#define ROUND_FIRST_MS 16
+#define ROUND_MAX_MS 256 /* far less than a lease */
 #define LOOK_AGAIN_US 50
 
 /* Threads are spread over many, so that they share no cache line. */
@@ -142,9 +144,9 @@ static bool is_empty(void)
     return handed_out == next_place;
 }
 
-static bool await(bool (*condition)(void))
+static bool await(bool (*condition)(void), uint64_t timeout_ms)
 {
-    uint64_t until_ms = bh_now_ms() + PATIENCE_MS;
+    uint64_t until_ms = bh_now_ms() + timeout_ms;
     while (!condition()) {
         if (bh_now_ms() > until_ms)
             return false;
@@ -153,19 +155,47 @@ static bool await(bool (*condition)(void))
     return true;
 }
 
-static void before_fork(void)
+static void shut_gate(void)
 {
     __real_pthread_mutex_lock(&fork_lock);
     forking = true;
-    fork_is_clean = !self.member && !self.inside && await(is_empty);
+}
+
+static void open_gate(void)
+{
+    forking = false;
+    pthread_mutex_unlock(&fork_lock);
+}
+
+/*
+ * With the gate shut, as it is afterwards. A shut gate stops heartbeats too, so while some thread
+ * is slow to come out, the others run for half of the time.
+ */
+static bool await_empty(void)
+{
+    uint64_t until_ms = bh_now_ms() + PATIENCE_MS;
+    for (unsigned round_ms = ROUND_FIRST_MS; !await(is_empty, round_ms);
+         round_ms = MIN(2 * round_ms, ROUND_MAX_MS)) {
+        if (bh_now_ms() > until_ms)
+            return false;
+        open_gate();
+        usleep(round_ms * 1000);
+        shut_gate();
+    }
+    return true;
+}
+
+static void before_fork(void)
+{
+    shut_gate();
+    fork_is_clean = !self.member && !self.inside && await_empty();
     __real_pthread_mutex_lock(&descriptors_lock);
 }
 
 static void after_fork(void)
 {
     pthread_mutex_unlock(&descriptors_lock);
-    forking = false;
-    pthread_mutex_unlock(&fork_lock);
+    open_gate();
 }
 
 static void close_descriptor(void *fd, G_GNUC_UNUSED void *value, G_GNUC_UNUSED void *context)
@@ -242,7 +272,7 @@ bool bh_gate_begin_exit(void)
 {
     exiting = true;
     bh_gate_step_out();
-    bool alone = await(is_only_caller);
+    bool alone = await(is_only_caller, PATIENCE_MS);
     bh_gate_step_in();
     return alone;
 }
