@@ -11,7 +11,8 @@ struct operation {
     struct bh_bench_transfer transfer; /* first, so that each leads to the other */
     struct bh_place place;
     struct bh_bench_store_file own_file;
-    uint64_t began_ns;
+    uint64_t spent_ns;  /* on opening its file, and in the queue */
+    uint64_t queued_ns; /* when it went there */
 };
 
 struct bh_bench_worker {
@@ -64,10 +65,12 @@ static bool begin(struct bh_bench_worker *worker, struct operation *operation)
     if (worker->writes)
         bh_scratch_fill(pass->scratch, pass->job, place, transfer->buffer);
 
-    operation->began_ns = bh_clock_ns(CLOCK_MONOTONIC);
+    operation->spent_ns = 0;
     if (pass->files)
         return true;
+    uint64_t began_ns = bh_clock_ns(CLOCK_MONOTONIC);
     int rc = bh_scratch_open(pass->scratch, pass->job, place->file, transfer->file, &worker->error);
+    operation->spent_ns = bh_clock_ns(CLOCK_MONOTONIC) - began_ns;
     bh_pass_fail(pass, rc, &worker->error);
     return rc == 0;
 }
@@ -93,12 +96,13 @@ static void end(struct bh_bench_worker *worker, struct operation *operation)
 {
     struct bh_pass *pass = worker->pass;
     const struct bh_place *place = &operation->place;
+    uint64_t began_ns = bh_clock_ns(CLOCK_MONOTONIC);
     int rc = move_rest(worker->ops, operation->transfer);
     fail_on(worker, place->file, rc, worker->writes ? "write" : "read");
     if (!pass->files)
         fail_on(worker, place->file, worker->ops->close(&operation->own_file), "close");
     worker->ended_ns = bh_clock_ns(CLOCK_MONOTONIC);
-    bh_histogram_add(&worker->latency_ns, worker->ended_ns - operation->began_ns);
+    bh_histogram_add(&worker->latency_ns, operation->spent_ns + worker->ended_ns - began_ns);
 
     worker->unpublished_bytes += place->length;
     if (worker->ended_ns - worker->published_ns > PUBLISH_EVERY_NS) {
@@ -126,6 +130,21 @@ static void run_singly(struct bh_bench_worker *worker)
     }
 }
 
+/* Times the queue alone, so that no operation is charged for readying or ending its batch. */
+static int take_turn(struct bh_bench_worker *worker, unsigned ready)
+{
+    uint64_t now_ns = bh_clock_ns(CLOCK_MONOTONIC);
+    for (unsigned i = 0; i < ready; i++)
+        ((struct operation *)worker->batch[i])->queued_ns = now_ns;
+    int ended = worker->ops->queue_turn(worker->queue, worker->batch, ready);
+    now_ns = bh_clock_ns(CLOCK_MONOTONIC);
+    for (int i = 0; i < ended; i++) {
+        struct operation *operation = (struct operation *)worker->batch[i];
+        operation->spent_ns += now_ns - operation->queued_ns;
+    }
+    return ended;
+}
+
 /* Returns with nothing under way, unless the queue itself fails. */
 static void run_queued(struct bh_bench_worker *worker)
 {
@@ -136,7 +155,7 @@ static void run_queued(struct bh_bench_worker *worker)
         ready++;
     }
     for (unsigned under_way = ready; under_way > 0; under_way += ready) {
-        int ended = worker->ops->queue_turn(worker->queue, batch, ready);
+        int ended = take_turn(worker, ready);
         if (ended < 0) {
             bh_bench_store_fail(&worker->error, ended, "queue I/O in",
                                 worker->pass->scratch->store->directory, NULL);
@@ -144,11 +163,10 @@ static void run_queued(struct bh_bench_worker *worker)
             return;
         }
         under_way -= ended;
-        /* All are timed before any is checked, so that checking adds nothing to their latency. */
-        for (int i = 0; i < ended; i++)
+        for (int i = 0; i < ended; i++) {
             end(worker, (struct operation *)batch[i]);
-        for (int i = 0; i < ended; i++)
             check(worker, (struct operation *)batch[i]);
+        }
         ready = 0;
         while (ready < (unsigned)ended && begin(worker, (struct operation *)batch[ready]))
             ready++;
