@@ -65,7 +65,8 @@ int bulkhead_connect(const char *name, const struct bulkhead_options *options,
 
 /*
  * Closes the volume's queues, files and directories, makes every change durable, and frees the
- * volume, whatever the result. -EIO if a change was lost.
+ * volume, whatever the result. -EIO if a change was lost, or if a queue still has a write or a sync
+ * that failed or has not finished, which is abandoned as by bulkhead_queue_close.
  */
 int bulkhead_disconnect(struct bulkhead_volume *volume);
 
@@ -134,7 +135,8 @@ int bulkhead_open(struct bulkhead_volume *volume, const char *path, int flags, u
 
 /*
  * Frees the handle whatever the result, and reports writes that are known to be lost. It does not
- * sync. Requests that were submitted on the file still finish.
+ * sync, except with BULKHEAD_COMMIT_ON_CLOSE. Requests that were submitted on the file still
+ * finish, but that sync covers only the writes that have finished already.
  */
 int bulkhead_close(struct bulkhead_file *file);
 

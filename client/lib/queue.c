@@ -70,7 +70,9 @@ static void run_slot(void *job, void *context)
     else if (request->op == BULKHEAD_OP_WRITE)
         slot->result =
             bh_file_write(&actor, request->file, request->buffer, request->length, request->offset);
-    else if (!queue->closing)
+    else if (queue->closing)
+        slot->result = -EINTR;
+    else
         slot->result = bh_client_sync_file(actor.client, &actor.caller, request->file->handle);
     bh_file_unref(g_steal_pointer(&slot->request.file));
 
@@ -295,11 +297,25 @@ int bulkhead_wait(struct bulkhead_queue *queue, struct bulkhead_completion *comp
     return (int)count;
 }
 
-/* Once the stand-in is gone. */
-static void destroy(struct bulkhead_queue *queue)
+static uint32_t count_unmet(const GQueue *slots)
+{
+    uint32_t count = 0;
+    for (const GList *link = slots->head; link; link = link->next) {
+        const struct slot *slot = link->data;
+        if (slot->request.op == BULKHEAD_OP_WRITE)
+            count += slot->result < 0 || (uint64_t)slot->result < slot->request.length;
+        else if (slot->request.op == BULKHEAD_OP_FSYNC)
+            count += slot->result < 0;
+    }
+    return count;
+}
+
+/* Once the stand-in is gone. Returns as bh_queue_free. */
+static uint32_t destroy(struct bulkhead_queue *queue)
 {
     bh_workers_free(queue->writer);
     bh_workers_free(queue->workers);
+    uint32_t unmet = count_unmet(&queue->ready) + count_unmet(&queue->finished);
     bh_fetcher_free(queue->fetcher);
     for (uint32_t i = 0; i < queue->touched; i++)
         if (queue->slots[i].request.file)
@@ -310,6 +326,7 @@ static void destroy(struct bulkhead_queue *queue)
     pthread_mutex_destroy(&queue->drive);
     g_free(queue->slots);
     g_free(queue);
+    return unmet;
 }
 
 static int open_queue(struct bulkhead_volume *volume, uint32_t depth,
@@ -360,14 +377,14 @@ int bulkhead_queue_open(struct bulkhead_volume *volume, uint32_t depth,
     return (int)bh_entry_result(rc, "open a queue", NULL);
 }
 
-void bh_queue_free(struct bulkhead_queue *queue)
+uint32_t bh_queue_free(struct bulkhead_queue *queue)
 {
     bh_volume_remove(queue->volume, &queue->volume->queues, &queue->head);
     queue->closing = true;
     wake_driver(queue);
     unpark(queue);
     pthread_join(queue->stand_in, NULL);
-    destroy(queue);
+    return destroy(queue);
 }
 
 int bulkhead_queue_close(struct bulkhead_queue *queue)

@@ -197,14 +197,20 @@ static int disconnect(struct bulkhead_volume *volume)
     g_queue_unlink(&volumes, &volume->head.link);
     pthread_mutex_unlock(&volumes_lock);
 
+    uint64_t unmet = 0;
     while (volume->queues.head)
-        bh_queue_free(volume->queues.head->data);
+        unmet += bh_queue_free(volume->queues.head->data);
     while (volume->dirs.head)
         bh_dir_free(volume->dirs.head->data);
     while (volume->files.head)
         bh_file_unref(volume->files.head->data);
     int rc = bh_client_stop(volume->client, bh_entry_error());
     free_volume(volume);
+    if (rc == 0 && unmet)
+        return bh_fail(bh_entry_error(), -EIO,
+                       "%" G_GUINT64_FORMAT " of the queued writes and syncs failed or were "
+                       "abandoned: collect their completions before disconnecting",
+                       unmet);
     return rc;
 }
 

@@ -46,6 +46,9 @@ int bh_actor_may(struct bh_actor *actor, const struct stat *attr, unsigned wante
 
 void bh_attr_export(const struct stat *attr, struct bulkhead_attr *exported);
 
-/* Each takes the handle off its list. */
-void bh_queue_free(struct bulkhead_queue *queue);
+/*
+ * Each takes the handle off its list. The first returns how many writes and syncs were abandoned,
+ * or had failed without the program's knowing.
+ */
+uint32_t bh_queue_free(struct bulkhead_queue *queue);
 void bh_dir_free(struct bulkhead_dir *dir);
