@@ -36,8 +36,10 @@ const char *bulkhead_last_error(void);
 
 /*
  * Sends the log of all volumes to `log`, or nowhere if it is NULL, as at first. `level` is "info",
- * "warning" or "error". It is called on any thread, one line at a time, and must not call the
- * library or fork.
+ * "warning" or "error". It is called on any thread, one line at a time, with the library's locks
+ * held, so heartbeats and other calls wait for it. It must not block, fork, call the library, or
+ * take a lock that some thread holds around a call of the library. Once bulkhead_set_log returns,
+ * the former function is not running, and is never called again.
  */
 typedef void bulkhead_log_fn(void *context, const char *level, const char *line);
 void bulkhead_set_log(bulkhead_log_fn *log, void *context);
