@@ -8,7 +8,8 @@
  *
  * A program built against this header works with every later libbulkhead.so.1. Structures keep
  * their size and layout, except bulkhead_options, which states its own. Fields named `reserved`
- * must be zero when passed in, and may come back with any value.
+ * must be zero when passed in, and come back as zero until a release gives them a meaning. No two
+ * flags share a bit, those of bulkhead_open included, so one in the wrong call gives -EINVAL.
  */
 #ifndef BULKHEAD_H
 #define BULKHEAD_H
@@ -46,8 +47,8 @@ void bulkhead_set_log(bulkhead_log_fn *log, void *context);
 
 /* Volumes. */
 
-#define BULKHEAD_READ_ONLY 1U       /* every change fails with -EROFS */
-#define BULKHEAD_COMMIT_ON_CLOSE 2U /* closing a file that is open for writing syncs it */
+#define BULKHEAD_READ_ONLY 0x01000000U       /* every change fails with -EROFS */
+#define BULKHEAD_COMMIT_ON_CLOSE 0x02000000U /* closing a file open for writing syncs it */
 
 /* Zero it, then set `size`. Zero or NULL is each field's default. */
 struct bulkhead_options {
@@ -97,7 +98,7 @@ struct bulkhead_attr {
     uint64_t reserved[5];
 };
 
-#define BULKHEAD_NOFOLLOW 1U /* describe a symbolic link, not what it names */
+#define BULKHEAD_NOFOLLOW 0x04000000U /* describe a symbolic link, not what it names */
 
 int bulkhead_stat(struct bulkhead_volume *volume, const char *path, uint32_t flags,
                   struct bulkhead_attr *attr);
@@ -105,7 +106,7 @@ int bulkhead_mkdir(struct bulkhead_volume *volume, const char *path, uint32_t mo
 int bulkhead_rmdir(struct bulkhead_volume *volume, const char *path);
 int bulkhead_unlink(struct bulkhead_volume *volume, const char *path);
 
-#define BULKHEAD_NOREPLACE 1U /* -EEXIST if `to` exists */
+#define BULKHEAD_NOREPLACE 0x08000000U /* -EEXIST if `to` exists */
 
 int bulkhead_rename(struct bulkhead_volume *volume, const char *from, const char *to,
                     uint32_t flags);

@@ -11,6 +11,10 @@
     (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NOFOLLOW | O_SYNC | O_DSYNC |           \
      O_CLOEXEC | O_DIRECT | O_LARGEFILE | O_NOATIME | O_NOCTTY | O_NONBLOCK)
 
+_Static_assert(!(KNOWN_FLAGS & (BULKHEAD_READ_ONLY | BULKHEAD_COMMIT_ON_CLOSE | BULKHEAD_NOFOLLOW |
+                                BULKHEAD_NOREPLACE)),
+               "a flag of another call is refused");
+
 /* Clears setuid and setgid bits as a write would. */
 static int resize(struct bh_actor *actor, struct bulkhead_file *file, uint64_t size)
 {

@@ -11,8 +11,7 @@ from harness import BIN, Realm, run
 BUILD = BIN.parent
 PATH = BUILD / "lib/libbulkhead.so.1"
 READ, WRITE, FSYNC = 1, 2, 3
-READ_ONLY, COMMIT_ON_CLOSE = 1, 2
-NOFOLLOW = NOREPLACE = 1
+READ_ONLY, COMMIT_ON_CLOSE, NOFOLLOW, NOREPLACE = (1 << bit for bit in range(24, 28))
 
 
 def structure(*groups):

@@ -51,9 +51,10 @@ SIZE(completion, 32);
 FIELD(completion, tag, uint64_t, 0);
 FIELD(completion, result, int64_t, 8);
 
-_Static_assert(BULKHEAD_READ_ONLY == 1 && BULKHEAD_COMMIT_ON_CLOSE == 2, "flags of a volume");
-_Static_assert(BULKHEAD_NOFOLLOW == 1, "flags of stat");
-_Static_assert(BULKHEAD_NOREPLACE == 1, "flags of rename");
+_Static_assert(BULKHEAD_READ_ONLY == 1 << 24 && BULKHEAD_COMMIT_ON_CLOSE == 1 << 25,
+               "flags of a volume");
+_Static_assert(BULKHEAD_NOFOLLOW == 1 << 26, "flags of stat");
+_Static_assert(BULKHEAD_NOREPLACE == 1 << 27, "flags of rename");
 _Static_assert(BULKHEAD_OP_READ == 1 && BULKHEAD_OP_WRITE == 2 && BULKHEAD_OP_FSYNC == 3, "ops");
 _Static_assert(BULKHEAD_MAX_DEPTH >= 65536, "depth");
 
