@@ -18,9 +18,16 @@ char **bh_address_split(const char *list);
 /* Checks the key `mds` of the config file at `path`. */
 int bh_address_check_mds(const char *path, const char *list, struct bh_error *error);
 
+/* Whether a failure to resolve or connect says nothing about the other side. */
+static inline bool bh_address_lacks_descriptors(int code)
+{
+    return code == -EMFILE || code == -ENFILE;
+}
+
 /*
  * Gives the first address that the resolver prefers, and may wait for DNS. -EINVAL for a bad
- * spelling, -EHOSTUNREACH for a name that does not resolve.
+ * spelling, -EHOSTUNREACH for a name that does not resolve, -EMFILE or -ENFILE if the resolver
+ * could not open what it needs.
  */
 int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,
                        struct bh_error *error);

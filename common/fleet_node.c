@@ -1,5 +1,6 @@
 #include "common/fleet_node.h"
 
+#include "common/address.h"
 #include "common/log.h"
 #include "common/tcp.h"
 
@@ -192,6 +193,8 @@ static void advance_probe(struct bh_fleet_node *node, uint64_t now_ms)
     node->probe = probe;
     if (node->state == BH_FLEET_NODE_UP || (!rc && probe->greeted)) {
         set_up(node);
+    } else if (bh_address_lacks_descriptors(rc)) {
+        node->probe_at_ms = now_ms + node->timing->retry_ms;
     } else if (rc || now_ms >= node->probe_started_ms + node->timing->silence_ms) {
         close_probe(g_steal_pointer(&node->probe));
         node->state = BH_FLEET_NODE_DOWN;

@@ -1,10 +1,13 @@
 #include "common/lane.h"
 
+#include "common/address.h"
 #include "common/clock.h"
+#include "common/log.h"
 #include "common/spin.h"
 
 #include <endian.h>
 #include <sodium.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +16,7 @@
 #define HEDGE_PACES 8        /* a read is late after this many times what the median node takes */
 #define HEDGE_RANGE 10       /* but never before this fraction of timing->hedge_ms */
 #define PACE_SAMPLES 32
+#define SHORTAGE_REPORT_GAP_MS 10000
 
 /* The lane's way to one node. */
 struct path {
@@ -261,6 +265,19 @@ void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, e
            (size_t)geometry->data_shards + geometry->parity_shards);
 }
 
+/* Descriptors are the process's, so all lanes share one report. */
+static void report_shortage(int code, uint64_t now_ms)
+{
+    static _Atomic uint64_t next_report_ms;
+    uint64_t due_ms = next_report_ms;
+    if (now_ms >= due_ms &&
+        atomic_compare_exchange_strong(&next_report_ms, &due_ms, now_ms + SHORTAGE_REPORT_GAP_MS))
+        bh_log_warning("cannot connect to storage nodes: this %s has run out of file descriptors; "
+                       "raise %s",
+                       code == -EMFILE ? "process" : "host",
+                       code == -EMFILE ? "'ulimit -n'" : "fs.file-max");
+}
+
 /* Puts all of `transfers` on the path, connecting first if need be. */
 static void enqueue(struct bh_lane *lane, struct path *path, GQueue *transfers)
 {
@@ -268,7 +285,10 @@ static void enqueue(struct bh_lane *lane, struct path *path, GQueue *transfers)
         struct bh_error error;
         int rc = bh_fleet_node_connect(path->node, &path->link, &error);
         if (rc) {
-            bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
+            if (bh_address_lacks_descriptors(rc))
+                report_shortage(rc, lane->now_ms);
+            else
+                bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
             fail_transfers(lane, transfers, rc);
             return;
         }
