@@ -13,8 +13,10 @@ from libbulkhead import call, connect, errno_of, open_file
 
 USER, GROUP, SECOND_GROUP, STRANGER = 4001, 4002, 4003, 4004
 NAMES = "abcd"
-# Two causes hold at once: opening an unreadable directory, or creating through a link to "itself/".
-EITHER = {(errno.EISDIR, errno.EACCES), (errno.ELOOP, errno.EISDIR)}
+# Two causes hold at once: opening an unreadable directory, creating through a link to "itself/",
+# or renaming a file to "its parent/", where kernels differ.
+EITHER = {(errno.EISDIR, errno.EACCES), (errno.ELOOP, errno.EISDIR),
+          (errno.ENOTDIR, errno.ENOTEMPTY)}
 
 
 def config_for_user(realm):
