@@ -130,7 +130,9 @@ class Queue:
 
     def wait(self, minimum, timeout_ms=-1):
         completions = (Completion * self.depth)()
+        ctypes.memset(completions, 0xFF, ctypes.sizeof(completions))
         count = call("wait", self.handle, completions, minimum, self.depth, timeout_ms)
+        assert not any(any(done.reserved) for done in completions[:count])
         return {done.tag: done.result for done in completions[:count]}
 
     def finish(self, requests):

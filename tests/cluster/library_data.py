@@ -3,7 +3,8 @@
 import errno
 import os
 import random
-from ctypes import byref, sizeof
+import shutil
+from ctypes import byref, memset, sizeof
 
 import libbulkhead as lib
 from harness import KIB, MIB, edit_config, fsync_path, wait_until, write_synced
@@ -25,6 +26,13 @@ def stored_file(realm, name, length):
     data = random.Random(name).randbytes(length)
     write_synced(realm.mnt / name, data)
     return data
+
+
+def config_with(realm, name, **keys):
+    config = realm.config.with_name(name)
+    config.write_text(realm.config.read_text())
+    edit_config(config, **keys)
+    return config
 
 
 def matches_a_model(realm):
@@ -114,6 +122,34 @@ def is_coherent_with_a_mount(realm):
     call("disconnect", volume)
 
 
+def lists_a_changing_directory(realm):
+    top = realm.mnt / "changing"
+    top.mkdir()
+    for name in "first", "replaced", "held", "removed":
+        (top / name).write_text("old")
+    volume = connect(realm.config)
+    open_file(volume, "changing/held")
+    listings = [lib.make("opendir", volume, "changing") for _ in range(2)]
+    entries = (lib.Entry * 9)()
+    for directory in listings:
+        assert call("readdir", directory, entries, 1) == 1 and entries[0].name == b"first"
+
+    for name in "replaced", "held":
+        (top / "new").write_text("newer")
+        (top / "new").rename(top / name)
+    (top / "removed").unlink()
+    fsync_path(realm.mnt)
+    memset(entries, 0xFF, sizeof(entries))
+    found = entries[:call("readdir", listings[0], entries, 9)]
+    assert [(e.name, e.attr.size, e.attr.nlink, any(e.attr.reserved)) for e in found] == [
+        (b"replaced", 5, 1, False), (b"held", 5, 1, False)]
+
+    shutil.rmtree(top)
+    fsync_path(realm.mnt)
+    assert call("readdir", listings[1], entries, 9) == 0
+    call("disconnect", volume)
+
+
 def refuses_bad_connections(realm):
     def refusal(name, **fields):
         options = lib.Options(**{"size": sizeof(lib.Options), "config": bytes(realm.config),
@@ -126,7 +162,8 @@ def refuses_bad_connections(realm):
     assert refusal("demo/data", key_file=bytes(realm.directory / "none"))
     assert refusal("demo/data", config=bytes(realm.directory / "none"))
     assert b"check the path" in lib.load().bulkhead_last_error()
-    for fields in {"size": 0}, {"size": 1 << 30}, {"flags": 4}, {"memory_bytes": 1}:
+    for fields in ({"size": 0}, {"size": 1 << 30}, {"flags": os.O_WRONLY}, {"flags": lib.NOFOLLOW},
+                   {"memory_bytes": 1}):
         assert refusal("demo/data", **fields) == errno.EINVAL
 
     # A later program's longer options are fine until it uses the new field.
@@ -154,10 +191,10 @@ def refuses_bad_arguments(realm):
             (errno.EINVAL, "pread", file, None, 1, 0), (errno.EINVAL, "pread", file, room, 1, -1),
             (errno.EFBIG, "pwrite", file, b"xx", 2, (1 << 63) - 2),
             (errno.EINVAL, "fstat", file, None), (errno.EINVAL, "stat", volume, "/", 0, None),
-            (errno.EINVAL, "stat", volume, "/", 2, byref(lib.Attr())),
+            (errno.EINVAL, "stat", volume, "/", lib.NOREPLACE, byref(lib.Attr())),
             (errno.EINVAL, "unlink", volume, None), (errno.ENOENT, "unlink", volume, ""),
             (errno.EINVAL, "rename", volume, "arguments", None, 0),
-            (errno.EINVAL, "rename", volume, "arguments", "b", 2),
+            (errno.EINVAL, "rename", volume, "arguments", "b", lib.NOFOLLOW),
             (errno.EBUSY, "rmdir", volume, "/"), (errno.EBUSY, "rename", volume, "/", "b", 0),
             (errno.ENAMETOOLONG, "mkdir", volume, "n" * 256, 0),
             (errno.ENAMETOOLONG, "mkdir", volume, "./" * 2048, 0),
@@ -166,7 +203,7 @@ def refuses_bad_arguments(realm):
             (errno.EINVAL, "wait", queue.handle, room, 3, 2, 0),
             (errno.EINVAL, "wait", queue.handle, room, 1, 2, -2)]:
         assert errno_of(call, *arguments) == expected, arguments
-    for flags in os.O_ACCMODE, os.O_TRUNC, os.O_PATH, os.O_TMPFILE:
+    for flags in os.O_ACCMODE, os.O_TRUNC, os.O_PATH, os.O_TMPFILE, lib.READ_ONLY, lib.NOFOLLOW:
         assert errno_of(open_file, volume, "arguments", flags) == errno.EINVAL
     assert errno_of(Queue, volume, 0) == errno_of(Queue, volume, 65537) == errno.EINVAL
 
@@ -191,10 +228,7 @@ def reads_around_bad_servers(realm):
     lines = []
     log = lib.LogFunction(lambda _, level, line: lines.append(
         (level, line, errno_of(call, "sync", volume))))
-    config = realm.config.with_name("impatient")
-    config.write_text(realm.config.read_text())
-    edit_config(config, read_timeout_sec=1)
-    volume = connect(config)
+    volume = connect(config_with(realm, "impatient", read_timeout_sec=1))
     lib.load().bulkhead_set_log(log, None)
     file = open_file(volume, "faults")
     queue = Queue(volume)

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import signal
 import struct
@@ -13,7 +14,7 @@ from pathlib import Path
 import libbulkhead as lib
 from harness import KIB, MIB, wait_until
 from libbulkhead import Queue, call, connect, errno_of, open_file, pread, pwrite
-from library_data import CREATE, slices, stored_file
+from library_data import CREATE, config_with, slices, stored_file
 from library_names import GROUP, USER, config_for_user
 
 IO_URING_CALLS = 425, 427  # the first and the last, on every architecture
@@ -129,6 +130,40 @@ def survives_fork(realm):
     in_child(child, end=ctypes.CDLL(None).exit)
     assert queue.finish(requests) == slices(data, ranges)
     assert (realm.mnt / "child").read_bytes() == b"kept at exit"
+    call("disconnect", volume)
+
+
+def works_while_a_fork_waits(realm):
+    """A file lease on its config holds one thread in the library, as slow DNS would."""
+    volume = connect(realm.config)
+    config = config_with(realm, "leased")
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    leased = os.open(config, os.O_RDONLY)
+    fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    slow = threading.Thread(target=lambda: call("disconnect", connect(config)))
+    slow.start()
+    wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+
+    def fork():
+        """Without the GIL, unlike os.fork, so the child may never get it."""
+        if not (pid := ctypes.CDLL(None).fork()):
+            os._exit(0)
+        assert pid > 0
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        forked.set()
+
+    forked = threading.Event()
+    forker = threading.Thread(target=fork)
+    forker.start()
+    task = Path(f"/proc/self/task/{forker.native_id}")
+    wait_until(lambda: int(status_of(task)["voluntary_ctxt_switches"]) > 100)  # it is polling
+    file = open_file(volume, "meanwhile", CREATE | os.O_SYNC)
+    pwrite(file, b"stored")
+    assert not forked.wait(0.1)
+    fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    slow.join()
+    forker.join()
     call("disconnect", volume)
 
 

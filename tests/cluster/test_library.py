@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 import library_data as data
+import library_durability as durability
+import library_limits as limits
 import library_names as names
 import library_process as process
 from harness import refused, run, succeeded
@@ -21,7 +23,8 @@ def test_data(make_realm):
 
 def test_names_and_bad_input(realm):
     for scene in (names.agrees_with_the_kernel, names.stays_in_the_volume,
-                  data.refuses_bad_connections, data.refuses_bad_arguments):
+                  data.lists_a_changing_directory, data.refuses_bad_connections,
+                  data.refuses_bad_arguments):
         run_scene(scene, realm)
 
 
@@ -30,7 +33,20 @@ def test_bad_servers(realm):
 
 
 def test_in_a_process(realm):
-    for scene in process.is_a_quiet_guest, process.survives_fork, process.works_in_a_sandbox:
+    for scene in (process.is_a_quiet_guest, process.survives_fork, process.works_while_a_fork_waits,
+                  process.works_in_a_sandbox):
+        run_scene(scene, realm)
+
+
+def test_durability(make_realm):
+    realm = make_realm(mds={"lease_ms": 2000})  # the mount must wait out those who died
+    for scene in (durability.salts_differ_after_fork, durability.keeps_what_was_synced,
+                  durability.abandons_blocked_writes):
+        run_scene(scene, realm)
+
+
+def test_at_the_limits_of_a_process(realm):
+    for scene in limits.lacks_threads, limits.lacks_address_space, limits.lacks_descriptors:
         run_scene(scene, realm)
 
 
