@@ -67,10 +67,10 @@ int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, 
     struct addrinfo *found;
     errno = 0;
     int status = getaddrinfo(host, port, &hints, &found);
-    int cause = errno;
-    if (status != 0 && bh_address_lacks_descriptors(-cause))
-        return bh_fail(error, -cause, "cannot resolve %s: %s; raise the limit on open files", host,
-                       g_strerror(cause));
+    int rc = -errno;
+    if (status != 0 && bh_address_lacks_descriptors(rc))
+        return bh_fail(error, rc, "cannot resolve %s: %s; raise the limit on open files", host,
+                       g_strerror(-rc));
     if (status != 0)
         return bh_fail(error, -EHOSTUNREACH, "cannot resolve %s: %s; check the name and DNS", host,
                        gai_strerror(status));

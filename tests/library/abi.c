@@ -66,7 +66,7 @@ _Static_assert(BULKHEAD_MAX_DEPTH >= 65536, "depth");
 
 /* Does not compile if the function has another type. */
 #define CALL(result, name, ...)                                                                    \
-    _Generic(&bulkhead_##name, result(*)(__VA_ARGS__) : "bulkhead_" #name)
+    _Generic(&bulkhead_##name, result(*)(__VA_ARGS__) : ("bulkhead_" #name))
 
 static const char *const first_release[] = {
     CALL(TEXT, version, void),
