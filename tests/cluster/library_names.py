@@ -118,7 +118,8 @@ def agrees_with_the_kernel(realm):
                 assert got == expected or (got, expected) in EITHER, (
                     seed, step, about, got, expected)
                 seen.add(got)
-        assert survey(realm.mnt / tops[0]) == survey(realm.mnt / tops[1])
+        ours, theirs = (set(survey(realm.mnt / top)) for top in tops)
+        assert ours == theirs, (seed, ours - theirs, theirs - ours)
     assert seen >= {0, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY}
 
     (realm.mnt / "private").mkdir(0o700)
