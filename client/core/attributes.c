@@ -63,6 +63,20 @@ static int follow_mode_in_acl(const struct bh_inode *inode, struct bh_change *ch
     return bh_xattrs_replace(inode, set, change);
 }
 
+/* FUSE leaves setgid on a file that its group cannot run, where other file systems take it. */
+static void drop_outsiders_setgid(const Bh__Attr *old, struct bh_caller *caller,
+                                  struct bh_change *change)
+{
+    uint32_t causes = BH__OP__FLAG__SET_SIZE | BH__OP__FLAG__SET_UID | BH__OP__FLAG__SET_GID;
+    if (!(change->op.flags & causes) || !S_ISREG(old->mode) || !(old->mode & S_ISGID) ||
+        caller->uid == 0 || caller->in_group(caller, old->gid))
+        return;
+    if (!(change->op.flags & BH__OP__FLAG__SET_MODE))
+        change->attr.mode = old->mode;
+    change->attr.mode &= ~(uint32_t)S_ISGID;
+    change->op.flags |= BH__OP__FLAG__SET_MODE;
+}
+
 static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_caller *caller,
                            struct bh_change *change, void *context)
 {
@@ -88,6 +102,7 @@ static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_cal
     attr->size = (uint64_t)wanted->st_size;
     set_time(&change->op, wanted->st_atim, &attr->atime_sec, &attr->atime_nsec);
     set_time(&change->op, wanted->st_mtim, &attr->mtime_sec, &attr->mtime_nsec);
+    drop_outsiders_setgid(&inode->attr, caller, change);
     return setattr->flags & BH__OP__FLAG__SET_MODE ? follow_mode_in_acl(inode, change) : 0;
 }
 

@@ -65,11 +65,14 @@ def test_permissions_setgid_and_sticky(same_as_local):
         yield as_user(BOB, lambda: os.rename(root / "team/sub", root / "team/mine"))
 
         for name, change in {"write": lambda path: path.open("ab", 0).write(b"x"),
-                             "truncate": lambda path: os.truncate(path, 1)}.items():
-            (root / name).write_text("program")
-            (root / name).chmod(0o6777)
-            yield as_user(BOB, lambda: change(root / name))
-            yield (root / name).stat().st_mode
+                             "truncate": lambda path: os.truncate(path, 1),
+                             "chgrp": lambda path: os.chown(path, -1, BOB)}.items():
+            for mode, groups in ((0o6777, []), (0o6767, []), (0o2767, []), (0o2767, [TEAM])):
+                (root / name).write_text("program")
+                os.chown(root / name, BOB, TEAM)
+                (root / name).chmod(mode)
+                yield as_user(BOB, lambda: change(root / name), groups)
+                yield name, mode, groups, (root / name).stat().st_mode
         (root / "by root").touch()
         (root / "by root").chmod(0o6755)
         (root / "by root").open("ab", 0).write(b"x")
