@@ -98,7 +98,7 @@ MAPPER = """
 import mmap, os, sys
 mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR if sys.argv[2] == "dirty" else os.O_RDONLY), 0,
                     access=mmap.ACCESS_WRITE if sys.argv[2] == "dirty" else mmap.ACCESS_READ)
-mapping[8 << 20]
+mapping[24 << 20]
 if sys.argv[2] == "dirty":
     mapping[0] = 1
 input("\\n")
@@ -115,10 +115,10 @@ def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle
     config.write_text(realm.config.read_text())
     edit_config(config, mds=relay.address)
     path = realm.mount(config=config).path / "file"
-    write_synced(realm.mnt / "file", b"o" * (16 * MIB))
+    write_synced(realm.mnt / "file", b"o" * (32 * MIB))
     blocker = script(MAPPER, path, "clean", "0")
     blocker.stdout.readline()
-    reader = script(MAPPER, path, obstacle, str(8 * MIB))
+    reader = script(MAPPER, path, obstacle, str(24 * MIB))
     reader.stdout.readline()
 
     relay.flowing.clear()
@@ -128,7 +128,7 @@ def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle
                 server.freeze()
             go_on(blocker)
         with open(realm.mnt / "file", "r+b", 0) as file:
-            os.pwrite(file.fileno(), b"n", 8 * MIB)
+            os.pwrite(file.fileno(), b"n", 24 * MIB)
         go_on(reader)
         time.sleep(0.5)
     finally:

@@ -370,6 +370,38 @@ START_TEST(follows_a_model_through_rollbacks_and_crashes)
 }
 END_TEST
 
+/* Ranges begin and end inside, outside and across those that were preloaded, whole or cut short. */
+START_TEST(preloading_changes_no_answer)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    struct model model = {0};
+    for (uint32_t step = 1; step <= 400; step++) {
+        uint8_t key = g_rand_int_range(random, 0, KEYS);
+        model.values[1][key] = step % 3 ? step : 0;
+        if (step % 3)
+            bh_store_put(store, VOLUME, (struct bh_slice){&key, 1},
+                         (struct bh_slice){&step, sizeof step});
+        else
+            bh_store_delete(store, VOLUME, (struct bh_slice){&key, 1});
+        if (step % 7 == 0)
+            bh_store_commit(store);
+        if (step % 49 == 0)
+            REQUIRE(bh_store_sync(store) == 0);
+        for (int i = 0; i < 2; i++) {
+            uint8_t from = g_rand_int_range(random, 0, KEYS);
+            uint8_t to = g_rand_int_range(random, from, KEYS) + 1;
+            REQUIRE(bh_store_preload(store, VOLUME, (struct bh_slice){&from, 1},
+                                     (struct bh_slice){&to, 1},
+                                     g_rand_int_range(random, 1, 20)) == 0);
+        }
+        for (int i = 0; i < 20; i++)
+            compare_range(&model, i > 0, g_rand_int_range(random, 0, KEYS),
+                          g_rand_int_range(random, 1, KEYS + 1));
+        bh_store_end_preloads(store, VOLUME);
+    }
+}
+END_TEST
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
@@ -389,4 +421,5 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_roll_without_descriptors_is_tried_again, 0, 2);
     tcase_add_test(tests, a_pool_reopens_what_it_closed);
     tcase_add_loop_test(tests, follows_a_model_through_rollbacks_and_crashes, 0, 2);
+    tcase_add_test(tests, preloading_changes_no_answer);
 }
