@@ -4,7 +4,6 @@
 
 #include <glib.h>
 #include <signal.h>
-#include <stdbool.h>
 
 struct worker {
     struct bh_workers *workers;
@@ -116,14 +115,15 @@ int bh_workers_start(struct bh_workers *workers)
     return rc;
 }
 
-void bh_workers_push(struct bh_workers *workers, void *job)
+static bool push(struct bh_workers *workers, void *job, bool may_wait)
 {
     pthread_mutex_lock(&workers->lock);
     struct worker *worker = workers->idle;
+    bool taken = worker || start_worker(workers, job) == 0;
     if (worker) {
         workers->idle = worker->next_idle;
         worker->job = job;
-    } else if (start_worker(workers, job) < 0) {
+    } else if (!taken && may_wait) {
         bh_assert(workers->thread_count > 0);
         struct waiting_job *waiting = g_new(struct waiting_job, 1);
         *waiting = (struct waiting_job){job, NULL};
@@ -133,6 +133,17 @@ void bh_workers_push(struct bh_workers *workers, void *job)
     pthread_mutex_unlock(&workers->lock);
     if (worker)
         pthread_cond_signal(&worker->woken);
+    return taken;
+}
+
+void bh_workers_push(struct bh_workers *workers, void *job)
+{
+    push(workers, job, true);
+}
+
+bool bh_workers_offer(struct bh_workers *workers, void *job)
+{
+    return push(workers, job, false);
 }
 
 struct bh_workers *bh_workers_new(const char *name, uint32_t max_threads, bh_job_fn *run,

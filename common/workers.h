@@ -5,6 +5,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct bh_workers;
@@ -25,6 +26,8 @@ void bh_workers_free(struct bh_workers *workers);
 /* Any thread. An idle thread takes it, the warmest first; else it waits its turn. `job` is not
  * NULL. */
 void bh_workers_push(struct bh_workers *workers, void *job);
+/* Likewise, but returns false if no thread can take the job at once. */
+bool bh_workers_offer(struct bh_workers *workers, void *job);
 
 /* A thread of its own, with the same care for signals. Returns a negative errno or 0. */
 int bh_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);

@@ -60,6 +60,19 @@ START_TEST(a_job_that_waits_does_not_hold_up_the_next)
     ck_assert_int_eq(running, 50L * THREADS);
 }
 
+START_TEST(an_offer_is_taken_at_once_or_never)
+{
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, THREADS + 1);
+    workers = bh_workers_new("test", THREADS, meet, NULL);
+    for (int i = 0; i < THREADS; i++)
+        ck_assert(bh_workers_offer(workers, &barrier));
+    ck_assert(!bh_workers_offer(workers, &barrier));
+    pthread_barrier_wait(&barrier);
+    bh_workers_free(workers);
+    ck_assert_int_eq(running, THREADS);
+}
+
 static void note_signals(void *blocked, G_GNUC_UNUSED void *context)
 {
     pthread_sigmask(SIG_BLOCK, NULL, blocked);
@@ -81,5 +94,6 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, freeing_waits_for_jobs_that_jobs_push, 0, 2);
     tcase_add_test(tests, a_job_that_waits_does_not_hold_up_the_next);
+    tcase_add_test(tests, an_offer_is_taken_at_once_or_never);
     tcase_add_test(tests, signals_stay_with_the_program);
 }
