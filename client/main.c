@@ -147,7 +147,7 @@ static int run(struct arguments *arguments, const struct bh_settings *settings,
         return rc;
     }
     arguments->ready_fd = -1;
-    bh_mount_serve(&mount, path);
+    bh_mount_serve(&mount);
     rc = bh_client_stop(mount.client, error);
     bh_mount_detach(&mount);
     if (rc == 0)

@@ -278,21 +278,37 @@ static void report_shortage(int code, uint64_t now_ms)
                        code == -EMFILE ? "'ulimit -n'" : "fs.file-max");
 }
 
+static int open_link(struct bh_lane *lane, struct path *path, struct bh_error *error)
+{
+    if (path->link)
+        return 0;
+    int rc = bh_fleet_node_connect(path->node, &path->link, error);
+    if (bh_address_lacks_descriptors(rc))
+        report_shortage(rc, lane->now_ms);
+    lane->link_count += !rc;
+    return rc;
+}
+
+bool bh_lane_secure_descriptor(struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    struct bh_error error;
+    if (!bh_address_lacks_descriptors(open_link(lane, &lane->paths[target->member], &error)))
+        return true;
+    for (size_t i = 0; i < lane->map->member_count; i++)
+        drop_link(lane, &lane->paths[i], -ECANCELED);
+    return false;
+}
+
 /* Puts all of `transfers` on the path, connecting first if need be. */
 static void enqueue(struct bh_lane *lane, struct path *path, GQueue *transfers)
 {
-    if (!path->link) {
-        struct bh_error error;
-        int rc = bh_fleet_node_connect(path->node, &path->link, &error);
-        if (rc) {
-            if (bh_address_lacks_descriptors(rc))
-                report_shortage(rc, lane->now_ms);
-            else
-                bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
-            fail_transfers(lane, transfers, rc);
-            return;
-        }
-        lane->link_count++;
+    struct bh_error error;
+    int rc = open_link(lane, path, &error);
+    if (rc) {
+        if (!bh_address_lacks_descriptors(rc))
+            bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
+        fail_transfers(lane, transfers, rc);
+        return;
     }
     if (!path->pending)
         path->alive_ms = path->began_ms = lane->waited_ms;

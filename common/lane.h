@@ -30,6 +30,8 @@ void bh_lane_end(struct bh_lane *lane);
 
 struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane);
 
+/* Before anything is submitted. If there is none to be had, the lane gives up all that it holds. */
+bool bh_lane_secure_descriptor(struct bh_lane *lane, const struct bh_fleet_target *target);
 /* Sets up `transfer` for some units of one shard. A WRITE still needs checksums and table_crc. */
 void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, enum bh_wire_op op,
                      const struct bh_geometry *geometry, uint32_t shard, uint32_t first_unit,

@@ -165,6 +165,16 @@ static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
     return 0;
 }
 
+/* Without this, each attempt during a shortage would leave a partial stripe on the servers. */
+static int secure_descriptors(struct bh_lane *lane, const struct bh_fleet_group *group,
+                              const struct bh_geometry *geometry)
+{
+    for (int shard = 0; shard < geometry->data_shards + geometry->parity_shards; shard++)
+        if (!bh_lane_secure_descriptor(lane, group->slots[geometry->slots[shard]]))
+            return -EAGAIN;
+    return 0;
+}
+
 static void submit_shards(struct bh_lane *lane, const struct bh_fleet_group *group,
                           const struct bh_geometry *geometry, uint8_t *buffer,
                           struct bh_transfer *transfers)
@@ -293,6 +303,8 @@ int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *
     const struct bh_fleet_group *group;
     g_autofree struct bh_transfer *transfers = NULL;
     rc = place(bh_lane_map(lane), geometry, &group);
+    if (!rc)
+        rc = secure_descriptors(lane, group, geometry);
     if (!rc) {
         transfers = g_new(struct bh_transfer, geometry->data_shards + geometry->parity_shards);
         submit_shards(lane, group, geometry, buffer, transfers);

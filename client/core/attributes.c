@@ -72,7 +72,7 @@ static void drop_outsiders_setgid(const Bh__Attr *old, struct bh_caller *caller,
         caller->uid == 0 || caller->in_group(caller, old->gid))
         return;
     if (!(change->op.flags & BH__OP__FLAG__SET_MODE))
-        change->attr.mode = old->mode;
+        change->attr.mode = change->old_mode = old->mode;
     change->attr.mode &= ~(uint32_t)S_ISGID;
     change->op.flags |= BH__OP__FLAG__SET_MODE;
 }
@@ -155,6 +155,7 @@ static int prepare_drop(G_GNUC_UNUSED struct bh_client *client, struct bh_caller
 
     change->op.ino = inode->ino;
     change->op.type = S_IFREG;
+    change->old_mode = inode->attr.mode;
     change->attr.mode = inode->attr.mode & ~bits_to_drop(privileges, caller);
     if (change->attr.mode != inode->attr.mode)
         change->op.flags = BH__OP__FLAG__SET_MODE;

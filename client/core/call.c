@@ -34,7 +34,7 @@ void bh_call_cancel(struct bh_client *client, const struct bh_call *call)
     bh_send(client, &notice.request);
 }
 
-int bh_call_run(struct bh_client *client, struct bh_caller *caller, struct bh_call *call)
+static int run_once(struct bh_client *client, struct bh_caller *caller, struct bh_call *call)
 {
     pthread_cond_init(&call->answered, NULL);
     bh_call_start(client, call);
@@ -50,6 +50,18 @@ int bh_call_run(struct bh_client *client, struct bh_caller *caller, struct bh_ca
     }
     pthread_cond_destroy(&call->answered);
     return call->done ? call->result : rc;
+}
+
+int bh_call_run(struct bh_client *client, struct bh_caller *caller, struct bh_call *call)
+{
+    uint64_t evictions = client->session.evictions;
+    int rc;
+    while ((rc = run_once(client, caller, call)) == -ENOBUFS) {
+        rc = bh_pause(client, caller, BH_CALL_CROWDED_MS);
+        if (rc < 0 || evictions != client->session.evictions)
+            return rc < 0 ? rc : -ESHUTDOWN;
+    }
+    return rc;
 }
 
 static void finish(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply,

@@ -7,6 +7,9 @@
 
 #include "client/core/state.h"
 
+/* The pause after the MDS has said that too many of this client's calls are waiting there. */
+#define BH_CALL_CROWDED_MS 250
+
 struct bh_call {
     Bh__Request request;
     /*

@@ -85,6 +85,8 @@ int bh_change_check(struct bh_client *client, const struct bh_change *change)
         return rc < 0 || (op->flags & BH__OP__FLAG__EXCHANGE) ? rc
                                                               : check_empty(client, op->victim);
     case BH__OP__KIND__SETATTR:
+        if (change->old_mode && change->old_mode != inode->attr.mode)
+            return -ERESTART;
         return (op->flags & BH__OP__FLAG__SET_XATTRS) &&
                        op->attr->xattr_version != inode->attr.xattr_version
                    ? -ERESTART

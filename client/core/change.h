@@ -10,6 +10,7 @@ struct bh_change {
     char *new_name;
     struct bh_extent extent; /* WRITE; holds a reference to its chunk */
     uint64_t evictions;      /* the session's count when this was begun */
+    uint32_t old_mode;       /* SETATTR: the mode that the new one was made from, or 0 */
     GList link;
     uint64_t number; /* in the journal */
     uint64_t logged_ms;

@@ -28,6 +28,7 @@ struct bh_caller {
     uint32_t uid;
     uint32_t gid;
     uint32_t umask;
+    uint64_t asked_ms; /* if the call has waited in a queue; else 0 */
     /* Asked about ten times a second while the call waits. Must not call the core. */
     bool (*gives_up)(struct bh_caller *caller);
     bool (*in_group)(struct bh_caller *caller, uint32_t gid);
@@ -146,6 +147,8 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
 int bh_client_flush(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
                     uint64_t lock_owner);
 void bh_client_close(struct bh_client *client, struct bh_handle *handle);
+/* Fails if the handle has lost writes or locks. */
+int bh_client_check(struct bh_client *client, const struct bh_handle *handle);
 
 enum bh_io_flag {
     BH_IO_PAGED = 1, /* the outer cache keeps these bytes, and has their pages locked meanwhile */

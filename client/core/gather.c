@@ -20,13 +20,15 @@ struct shelf {
 };
 
 struct bh_readers {
-    struct shelf shelves[2]; /* small, then large */
+    struct shelf shelves[2];       /* small, then large */
+    _Atomic uint64_t timed_out_ms; /* when a read last did */
 };
 
 struct reader {
     struct bh_client *client;
     struct bh_caller *caller;
     struct bh_cipher *cipher;
+    uint64_t asked_ms;
     uint64_t offset; /* in the file, of `plaintext` */
     uint8_t *plaintext;
     uint8_t *scratch;
@@ -51,7 +53,7 @@ static int stock(struct shelf *shelf, size_t read_bytes, uint64_t limit_bytes)
 int bh_readers_init(struct bh_client *client)
 {
     uint64_t limit_bytes = client->options.settings->memory_limit_bytes;
-    client->readers = g_new(struct bh_readers, 1);
+    client->readers = g_new0(struct bh_readers, 1);
     int rc = stock(&client->readers->shelves[0], SMALL_READ_BYTES, limit_bytes / 32);
     return stock(&client->readers->shelves[1], BH_IO_MAX_BYTES, limit_bytes / 16) ?: rc;
 }
@@ -81,15 +83,27 @@ static bool gives_up(void *context)
     return reader->caller->gives_up(reader->caller);
 }
 
+/* The time that a read spent in line counts too, if one that was ahead of it timed out. */
+static bool times_out(const struct reader *reader, uint64_t began_ms)
+{
+    struct bh_readers *readers = reader->client->readers;
+    uint64_t since_ms = readers->timed_out_ms > reader->asked_ms ? reader->asked_ms : began_ms;
+    uint64_t now_ms = bh_now_ms();
+    if (now_ms < since_ms + reader->client->options.settings->read_timeout_sec * 1000)
+        return false;
+    readers->timed_out_ms = now_ms;
+    return true;
+}
+
 static int fetch_batch(struct reader *reader)
 {
     struct bh_client *client = reader->client;
-    uint64_t until_ms = bh_now_ms() + client->options.settings->read_timeout_sec * 1000;
+    uint64_t began_ms = bh_now_ms();
     int rc = 0;
     while (reader->batch_count &&
            (rc = bh_stripe_read(client->fleet, reader->ranges, reader->batch_count,
                                 &(struct bh_cancel){gives_up, reader})) == -EAGAIN) {
-        if (bh_now_ms() >= until_ms)
+        if (times_out(reader, began_ms))
             return -ETIMEDOUT;
         BH_LOCKED(client);
         bh_session_want_health(client);
@@ -170,6 +184,7 @@ int bh_gather(struct bh_client *client, struct bh_caller *caller,
     size_t length = length_of(gathering);
     bool large = length > SMALL_READ_BYTES;
     struct shelf *shelf = &client->readers->shelves[large];
+    uint64_t asked_ms = caller->asked_ms ?: bh_now_ms();
     while (!bh_slots_take(shelf->slots, &last_slots[large], RETRY_MS))
         if (caller->gives_up(caller))
             return -EINTR;
@@ -180,6 +195,7 @@ int bh_gather(struct bh_client *client, struct bh_caller *caller,
     struct reader reader; /* not zeroed: the batch is large */
     reader.client = client;
     reader.caller = caller;
+    reader.asked_ms = asked_ms;
     reader.cipher = shelf->ciphers[slot];
     reader.offset = gathering->offset;
     reader.plaintext = shelf->buffers.memory + slot * shelf->buffers.buffer_bytes;

@@ -86,6 +86,12 @@ static int sync_handle(struct bh_handle *handle, struct bh_caller *caller)
     return rc < 0 ? rc : bh_handle_check(handle);
 }
 
+int bh_client_check(struct bh_client *client, const struct bh_handle *handle)
+{
+    BH_LOCKED(client);
+    return bh_handle_check(handle);
+}
+
 int bh_client_flush(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
                     uint64_t lock_owner)
 {

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define DROPPER_THREADS 256
+/* Each stranded call starts a drop around it, which may get stuck on the pages of the next. */
+#define SKIRTER_THREADS 4096
 #define REDO_MAX_RANGES 64
 #define GATHER_US 500 /* for readers to run into a page that is gone */
 #define STUCK_MS 50
@@ -103,27 +105,29 @@ static void run_drop(void *job, void *client)
     bh_wake_all(client);
 }
 
-static struct bh_page_drop *start_drop(struct bh_inode *inode)
+static struct bh_page_drop *new_drop(struct bh_inode *inode)
 {
     struct bh_page_drop *drop = g_new0(struct bh_page_drop, 1);
     drop->inode = bh_inode_ref(inode);
     drop->redo = g_array_new(false, false, sizeof(struct range));
     add_redo(drop, (struct range){0, UINT64_MAX});
-    bh_workers_push(inode->client->page_droppers, drop);
     return drop;
 }
 
 void bh_pages_drop(struct bh_inode *inode)
 {
-    if (!inode->page_drop)
-        inode->page_drop = start_drop(inode);
+    if (!inode->page_drop) {
+        inode->page_drop = new_drop(inode);
+        bh_workers_push(inode->client->page_droppers, inode->page_drop);
+    }
     bh_wake_all(inode->client);
 }
 
 void bh_pages_drop_around(struct bh_inode *inode)
 {
-    if (inode->page_uses)
-        start_drop(inode);
+    struct bh_page_drop *drop = inode->page_uses ? new_drop(inode) : NULL;
+    if (drop && !bh_workers_offer(inode->client->page_skirters, drop))
+        bh_workers_push(inode->client->page_droppers, drop);
 }
 
 void bh_pages_enter(struct bh_inode *inode, struct bh_page_use *pages)
@@ -152,10 +156,12 @@ bool bh_pages_admit(struct bh_inode *inode, const struct bh_page_use *pages, boo
 int bh_pages_init(struct bh_client *client)
 {
     client->page_droppers = bh_workers_new("page-dropper", DROPPER_THREADS, run_drop, client);
+    client->page_skirters = bh_workers_new("page-skirter", SKIRTER_THREADS, run_drop, client);
     return bh_workers_start(client->page_droppers);
 }
 
 void bh_pages_stop(struct bh_client *client)
 {
+    bh_workers_free(client->page_skirters);
     bh_workers_free(client->page_droppers);
 }

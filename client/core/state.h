@@ -130,6 +130,7 @@ struct bh_client {
     GQueue recalls; /* inodes */
     GQueue lingerers;
     struct bh_workers *page_droppers;
+    struct bh_workers *page_skirters;
     struct bh_workers *name_droppers;
     pthread_t keeper;
     pthread_cond_t keeper_wake;

@@ -90,6 +90,8 @@ static int run_remotely(struct bh_client *client, struct bh_caller *caller,
     bh_call_start(client, &submission->call);
     while (rc == 0 && !submission->call.done)
         rc = bh_wait(client, caller);
+    if (rc == 0 && submission->call.result == -ENOBUFS)
+        return bh_pause(client, caller, BH_CALL_CROWDED_MS) ?: -ERESTART;
     if (rc == 0)
         return submission->call.result;
     bh_call_cancel(client, &submission->call);

@@ -16,7 +16,6 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 #define IDLE_THREADS 16
@@ -141,7 +140,8 @@ static bool become_idle(struct taker *taker)
 static void add_thread(struct loop *loop)
 {
     loop->idle++;
-    bh_workers_push(loop->threads, loop);
+    if (!bh_workers_offer(loop->threads, loop))
+        loop->idle--;
 }
 
 static void take_requests(void *job, G_GNUC_UNUSED void *context)
@@ -174,18 +174,7 @@ static void take_requests(void *job, G_GNUC_UNUSED void *context)
     munmap(memory, REQUEST_BYTES + page_bytes);
 }
 
-/* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
-static void cut_off(struct loop *loop, const char *path)
-{
-    /* A request may be waiting for a page whose read will never be taken. */
-    for (uint64_t until_ms = bh_now_ms() + FINISH_MS; loop->busy && bh_now_ms() < until_ms;)
-        g_usleep(1000);
-    bool connected = poll(&(struct pollfd){.fd = loop->device_fd}, 1, 0) == 0;
-    if (connected)
-        umount2(path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW);
-}
-
-void bh_loop_run(struct fuse_session *session, const char *path)
+void bh_loop_run(struct fuse_session *session, void (*cut_off)(void *context), void *context)
 {
     struct loop loop = {
         .session = session,
@@ -200,15 +189,22 @@ void bh_loop_run(struct fuse_session *session, const char *path)
     bh_assert(fcntl(loop.device_fd, F_SETFL, O_NONBLOCK) == 0 &&
               epoll_ctl(loop.epoll_fd, EPOLL_CTL_ADD, loop.device_fd, &edge) == 0 &&
               epoll_ctl(loop.epoll_fd, EPOLL_CTL_ADD, loop.stop_fd, &level) == 0);
-    add_thread(&loop);
 
     /* libfuse's handlers end the session. The signals are let in only during the wait. */
     sigset_t none;
     sigemptyset(&none);
-    while (!fuse_session_exited(session))
-        ppoll(&(struct pollfd){.fd = loop.stop_fd, .events = POLLIN}, 1, NULL, &none);
+    while (!fuse_session_exited(session)) {
+        /* At the start, and if the system had no thread to give when the last one became busy. */
+        if (loop.idle == 0)
+            add_thread(&loop);
+        ppoll(&(struct pollfd){.fd = loop.stop_fd, .events = POLLIN}, 1,
+              &(struct timespec){.tv_sec = 1}, &none);
+    }
     eventfd_write(loop.stop_fd, 1);
-    cut_off(&loop, path);
+    /* A request may be waiting for a page whose read will never be taken. */
+    for (uint64_t until_ms = bh_now_ms() + FINISH_MS; loop.busy && bh_now_ms() < until_ms;)
+        g_usleep(1000);
+    cut_off(context);
     bh_workers_free(loop.threads);
     close(loop.stop_fd);
     close(loop.epoll_fd);

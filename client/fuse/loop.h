@@ -6,8 +6,11 @@
 
 #include "client/fuse/mount.h"
 
-/* Serves until the session ends or a signal asks it to, and then unmounts `path`. */
-void bh_loop_run(struct fuse_session *session, const char *path);
+/*
+ * Serves until the session ends or a signal asks it to. `cut_off` must then end whatever waits in
+ * the kernel for an answer.
+ */
+void bh_loop_run(struct fuse_session *session, void (*cut_off)(void *context), void *context);
 
 /* Called just before this thread sends its request's reply. */
 void bh_loop_replying(size_t reply_bytes);

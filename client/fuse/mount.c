@@ -8,7 +8,9 @@
 #include "common/log.h"
 
 #include <glib.h>
+#include <poll.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -107,6 +109,8 @@ int bh_mount_check(const char *path, struct bh_error *error)
 int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
                     struct bh_error *error)
 {
+    if (bh_places_new(mount, &mount->places) < 0)
+        return bh_fail(error, -EAGAIN, "cannot start a thread: raise 'ulimit -u' or pids.max");
     struct fuse_lowlevel_ops operations = {.init = on_init};
     bh_add_name_operations(&operations);
     bh_add_directory_operations(&operations);
@@ -126,6 +130,7 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
     if (!session || fuse_session_mount(session, path) != 0) {
         if (session)
             fuse_session_destroy(session);
+        bh_places_free(mount->places);
         return bh_fail(error, -EIO,
                        "cannot mount on %s (%s): run as root, or install fuse3 and own that "
                        "directory",
@@ -134,26 +139,64 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
     bh_assert(fuse_session_custom_io(session, &bh_device_io, fuse_session_fd(session)) == 0);
     bh_assert(fuse_set_signal_handlers(session) == 0);
     mount->session = session;
-    mount->places = bh_places_new(mount);
+    mount->path = path;
     return 0;
 }
 
-/* Only root may raise it. It matters to mappings, and to all reads on kernels before 6.6. */
-static void raise_read_ahead(const char *path)
+/* Asks no file system for anything. 0 if there is no such path. */
+static dev_t device_at(const char *path)
 {
     struct statx status;
-    if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0)
-        return;
-    g_autofree char *setting = g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb",
-                                               status.stx_dev_major, status.stx_dev_minor);
-    int fd = open(setting, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        dprintf(fd, KERNEL_READ_AHEAD_KIB);
-        close(fd);
-    }
+    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0
+               ? 0
+               : makedev(status.stx_dev_major, status.stx_dev_minor);
 }
 
-void bh_mount_serve(struct bh_mount *mount, const char *path)
+static bool set_in_sysfs(const char *path, const char *value)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    bool set = fd >= 0 && write(fd, value, strlen(value)) > 0;
+    if (fd >= 0)
+        close(fd);
+    return set;
+}
+
+/* Only root may raise it. It matters to mappings, and to all reads on kernels before 6.6. */
+static void raise_read_ahead(dev_t device)
+{
+    g_autofree char *setting =
+        g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb", major(device), minor(device));
+    set_in_sysfs(setting, KERNEL_READ_AHEAD_KIB);
+}
+
+static bool is_connected(const struct bh_mount *mount)
+{
+    return poll(&(struct pollfd){.fd = fuse_session_fd(mount->session)}, 1, 0) == 0;
+}
+
+/* After a lazy unmount the connection lives on, and the path may be another mount's. */
+static bool has_lost_its_path(const struct bh_mount *mount)
+{
+    return device_at(mount->path) != mount->device;
+}
+
+/* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
+static void cut_off(void *context)
+{
+    struct bh_mount *mount = context;
+    bool mounted = !has_lost_its_path(mount);
+    if (!is_connected(mount) ||
+        (mounted && umount2(mount->path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW) == 0))
+        return;
+    g_autofree char *control =
+        g_strdup_printf("/sys/fs/fuse/connections/%u/abort", minor(mount->device));
+    /* libfuse unmounts only what is still connected. */
+    if (set_in_sysfs(control, "1") && mounted)
+        g_spawn_sync(NULL, (char *[]){"fusermount3", "-uz", "--", (char *)mount->path, NULL}, NULL,
+                     G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, NULL, NULL, NULL);
+}
+
+void bh_mount_serve(struct bh_mount *mount)
 {
     struct fuse_session *session = mount->session;
     /* The answer to the kernel's first request resets the read-ahead, so that goes first. */
@@ -162,17 +205,31 @@ void bh_mount_serve(struct bh_mount *mount, const char *path)
         fuse_session_process_buf(session, &first);
     free(first.mem);
     mount->serving = true;
-    raise_read_ahead(path);
+    mount->device = device_at(mount->path);
+    raise_read_ahead(mount->device);
     bh_daemon_ready(mount->ready_fd);
 
-    bh_loop_run(session, path);
+    bh_loop_run(session, cut_off, mount);
     mount->serving = false;
+}
+
+/* Puts a device with no connection in the place of the session's. */
+static bool disconnect(const struct bh_mount *mount)
+{
+    int blank = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (blank < 0)
+        return false;
+    bool replaced = dup3(blank, fuse_session_fd(mount->session), O_CLOEXEC) >= 0;
+    close(blank);
+    return replaced;
 }
 
 void bh_mount_detach(struct bh_mount *mount)
 {
     bh_places_free(mount->places);
     fuse_remove_signal_handlers(mount->session);
+    if (is_connected(mount) && has_lost_its_path(mount) && !disconnect(mount))
+        return; /* libfuse would unmount whatever is there now */
     fuse_session_unmount(mount->session);
     fuse_session_destroy(mount->session);
 }

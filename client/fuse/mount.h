@@ -15,6 +15,8 @@ struct bh_mount {
     struct bh_client *client;
     uint64_t root; /* the inode that the kernel knows as FUSE_ROOT_ID */
     struct fuse_session *session;
+    const char *path;
+    dev_t device;
     struct bh_places *places;
     _Atomic bool serving; /* the kernel has caches, and takes notices about them */
     int ready_fd;
@@ -40,9 +42,10 @@ struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount);
 
 /* Whether this process could mount at `path`. */
 int bh_mount_check(const char *path, struct bh_error *error);
+/* `path` must outlive the mount. */
 int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
                     struct bh_error *error);
 /* Reports ready, and serves until unmounted or told to stop. The kernel is then cut off. */
-void bh_mount_serve(struct bh_mount *mount, const char *path);
+void bh_mount_serve(struct bh_mount *mount);
 /* After the client has stopped. */
 void bh_mount_detach(struct bh_mount *mount);

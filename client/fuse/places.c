@@ -89,7 +89,7 @@ static void run_removal(void *job, void *context)
     g_atomic_rc_box_release_full(removal, clear_removal);
 }
 
-struct bh_places *bh_places_new(struct bh_mount *mount)
+int bh_places_new(struct bh_mount *mount, struct bh_places **made)
 {
     struct bh_places *places = g_new0(struct bh_places, 1);
     places->mount = mount;
@@ -98,7 +98,12 @@ struct bh_places *bh_places_new(struct bh_mount *mount)
     places->table = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_place);
     places->named = g_hash_table_new(hash_name, same_name);
     places->removers = bh_workers_new("remover", REMOVER_THREADS, run_removal, places);
-    return places;
+    int rc = bh_workers_start(places->removers);
+    if (rc < 0)
+        bh_places_free(places);
+    else
+        *made = places;
+    return rc;
 }
 
 void bh_places_free(struct bh_places *places)

@@ -9,7 +9,7 @@
 
 #include "client/fuse/mount.h"
 
-struct bh_places *bh_places_new(struct bh_mount *mount);
+int bh_places_new(struct bh_mount *mount, struct bh_places **made);
 void bh_places_free(struct bh_places *places);
 
 /* Whether the kernel has it under another parent. */

@@ -66,7 +66,8 @@ struct bh_request bh_request_of(fuse_req_t fuse, fuse_ino_t node)
     const struct fuse_ctx *context = fuse_req_ctx(fuse);
     struct bh_mount *mount = fuse_req_userdata(fuse);
     return (struct bh_request){
-        .caller = {context->uid, context->gid, context->umask, gives_up, in_group},
+        .caller = {context->uid, context->gid, context->umask, .gives_up = gives_up,
+                   .in_group = in_group},
         .fuse = fuse,
         .mount = mount,
         .client = mount->client,

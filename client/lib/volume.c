@@ -47,7 +47,8 @@ static bool in_group(struct bh_caller *caller, uint32_t gid)
 struct bh_actor bh_actor_of(struct bulkhead_volume *volume)
 {
     return (struct bh_actor){
-        .caller = {volume->user.uid, volume->user.gid, volume->umask, gives_up, in_group},
+        .caller = {volume->user.uid, volume->user.gid, volume->umask, .gives_up = gives_up,
+                   .in_group = in_group},
         .volume = volume,
         .client = volume->client,
     };
@@ -206,12 +207,7 @@ static int disconnect(struct bulkhead_volume *volume)
         bh_file_unref(volume->files.head->data);
     int rc = bh_client_stop(volume->client, bh_entry_error());
     free_volume(volume);
-    if (rc == 0 && unmet)
-        return bh_fail(bh_entry_error(), -EIO,
-                       "%" G_GUINT64_FORMAT " of the queued writes and syncs failed or were "
-                       "abandoned: collect their completions before disconnecting",
-                       unmet);
-    return rc;
+    return rc ?: bh_entry_unmet(unmet);
 }
 
 int bulkhead_disconnect(struct bulkhead_volume *volume)
@@ -237,10 +233,11 @@ static void disconnect_at_exit(void)
 {
     BH_ENTRY;
     bh_entry_mute_log();
-    if (call.nested || !bh_gate_begin_exit())
+    if (call.nested)
         return;
-    while (volumes.head)
+    for (bool alone = bh_gate_begin_exit(); alone && volumes.head;)
         disconnect(volumes.head->data);
+    bh_gate_end_exit();
 }
 
 static void reset_in_child(void)

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, edit_config, read_config, run, succeeded, write_synced
-from syscalls import as_user
+from harness import MIB, Mount, edit_config, fsync_path, read_config, run, succeeded, write_synced
+from syscalls import as_user, outcome
 
 
 @pytest.fixture
@@ -150,6 +151,38 @@ def test_a_revoked_acl_grants_nothing(realm):
         succeeded(run("setfacl", "-m", "u:1001:-", realm.mnt / "file"))
         os.rename(realm.mnt / "file", realm.mnt / "moved")
         assert as_user(1001, (other / "moved").read_text) == os.strerror(errno.EACCES)
+
+
+def test_clearing_setgid_undoes_no_chmod(realm):
+    """The truncation is prepared under a lease that the chmod, if it goes first, recalls."""
+    other = realm.mount().path / "file"
+    here = realm.mnt / "file"
+    for _ in range(4):
+        other.write_text("text")
+        other.chmod(0o2666)
+        fsync_path(other)
+        with open(here, "r+b", 0) as file, ThreadPoolExecutor() as pool:
+            assert here.stat().st_mode == other.stat().st_mode
+            realm.mds.freeze()
+            calls = [pool.submit(other.chmod, 0o600)]
+            time.sleep(0.05)
+            calls.append(pool.submit(as_user, 1234, lambda: file.truncate(1)))
+            time.sleep(0.15)
+            realm.mds.thaw()
+            assert [call.result() for call in calls] == [None, 1]
+        assert other.stat().st_mode & 0o7777 == 0o600
+
+
+def test_a_client_that_lost_its_path_leaves_the_next_mount_alone(realm):
+    old = realm.mount()
+    with open(old.path / "file", "wb", 0) as file:
+        file.write(b"buffered")
+        succeeded(run("umount", "--lazy", old.path))
+        new = Mount(realm.config, "demo/data", old.path)
+        old.stop()
+        outcome(file.close)
+    assert (new.path / "file").read_bytes() == b"buffered"
+    assert new.unmount() == 0
 
 
 def test_a_directory_that_another_host_moved_can_be_moved_on(realm):
