@@ -105,17 +105,38 @@ static int read_text(const char *path, char **text, struct bh_error *error)
     return 0;
 }
 
-/* The library's options are global. */
+struct ini_options {
+    bool multiline;
+    bool stops;
+    char *comment_marks;
+    int line_bytes;
+};
+
+static struct ini_options swap_options(struct ini_options new)
+{
+    struct ini_options old = {ini_allow_multiline, ini_stop_on_first_error,
+                              ini_inline_comment_prefixes, ini_max_line};
+    ini_allow_multiline = new.multiline;
+    ini_stop_on_first_error = new.stops;
+    ini_inline_comment_prefixes = new.comment_marks;
+    ini_max_line = new.line_bytes;
+    return old;
+}
+
+/* inih's options are global, and a program that loads libbulkhead may have its own. */
 static int parse_text(const char *text, ini_handler handler, void *context)
 {
     static GMutex lock;
     static char comment_marks[] = "#;";
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
-    ini_allow_multiline = false;
-    ini_stop_on_first_error = true;
-    ini_inline_comment_prefixes = comment_marks;
-    ini_max_line = CONFIG_MAX_BYTES + 3;
-    return ini_parse_string(text, handler, context);
+    /* libbulkhead lets a fork go ahead during g_mutex_lock, and the child might find it held. */
+    while (!g_mutex_trylock(&lock))
+        g_usleep(100);
+    struct ini_options old =
+        swap_options((struct ini_options){false, true, comment_marks, CONFIG_MAX_BYTES + 3});
+    int rc = ini_parse_string(text, handler, context);
+    swap_options(old);
+    g_mutex_unlock(&lock);
+    return rc;
 }
 
 int bh_config_load(const char *path, const struct bh_config_key *keys, size_t key_count,

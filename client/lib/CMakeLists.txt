@@ -8,7 +8,7 @@ target_link_libraries(bh_lib PUBLIC bh_core)
 target_link_options(bh_lib INTERFACE -Wl,--undefined=__wrap_poll,--undefined=bulkhead_connect)
 foreach(function poll __poll_chk g_usleep pthread_join pthread_cond_wait pthread_cond_timedwait
                  pthread_cond_clockwait g_cond_wait g_cond_wait_until pthread_mutex_lock
-                 g_mutex_lock pthread_create socket eventfd close)
+                 g_mutex_lock getaddrinfo pthread_create socket eventfd close)
   target_link_options(bh_lib INTERFACE -Wl,--wrap=${function})
 endforeach()
 

@@ -8,8 +8,8 @@
  *
  * A program built against this header works with every later libbulkhead.so.1. Structures keep
  * their size and layout, except bulkhead_options, which states its own. Fields named `reserved`
- * must be zero when passed in, and come back as zero until a release gives them a meaning. No two
- * flags share a bit, those of bulkhead_open included, so one in the wrong call gives -EINVAL.
+ * must be zero when passed in, and come back as zero until a release gives them a meaning. A
+ * flag that a call does not know gives -EINVAL.
  */
 #ifndef BULKHEAD_H
 #define BULKHEAD_H
@@ -20,6 +20,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Grows by one with each release that adds to this header. */
+#define BULKHEAD_API_LEVEL 1
 
 struct bulkhead_volume;
 struct bulkhead_file;
@@ -95,7 +98,7 @@ struct bulkhead_attr {
     struct bulkhead_time atime;
     struct bulkhead_time mtime;
     struct bulkhead_time ctime;
-    uint64_t reserved[5];
+    uint64_t reserved[5]; /* the first is kept for a mask of the fields that are added later */
 };
 
 #define BULKHEAD_NOFOLLOW 0x04000000U /* describe a symbolic link, not what it names */
@@ -207,7 +210,8 @@ int bulkhead_wait(struct bulkhead_queue *queue, struct bulkhead_completion *comp
 
 /*
  * Abandons the requests under way, and returns once nothing can touch their buffers. An abandoned
- * write may have happened in whole, in part or not at all.
+ * write may have happened in whole, in part or not at all. Frees the queue even if it returns
+ * -EIO, which says that a write or a sync was abandoned, or failed and was not collected.
  */
 int bulkhead_queue_close(struct bulkhead_queue *queue);
 

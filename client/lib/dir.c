@@ -66,29 +66,26 @@ static bool take_entry(void *context, struct bh_listed *listed)
     if (g_str_equal(listed->name, ".") || g_str_equal(listed->name, ".."))
         return true;
     struct bulkhead_entry *entry = &batch->entries[batch->count++];
-    *entry = (struct bulkhead_entry){.attr.ino = listed->stat.attr.st_ino};
+    *entry = (struct bulkhead_entry){0};
     g_strlcpy(entry->name, listed->name, sizeof entry->name);
     return true;
 }
 
-/* -ENOENT for an inode without a name, be it dead or only kept open. */
-static int stat_linked(struct bh_actor *actor, uint64_t ino, struct bh_stat *stat)
+static bool is_removed(struct bh_actor *actor, uint64_t ino)
 {
-    int rc = bh_client_getattr(actor->client, &actor->caller, ino, stat);
-    return rc == -ESTALE || (rc == 0 && !stat->attr.st_nlink) ? -ENOENT : rc;
+    struct bh_stat stat;
+    int rc = bh_client_getattr(actor->client, &actor->caller, ino, &stat);
+    return rc == -ESTALE || (rc == 0 && !stat.attr.st_nlink);
 }
 
-/* The listing has brought the attributes along, but a rename may have replaced the file since. */
+/* By name, which may lead elsewhere since it was listed. If not, the cache answers. */
 static int stat_entry(struct bh_actor *actor, uint64_t parent, const struct bulkhead_entry *entry,
                       struct bh_stat *stat)
 {
-    int rc = stat_linked(actor, entry->attr.ino, stat);
-    if (rc != -ENOENT)
-        return rc;
-    rc = bh_client_lookup(actor->client, &actor->caller, parent, entry->name, stat);
+    int rc = bh_client_lookup(actor->client, &actor->caller, parent, entry->name, stat);
     if (rc == 0)
         bh_client_forget(actor->client, stat->attr.st_ino, 1);
-    return rc == -ESTALE && stat_linked(actor, parent, stat) == -ENOENT ? -ENOENT : rc;
+    return rc == -ESTALE && is_removed(actor, parent) ? -ENOENT : rc;
 }
 
 /* Leaves out the names that have been removed since they were listed. */

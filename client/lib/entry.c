@@ -64,6 +64,15 @@ int bh_entry_refuse(const char *cure)
     return bh_fail(&last_error, -EINVAL, "bad argument: %s", cure);
 }
 
+int bh_entry_unmet(uint64_t count)
+{
+    return count ? bh_fail(&last_error, -EIO,
+                           "%" G_GUINT64_FORMAT " of the queued writes and syncs failed or were "
+                           "abandoned: collect their completions first",
+                           count)
+                 : 0;
+}
+
 static const char *cause_of(int code)
 {
     switch (code) {

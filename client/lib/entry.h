@@ -35,6 +35,8 @@ int bh_entry_check(const struct bh_gate_call *call, const void *handle, enum bh_
 struct bh_error *bh_entry_error(void);
 /* Explains a bad argument, and returns -EINVAL. */
 int bh_entry_refuse(const char *cure);
+/* Explains that so many queued writes and syncs came to nothing, and returns -EIO; 0 for none. */
+int bh_entry_unmet(uint64_t count);
 /* Returns `result`, and explains it if it is a failure to do `action`. `path` may be NULL. */
 int64_t bh_entry_result(int64_t result, const char *action, const char *path);
 

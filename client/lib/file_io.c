@@ -67,8 +67,9 @@ int64_t bh_file_write(struct bh_actor *actor, struct bulkhead_file *file, const 
         if (rc < 0)
             return rc;
     }
-    /* After -EIO, what went before may be lost too. */
-    return done && step != -EIO ? (int64_t)done : step;
+    /* What went before an error may have been lost with it. */
+    bool kept = step >= 0 || (step != -EIO && bh_client_check(actor->client, file->handle) == 0);
+    return done && kept ? (int64_t)done : step;
 }
 
 int64_t bulkhead_pread(struct bulkhead_file *file, void *buffer, uint64_t length, uint64_t offset)

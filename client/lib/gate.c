@@ -23,7 +23,9 @@ struct bh_gate_place {
 static struct bh_gate_place places[PLACES];
 static atomic_uint next_place;
 static atomic_bool forking;
+static atomic_uint forks_waiting; /* also between their rounds */
 static atomic_bool exiting;
+static atomic_bool disconnecting;
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER; /* held while `forking` */
 static bool fork_is_clean;                                    /* under fork_lock */
 static uint32_t generation;
@@ -187,8 +189,10 @@ static bool await_empty(void)
 
 static void before_fork(void)
 {
+    forks_waiting++;
     shut_gate();
     fork_is_clean = !self.member && !self.inside && await_empty();
+    forks_waiting--;
     __real_pthread_mutex_lock(&descriptors_lock);
 }
 
@@ -207,6 +211,8 @@ static void close_descriptor(void *fd, G_GNUC_UNUSED void *value, G_GNUC_UNUSED 
 static void start_child(void)
 {
     generation++;
+    forks_waiting = 0;
+    disconnecting = false;
     torn |= !fork_is_clean;
     self.member = self.inside = false;
     for (size_t i = 0; i < PLACES; i++)
@@ -222,6 +228,11 @@ void bh_gate_init(void)
 {
     bh_assert(pthread_key_create(&farewell, end_thread) == 0);
     bh_assert(pthread_atfork(before_fork, after_fork, start_child) == 0);
+}
+
+bool bh_gate_fork_waits(void)
+{
+    return forks_waiting;
 }
 
 uint32_t bh_gate_generation(void)
@@ -257,6 +268,9 @@ void bh_gate_end_call(struct bh_gate_call *call)
         bh_gate_step_out();
     self.place->calls--;
     self.member = false;
+    /* The program may free a queue's buffers once a call has told it that all is over. */
+    while (disconnecting)
+        usleep(1000);
     pthread_setcancelstate(call->cancel_state, NULL);
 }
 
@@ -270,11 +284,17 @@ static bool is_only_caller(void)
 
 bool bh_gate_begin_exit(void)
 {
+    disconnecting = true;
     exiting = true;
     bh_gate_step_out();
     bool alone = await(is_only_caller, PATIENCE_MS);
     bh_gate_step_in();
     return alone;
+}
+
+void bh_gate_end_exit(void)
+{
+    disconnecting = false;
 }
 
 bool bh_gate_is_exiting(void)

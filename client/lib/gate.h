@@ -28,6 +28,7 @@ void bh_gate_adopt(struct bh_gate_place *place);
 /* Notes the descriptors that a child must close. */
 void bh_gate_track(int fd, bool open);
 
+bool bh_gate_fork_waits(void);
 /* Differs between a process and its children. */
 uint32_t bh_gate_generation(void);
 /* Whether the fork that made this process could not wait for every thread. */
@@ -45,4 +46,6 @@ void bh_gate_end_call(struct bh_gate_call *call);
 
 /* From now on calls should fail. Returns whether those under way, but this thread's, have ended. */
 bool bh_gate_begin_exit(void);
+/* Until this, no call returns. */
+void bh_gate_end_exit(void);
 bool bh_gate_is_exiting(void);

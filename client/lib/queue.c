@@ -20,13 +20,15 @@ struct slot {
     GList link;
     struct bulkhead_request request;
     int64_t result;
+    uint64_t handed_ms; /* a read's, to the workers */
 };
 
 struct bulkhead_queue {
     struct bh_entry_head head;
     struct bulkhead_volume *volume;
     uint32_t depth;
-    struct bh_workers *workers;
+    struct bh_workers *readers;
+    struct bh_workers *syncers;
     struct bh_workers *writer; /* one thread, which keeps a stream of writes in order */
     pthread_t stand_in;
     int wake_fd; /* ends the driver's wait */
@@ -64,6 +66,7 @@ static void run_slot(void *job, void *context)
     const struct bulkhead_request *request = &slot->request;
     struct bh_actor actor = bh_actor_of(queue->volume);
     actor.stop = &queue->closing;
+    actor.caller.asked_ms = slot->handed_ms;
     if (request->op == BULKHEAD_OP_READ)
         slot->result = bh_file_read(&actor, request->file, request->buffer, request->length,
                                     request->offset, slot->read.done);
@@ -87,7 +90,8 @@ static void take_fetched(struct bulkhead_queue *queue)
     for (struct bh_fetch *read; (read = bh_fetcher_next(queue->fetcher));) {
         struct slot *slot = (struct slot *)read;
         if (!read->served) {
-            bh_workers_push(queue->workers, slot);
+            slot->handed_ms = bh_now_ms();
+            bh_workers_push(queue->readers, slot);
             continue;
         }
         slot->result = (int64_t)read->done;
@@ -237,7 +241,7 @@ static void start_request(struct bulkhead_queue *queue, const struct bulkhead_re
         bh_fetcher_add(queue->fetcher, &slot->read);
     } else {
         bool syncs = request->op == BULKHEAD_OP_FSYNC || (file->write_flags & BH_IO_SYNC);
-        bh_workers_push(syncs ? queue->workers : queue->writer, slot);
+        bh_workers_push(syncs ? queue->syncers : queue->writer, slot);
     }
 }
 
@@ -314,7 +318,8 @@ static uint32_t count_unmet(const GQueue *slots)
 static uint32_t destroy(struct bulkhead_queue *queue)
 {
     bh_workers_free(queue->writer);
-    bh_workers_free(queue->workers);
+    bh_workers_free(queue->syncers);
+    bh_workers_free(queue->readers);
     uint32_t unmet = count_unmet(&queue->ready) + count_unmet(&queue->finished);
     bh_fetcher_free(queue->fetcher);
     for (uint32_t i = 0; i < queue->touched; i++)
@@ -341,12 +346,15 @@ static int open_queue(struct bulkhead_volume *volume, uint32_t depth,
     queue->wake_fd = wake_fd;
     queue->slots = g_new(struct slot, depth);
     queue->fetcher = bh_fetcher_new(volume->client);
-    queue->workers = bh_workers_new("bh-queue-work", WORKER_THREADS, run_slot, queue);
+    queue->readers = bh_workers_new("bh-queue-read", WORKER_THREADS, run_slot, queue);
+    queue->syncers = bh_workers_new("bh-queue-sync", WORKER_THREADS, run_slot, queue);
     queue->writer = bh_workers_new("bh-queue-write", 1, run_slot, queue);
     pthread_mutex_init(&queue->drive, NULL);
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->unparked, NULL);
-    int rc = bh_workers_start(queue->workers) ?: bh_workers_start(queue->writer);
+    int rc = bh_workers_start(queue->readers) ?: bh_workers_start(queue->syncers);
+    if (rc == 0)
+        rc = bh_workers_start(queue->writer);
     if (rc == 0)
         rc = bh_thread_start(&queue->stand_in, "bh-queue", run_stand_in, queue);
     if (rc < 0) {
@@ -394,6 +402,5 @@ int bulkhead_queue_close(struct bulkhead_queue *queue)
     if (rc < 0)
         return rc;
     pthread_mutex_unlock(&queue->drive);
-    bh_queue_free(queue);
-    return 0;
+    return bh_entry_unmet(bh_queue_free(queue));
 }

@@ -6,6 +6,7 @@
 #include "client/lib/gate.h"
 
 #include <glib.h>
+#include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
 
@@ -105,6 +106,15 @@ WRAP(void, g_mutex_lock, GMutex *mutex)
         g_mutex_unlock(mutex);
         bh_gate_step_in();
     }
+}
+
+/* It takes libc's locks, and so stays inside. One slow lookup after another would starve a fork. */
+WRAP(int, getaddrinfo, const char *host, const char *port, const struct addrinfo *hints,
+     struct addrinfo **found)
+{
+    while (bh_gate_is_member() && bh_gate_fork_waits() && host && !g_hostname_is_ip_address(host))
+        __wrap_g_usleep(1000);
+    return __real_getaddrinfo(host, port, hints, found);
 }
 
 struct start {

@@ -125,7 +125,7 @@ def is_coherent_with_a_mount(realm):
 def lists_a_changing_directory(realm):
     top = realm.mnt / "changing"
     top.mkdir()
-    for name in "first", "replaced", "held", "removed":
+    for name in "first", "replaced", "held", "linked", "removed":
         (top / name).write_text("old")
     volume = connect(realm.config)
     open_file(volume, "changing/held")
@@ -134,7 +134,8 @@ def lists_a_changing_directory(realm):
     for directory in listings:
         assert call("readdir", directory, entries, 1) == 1 and entries[0].name == b"first"
 
-    for name in "replaced", "held":
+    os.link(top / "linked", realm.mnt / "other name")
+    for name in "replaced", "held", "linked":
         (top / "new").write_text("newer")
         (top / "new").rename(top / name)
     (top / "removed").unlink()
@@ -142,7 +143,7 @@ def lists_a_changing_directory(realm):
     memset(entries, 0xFF, sizeof(entries))
     found = entries[:call("readdir", listings[0], entries, 9)]
     assert [(e.name, e.attr.size, e.attr.nlink, any(e.attr.reserved)) for e in found] == [
-        (b"replaced", 5, 1, False), (b"held", 5, 1, False)]
+        (b"replaced", 5, 1, False), (b"held", 5, 1, False), (b"linked", 5, 1, False)]
 
     shutil.rmtree(top)
     fsync_path(realm.mnt)
@@ -257,6 +258,10 @@ def reads_around_bad_servers(realm):
     results = queue.run(queue.reads(file, ranges[:16]))
     assert {result == right or result
             for result, right in zip(results, slices(data, ranges))} == {True, -errno.EIO}
+    # If each waited the timeout out in turn, these would outlast the test.
+    crowd = Queue(volume, 4096)
+    assert set(crowd.run(crowd.reads(file, [ranges[results.index(-errno.EIO)]] * 4096))) == {
+        -errno.EIO}
     assert any(b"out of reach" in line for _, line, _ in lines)
     assert {code for _, _, code in lines} == {errno.EDEADLK}
 

@@ -92,7 +92,7 @@ def abandons_blocked_writes(realm):
 
     all_servers("freeze")
     queue = blocked_queue()
-    call("queue_close", queue.handle)
+    assert errno_of(call, "queue_close", queue.handle) == errno.EIO
     wait_until(lambda: not threads("bh-queue"))
 
     # The rest can drain only once the queue is gone.
