@@ -52,7 +52,7 @@ static void use_files(struct bh_pass *pass, struct bh_bench_worker **workers)
 }
 
 static int run_pass(const struct bh_bench_job *job, struct bh_scratch *scratch,
-                    uint64_t deadline_ns, struct bh_outcome *outcome, struct bh_error *error)
+                    uint64_t *deadline_ns, struct bh_outcome *outcome, struct bh_error *error)
 {
     g_autofree struct bh_bench_store_file *files =
         job->workload->kind == BH_FILES_RANKS ? g_new(struct bh_bench_store_file, job->files.count)
@@ -61,14 +61,16 @@ static int run_pass(const struct bh_bench_job *job, struct bh_scratch *scratch,
                            .scratch = scratch,
                            .outcome = outcome,
                            .files = files,
-                           .round = scratch->rounds++,
-                           .deadline_ns = deadline_ns};
+                           .round = scratch->rounds++};
     g_autofree struct bh_bench_worker **workers = g_new0(struct bh_bench_worker *, job->threads);
     for (unsigned i = 0; i < job->threads && !pass.failure; i++)
         workers[i] = bh_bench_worker_new(&pass, i);
 
     uint64_t cpu_before_ns = bh_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     uint64_t began_ns = bh_clock_ns(CLOCK_MONOTONIC);
+    if (job->limit_sec && !outcome->passes)
+        *deadline_ns = began_ns + job->limit_sec * 1000000000;
+    pass.deadline_ns = *deadline_ns;
     use_files(&pass, workers);
     uint64_t ended_ns = bh_clock_ns(CLOCK_MONOTONIC);
     outcome->cpu_ns += bh_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_before_ns;
@@ -98,12 +100,9 @@ int bh_bench_job_run(const struct bh_bench_job *job, struct bh_scratch *scratch,
                 return warmth;
             outcome->warmth = MAX(outcome->warmth, (enum bh_warmth)warmth);
         }
-        uint64_t now_ns = bh_clock_ns(CLOCK_MONOTONIC);
-        if (now_ns >= deadline_ns)
+        if (bh_clock_ns(CLOCK_MONOTONIC) >= deadline_ns)
             break;
-        if (job->limit_sec && !outcome->passes)
-            deadline_ns = now_ns + job->limit_sec * 1000000000;
-        int rc = run_pass(job, scratch, deadline_ns, outcome, error);
+        int rc = run_pass(job, scratch, &deadline_ns, outcome, error);
         if (rc < 0)
             return rc;
     } while (job->repeats && bh_clock_ns(CLOCK_MONOTONIC) < deadline_ns);

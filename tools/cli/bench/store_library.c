@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <stdio.h>
 
 struct library_store {
     struct bh_bench_store base;
@@ -23,12 +24,19 @@ static struct bulkhead_volume *volume_of(const struct bh_bench_store *store)
     return ((const struct library_store *)store)->volume;
 }
 
+static void print_trouble(G_GNUC_UNUSED void *context, const char *level, const char *line)
+{
+    if (!g_str_equal(level, "info"))
+        fprintf(stderr, "%s: %s\n", level, line);
+}
+
 static int connect_to(const struct bh_bench_store_volume *wanted, struct bulkhead_volume **volume,
                       struct bh_error *error)
 {
     struct bulkhead_options options = {
         .size = sizeof options, .config = wanted->config, .key_file = wanted->key_file};
     int rc = bulkhead_connect(wanted->name, &options, volume);
+    bulkhead_set_log(print_trouble, NULL);
     if (rc == 0)
         return 0;
     *volume = NULL;
