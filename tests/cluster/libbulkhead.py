@@ -166,6 +166,12 @@ def run_scene(scene, realm):
 if __name__ == "__main__":
     import importlib
     import pathlib
+    import traceback
 
     del os.environ["LD_PRELOAD"], os.environ["ASAN_OPTIONS"]
-    getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(Realm(pathlib.Path(sys.argv[3])))
+    chosen = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])
+    try:
+        chosen(Realm(pathlib.Path(sys.argv[3])))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # the library's exit handler would wait for daemons that the scene left frozen

@@ -1,5 +1,6 @@
 """Scenes for test_library.py: the library as a guest in somebody else's process."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -26,8 +27,11 @@ def status_of(task):
 
 
 def threads(prefix):
-    return [status for task in Path("/proc/self/task").iterdir()
-            if (status := status_of(task))["Name"].startswith(prefix)]
+    found = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            found.append(status_of(task))
+    return [status for status in found if status["Name"].startswith(prefix)]
 
 
 def descriptors():

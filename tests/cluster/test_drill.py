@@ -26,7 +26,7 @@ from hosts import WORK, Host  # noqa: E402
 @pytest.mark.timeout(600)
 def test_a_short_drill(workspace):
     result = run(DRILL, workspace, "--programs", BIN, "--faults", "20", "--seed", "1",
-                 "--lease-ms", "4000", timeout=580)
+                 "--lease-ms", "8000", timeout=580)
     if result.returncode:
         print(run("sh", "-c", "sort -s -k1,1 */faults.log */*/log | tail -n 300",
                   cwd=workspace).stdout)

@@ -88,6 +88,9 @@ def test_a_slow_drain_goes_on_after_a_restart(make_realm):
     realm = make_realm("--servers", "7", server={"rebuild_bandwidth": "64K"})
     servers = realm.servers
     files = fill(realm.mnt)
+    # A node's first shard is not held back, so some node must have several large ones to take.
+    files["large"] = content("large", 64 * MIB)
+    write_synced(realm.mnt / "large", files["large"])
     realm.cli("node", "drain", servers[0].name)
     wait_until(lambda: storageset(realm)["rebuilt_bytes"] > 0)
     assert storageset(realm)["rebuilding_slots"] > 0

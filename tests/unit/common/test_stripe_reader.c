@@ -59,6 +59,8 @@ START_TEST(each_range_ends_on_its_own)
         mock_drop_shard(set, &chunks[0], shard);
     mock_drop_shard(set, &chunks[1], 0);
     set->nodes[_i].mode = modes[_i];
+    /* Its shard might be there after all. */
+    bool node_fails = modes[_i] == MOCK_DEAD || modes[_i] == MOCK_CUTS_REPLY;
 
     struct bh_stripe_reader *reader = bh_stripe_reader_new(set->fleet);
     for (uint32_t started = 0, ended = 0; ended < READS;) {
@@ -77,8 +79,7 @@ START_TEST(each_range_ends_on_its_own)
             struct read *read = await(reader);
             bool gone = read->geometry.chunk == chunks[0].chunk;
             int result = finish(read);
-            ck_assert(gone ? result == -EIO || (result == -EAGAIN && modes[_i] == MOCK_DEAD)
-                           : result == 0);
+            ck_assert(gone ? result == -EIO || (result == -EAGAIN && node_fails) : result == 0);
             ended++;
         }
     }
