@@ -18,6 +18,7 @@
 
 #define INBOX_BYTES 8192 /* a one-unit write, or 46 reads, in one receive */
 #define JOBS_MAX 64
+#define LONE_REQUESTS 8 /* before the loop polls for the next */
 #define SEND_PIECES_MAX 32
 #define SEND_BYTES_ENOUGH (512 << 10)
 
@@ -35,8 +36,9 @@ struct connection {
     uint64_t opened_ms;
     struct bh_session session;
     struct bh_deferred advance;
-    uint32_t jobs;      /* taken from the pool */
-    uint32_t job_units; /* the room in them */
+    uint32_t jobs;          /* taken from the pool */
+    uint32_t lone_requests; /* in a row, that came when it had no job */
+    uint32_t job_units;     /* the room in them */
 
     enum phase phase;
     struct bh_wire_request request;
@@ -219,6 +221,15 @@ static bool has_room(const struct connection *connection)
            connection->job_units <= share_units;
 }
 
+/* A client that sends ahead does not wait for each reply, and may need the core more. */
+static void choose_to_poll(struct connection *connection)
+{
+    connection->lone_requests = connection->jobs ? 0 : connection->lone_requests + 1;
+    connection->loop->ring.polls =
+        connection->lone_requests >= LONE_REQUESTS &&
+        le32toh(connection->request.unit_count) <= BH_SPIN_MAX_BYTES / BH_UNIT_BYTES;
+}
+
 /* Here and in take_body: returns whether there may be more to do at once. */
 static bool take_header(struct connection *connection)
 {
@@ -239,8 +250,7 @@ static bool take_header(struct connection *connection)
                                              : "a request was malformed or out of sequence");
         return false;
     }
-    connection->loop->ring.polls =
-        le32toh(request->unit_count) <= BH_SPIN_MAX_BYTES / BH_UNIT_BYTES;
+    choose_to_poll(connection);
     connection->verdict = verdict;
     connection->body_done_bytes = 0;
     connection->body_since_ms = 0;
