@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 import library_data as data
 import library_durability as durability
 import library_limits as limits
@@ -15,7 +17,7 @@ from libbulkhead import BUILD, PATH, run_scene
 SOURCE = Path(__file__).parents[2] / "client/lib"
 
 
-def test_data(make_realm):
+def test_reads_and_writes(make_realm):
     realm = make_realm("--cipher", "aes-256-gcm")  # whose units hold less than a page
     for scene in data.matches_a_model, data.is_coherent_with_a_mount, data.reports_lost_writes:
         run_scene(scene, realm)
@@ -73,14 +75,18 @@ def test_c_programs(realm, workspace):
     assert succeeded(run(example, "demo/data", "blocks", env=env)) == "saved and loaded 32 blocks\n"
     assert (realm.mnt / "blocks").read_bytes() == b"".join(bytes([i]) * 2**17 for i in range(32))
 
-    result = run(BUILD / "tests/library_crowd", "demo/data", env=env, timeout=120)
-    assert (result.returncode, result.stderr) == (0, "")
-
     succeeded(run("cmake", "--install", BUILD, "--component", "library", "--prefix",
                   workspace / "installed"))
     example, env = build_example(workspace / "installed", workspace)
     env["BULKHEAD_CONFIG"] = str(realm.config)
     assert "'blocks': File exists" in refused(run(example, "demo/data", "blocks", env=env))
+
+
+@pytest.mark.parametrize("forks", ["0", "8"], ids=["without_forks", "with_forks"])
+def test_a_crowd_of_threads(realm, forks):
+    result = run(BUILD / "tests/library_crowd", "demo/data", forks, timeout=120,
+                 env={**os.environ, "BULKHEAD_CONFIG": str(realm.config)})
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def symbols(*arguments):
