@@ -10,6 +10,8 @@
 
 #define CACHED_KEYS 8
 #define REMEMBERED_KEYS 1024 /* deriving one costs several times what decrypting a unit does */
+#define PREFETCH_BYTES 1024
+#define CACHE_LINE_BYTES 64
 #define TAG_BYTES 16
 #define GCM_PAYLOAD_BYTES (BH_UNIT_BYTES - TAG_BYTES)
 
@@ -151,6 +153,13 @@ static void transform_unit(EVP_CIPHER_CTX *context, uint64_t number, const uint8
     bh_assert(ok);
 }
 
+/* The processor's own prefetching starts afresh on each page, and so on each unit. */
+static void prefetch(const uint8_t *unit)
+{
+    for (size_t at = 0; at < PREFETCH_BYTES; at += CACHE_LINE_BYTES)
+        __builtin_prefetch(unit + at, 0, 2);
+}
+
 static void take_tag(EVP_CIPHER_CTX *context, uint8_t tag[TAG_BYTES])
 {
     int length;
@@ -195,6 +204,8 @@ int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES
     for (size_t i = 0; i < count; i++) {
         const uint8_t *unit = (const uint8_t *)units + i * BH_UNIT_BYTES;
         uint8_t *payload = (uint8_t *)plaintext + i * payload_bytes;
+        if (i + 1 < count)
+            prefetch(unit + BH_UNIT_BYTES);
         transform_unit(context, (uint64_t)first_number + i, unit, payload, payload_bytes);
         if (cipher->kind != BH__CIPHER__AES_256_GCM)
             continue;
