@@ -3,7 +3,7 @@
 
     tests/bench/limits.py SCRATCH [--only sizes cpu fetch idle] [--small-mib 2048] ...
 
-sizes   speed and peak memory with a small file and a large one
+sizes   speed and peak memory with a small file, a large one, and as many bytes in small ones
 cpu     CPU seconds per GB written and read
 fetch   bytes fetched from the servers per byte of random 16 KiB reads
 idle    the CPU that an idle realm uses
@@ -71,10 +71,10 @@ class Stream(NamedTuple):
     cpu_sec: float  # without fio's start, which takes a tenth of a second
 
 
-def stream(realm: Realm, size_mib: int, direction: str) -> Stream:
+def stream(realm: Realm, size_mib: int, direction: str, name: str = "file") -> Stream:
     """One file from start to end. A write includes its fsync."""
     extra = ["--create_on_open=1", "--end_fsync=1"] if direction == "write" else []
-    report = run("fio", "--name=file", f"--directory={realm.mnt}", "--filename=file",
+    report = run("fio", "--name=file", f"--directory={realm.mnt}", f"--filename={name}",
                  f"--size={size_mib}m", f"--bs={BLOCK_MIB}m", "--fallocate=none",
                  f"--rw={direction}", *extra, "--output-format=json")
     job = json.loads(report)["jobs"][0]
@@ -84,29 +84,31 @@ def stream(realm: Realm, size_mib: int, direction: str) -> Stream:
 
 
 def measure_sizes(arguments: argparse.Namespace) -> None:
-    """Each file has a new realm, so that no round pays for reclaiming the one before."""
-    def once(size_mib: int) -> list[float]:
+    """Each row has a new realm, so that it does not pay for reclaiming the one before.
+
+    Many disks slow down after a burst. A run of small files tells that from a cost of size.
+    """
+    def speed(realm: Realm, count: int, size_mib: int, direction: str) -> float:
+        return statistics.harmonic_mean(
+            stream(realm, size_mib, direction, f"file{i}").mb_per_sec for i in range(count))
+
+    def once(count: int, size_mib: int) -> list[float]:
         os.sync()
         with local_realm(arguments.scratch) as realm:
-            written = stream(realm, size_mib, "write").mb_per_sec
+            written = speed(realm, count, size_mib, "write")
             writer_mib = peak_mib(realm, "client")
             chill(realm)
-            read = stream(realm, size_mib, "read").mb_per_sec
-            figures = [written, read, writer_mib, *(peak_mib(realm, name) for name in DAEMONS)]
-        print_row(f"{size_mib:,}", *(f"{figure:,.0f}" for figure in figures))
-        return figures
+            read = speed(realm, count, size_mib, "read")
+            return [written, read, writer_mib, *(peak_mib(realm, name) for name in DAEMONS)]
 
-    print_heading("File (MiB)", "write (MB/s)", "cold read (MB/s)",
+    small_mib, large_mib = arguments.small_mib, arguments.large_mib
+    cases = [(1, small_mib), (max(large_mib // small_mib, 1), small_mib), (1, large_mib)]
+    rounds = [[once(*case) for case in cases] for _ in range(arguments.rounds)]
+    print_heading("Files (MiB)", "median write (MB/s)", "cold read (MB/s)",
                   "peak MiB: client writing", "client reading", "largest server", "MDS")
-    small, large = [once(arguments.small_mib)], []
-    for _ in range(arguments.rounds):
-        large.append(once(arguments.large_mib))
-        small.append(once(arguments.small_mib))
-
-    print_heading("Median speed (MB/s)", f"{arguments.small_mib:,} MiB",
-                  f"{arguments.large_mib:,} MiB", "large over small")
-    for name, of_small, of_large in zip(("write", "cold read"), medians(small), medians(large)):
-        print_row(name, f"{of_small:,.0f}", f"{of_large:,.0f}", f"{of_large / of_small:.2f}")
+    for (count, size_mib), rows in zip(cases, zip(*rounds)):
+        figures = [*medians(row[:2] for row in rows), *map(max, zip(*(row[2:] for row in rows)))]
+        print_row(f"{count} of {size_mib:,}", *(f"{figure:,.0f}" for figure in figures))
 
 
 def machine_cpu_sec() -> float:
@@ -208,8 +210,7 @@ def main() -> None:
     parser.add_argument("scratch", type=lambda word: Path(word).resolve())
     parser.add_argument("--small-mib", type=int, default=2048, help="also for cpu and fetch")
     parser.add_argument("--large-mib", type=int, default=20480)
-    parser.add_argument("--rounds", type=int, default=3,
-                        help="of cpu, and of the large file, each between two of the small one")
+    parser.add_argument("--rounds", type=int, default=3, help="of sizes and cpu")
     parser.add_argument("--idle-sec", type=float, default=60)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     arguments = parser.parse_args()
