@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
@@ -81,6 +82,21 @@ int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, 
     return 0;
 }
 
+/*
+ * BBR paces a burst at the rate of the traffic before it, which holds the end of a reply back for
+ * up to milliseconds. Reno is the one that Linux lets every user choose.
+ */
+int bh_address_socket(int family, int flags)
+{
+    int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+    char name[16] = "";
+    socklen_t length = sizeof name - 1;
+    if (fd >= 0 && getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length) == 0 &&
+        g_str_has_prefix(name, "bbr"))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    return fd;
+}
+
 int bh_address_listen(const char *host_port, struct bh_error *error)
 {
     struct sockaddr_storage address;
@@ -89,7 +105,7 @@ int bh_address_listen(const char *host_port, struct bh_error *error)
     if (status < 0)
         return status;
     int on = 1;
-    int fd = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int fd = bh_address_socket(address.ss_family, 0);
     if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
         bind(fd, (struct sockaddr *)&address, length) == 0 && listen(fd, SOMAXCONN) == 0)
         return fd;

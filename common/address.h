@@ -32,5 +32,8 @@ static inline bool bh_address_lacks_descriptors(int code)
 int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,
                        struct bh_error *error);
 
+/* As socket(2), for TCP and close-on-exec. It keeps the host's congestion control, unless BBR. */
+int bh_address_socket(int family, int flags);
+
 /* Returns a listening TCP socket: blocking, close-on-exec, with SO_REUSEADDR. */
 int bh_address_listen(const char *host_port, struct bh_error *error);

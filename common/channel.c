@@ -70,7 +70,7 @@ static int dial(const char *address, struct sockaddr_storage *remote, struct bh_
     int status = bh_address_resolve(address, remote, &length, error);
     if (status < 0)
         return status;
-    int fd = socket(remote->ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = bh_address_socket(remote->ss_family, SOCK_NONBLOCK);
     if (fd >= 0 && (connect(fd, (struct sockaddr *)remote, length) == 0 || errno == EINPROGRESS))
         return fd;
     int cause = errno;

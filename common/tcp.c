@@ -324,7 +324,7 @@ static int tcp_connect(const char *address, uint64_t node, struct bh_link **link
     int rc = bh_address_resolve(address, &peer, &peer_bytes, error);
     if (rc)
         return rc;
-    int fd = socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = bh_address_socket(peer.ss_family, SOCK_NONBLOCK);
     if (fd < 0)
         return bh_fail(error, -errno, "this host cannot open a socket: %s", g_strerror(errno));
 

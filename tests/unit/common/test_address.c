@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 START_TEST(reads_names_and_both_kinds_of_number)
@@ -60,10 +61,37 @@ START_TEST(says_when_the_port_is_in_use)
     close(fd);
 }
 
+static char *congestion_control(int fd)
+{
+    char name[16] = "";
+    socklen_t length = sizeof name - 1;
+    ck_assert_int_eq(getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &length), 0);
+    close(fd);
+    return g_strdup(name);
+}
+
+START_TEST(both_ends_keep_any_congestion_control_but_bbr)
+{
+    g_autofree char *usual = congestion_control(socket(AF_INET, SOCK_STREAM, 0));
+    int listener = bh_address_listen("127.0.0.1:0", NULL);
+    struct sockaddr_in bound = {0};
+    socklen_t length = sizeof(bound);
+    ck_assert_int_eq(getsockname(listener, (struct sockaddr *)&bound, &length), 0);
+    int caller = bh_address_socket(AF_INET, 0);
+    ck_assert_int_eq(connect(caller, (struct sockaddr *)&bound, length), 0);
+    int ends[] = {accept(listener, NULL, NULL), caller};
+    for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
+        g_autofree char *name = congestion_control(ends[i]);
+        ck_assert_str_eq(name, g_str_has_prefix(usual, "bbr") ? "reno" : usual);
+    }
+    close(listener);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_test(tests, reads_names_and_both_kinds_of_number);
     tcase_add_test(tests, refuses_bad_spellings);
     tcase_add_test(tests, splits_lists);
     tcase_add_test(tests, says_when_the_port_is_in_use);
+    tcase_add_test(tests, both_ends_keep_any_congestion_control_but_bbr);
 }
