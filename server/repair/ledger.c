@@ -28,6 +28,7 @@ struct bh_ledger {
     GMutex lock;
     GHashTable *accounts;
     size_t line_count;
+    bool rechecking;
 };
 
 static guint hash_post(gconstpointer item)
@@ -77,6 +78,13 @@ static struct account *open_account(struct bh_ledger *ledger, const struct bh_po
         g_hash_table_add(ledger->accounts, account);
     }
     return account;
+}
+
+void bh_ledger_open_empty(struct bh_ledger *ledger, const struct bh_post *post, uint64_t now_ms)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&ledger->lock);
+    if (!g_hash_table_contains(ledger->accounts, post))
+        open_account(ledger, post, now_ms)->whole = false;
 }
 
 static gboolean is_unkept(gpointer item, gpointer value, gpointer context)
@@ -201,9 +209,16 @@ bool bh_ledger_take_due(struct bh_ledger *ledger, uint64_t now_ms, struct bh_rec
         account->whole = false;
         account->wait_ms = MIN(2 * account->wait_ms, LONGEST_WAIT_MS);
         account->due_ms = now_ms + account->wait_ms;
+        ledger->rechecking = true;
         return true;
     }
     return false;
+}
+
+void bh_ledger_rechecked(struct bh_ledger *ledger)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&ledger->lock);
+    ledger->rechecking = false;
 }
 
 uint64_t bh_ledger_damaged(struct bh_ledger *ledger, uint32_t target)
@@ -229,5 +244,5 @@ bool bh_ledger_is_unsettled(struct bh_ledger *ledger, uint32_t target)
         if (account->post.target == target && (account->whole || account->undecided))
             return true;
     }
-    return false;
+    return ledger->rechecking;
 }

@@ -23,6 +23,8 @@ struct bh_ledger;
 struct bh_ledger *bh_ledger_new(void);
 void bh_ledger_free(struct bh_ledger *ledger);
 
+/* The post's group was made while this node ran, so it has every shard that was acknowledged. */
+void bh_ledger_open_empty(struct bh_ledger *ledger, const struct bh_post *post, uint64_t now_ms);
 /* Forgets all but these, each a struct bh_post. One that is new is soon due, whole. */
 void bh_ledger_keep(struct bh_ledger *ledger, const GArray *posts, uint64_t now_ms);
 
@@ -42,6 +44,8 @@ struct bh_recheck {
 /* False if none is due; it then lowers `*next_ms` to when one will be. */
 bool bh_ledger_take_due(struct bh_ledger *ledger, uint64_t now_ms, struct bh_recheck *recheck,
                         uint64_t *next_ms);
+/* The run that was taken last has been compared. Until then no target is settled. */
+void bh_ledger_rechecked(struct bh_ledger *ledger);
 
 /* The target's shards that are certainly beyond repair, or have stayed doubtful. */
 uint64_t bh_ledger_damaged(struct bh_ledger *ledger, uint32_t target);

@@ -30,7 +30,6 @@ struct bh_scrubber {
     struct bh_agent agent;
     atomic_bool has_token;
     atomic_bool informed; /* the ledger has every post */
-    atomic_bool rechecking;
     _Atomic uint64_t token;
     struct pass passes[BH_SERVICE_MAX_TARGETS];
 
@@ -38,6 +37,7 @@ struct bh_scrubber {
     GPtrArray *charts;
     GArray *posts;
     struct bh_recheck recheck;
+    bool rechecking;
     bool sweep_owed;
 };
 
@@ -192,20 +192,30 @@ static uint64_t tend(struct bh_scrubber *scrubber, uint32_t index)
 /* The same for the ledger. */
 static uint64_t tend_ledger(struct bh_scrubber *scrubber)
 {
+    struct bh_ledger *ledger = scrubber->agent.site->ledger;
     struct bh_recheck *recheck = &scrubber->recheck;
     uint64_t next_ms = UINT64_MAX;
-    /* Set first, so that no report falls between the ledger's word and this one. */
-    if (!atomic_exchange(&scrubber->rechecking, true) &&
-        !bh_ledger_take_due(scrubber->agent.site->ledger, bh_now_ms(), recheck, &next_ms)) {
-        scrubber->rechecking = false;
+    if (!scrubber->rechecking && !bh_ledger_take_due(ledger, bh_now_ms(), recheck, &next_ms))
         return next_ms;
-    }
     struct bh_step step = {.from = recheck->first, .page_units = BH_STEP_MAX_PAGE_UNITS};
     run_step(scrubber, &recheck->post, &step);
     recheck->first = step.next;
     scrubber->rechecking =
         !bh_chunk_key_is_end(step.next) && !bh_chunk_key_before(recheck->last, step.next);
+    if (!scrubber->rechecking)
+        bh_ledger_rechecked(ledger);
     return 0;
+}
+
+/* A target that the realm knows as settled must not seem to fall behind over an empty group. */
+static void open_new_groups(struct bh_scrubber *scrubber, const GPtrArray *earlier)
+{
+    for (guint i = 0; i < scrubber->posts->len; i++) {
+        const struct bh_post *post = &g_array_index(scrubber->posts, struct bh_post, i);
+        const struct bh_chart *chart = bh_charts_find(earlier, post->group.storageset);
+        if (!post->rebuild_epoch && !(chart && bh_fleet_map_group(chart->map, post->group.id)))
+            bh_ledger_open_empty(scrubber->agent.site->ledger, post, bh_now_ms());
+    }
 }
 
 static void follow_map(struct bh_scrubber *scrubber)
@@ -214,10 +224,12 @@ static void follow_map(struct bh_scrubber *scrubber)
     g_autoptr(GPtrArray) latest = bh_atlas_charts(site->atlas);
     if (latest == scrubber->charts)
         return;
-    g_clear_pointer(&scrubber->charts, g_ptr_array_unref);
+    g_autoptr(GPtrArray) earlier = scrubber->charts;
     g_clear_pointer(&scrubber->posts, g_array_unref);
     scrubber->charts = g_steal_pointer(&latest);
     scrubber->posts = bh_atlas_posts(site->atlas, scrubber->charts);
+    if (scrubber->informed)
+        open_new_groups(scrubber, earlier);
     bh_ledger_keep(site->ledger, scrubber->posts, bh_now_ms());
 }
 
@@ -279,8 +291,7 @@ void bh_scrubber_report(struct bh_scrubber *scrubber, uint32_t target, Bh__Targe
 {
     const struct pass *pass = &scrubber->passes[target];
     struct bh_ledger *ledger = scrubber->agent.site->ledger;
-    report->unsettled =
-        !scrubber->informed || bh_ledger_is_unsettled(ledger, target) || scrubber->rechecking;
+    report->unsettled = !scrubber->informed || bh_ledger_is_unsettled(ledger, target);
     report->scrubbed_token = pass->ended_token;
     report->scrubbed_bytes = pass->scrubbed_bytes;
     report->scrubbed_sec = (int64_t)pass->ended_sec;

@@ -114,6 +114,20 @@ def test_a_down_node_is_rebuilt_after_its_grace_but_not_in_maintenance(make_real
     assert read_without(realm, realm.servers[1], "file") == data
 
 
+def test_new_groups_do_not_unsettle_a_target(make_realm):
+    """If they did, `node check` could refuse just after `status --wait` had passed."""
+    realm = make_realm("--servers", "4", "--ec", "2+1")
+    realm.cli("status", *WAIT)
+    for peer in realm.servers[1:3]:
+        peer.freeze()  # so that a comparison, if one began, would last until a report
+    realm.cli("storageset", "create", "other", "--ec", "2+1", "server-0", "server-1", "server-2")
+    after_three_reports = time.monotonic() + 3
+    while time.monotonic() < after_three_reports:
+        assert realm.json("storageset", "show", "other")["unsettled_targets"] == 0
+    for peer in realm.servers[1:3]:
+        peer.thaw()
+
+
 def test_a_full_storageset_rebuilds_a_node_in_its_spare(make_realm):
     realm = make_realm("--servers", "4", "--ec", "2+1", server={"target_capacity": "64M"})
     files = []

@@ -176,6 +176,8 @@ START_TEST(the_ledger_counts_doubts_late_and_forgets_what_is_settled)
     for (uint64_t from = 10; from <= 30; from += 10)
         settle(ledger, from, -1, next_ms);
     ck_assert_uint_eq(bh_ledger_damaged(ledger, post.target), 0);
+    ck_assert(bh_ledger_is_unsettled(ledger, post.target));
+    bh_ledger_rechecked(ledger);
     ck_assert(!bh_ledger_is_unsettled(ledger, post.target));
     ck_assert(!bh_ledger_take_due(ledger, UINT64_MAX / 2, &recheck, &next_ms));
     bh_ledger_free(ledger);
