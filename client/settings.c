@@ -10,7 +10,9 @@
 
 int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_error *error)
 {
-    *settings = (struct bh_settings){.memory_limit_bytes = 512 * BH_MIB, .read_timeout_sec = 15};
+    *settings = (struct bh_settings){.memory_limit_bytes = 512 * BH_MIB,
+                                     .read_timeout_sec = 15,
+                                     .fabric = BH_FABRIC_DEFAULTS(BH_CLIENT_RDMA_MEMORY_BYTES)};
     if (!path)
         path = g_getenv("BULKHEAD_CONFIG");
     if (!path || !*path) {
@@ -31,6 +33,7 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
          BH_MEMORY_LIMIT_MIN_BYTES, BH_MEMORY_LIMIT_MAX_BYTES},
         {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
         {"allow_unencrypted", BH_CONFIG_SWITCH, false, &settings->allow_unencrypted, 0, 0},
+        BH_FABRIC_KEYS(&settings->fabric),
     };
     settings->path = g_canonicalize_filename(path, NULL);
     int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);

@@ -1,7 +1,7 @@
 /* The config file that the CLI and the client daemon share. */
 #pragma once
 
-#include "common/error.h"
+#include "common/fabric.h"
 #include "common/size.h"
 
 #include <stdbool.h>
@@ -9,6 +9,7 @@
 
 #define BH_MEMORY_LIMIT_MIN_BYTES (128 * BH_MIB)
 #define BH_MEMORY_LIMIT_MAX_BYTES (1024 * BH_GIB)
+#define BH_CLIENT_RDMA_MEMORY_BYTES (256 * BH_MIB)
 
 struct bh_settings {
     char *path;          /* of the file itself, absolute */
@@ -19,6 +20,7 @@ struct bh_settings {
     uint64_t memory_limit_bytes;
     uint64_t read_timeout_sec;
     bool allow_unencrypted;
+    struct bh_fabric_settings fabric;
     struct bh_route *route; /* to `mds`; so one client or command uses these settings, not two */
 };
 

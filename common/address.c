@@ -45,6 +45,14 @@ char **bh_address_split(const char *list)
     return addresses[0] ? g_steal_pointer(&addresses) : NULL;
 }
 
+bool bh_address_rdma_list_valid(const char *list)
+{
+    if (strlen(list) > (size_t)BH_NODE_MAX_RDMA_ADDRESSES * BH_ADDRESS_MAX_BYTES)
+        return false;
+    g_auto(GStrv) addresses = bh_address_split(list);
+    return !*list || (addresses && g_strv_length(addresses) <= BH_NODE_MAX_RDMA_ADDRESSES);
+}
+
 int bh_address_check_mds(const char *path, const char *list, struct bh_error *error)
 {
     g_auto(GStrv) addresses = bh_address_split(list);
@@ -80,6 +88,17 @@ int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, 
     *length = found->ai_addrlen;
     freeaddrinfo(found);
     return 0;
+}
+
+char *bh_address_format(const struct sockaddr_storage *address)
+{
+    char host[NI_MAXHOST] = "?";
+    char port[NI_MAXSERV] = "0";
+    getnameinfo((const struct sockaddr *)address, sizeof *address, host, sizeof host, port,
+                sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
+    if (strcmp(port, "0") == 0)
+        return g_strdup(host);
+    return g_strdup_printf(address->ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
 }
 
 /*

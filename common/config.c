@@ -35,6 +35,19 @@ static int set_number(const struct bh_config_key *key, const char *text, struct 
     return 0;
 }
 
+static int set_choice(const struct bh_config_key *key, const char *text, struct bh_error *error)
+{
+    struct bh_config_choice *choice = key->value;
+    for (unsigned i = 0; choice->names[i]; i++) {
+        if (g_ascii_strcasecmp(text, choice->names[i]) == 0) {
+            choice->index = i;
+            return 0;
+        }
+    }
+    g_autofree char *names = g_strjoinv(", ", (char **)choice->names);
+    return bh_fail(error, -EINVAL, "%s takes one of %s, not '%s'", key->name, names, text);
+}
+
 static int set_value(struct parse *parse, const struct bh_config_key *key, const char *text)
 {
     if (!*text)
@@ -57,6 +70,8 @@ static int set_value(struct parse *parse, const struct bh_config_key *key, const
         if (!*(bool *)key->value && g_ascii_strcasecmp(text, "no") != 0)
             return bh_fail(&parse->problem, -EINVAL, "%s takes yes or no, not '%s'", key->name,
                            text);
+    } else if (key->type == BH_CONFIG_CHOICE) {
+        return set_choice(key, text, &parse->problem);
     } else {
         return set_number(key, text, &parse->problem);
     }

@@ -14,6 +14,12 @@ enum bh_config_type {
     BH_CONFIG_SIZE,   /* uint64_t, as bh_size_parse reads it */
     BH_CONFIG_NUMBER, /* uint64_t */
     BH_CONFIG_SWITCH, /* bool: yes or no */
+    BH_CONFIG_CHOICE, /* struct bh_config_choice */
+};
+
+struct bh_config_choice {
+    const char *const *names; /* ended by NULL; letter case is ignored */
+    unsigned index;
 };
 
 struct bh_config_key {

@@ -21,6 +21,7 @@ struct damage {
 
 struct bh_fleet {
     uint64_t family;
+    struct bh_fabric *fabric;
     struct bh_fleet_timing timing;
 
     struct bh_slots *lane_slots;
@@ -42,12 +43,13 @@ struct bh_fleet {
     uint64_t period_end_ms;
 };
 
-struct bh_fleet *bh_fleet_new(uint64_t family)
+struct bh_fleet *bh_fleet_new(uint64_t family, struct bh_fabric *fabric)
 {
     int rc = sodium_init();
     bh_assert(rc >= 0);
     struct bh_fleet *fleet = g_new0(struct bh_fleet, 1);
     fleet->family = family;
+    fleet->fabric = bh_fabric_ref(fabric);
     fleet->timing = (struct bh_fleet_timing){
         .hedge_ms = 500, .silence_ms = 10000, .retry_ms = 500, .target_ms = 10000};
     g_mutex_init(&fleet->lock);
@@ -66,6 +68,7 @@ void bh_fleet_free(struct bh_fleet *fleet)
     for (size_t i = 0; i < fleet->idle_scratch_count; i++)
         g_aligned_free(fleet->idle_scratch[i]);
     bh_fleet_map_unref(fleet->map);
+    bh_fabric_unref(fleet->fabric);
 
     g_cond_clear(&fleet->map_changed);
     g_mutex_clear(&fleet->lock);
@@ -93,7 +96,7 @@ int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map)
         return -EPROTO;
     if (old && map->epoch < old->epoch)
         return 0;
-    struct bh_fleet_map *copy = bh_fleet_map_new(map, old, &fleet->timing);
+    struct bh_fleet_map *copy = bh_fleet_map_new(map, old, fleet->fabric, &fleet->timing);
     if (!copy)
         return -EPROTO;
 

@@ -48,7 +48,8 @@ struct bh_fleet_group *bh_fleet_map_group(const struct bh_fleet_map *map, uint64
 }
 
 static bool copy_nodes(struct bh_fleet_map *map, const Bh__StorageMap *source,
-                       const struct bh_fleet_map *previous, const struct bh_fleet_timing *timing)
+                       const struct bh_fleet_map *previous, struct bh_fabric *fabric,
+                       const struct bh_fleet_timing *timing)
 {
     map->member_count = source->n_nodes;
     map->members = g_new(struct bh_fleet_member, source->n_nodes);
@@ -56,12 +57,11 @@ static bool copy_nodes(struct bh_fleet_map *map, const Bh__StorageMap *source,
         const Bh__MapNode *node = source->nodes[i];
         const struct bh_fleet_member *old =
             previous ? bh_fleet_map_member(previous, node->id) : NULL;
-        bool same = old && !strcmp(bh_fleet_node_address(old->node), node->address);
+        bool same = old && bh_fleet_node_is_at(old->node, node);
         map->members[i] = (struct bh_fleet_member){
             .id = node->id,
             .hinted_up = node->up,
-            .node = same ? bh_fleet_node_ref(old->node)
-                         : bh_fleet_node_new(node->id, node->address, timing),
+            .node = same ? bh_fleet_node_ref(old->node) : bh_fleet_node_new(node, fabric, timing),
         };
     }
     return sort_by_id(map->members, map->member_count, sizeof(*map->members));
@@ -141,7 +141,7 @@ static bool copy_groups(struct bh_fleet_map *map, const Bh__StorageMap *source)
 }
 
 struct bh_fleet_map *bh_fleet_map_new(const Bh__StorageMap *source,
-                                      const struct bh_fleet_map *previous,
+                                      const struct bh_fleet_map *previous, struct bh_fabric *fabric,
                                       const struct bh_fleet_timing *timing)
 {
     if (bh_erasure_check(source->data_shards, source->parity_shards, NULL) ||
@@ -153,7 +153,7 @@ struct bh_fleet_map *bh_fleet_map_new(const Bh__StorageMap *source,
     map->epoch = source->epoch;
     map->data_shards = source->data_shards;
     map->parity_shards = source->parity_shards;
-    if (copy_nodes(map, source, previous, timing) && copy_targets(map, source) &&
+    if (copy_nodes(map, source, previous, fabric, timing) && copy_targets(map, source) &&
         copy_groups(map, source))
         return map;
     bh_fleet_map_unref(map);

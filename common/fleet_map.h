@@ -51,10 +51,10 @@ struct bh_fleet_map {
 
 /*
  * NULL if `source` is malformed. Shares each node that `previous`, which may be NULL, has at the
- * same address. `timing` must outlive it.
+ * same addresses. `timing` must outlive it.
  */
 struct bh_fleet_map *bh_fleet_map_new(const Bh__StorageMap *source,
-                                      const struct bh_fleet_map *previous,
+                                      const struct bh_fleet_map *previous, struct bh_fabric *fabric,
                                       const struct bh_fleet_timing *timing);
 struct bh_fleet_map *bh_fleet_map_ref(struct bh_fleet_map *map);
 void bh_fleet_map_unref(struct bh_fleet_map *map); /* takes NULL too */

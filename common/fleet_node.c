@@ -2,7 +2,6 @@
 
 #include "common/address.h"
 #include "common/log.h"
-#include "common/tcp.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -13,6 +12,8 @@
 struct bh_fleet_node {
     uint64_t id;
     char *address;
+    char *rdma_addresses;
+    struct bh_dialer *dialer;
     const struct bh_fleet_timing *timing;
     _Atomic uint64_t answered_ms; /* 0 for never */
     _Atomic uint64_t timed_ms;
@@ -29,12 +30,14 @@ struct bh_fleet_node {
     uint64_t probe_started_ms;
 };
 
-struct bh_fleet_node *bh_fleet_node_new(uint64_t id, const char *address,
+struct bh_fleet_node *bh_fleet_node_new(const Bh__MapNode *source, struct bh_fabric *fabric,
                                         const struct bh_fleet_timing *timing)
 {
     struct bh_fleet_node *node = g_atomic_rc_box_new0(struct bh_fleet_node);
-    node->id = id;
-    node->address = g_strdup(address);
+    node->id = source->id;
+    node->address = g_strdup(source->address);
+    node->rdma_addresses = g_strdup(source->rdma_addresses);
+    node->dialer = bh_dialer_new(fabric, node->id, node->address, node->rdma_addresses);
     node->timing = timing;
     node->hinted_up = true;
     g_mutex_init(&node->lock);
@@ -46,19 +49,14 @@ struct bh_fleet_node *bh_fleet_node_ref(struct bh_fleet_node *node)
     return g_atomic_rc_box_acquire(node);
 }
 
-static void close_probe(struct bh_link *probe)
-{
-    GQueue none = G_QUEUE_INIT;
-    if (probe)
-        probe->transport->close(probe, &none);
-}
-
 static void clear_node(void *data)
 {
     struct bh_fleet_node *node = data;
-    close_probe(node->probe);
+    bh_link_discard(node->probe);
     g_mutex_clear(&node->lock);
+    bh_dialer_free(node->dialer);
     g_free(node->address);
+    g_free(node->rdma_addresses);
 }
 
 void bh_fleet_node_unref(struct bh_fleet_node *node)
@@ -66,15 +64,15 @@ void bh_fleet_node_unref(struct bh_fleet_node *node)
     g_atomic_rc_box_release_full(node, clear_node);
 }
 
-const char *bh_fleet_node_address(const struct bh_fleet_node *node)
+bool bh_fleet_node_is_at(const struct bh_fleet_node *node, const Bh__MapNode *source)
 {
-    return node->address;
+    return g_str_equal(node->address, source->address) &&
+           g_str_equal(node->rdma_addresses, source->rdma_addresses);
 }
 
-int bh_fleet_node_connect(const struct bh_fleet_node *node, struct bh_link **link,
-                          struct bh_error *error)
+struct bh_dialer *bh_fleet_node_dialer(const struct bh_fleet_node *node)
 {
-    return bh_tcp_transport.connect(node->address, node->id, link, error);
+    return node->dialer;
 }
 
 uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now_ms)
@@ -102,7 +100,7 @@ void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t 
 static void set_up(struct bh_fleet_node *node)
 {
     node->state = BH_FLEET_NODE_UP;
-    close_probe(g_steal_pointer(&node->probe));
+    bh_link_discard(g_steal_pointer(&node->probe));
 }
 
 /* A node that says hello and then fails again, as with a hung disk, is avoided for longer. */
@@ -113,7 +111,7 @@ static void set_back(struct bh_fleet_node *node, enum bh_fleet_node_state state,
     node->state = state;
     node->probe_at_ms = now_ms + (base_ms << MIN(strikes, MAX_DOUBLINGS));
     node->strikes = MIN(strikes + 1, MAX_DOUBLINGS);
-    close_probe(g_steal_pointer(&node->probe));
+    bh_link_discard(g_steal_pointer(&node->probe));
 }
 
 static void report_down(struct bh_fleet_node *node, const char *cause)
@@ -184,19 +182,23 @@ static void advance_probe(struct bh_fleet_node *node, uint64_t now_ms)
 
     struct bh_error error;
     GQueue none = G_QUEUE_INIT;
-    int rc = probe ? 0 : bh_fleet_node_connect(node, &probe, &error);
+    int rc = probe ? 0 : bh_dialer_connect(node->dialer, NULL, &probe, &error);
     if (!rc)
-        rc = probe->transport->progress(probe, POLLIN, &none, &error);
+        rc = bh_dialer_progress(node->dialer, probe, POLLIN, &none, &error);
+    bool detours = rc && probe && bh_dialer_has_detour(node->dialer, probe);
 
     g_mutex_lock(&node->lock);
     node->probing = false;
     node->probe = probe;
     if (node->state == BH_FLEET_NODE_UP || (!rc && probe->greeted)) {
         set_up(node);
+    } else if (detours) {
+        bh_link_discard(g_steal_pointer(&node->probe));
     } else if (bh_address_lacks_descriptors(rc)) {
+        bh_link_discard(g_steal_pointer(&node->probe));
         node->probe_at_ms = now_ms + node->timing->retry_ms;
     } else if (rc || now_ms >= node->probe_started_ms + node->timing->silence_ms) {
-        close_probe(g_steal_pointer(&node->probe));
+        bh_link_discard(g_steal_pointer(&node->probe));
         node->state = BH_FLEET_NODE_DOWN;
         node->probe_at_ms = now_ms + node->timing->retry_ms;
         report_down(node, rc ? error.text : "it does not answer");

@@ -1,7 +1,8 @@
 /* What this client has seen of one storage node. Shared by all lanes and maps; any thread. */
 #pragma once
 
-#include "common/transport.h"
+#include "common/dialer.h"
+#include "proto/storage.pb-c.h"
 
 struct bh_fleet_timing {
     uint32_t hedge_ms;   /* the most silence after which a read looks for another way */
@@ -19,14 +20,14 @@ enum bh_fleet_node_state {
 struct bh_fleet_node;
 
 /* `timing` must outlive it. */
-struct bh_fleet_node *bh_fleet_node_new(uint64_t id, const char *address,
+struct bh_fleet_node *bh_fleet_node_new(const Bh__MapNode *source, struct bh_fabric *fabric,
                                         const struct bh_fleet_timing *timing);
 struct bh_fleet_node *bh_fleet_node_ref(struct bh_fleet_node *node);
 void bh_fleet_node_unref(struct bh_fleet_node *node);
 
-const char *bh_fleet_node_address(const struct bh_fleet_node *node);
-int bh_fleet_node_connect(const struct bh_fleet_node *node, struct bh_link **link,
-                          struct bh_error *error);
+/* Whether it is still at the addresses of `source`. */
+bool bh_fleet_node_is_at(const struct bh_fleet_node *node, const Bh__MapNode *source);
+struct bh_dialer *bh_fleet_node_dialer(const struct bh_fleet_node *node);
 
 /*
  * For a node that is not up, this also moves a probe along: a connection that waits for the

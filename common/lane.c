@@ -22,7 +22,7 @@
 struct path {
     struct bh_fleet_node *node; /* the map holds the reference */
     struct bh_link *link;
-    bool proven;       /* the link has brought a reply */
+    uint32_t detours;  /* links in a row that failed and left another way to try */
     bool listed;       /* in lane->busy */
     uint32_t pending;  /* transfers on the link */
     uint64_t alive_ms; /* lane->waited_ms at the last sign of life */
@@ -68,7 +68,7 @@ static void close_link(struct bh_lane *lane, struct path *path, GQueue *unanswer
         return;
     path->link->transport->close(path->link, unanswered);
     path->link = NULL;
-    path->proven = false;
+
     path->pending = 0;
     lane->link_count--;
 }
@@ -204,18 +204,27 @@ uint64_t bh_lane_silent_ms(const struct bh_lane *lane, const struct bh_fleet_tar
                          : 0;
 }
 
+static void doubt(const struct path *path)
+{
+    if (path->link)
+        bh_dialer_doubt(bh_fleet_node_dialer(path->node), path->link);
+}
+
 void bh_lane_give_up(struct bh_lane *lane, const struct bh_fleet_target *target)
 {
     struct path *path = &lane->paths[target->member];
     /* This was cheap to find, so the node is probed as soon as one that hung up. */
     bh_fleet_node_failed(path->node, -EAGAIN, "it does not answer", lane->now_ms);
+    doubt(path);
     drop_link(lane, path, -ETIMEDOUT);
 }
 
 static void abandon(struct bh_lane *lane, struct path *path)
 {
-    if (is_stalled(lane, path))
+    if (is_stalled(lane, path)) {
         bh_fleet_node_stalled(path->node, lane->now_ms);
+        doubt(path);
+    }
     if (path->pending)
         drop_link(lane, path, -ECANCELED);
 }
@@ -278,11 +287,23 @@ static void report_shortage(int code, uint64_t now_ms)
                        code == -EMFILE ? "'ulimit -n'" : "fs.file-max");
 }
 
+/* One of the lane's links that shares queues, or NULL. */
+static struct bh_link *find_sibling(const struct bh_lane *lane)
+{
+    for (size_t i = 0; lane->link_count && i < lane->map->member_count; i++)
+        if (lane->paths[i].link && lane->paths[i].link->transport->look)
+            return lane->paths[i].link;
+    return NULL;
+}
+
 static int open_link(struct bh_lane *lane, struct path *path, struct bh_error *error)
 {
+    struct bh_dialer *dialer = bh_fleet_node_dialer(path->node);
+    if (!bh_dialer_tend(dialer, path->link, lane->now_ms) && !path->pending)
+        drop_link(lane, path, -ECANCELED);
     if (path->link)
         return 0;
-    int rc = bh_fleet_node_connect(path->node, &path->link, error);
+    int rc = bh_dialer_connect(dialer, find_sibling(lane), &path->link, error);
     if (bh_address_lacks_descriptors(rc))
         report_shortage(rc, lane->now_ms);
     lane->link_count += !rc;
@@ -337,12 +358,13 @@ static void progress(struct bh_lane *lane, struct path *path, short revents)
     uint64_t moved_bytes = link->moved_bytes;
     uint32_t done_before = lane->done.length;
     struct bh_error error;
-    int rc = link->transport->progress(link, revents, &lane->done, &error);
+    struct bh_dialer *dialer = bh_fleet_node_dialer(path->node);
+    int rc = bh_dialer_progress(dialer, link, revents, &lane->done, &error);
     if (link->moved_bytes != moved_bytes)
         path->alive_ms = lane->waited_ms;
     if (lane->done.length > done_before) {
         path->pending -= lane->done.length - done_before;
-        path->proven = true;
+        path->detours = 0;
         if (lane->reading)
             bh_fleet_node_timed(
                 path->node, (lane->waited_ms - path->began_ms) / (lane->done.length - done_before),
@@ -351,14 +373,19 @@ static void progress(struct bh_lane *lane, struct path *path, short revents)
         bh_fleet_node_answered(path->node, lane->now_ms);
     }
 
-    if (rc == -ECONNRESET && path->proven) {
-        /* The node may have restarted while the link lay idle. Any request is safe to repeat. */
+    /* The node may have restarted while the link lay idle. Any request is safe to repeat. */
+    if ((rc == -ECONNRESET && link->proven) ||
+        (rc && bh_dialer_has_detour(dialer, link) && path->detours++ < BH_DIALER_MAX_WAYS)) {
         GQueue unanswered = G_QUEUE_INIT;
         close_link(lane, path, &unanswered);
         if (unanswered.length)
             enqueue(lane, path, &unanswered);
     } else if (rc) {
-        bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
+        path->detours = 0;
+        if (bh_address_lacks_descriptors(rc))
+            report_shortage(rc, lane->now_ms);
+        else
+            bh_fleet_node_failed(path->node, rc, error.text, lane->now_ms);
         drop_link(lane, path, rc);
     }
 }
@@ -385,30 +412,44 @@ static void flush(struct bh_lane *lane)
 static void check_silence(struct bh_lane *lane, struct path *path)
 {
     uint32_t silence_ms = lane->timing->silence_ms;
-    if (lane->waited_ms - path->alive_ms < silence_ms)
+    if (!path->pending || lane->waited_ms - path->alive_ms < silence_ms)
         return;
+    doubt(path);
     if (bh_fleet_node_unheard_ms(path->node, lane->now_ms) >= silence_ms / 2)
         bh_fleet_node_failed(path->node, -ETIMEDOUT, "it does not answer", lane->now_ms);
     drop_link(lane, path, -ETIMEDOUT);
+}
+
+static bool look(void *context, bool sleeping)
+{
+    const struct bh_lane *lane = context;
+    for (uint32_t i = 0; i < lane->busy->len; i++) {
+        struct bh_link *link = ((struct path *)lane->busy->pdata[i])->link;
+        if (link->transport->look && link->transport->look(link, sleeping))
+            return true;
+    }
+    return false;
 }
 
 static void poll_once(struct bh_lane *lane, uint32_t timeout_ms)
 {
     struct pollfd *polled = (struct pollfd *)lane->polled->data;
     /* A failure leaves every revents zero, and so counts as silence. */
-    if (lane->spinning)
-        bh_spin_poll(&lane->spins[lane->reading], polled, lane->polled->len, (int)timeout_ms);
-    else
-        poll(polled, lane->polled->len, (int)timeout_ms);
+    bool seen = bh_spin_poll(lane->spinning ? &lane->spins[lane->reading] : NULL, polled,
+                             lane->polled->len, (int)timeout_ms, look, lane);
     uint64_t now_ms = bh_now_ms();
     lane->waited_ms += MIN(now_ms - lane->now_ms, 2 * BH_CANCEL_INTERVAL_MS);
     lane->now_ms = now_ms;
 
+    int served_fd = -1; /* siblings share one, and the first of them takes all that it has */
     for (uint32_t i = 0; i < lane->busy->len; i++) {
-        if (polled[i].revents)
-            progress(lane, lane->busy->pdata[i], polled[i].revents);
-        else
-            check_silence(lane, lane->busy->pdata[i]);
+        struct path *path = lane->busy->pdata[i];
+        bool shares = path->link->transport->look;
+        if (polled[i].revents || (seen && shares))
+            progress(lane, path, polled[i].fd == served_fd ? 0 : polled[i].revents);
+        if (polled[i].revents && shares)
+            served_fd = polled[i].fd;
+        check_silence(lane, path);
     }
 }
 

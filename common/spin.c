@@ -48,16 +48,21 @@ void bh_spin_end(struct bh_spin *spin)
         spin->merit -= spin->merit > 0;
 }
 
-int bh_spin_poll(struct bh_spin *spin, struct pollfd *fds, nfds_t count, int timeout_ms)
+bool bh_spin_poll(struct bh_spin *spin, struct pollfd *fds, nfds_t count, int timeout_ms,
+                  bh_look_fn *look, void *context)
 {
-    if (timeout_ms == 0)
-        return poll(fds, count, 0);
+    bool timed = spin && timeout_ms != 0;
+    bool seen = false;
     int ready = 0;
-    if (bh_spin_begin(spin))
-        while (!(ready = poll(fds, count, 0)) && bh_spin_again(spin))
+    if (timed && bh_spin_begin(spin))
+        while (!(seen = look(context, false)) && !(ready = poll(fds, count, 0)) &&
+               bh_spin_again(spin))
             continue;
-    if (!ready)
-        ready = poll(fds, count, timeout_ms);
-    bh_spin_end(spin);
-    return ready;
+    if (!ready) {
+        seen = seen || look(context, timeout_ms != 0);
+        poll(fds, count, seen ? 0 : timeout_ms);
+    }
+    if (timed)
+        bh_spin_end(spin);
+    return seen;
 }

@@ -33,5 +33,12 @@ bool bh_spin_begin(struct bh_spin *spin);
 bool bh_spin_again(struct bh_spin *spin);
 void bh_spin_end(struct bh_spin *spin);
 
-/* All of that around poll(2). */
-int bh_spin_poll(struct bh_spin *spin, struct pollfd *fds, nfds_t count, int timeout_ms);
+/*
+ * Whether queues in memory have news. After a false with `sleeping`, later news makes a descriptor
+ * readable.
+ */
+typedef bool bh_look_fn(void *context, bool sleeping);
+
+/* All of that around poll(2) and `look`, whose last answer it returns. `spin` may be NULL. */
+bool bh_spin_poll(struct bh_spin *spin, struct pollfd *fds, nfds_t count, int timeout_ms,
+                  bh_look_fn *look, void *context);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/fabric.h"
 #include "proto/storage.pb-c.h"
 #include "proto/wire.h"
 
@@ -19,7 +20,7 @@ struct bh_fleet;
 /* For repair: each call is for the family of the capability that was set last. */
 #define BH_FLEET_ANY_FAMILY UINT64_MAX
 
-struct bh_fleet *bh_fleet_new(uint64_t family);
+struct bh_fleet *bh_fleet_new(uint64_t family, struct bh_fabric *fabric);
 void bh_fleet_free(struct bh_fleet *fleet);
 /* Both copy their argument, and refuse a malformed one with -EPROTO. */
 int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map);

@@ -66,7 +66,7 @@ static void gather_body(struct gather *gather, struct bh_transfer *transfer)
 
 static size_t body_bytes(const struct bh_transfer *transfer)
 {
-    return le32toh(transfer->request.unit_count) * (sizeof(__le32) + BH_UNIT_BYTES);
+    return BH_WIRE_BODY_BYTES((size_t)le32toh(transfer->request.unit_count));
 }
 
 static bool is_write(const struct bh_transfer *transfer)
@@ -133,25 +133,6 @@ static int send_requests(struct tcp_link *link, GQueue *done, struct bh_error *e
     return 0;
 }
 
-static int take_hello(struct tcp_link *link, struct bh_error *error)
-{
-    const struct bh_wire_hello *hello = &link->hello;
-    if (le32toh(hello->magic) != BH_WIRE_MAGIC)
-        return bh_fail(error, -EPROTO, "another program answers at that address");
-    if (le16toh(hello->oldest_version) > BH_WIRE_VERSION ||
-        le16toh(hello->newest_version) < BH_WIRE_VERSION)
-        return bh_fail(error, -EPROTONOSUPPORT,
-                       "it speaks protocol versions %u to %u and this host speaks %u, so one of "
-                       "them needs an upgrade",
-                       le16toh(hello->oldest_version), le16toh(hello->newest_version),
-                       BH_WIRE_VERSION);
-    if (le64toh(hello->node) != link->node)
-        return bh_fail(error, -ENXIO, "node %" G_GUINT64_FORMAT " answers at that address",
-                       (uint64_t)le64toh(hello->node));
-    link->base.greeted = true;
-    return 0;
-}
-
 static void finish(struct tcp_link *link, struct bh_transfer *transfer, GQueue *done)
 {
     g_queue_unlink(&link->sent, &transfer->entry);
@@ -161,20 +142,14 @@ static void finish(struct tcp_link *link, struct bh_transfer *transfer, GQueue *
 static bool take_reply(struct tcp_link *link, GQueue *done)
 {
     const struct bh_wire_reply *reply = &link->reply;
-    if (le32toh(reply->magic) != BH_WIRE_MAGIC || le16toh(reply->version) != BH_WIRE_VERSION)
-        return false;
-    int status = le16toh(reply->status);
-
     for (GList *entry = link->sent.head; entry; entry = entry->next) {
         struct bh_transfer *transfer = entry->data;
         if (transfer->request.sequence != reply->sequence)
             continue;
-        bool has_body = status == BH_WIRE_OK && !is_write(transfer);
-        if (reply->unit_count != (has_body ? transfer->request.unit_count : 0))
+        if (!bh_transfer_take_reply(transfer, reply))
             return false;
-        transfer->result = status;
         link->filled_bytes = 0;
-        if (has_body)
+        if (reply->unit_count)
             link->filling = transfer;
         else
             finish(link, transfer, done);
@@ -184,9 +159,9 @@ static bool take_reply(struct tcp_link *link, GQueue *done)
     /* A node may refuse a write on seeing its header, but cannot have stored it yet. */
     struct bh_transfer *sending = g_queue_peek_head(&link->unsent);
     if (link->sent_bytes < sizeof(sending->request) || link->answered_early ||
-        sending->request.sequence != reply->sequence || status == BH_WIRE_OK || reply->unit_count)
+        sending->request.sequence != reply->sequence || reply->status == htole16(BH_WIRE_OK) ||
+        !bh_transfer_take_reply(sending, reply))
         return false;
-    sending->result = status;
     link->answered_early = true;
     return true;
 }
@@ -208,8 +183,11 @@ static int account_received(struct tcp_link *link, size_t length, GQueue *done,
     if (link->header_bytes < sizeof(link->reply))
         return 0;
     link->header_bytes = 0;
-    if (!link->base.greeted)
-        return take_hello(link, error);
+    if (!link->base.greeted) {
+        int rc = bh_hello_check(&link->hello, link->node, error);
+        link->base.greeted = rc == 0;
+        return rc;
+    }
     return take_reply(link, done) ? 0 : bh_fail(error, -EPROTO, "it sent a malformed reply");
 }
 
@@ -287,7 +265,9 @@ static int tcp_progress(struct bh_link *base, short revents, GQueue *done, struc
 
 static void tcp_submit(struct bh_link *base, struct bh_transfer *transfer)
 {
-    transfer->request.sequence = 0;
+    /* It may have been tried over another link. */
+    transfer->request.sequence = transfer->request.buffer_address = 0;
+    transfer->request.buffer_key = transfer->request.buffer_bytes = 0;
     g_queue_push_tail_link(&((struct tcp_link *)base)->unsent, &transfer->entry);
 }
 
@@ -316,12 +296,11 @@ struct bh_link *bh_tcp_adopt(int fd, uint64_t node)
     return &link->base;
 }
 
-static int tcp_connect(const char *address, uint64_t node, struct bh_link **link,
-                       struct bh_error *error)
+static int tcp_connect(const struct bh_dial *dial, struct bh_link **link, struct bh_error *error)
 {
     struct sockaddr_storage peer;
     socklen_t peer_bytes;
-    int rc = bh_address_resolve(address, &peer, &peer_bytes, error);
+    int rc = bh_address_resolve(dial->address, &peer, &peer_bytes, error);
     if (rc)
         return rc;
     int fd = bh_address_socket(peer.ss_family, SOCK_NONBLOCK);
@@ -335,7 +314,7 @@ static int tcp_connect(const char *address, uint64_t node, struct bh_link **link
         close(fd);
         return rc;
     }
-    *link = bh_tcp_adopt(fd, node);
+    *link = bh_tcp_adopt(fd, dial->node);
     return 0;
 }
 

@@ -8,11 +8,12 @@
 #include <poll.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/socket.h>
 
 /* One request and its reply. From submission until it comes back, the link owns all of it. */
 struct bh_transfer {
     GList entry;                    /* in one queue at a time; entry.data is the transfer */
-    struct bh_wire_request request; /* the link fills the sequence and the MAC */
+    struct bh_wire_request request; /* the link fills the sequence, the buffer and the MAC */
     const uint8_t *secret;
     void *units; /* what a WRITE sends, or where a READ lands */
     int result;  /* a bh_wire_status, or a negative errno if no reply came */
@@ -24,12 +25,28 @@ struct bh_link {
     const struct bh_transport *transport;
     bool greeted;         /* the right node has said hello */
     uint64_t moved_bytes; /* rises whenever the node shows life */
+
+    /* The dialer's. */
+    bool proven; /* it has brought a reply */
+    uint32_t way;
+    uint32_t era;
+};
+
+struct bh_dial {
+    const char *address;
+    uint64_t node;
+
+    /* Only for RDMA. */
+    const struct sockaddr_storage *source; /* NULL for the kernel's choice */
+    struct bh_rdma_stock *stock;
+    uint8_t traffic_class;
+    /* NULL, or a link to share queues with. One thread at a time then uses the two together. */
+    struct bh_link *sibling;
 };
 
 struct bh_transport {
     /* Only starts to connect; transfers may be submitted at once. */
-    int (*connect)(const char *address, uint64_t node, struct bh_link **link,
-                   struct bh_error *error);
+    int (*connect)(const struct bh_dial *dial, struct bh_link **link, struct bh_error *error);
     /* Queues the transfer for the next call of `progress`. */
     void (*submit)(struct bh_link *link, struct bh_transfer *transfer);
     /*
@@ -37,6 +54,11 @@ struct bh_transport {
      * After a failure the link can only be closed. -ECONNRESET: the node hung up.
      */
     int (*progress)(struct bh_link *link, short revents, GQueue *done, struct bh_error *error);
+    /*
+     * May be NULL. Whether `progress` has work on this link or a sibling, found with no system
+     * call. Only after a false with `sleeping` may the thread sleep on `poll_for`.
+     */
+    bool (*look)(struct bh_link *link, bool sleeping);
     struct pollfd (*poll_for)(const struct bh_link *link);
     /* Frees the link and appends its transfers to `unanswered`. Nothing touches them again. */
     void (*close)(struct bh_link *link, GQueue *unanswered);
@@ -47,3 +69,15 @@ static inline struct bh_transfer *bh_transfer_pop(GQueue *queue)
     GList *entry = g_queue_pop_head_link(queue);
     return entry ? entry->data : NULL;
 }
+
+/* Closes a link that has no transfers. Takes NULL too. */
+static inline void bh_link_discard(struct bh_link *link)
+{
+    if (link)
+        link->transport->close(link, &(GQueue)G_QUEUE_INIT);
+}
+
+/* For the transports: whether the right node has answered, in a version that this host speaks. */
+int bh_hello_check(const struct bh_wire_hello *hello, uint64_t node, struct bh_error *error);
+/* Sets the result from a reply with the transfer's sequence. False if that is malformed. */
+bool bh_transfer_take_reply(struct bh_transfer *transfer, const struct bh_wire_reply *reply);

@@ -3,7 +3,10 @@
  *
  * The server opens a connection with a hello. The client then sends requests, and the server
  * answers each one, in any order. A WRITE request and a good READ or LIST reply are followed by
- * unit_count checksums (__le32), then by unit_count units.
+ * their body: unit_count checksums (__le32), then unit_count units.
+ *
+ * Over RDMA the hello comes with the acceptance, and each request and reply is one SEND. The body
+ * lies in the client's buffer, which the server reads, or writes before it replies.
  */
 #ifndef BULKHEAD_WIRE_H
 #define BULKHEAD_WIRE_H
@@ -19,6 +22,8 @@
 #define BH_WIRE_NONCE_BYTES 16
 #define BH_WIRE_MAC_BYTES 16
 #define BH_WIRE_SECRET_BYTES 32
+#define BH_WIRE_BODY_BYTES(units) ((units) * (4 + BH_UNIT_BYTES))
+#define BH_WIRE_RDMA_MAX_CREDITS 32U
 
 enum bh_wire_op {
     BH_WIRE_READ = 1,  /* some units of a shard */
@@ -54,6 +59,19 @@ struct bh_wire_hello {
     __u8 nonce[BH_WIRE_NONCE_BYTES];
 };
 
+/* The private data of an RDMA connection request. Later versions may use the reserved bytes. */
+struct bh_wire_rdma_knock {
+    __le32 magic;
+    __u8 reserved[12];
+};
+
+/* The private data of its acceptance. */
+struct bh_wire_rdma_welcome {
+    struct bh_wire_hello hello;
+    __le32 credits; /* how many requests may be unanswered at once */
+    __u8 reserved[12];
+};
+
 /* Its secret is BLAKE2b-256 of these bytes, keyed with the StorageSet's key. */
 struct bh_wire_capability {
     __le64 family; /* the high 32 bits name the family's StorageSet */
@@ -84,7 +102,10 @@ struct bh_wire_request {
     __le32 table_crc;                 /* WRITE: CRC32C of the checksums that follow */
     __u8 slots[BH_STRIPE_MAX_SHARDS]; /* the slot of each shard in the group */
     __le64 fence_epoch;               /* LIST: the group's, in the map of map_epoch; else zero */
-    __u8 reserved[24];                /* zero; room for a remote buffer's address and key */
+    __le64 buffer_address;            /* RDMA: where the body lies. Over TCP all three are zero. */
+    __le32 buffer_key;
+    __le32 buffer_bytes; /* exactly the body's length */
+    __u8 reserved[8];    /* zero */
     /* BLAKE2b-128 of the hello's nonce and the bytes above, keyed with the capability's secret. */
     __u8 mac[BH_WIRE_MAC_BYTES];
 };
@@ -125,6 +146,8 @@ struct bh_wire_entry {
 _Static_assert(sizeof(struct bh_wire_page) == 64, "wire format");
 _Static_assert(sizeof(struct bh_wire_entry) == 64, "wire format");
 _Static_assert(sizeof(struct bh_wire_hello) == 32, "wire format");
+_Static_assert(sizeof(struct bh_wire_rdma_knock) == 16, "wire format");
+_Static_assert(sizeof(struct bh_wire_rdma_welcome) == 48, "wire format");
 _Static_assert(sizeof(struct bh_wire_capability) == 32, "wire format");
 _Static_assert(sizeof(struct bh_wire_request) == 176, "wire format");
 _Static_assert(sizeof(struct bh_wire_reply) == 32, "wire format");

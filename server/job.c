@@ -86,13 +86,12 @@ static void list(struct bh_job *job)
     finish(job, status);
 }
 
-void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *ring)
+void bh_job_start(struct bh_job *job, struct bh_ring *ring)
 {
     const struct bh_wire_request *request = &job->request;
     struct bh_record record = bh_request_record(request);
     uint32_t units = le32toh(request->unit_count);
     bh_assert(units <= job->capacity_units);
-    job->target = target;
 
     if (request->op == BH_WIRE_LIST) {
         list(job);
@@ -102,12 +101,12 @@ void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *
                                            .unit_count = units,
                                            .block = job->block,
                                            .done = on_read};
-        bh_target_read(target, ring, &job->read);
+        bh_target_read(job->target, ring, &job->read);
     } else if (bh_table_crc(bh_job_body(job), units) != le32toh(request->table_crc)) {
         finish(job, BH_WIRE_BAD_CHECKSUM);
     } else {
         job->write =
             (struct bh_shard_write){.record = record, .block = job->block, .done = on_written};
-        bh_target_write(target, ring, &job->write);
+        bh_target_write(job->target, ring, &job->write);
     }
 }

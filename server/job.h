@@ -17,24 +17,25 @@ struct bh_job {
 
     /* The transport sets these. `finished` may run before bh_job_start returns. */
     struct bh_wire_request request;
+    struct bh_target *target;
     void (*finished)(struct bh_job *job);
     void *context;
+    uint64_t ticket; /* for its own use */
 
     /* When it has finished: the header, and any checksums and units, in one piece. */
     struct bh_outgoing reply;
     enum bh_wire_status status;
 
-    struct bh_target *target;
     union {
         struct bh_shard_write write;
         struct bh_shard_read read;
     };
 };
 
-/* Where a WRITE's checksums and units go, in one piece. */
+/* Where the checksums and units of a WRITE or of a good reply lie, in one piece. */
 uint8_t *bh_job_body(const struct bh_job *job);
 
-void bh_job_start(struct bh_job *job, struct bh_target *target, struct bh_ring *ring);
+void bh_job_start(struct bh_job *job, struct bh_ring *ring);
 
 /* A header with no units after it. */
 struct bh_wire_reply bh_job_reply(const struct bh_wire_request *request,

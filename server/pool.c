@@ -2,7 +2,12 @@
 
 #include <sys/mman.h>
 
-#define SHELVES 3
+#define SHELVES BH_POOL_AREAS
+
+static const struct {
+    uint32_t units;
+    uint32_t for_each_large;
+} sizes[SHELVES] = {{4, 8}, {33, 2}, {BH_SHARD_MAX_UNITS, 1}};
 
 struct shelf {
     uint32_t units;
@@ -46,11 +51,11 @@ static int stock(struct shelf *shelf, uint32_t units, uint32_t count)
 int bh_pool_new(uint32_t large_count, struct bh_pool **pool, struct bh_error *error)
 {
     struct bh_pool *made = g_new0(struct bh_pool, 1);
-    if (stock(&made->shelves[0], 4, 8 * large_count) < 0 ||
-        stock(&made->shelves[1], 33, 2 * large_count) < 0 ||
-        stock(&made->shelves[2], BH_SHARD_MAX_UNITS, large_count) < 0) {
-        bh_pool_free(made);
-        return bh_fail(error, -ENOMEM, "cannot map the buffers: raise the limit on memory");
+    for (size_t i = 0; i < SHELVES; i++) {
+        if (stock(&made->shelves[i], sizes[i].units, sizes[i].for_each_large * large_count) < 0) {
+            bh_pool_free(made);
+            return bh_fail(error, -ENOMEM, "cannot map the buffers: raise the limit on memory");
+        }
     }
     *pool = made;
     return 0;
@@ -75,6 +80,25 @@ static struct shelf *shelf_for(struct bh_pool *pool, uint32_t units)
     while (shelf->units < units)
         shelf++;
     return shelf;
+}
+
+uint64_t bh_pool_bytes(uint32_t large_count)
+{
+    uint64_t total_bytes = 0;
+    for (size_t i = 0; i < SHELVES; i++)
+        total_bytes += bh_record_bytes(sizes[i].units) * sizes[i].for_each_large * large_count;
+    return total_bytes;
+}
+
+struct iovec bh_pool_area(const struct bh_pool *pool, size_t index)
+{
+    const struct shelf *shelf = &pool->shelves[index];
+    return (struct iovec){shelf->memory, shelf->count * bh_record_bytes(shelf->units)};
+}
+
+size_t bh_pool_area_of(struct bh_pool *pool, const struct bh_job *job)
+{
+    return (size_t)(shelf_for(pool, job->capacity_units) - pool->shelves);
 }
 
 void bh_pool_ask(struct bh_pool *pool, uint32_t units, struct bh_pool_waiter *waiter)

@@ -1,10 +1,15 @@
 /*
  * One thread's jobs and their buffers, in three sizes; this bounds its requests in flight. The
- * buffer last returned is taken first, so memory that was never needed is never touched.
+ * buffer last returned is taken first, so memory that was never needed is never touched,
+ * unless RDMA pins it.
  */
 #pragma once
 
 #include "server/job.h"
+
+#include <sys/uio.h>
+
+#define BH_POOL_AREAS 3
 
 struct bh_pool;
 
@@ -19,6 +24,12 @@ struct bh_pool_waiter {
 int bh_pool_new(uint32_t large_count, struct bh_pool **pool, struct bh_error *error);
 /* Every job must be back. */
 void bh_pool_free(struct bh_pool *pool);
+
+/* The buffers of a pool with `large_count`, in all. */
+uint64_t bh_pool_bytes(uint32_t large_count);
+/* Each job's buffer lies in one of BH_POOL_AREAS runs of memory. */
+struct iovec bh_pool_area(const struct bh_pool *pool, size_t index);
+size_t bh_pool_area_of(struct bh_pool *pool, const struct bh_job *job);
 
 /* Calls `granted`, at once or in order of asking, with a job that holds `units`. */
 void bh_pool_ask(struct bh_pool *pool, uint32_t units, struct bh_pool_waiter *waiter);

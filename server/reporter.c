@@ -18,6 +18,7 @@
 
 struct bh_reporter {
     const struct bh_server_settings *settings;
+    const char *rdma_addresses;
     GPtrArray *targets;
     struct bh_service *service;
     struct bh_sweeper *sweeper;
@@ -71,6 +72,10 @@ static int report_once(struct bh_reporter *reporter, struct bh_error *error)
     struct bh_report report;
     bh_report_make(&report, reporter->settings, reporter->targets);
     bh_repair_describe(reporter->repair, &report);
+    report.message.rdma_addresses = (char *)reporter->rdma_addresses;
+    report.message.tcp_connections = bh_service_count(reporter->service, BH_SERVICE_TCP, 0);
+    report.message.rdma_connections = bh_service_count(reporter->service, BH_SERVICE_RDMA, 0);
+    report.message.clock_ms = g_get_real_time() / 1000;
     int rc = bh_report_send(&report, &reporter->uplink, &reply, error);
     if (rc < 0)
         return rc;
@@ -137,12 +142,14 @@ static gpointer run(gpointer context)
     return NULL;
 }
 
-struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings, GPtrArray *targets,
+struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
+                                      const char *rdma_addresses, GPtrArray *targets,
                                       struct bh_service *service, struct bh_sweeper *sweeper,
                                       struct bh_repair *repair)
 {
     struct bh_reporter *reporter = g_new0(struct bh_reporter, 1);
     reporter->settings = settings;
+    reporter->rdma_addresses = rdma_addresses;
     reporter->targets = targets;
     reporter->service = service;
     reporter->sweeper = sweeper;

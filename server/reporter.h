@@ -9,7 +9,8 @@
 struct bh_reporter;
 
 /* Borrows everything. */
-struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings, GPtrArray *targets,
+struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
+                                      const char *rdma_addresses, GPtrArray *targets,
                                       struct bh_service *service, struct bh_sweeper *sweeper,
                                       struct bh_repair *repair);
 void bh_reporter_stop(struct bh_reporter *reporter);

@@ -48,5 +48,13 @@ size_t bh_request_body_bytes(const struct bh_wire_request *request)
 {
     if (request->op != BH_WIRE_WRITE)
         return 0;
-    return le32toh(request->unit_count) * (sizeof(__le32) + BH_UNIT_BYTES);
+    return BH_WIRE_BODY_BYTES((size_t)le32toh(request->unit_count));
+}
+
+bool bh_request_buffer_valid(const struct bh_wire_request *request, bool rdma)
+{
+    if (!rdma)
+        return !request->buffer_address && !request->buffer_key && !request->buffer_bytes;
+    return le32toh(request->buffer_bytes) ==
+           BH_WIRE_BODY_BYTES((uint64_t)le32toh(request->unit_count));
 }

@@ -11,3 +11,6 @@ struct bh_record bh_request_record(const struct bh_wire_request *request);
 
 /* How many bytes follow a valid request. */
 size_t bh_request_body_bytes(const struct bh_wire_request *request);
+
+/* Whether it names a buffer of just its body's length if it came over RDMA, and none if not. */
+bool bh_request_buffer_valid(const struct bh_wire_request *request, bool rdma);

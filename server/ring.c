@@ -58,14 +58,23 @@ static bool has_news(const struct bh_ring *ring)
            (IO_URING_READ_ONCE(*ring->uring.sq.kflags) & IORING_SQ_TASKRUN);
 }
 
+static bool look(const struct bh_ring *ring, bool sleeping)
+{
+    return ring->look && ring->look(ring->look_context, sleeping);
+}
+
 static void await_completion(struct bh_ring *ring)
 {
+    bool seen = false;
     if (ring->polls && bh_spin_begin(&ring->spin)) {
         check_entered(io_uring_submit(&ring->uring));
-        while (!has_news(ring) && bh_spin_again(&ring->spin))
+        while (!has_news(ring) && !(seen = look(ring, false)) && bh_spin_again(&ring->spin))
             continue;
     }
-    check_entered(io_uring_submit_and_wait(&ring->uring, io_uring_cq_ready(&ring->uring) ? 0 : 1));
+    /* Task work need not end in a completion, so it may yet sleep. */
+    bool may_sleep = !seen && !io_uring_cq_ready(&ring->uring);
+    seen = seen || look(ring, may_sleep);
+    check_entered(io_uring_submit_and_wait(&ring->uring, seen || !may_sleep ? 0 : 1));
     if (ring->polls)
         bh_spin_end(&ring->spin);
 }

@@ -29,6 +29,8 @@ struct bh_ring {
     GQueue deferred;
     bool polls; /* for a moment before it sleeps; its owner may set this */
     struct bh_spin spin;
+    bh_look_fn *look; /* for queues that the ring does not see; its owner may set these too */
+    void *look_context;
 };
 
 int bh_ring_init(struct bh_ring *ring, uint32_t id, struct bh_error *error);

@@ -13,6 +13,8 @@
 
 struct bh_server {
     int listen_fd;
+    struct bh_rdma_listener *rdma; /* or NULL */
+    struct bh_fabric *fabric;
     rocksdb_cache_t *cache;
     GPtrArray *targets;
     struct bh_service *service;
@@ -95,6 +97,27 @@ static int drop_refused(struct bh_server *server, const struct bh_server_setting
     return rc;
 }
 
+static int listen_for_rdma(struct bh_server *server, const struct bh_server_settings *settings,
+                           const struct bh_network_limits *limits, struct bh_error *error)
+{
+    unsigned choice = settings->fabric.transport.index;
+    if (choice == BH_TRANSPORT_TCP)
+        return 0;
+    int rc = bh_rdma_listener_open(settings->rdma_listen ?: settings->advertise,
+                                   (uint8_t)settings->fabric.traffic_class, &server->rdma, error);
+    if (rc == 0)
+        rc = bh_rdma_check_pinning(bh_rdma_listener_devices(server->rdma)->len *
+                                           bh_network_pinned_bytes(limits) +
+                                       bh_fabric_locked_bytes(&settings->fabric),
+                                   error);
+    if (rc == 0 || choice == BH_TRANSPORT_RDMA)
+        return rc;
+    g_clear_pointer(&server->rdma, bh_rdma_listener_close);
+    bh_log(rc == -ENOMEM || settings->rdma_listen ? "warning" : "info", "serving over TCP only: %s",
+           error->text);
+    return 0;
+}
+
 static int start(struct bh_server *server, const struct bh_server_settings *settings, int cancel_fd,
                  struct bh_error *error)
 {
@@ -112,7 +135,12 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
     server->listen_fd = bh_address_listen(settings->listen, error);
     if (server->listen_fd < 0)
         return server->listen_fd;
-    rc = drop_refused(server, settings, blank_paths, cancel_fd, error);
+    struct bh_network_limits limits = bh_network_default_limits(settings->threads);
+    rc = listen_for_rdma(server, settings, &limits, error);
+    if (rc == 0)
+        rc = bh_fabric_new(&settings->fabric, false, &server->fabric, error);
+    if (rc == 0)
+        rc = drop_refused(server, settings, blank_paths, cancel_fd, error);
     if (rc == 0)
         rc = open_targets(server, settings, blank_paths, NULL, error);
     if (rc < 0)
@@ -120,14 +148,16 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
 
     server->service = bh_service_new(server->targets);
     server->sweeper = bh_sweeper_start(settings, server->targets);
-    server->repair = bh_repair_start(settings, server->targets, server->service, server->sweeper);
-    server->reporter = bh_reporter_start(settings, server->targets, server->service,
-                                         server->sweeper, server->repair);
+    server->repair = bh_repair_start(settings, server->fabric, server->targets, server->service,
+                                     server->sweeper);
+    server->reporter =
+        bh_reporter_start(settings, server->rdma ? bh_rdma_listener_addresses(server->rdma) : "",
+                          server->targets, server->service, server->sweeper, server->repair);
     rc = bh_reporter_await(server->reporter, cancel_fd, error);
     if (rc < 0)
         return rc;
-    struct bh_network_limits limits = bh_network_default_limits(settings->threads);
-    return bh_network_start(server->listen_fd, server->service, &limits, &server->network, error);
+    return bh_network_start(server->listen_fd, server->rdma, server->service, &limits,
+                            &server->network, error);
 }
 
 int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
@@ -142,8 +172,10 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
         bh_server_stop(made);
         return rc;
     }
-    bh_log_info("serving %u target%s at %s", made->targets->len, made->targets->len == 1 ? "" : "s",
-                settings->advertise);
+    bh_log_info("serving %u target%s at %s over TCP%s%s", made->targets->len,
+                made->targets->len == 1 ? "" : "s", settings->advertise,
+                made->rdma ? ", and over RDMA at " : "",
+                made->rdma ? bh_rdma_listener_addresses(made->rdma) : "");
     *server = made;
     return 0;
 }
@@ -155,6 +187,8 @@ void bh_server_stop(struct bh_server *server)
     bh_network_stop(server->network);
     if (server->listen_fd >= 0)
         close(server->listen_fd);
+    bh_rdma_listener_close(server->rdma);
+    bh_fabric_unref(server->fabric);
     bh_sweeper_stop(server->sweeper);
     bh_service_free(server->service);
     g_ptr_array_unref(server->targets);

@@ -25,6 +25,7 @@ struct bh_service {
     _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
     _Atomic uint64_t keys_version;
     _Atomic uint64_t client_seen_ms;
+    atomic_uint connections[BH_SERVICE_TRANSPORTS];
 
     GMutex lock; /* guards the keys */
     struct key *keys;
@@ -126,6 +127,12 @@ uint64_t bh_service_quiet_ms(const struct bh_service *service)
 {
     uint64_t seen_ms = service->client_seen_ms;
     return bh_now_ms() - seen_ms;
+}
+
+uint32_t bh_service_count(struct bh_service *service, enum bh_service_transport transport,
+                          int change)
+{
+    return service->connections[transport] += change;
 }
 
 void bh_service_doubt(struct bh_service *service)

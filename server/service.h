@@ -25,6 +25,16 @@ int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_
 /* How long ago a client, and not another node, last asked for something. */
 uint64_t bh_service_quiet_ms(const struct bh_service *service);
 
+enum bh_service_transport {
+    BH_SERVICE_TCP,
+    BH_SERVICE_RDMA,
+    BH_SERVICE_TRANSPORTS,
+};
+
+/* Adds `change` to the count of open connections, and returns it. */
+uint32_t bh_service_count(struct bh_service *service, enum bh_service_transport transport,
+                          int change);
+
 /* Asks for an early report: the node lacks a key or a map, or has news. */
 void bh_service_doubt(struct bh_service *service);
 /* An eventfd that then becomes readable. */

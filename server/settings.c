@@ -28,6 +28,12 @@ static int check(const char *path, const struct bh_server_settings *settings,
                        "%s: clients cannot connect to %s: set advertise to this host's address",
                        path, settings->advertise);
 
+    if (settings->rdma_listen && !bh_address_rdma_list_valid(settings->rdma_listen))
+        return bh_fail(error, -EINVAL,
+                       "%s: rdma_listen is '%.200s': write it as HOST:PORT, or up to %d of those "
+                       "with commas between",
+                       path, settings->rdma_listen, BH_NODE_MAX_RDMA_ADDRESSES);
+
     GPtrArray *targets = settings->targets;
     if (targets->len > BH_SERVICE_MAX_TARGETS)
         return bh_fail(error, -EINVAL, "%s names %u targets: give one server at most %d", path,
@@ -46,6 +52,7 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
                             struct bh_error *error)
 {
     *settings = (struct bh_server_settings){.path = g_canonicalize_filename(path, NULL),
+                                            .fabric = BH_FABRIC_DEFAULTS(64 * BH_MIB),
                                             .threads = MIN(g_get_num_processors(), 4),
                                             .sweep_interval_sec = 600,
                                             .repair_reserve_percent = 5,
@@ -54,6 +61,8 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
     const struct bh_config_key keys[] = {
         {"listen", BH_CONFIG_TEXT, true, &settings->listen, 0, 0},
         {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
+        {"rdma_listen", BH_CONFIG_TEXT, false, &settings->rdma_listen, 0, 0},
+        BH_FABRIC_KEYS(&settings->fabric),
         {"mds", BH_CONFIG_TEXT, true, &settings->mds, 0, 0},
         {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
         {"target", BH_CONFIG_PATHS, true, &settings->targets, 0, 0},
@@ -85,6 +94,7 @@ void bh_server_settings_clear(struct bh_server_settings *settings)
     g_free(settings->rack);
     g_free(settings->listen);
     g_free(settings->advertise);
+    g_free(settings->rdma_listen);
     g_free(settings->mds);
     g_free(settings->credential);
     if (settings->targets)

@@ -1,7 +1,7 @@
 /* bulkhead-server's config file. */
 #pragma once
 
-#include "common/error.h"
+#include "common/fabric.h"
 
 #include <glib.h>
 #include <stdbool.h>
@@ -11,6 +11,8 @@ struct bh_server_settings {
     char *path; /* of the file, absolute */
     char *listen;
     char *advertise;
+    char *rdma_listen; /* or NULL */
+    struct bh_fabric_settings fabric;
     char *mds;
     char *credential;
     GPtrArray *targets; /* paths */

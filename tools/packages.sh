@@ -3,8 +3,8 @@
 
 build_packages=(
   cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libinih-dev
-  libisal-dev libjansson-dev libprotobuf-c-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev
-  ninja-build pkg-config protobuf-c-compiler
+  libibverbs-dev libisal-dev libjansson-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev
+  libsodium-dev libssl-dev liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
   acl attr check clang clang-format clang-tidy etcd-client etcd-server fio flake8 git iproute2

@@ -40,6 +40,7 @@ static void free_client(struct bh_client *client)
     g_hash_table_unref(client->session.calls);
     if (client->fleet)
         bh_fleet_free(client->fleet);
+    bh_fabric_unref(client->fabric);
     if (client->cipher)
         bh_cipher_free(client->cipher);
     if (client->keys)
@@ -75,8 +76,10 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
                     struct bh_error *error)
 {
     struct bh_client *client = new_client(options);
+    int rc = bh_fabric_new(&options->settings->fabric, true, &client->fabric, error);
     bh_lock(client);
-    int rc = bh_join(client, error);
+    if (rc == 0)
+        rc = bh_join(client, error);
     bh_unlock(client);
     if (rc < 0) {
         free_client(client);

@@ -103,7 +103,7 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
     identify(volume, client->lineage, sizeof client->lineage);
     client->family = volume->family;
     client->payload_bytes = bh_unit_payload(volume->cipher);
-    client->fleet = bh_fleet_new(volume->family);
+    client->fleet = bh_fleet_new(volume->family, client->fabric);
     return 0;
 }
 

@@ -105,6 +105,7 @@ struct bh_client {
     uint64_t family;
     uint32_t payload_bytes; /* plaintext in a unit */
     struct bh_keys *keys;
+    struct bh_fabric *fabric;
     struct bh_fleet *fleet;
     struct bh_spans *spans;
     struct bh_readers *readers;

@@ -24,6 +24,25 @@ static int describe_volume(struct bh_family *family, Bh__Reply *reply)
     return 0;
 }
 
+static void *allocate_in_arena(void *arena, size_t bytes)
+{
+    return bh_arena_allocate(arena, bytes);
+}
+
+static void leave_in_arena(void *arena G_GNUC_UNUSED, void *memory G_GNUC_UNUSED)
+{
+}
+
+/* NULL if it is still that of `known_epoch`. */
+static Bh__StorageMap *describe_map(struct bh_family *family, uint64_t known_epoch)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    ProtobufCAllocator allocator = {allocate_in_arena, leave_in_arena, &family->outbox.arena};
+    size_t length;
+    g_autofree uint8_t *map = link->map(link->realm, family->info->family, known_epoch, &length);
+    return map ? bh__storage_map__unpack(&allocator, length, map) : NULL;
+}
+
 int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     if (!call->session) {
@@ -31,6 +50,12 @@ int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__R
         session->peer = bh_peer_ref(call->peer);
         g_hash_table_insert(family->sessions, session->peer, session);
     }
+    if (call->request->attach->want_map) {
+        Bh__Health health = BH__HEALTH__INIT;
+        health.map = describe_map(family, 0);
+        reply->health = BH_ARENA_CLONE(&family->outbox.arena, health);
+    }
+    reply->clock_ms = g_get_real_time() / 1000;
     return describe_volume(family, reply);
 }
 
@@ -61,15 +86,6 @@ Bh__Usage *bh_serve_usage(struct bh_family *family)
     return BH_ARENA_CLONE(&family->outbox.arena, usage);
 }
 
-static void *allocate_in_arena(void *arena, size_t bytes)
-{
-    return bh_arena_allocate(arena, bytes);
-}
-
-static void leave_in_arena(void *arena G_GNUC_UNUSED, void *memory G_GNUC_UNUSED)
-{
-}
-
 static Bh__Health *describe_health(struct bh_family *family, const struct bh_tenant_client *client,
                                    uint64_t map_epoch)
 {
@@ -87,11 +103,7 @@ static Bh__Health *describe_health(struct bh_family *family, const struct bh_ten
     health.lease_ms = family->setting->lease_ms;
     health.capability = BH_ARENA_CLONE(arena, capability);
     health.usage = bh_serve_usage(family);
-    size_t length;
-    g_autofree uint8_t *map = link->map(link->realm, family->info->family, map_epoch, &length);
-    if (map)
-        health.map = bh__storage_map__unpack(
-            &(ProtobufCAllocator){allocate_in_arena, leave_in_arena, arena}, length, map);
+    health.map = describe_map(family, map_epoch);
     return BH_ARENA_CLONE(arena, health);
 }
 

@@ -81,7 +81,13 @@ static void *describe_node(struct bh_admin_call *call, GTreeNode *at)
     status->name = node->record->name;
     status->address = node->record->address;
     status->rack = bh_node_rack(node->record);
+    status->rdma_addresses = node->record->rdma_addresses;
     status->up = node->connection != 0;
+    if (status->up) {
+        status->tcp_connections = node->tcp_connections;
+        status->rdma_connections = node->rdma_connections;
+        status->clock_ahead_ms = node->clock_ahead_ms;
+    }
     call->reply->settling |= node->awaited && node->record->address[0];
     status->duty = duty_of(node->record, false, bh_model_node_slots(call->realm, NULL, node));
     status->targets = bh_arena_take(call->arena, node->record->n_targets, sizeof(void *));

@@ -205,7 +205,8 @@ static bool good_node(const struct bh_realm *realm, const Bh__NodeRecord *record
     if (!given_out(record->id, realm->header->last_node) || !good_name(record->name) ||
         g_tree_lookup(realm->nodes, record->name) != node ||
         record->n_targets > BH_NODE_MAX_TARGETS || strlen(record->rack) > BH_RACK_MAX_BYTES ||
-        (record->address[0] && !bh_address_valid(record->address)))
+        (record->address[0] && !bh_address_valid(record->address)) ||
+        !bh_address_rdma_list_valid(record->rdma_addresses))
         return false;
     for (size_t i = 0; i < record->n_targets; i++) {
         const Bh__TargetRecord *target = record->targets[i];

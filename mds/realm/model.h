@@ -43,6 +43,10 @@ struct bh_node {
     uint64_t heard_ms;
     uint64_t down_ms;   /* when this MDS took it down */
     uint64_t shrunk_ms; /* when a target of its last came to hold less */
+    /* As last reported. */
+    uint32_t tcp_connections;
+    uint32_t rdma_connections;
+    int64_t clock_ahead_ms;
     /* Any thread changes these two, under the lock. */
     GArray *hints; /* of struct bh_hint */
     uint64_t sweep_token;

@@ -53,6 +53,9 @@ static int check_report(const struct bh_realm *realm, const struct bh_node *node
     if (!bh_address_valid(report->address))
         return bh_fail(error, -EINVAL, "node %s has a bad address: set `advertise` to HOST:PORT",
                        name);
+    if (!bh_address_rdma_list_valid(report->rdma_addresses))
+        return bh_fail(error, -EINVAL, "node %s has bad RDMA addresses: correct its `rdma_listen`",
+                       name);
     if (report->n_targets + report->n_absent_paths > BH_NODE_MAX_TARGETS)
         return bh_fail(error, -E2BIG, "node %s has too many targets: use at most %d", name,
                        BH_NODE_MAX_TARGETS);
@@ -166,10 +169,12 @@ static bool merge_report(const struct bh_realm *realm, const struct bh_node *nod
                          Bh__NodeRecord *record)
 {
     char *rack = bh_arena_keep(arena, shown_text(report->rack));
-    bool changed =
-        strcmp(record->address, report->address) != 0 || strcmp(record->reported_rack, rack) != 0;
+    bool changed = strcmp(record->address, report->address) != 0 ||
+                   strcmp(record->reported_rack, rack) != 0 ||
+                   strcmp(record->rdma_addresses, report->rdma_addresses) != 0;
     record->reported_rack = rack;
     record->address = report->address;
+    record->rdma_addresses = report->rdma_addresses;
     record->targets = bh_arena_take(arena, record->n_targets + report->n_targets, sizeof(void *));
     record->n_targets = 0;
     for (size_t i = 0; i < node->record->n_targets; i++) {
@@ -204,6 +209,9 @@ static bool merge_report(const struct bh_realm *realm, const struct bh_node *nod
 static void take_figures(const struct bh_realm *realm, struct bh_node *node,
                          const Bh__NodeReport *report)
 {
+    node->tcp_connections = report->tcp_connections;
+    node->rdma_connections = report->rdma_connections;
+    node->clock_ahead_ms = report->clock_ms > 0 ? report->clock_ms - g_get_real_time() / 1000 : 0;
     for (size_t i = 0; i < report->n_targets; i++) {
         const Bh__TargetReport *from = report->targets[i];
         struct bh_target *target = bh_node_find_target(node, from->uuid);

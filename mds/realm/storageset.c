@@ -204,6 +204,7 @@ static void fill_map(const struct bh_realm *realm, const struct bh_storageset *s
         Bh__MapNode *node = bh_arena_message(arena, &bh__map_node__descriptor);
         node->id = from->record->id;
         node->address = from->record->address;
+        node->rdma_addresses = from->record->rdma_addresses;
         node->up = from->connection || from->awaited;
         map->nodes[map->n_nodes++] = node;
         for (size_t j = 0; j < from->record->n_targets; j++) {

@@ -40,6 +40,7 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
     if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
         status = bh_realm_admin(realm, job->request->admin, arena, &admin, &error);
         reply.admin = status < 0 ? NULL : &admin;
+        reply.clock_ms = g_get_real_time() / 1000;
     } else if (job->request->body_case == BH__REQUEST__BODY_MDS_REPORT) {
         status = bh_realm_mds_report(realm, job->request->mds_report, arena, &mds_orders, &error);
         reply.mds_orders = status < 0 ? NULL : &mds_orders;

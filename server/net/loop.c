@@ -1,7 +1,10 @@
 #include "server/net/loop.h"
 
 #include "common/clock.h"
-#include "server/net/connection.h"
+#include "server/net/guest.h"
+#include "server/net/rdma_connection.h"
+#include "server/net/rdma_dock.h"
+#include "server/net/tcp_connection.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -11,6 +14,7 @@
 struct launch {
     struct bh_loop *loop;
     uint32_t id;
+    const GPtrArray *rdma_devices;
     int result;
     struct bh_error *error;
     GAsyncQueue *started;
@@ -24,7 +28,7 @@ static void on_tick(struct bh_completion *completion, int result)
     uint64_t now_ms = bh_now_ms();
     for (GList *link = loop->guests.head; link; link = link->next) {
         struct bh_guest *guest = link->data;
-        if (guest->inspect(guest, now_ms))
+        if (guest->kind->inspect(guest, now_ms))
             bh_loop_watch(loop);
     }
 }
@@ -49,23 +53,36 @@ static void on_bell(struct bh_completion *completion, int result)
     (void)result;
     struct bh_loop *loop = BH_OWNER(completion, struct bh_loop, bell);
     bool stopping = loop->stopping;
-    for (gpointer arrival; (arrival = g_async_queue_try_pop(loop->arrivals));)
-        bh_connection_open(loop, GPOINTER_TO_INT(arrival) - 1);
+    for (struct bh_arrival *arrival; (arrival = g_async_queue_try_pop(loop->arrivals));
+         g_free(arrival)) {
+        if (arrival->rdma.id)
+            bh_rdma_connection_open(loop, arrival->rdma);
+        else
+            bh_tcp_connection_open(loop, arrival->fd);
+    }
     if (!stopping) {
         await_bell(loop);
         return;
     }
     for (GList *link = loop->guests.head; link; link = link->next) {
-        struct bh_guest *guest = link->data;
-        guest->close(guest);
+        bh_guest_close(link->data);
+        bh_guest_wake(link->data);
     }
+    if (loop->dock)
+        bh_rdma_dock_stop(loop->dock);
 }
 
 static gpointer run(gpointer context)
 {
     struct launch *launch = context;
     struct bh_loop *loop = launch->loop;
-    int rc = launch->result = bh_ring_init(&loop->ring, launch->id, launch->error);
+    int rc = bh_ring_init(&loop->ring, launch->id, launch->error);
+    if (rc == 0 && launch->rdma_devices) {
+        rc = bh_rdma_dock_open(loop, launch->rdma_devices, launch->error);
+        if (rc < 0)
+            bh_ring_clear(&loop->ring);
+    }
+    launch->result = rc;
     GAsyncQueue *started = g_async_queue_ref(launch->started);
     g_async_queue_push(started, loop);
     g_async_queue_unref(started);
@@ -76,12 +93,13 @@ static gpointer run(gpointer context)
     while (loop->ring.pending > 0)
         bh_ring_turn(&loop->ring);
     bh_assert(loop->guests.length == 0);
+    bh_rdma_dock_free(loop->dock);
     bh_ring_clear(&loop->ring);
     return NULL;
 }
 
 int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_network_limits *limits,
-                  struct bh_loop **loop, struct bh_error *error)
+                  const GPtrArray *rdma_devices, struct bh_loop **loop, struct bh_error *error)
 {
     struct bh_pool *pool;
     int rc = bh_pool_new(limits->large_buffers, &pool, error);
@@ -98,7 +116,7 @@ int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_netwo
     bh_assert(made->bell_fd >= 0);
 
     /* A ring belongs to the thread that makes it. */
-    struct launch launch = {made, id, 0, error, g_async_queue_new()};
+    struct launch launch = {made, id, rdma_devices, 0, error, g_async_queue_new()};
     made->thread = g_thread_new("loop", run, &launch);
     g_async_queue_pop(launch.started);
     g_async_queue_unref(launch.started);
@@ -109,10 +127,10 @@ int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_netwo
     return launch.result;
 }
 
-void bh_loop_adopt(struct bh_loop *loop, int fd)
+void bh_loop_adopt(struct bh_loop *loop, struct bh_arrival arrival)
 {
     loop->load++;
-    g_async_queue_push(loop->arrivals, GINT_TO_POINTER(fd + 1));
+    g_async_queue_push(loop->arrivals, g_memdup2(&arrival, sizeof arrival));
     eventfd_write(loop->bell_fd, 1);
 }
 
@@ -125,18 +143,6 @@ void bh_loop_stop(struct bh_loop *loop)
     g_async_queue_unref(loop->arrivals);
     close(loop->bell_fd);
     g_free(loop);
-}
-
-void bh_loop_enter(struct bh_loop *loop, struct bh_guest *guest)
-{
-    guest->link = (GList){.data = guest};
-    g_queue_push_tail_link(&loop->guests, &guest->link);
-}
-
-void bh_loop_leave(struct bh_loop *loop, struct bh_guest *guest)
-{
-    g_queue_unlink(&loop->guests, &guest->link);
-    loop->load--;
 }
 
 uint32_t bh_loop_patience_ms(const struct bh_loop *loop)

@@ -6,15 +6,6 @@
 
 #include <stdatomic.h>
 
-/* What a loop knows of a connection, whatever its transport. */
-struct bh_guest {
-    /* Closes the connection if it is overdue. Returns whether it still has a deadline. */
-    bool (*inspect)(struct bh_guest *guest, uint64_t now_ms);
-    /* The guest leaves in a later turn, or at the end of this one. */
-    void (*close)(struct bh_guest *guest);
-    GList link;
-};
-
 struct bh_loop {
     struct bh_service *service;
     const struct bh_network_limits *limits;
@@ -23,12 +14,13 @@ struct bh_loop {
     /* Any thread's. */
     atomic_uint load; /* connections, those on their way in too */
     atomic_bool stopping;
-    GAsyncQueue *arrivals; /* sockets, each plus one */
+    GAsyncQueue *arrivals; /* of struct bh_arrival */
     int bell_fd;
 
     /* The loop's own. */
     struct bh_ring ring;
     struct bh_pool *pool;
+    struct bh_rdma_dock *dock; /* NULL without RDMA */
     GQueue guests;
     struct bh_completion bell, tick;
     uint64_t bell_count;
@@ -36,14 +28,17 @@ struct bh_loop {
     uint64_t quiet_until_ms;
 };
 
-/* These three are for other threads. The loop borrows `limits`, and takes the socket. */
-int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_network_limits *limits,
-                  struct bh_loop **loop, struct bh_error *error);
-void bh_loop_adopt(struct bh_loop *loop, int fd);
-void bh_loop_stop(struct bh_loop *loop);
+/* A new connection: over RDMA if `rdma.id` is set, and else the socket `fd`. */
+struct bh_arrival {
+    int fd;
+    struct bh_rdma_arrival rdma;
+};
 
-void bh_loop_enter(struct bh_loop *loop, struct bh_guest *guest);
-void bh_loop_leave(struct bh_loop *loop, struct bh_guest *guest);
+/* These three are for other threads. The loop borrows `limits`; `rdma_devices` may be NULL. */
+int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_network_limits *limits,
+                  const GPtrArray *rdma_devices, struct bh_loop **loop, struct bh_error *error);
+void bh_loop_adopt(struct bh_loop *loop, struct bh_arrival arrival);
+void bh_loop_stop(struct bh_loop *loop);
 
 /* A guest has a deadline: inspect all of them, a few times a second, until none has. */
 void bh_loop_watch(struct bh_loop *loop);

@@ -22,6 +22,7 @@
 struct bh_network {
     struct bh_network_limits limits;
     int listen_fd;
+    struct bh_rdma_listener *rdma;
     int stop_fd;
     GThread *thread;
     struct bh_loop *loops[BH_NETWORK_MAX_THREADS];
@@ -39,7 +40,13 @@ struct bh_network_limits bh_network_default_limits(uint32_t threads)
         .authenticate_ms = 10000,
         .stall_ms = 30000,
         .crowded_stall_ms = 3000,
+        .keepalive_ms = 60000,
     };
+}
+
+uint64_t bh_network_pinned_bytes(const struct bh_network_limits *limits)
+{
+    return limits->threads * bh_pool_bytes(limits->large_buffers);
 }
 
 static void complain(struct bh_network *network, const char *cause)
@@ -50,7 +57,7 @@ static void complain(struct bh_network *network, const char *cause)
     bh_log_warning("refusing connections: %s", cause);
 }
 
-static void hand_over(struct bh_network *network, int fd)
+static void hand_over(struct bh_network *network, struct bh_arrival arrival)
 {
     struct bh_loop *lightest = network->loops[0];
     uint32_t total = 0;
@@ -60,23 +67,32 @@ static void hand_over(struct bh_network *network, int fd)
             lightest = network->loops[i];
     }
     if (total < network->limits.connections) {
-        bh_loop_adopt(lightest, fd);
+        bh_loop_adopt(lightest, arrival);
         return;
     }
-    close(fd);
+    if (arrival.rdma.id)
+        bh_rdma_refuse(arrival.rdma.id);
+    else
+        close(arrival.fd);
     complain(network, "this node has as many as it takes; spread the clients over more nodes");
 }
 
 static gpointer accept_connections(gpointer context)
 {
     struct bh_network *network = context;
-    struct pollfd watched[] = {{network->stop_fd, POLLIN, 0}, {network->listen_fd, POLLIN, 0}};
+    struct bh_rdma_listener *rdma = network->rdma;
+    struct pollfd watched[2 + BH_RDMA_LISTENER_MAX_FDS] = {{network->stop_fd, POLLIN, 0},
+                                                           {network->listen_fd, POLLIN, 0}};
     while (!watched[0].revents) {
-        if (poll(watched, 2, -1) <= 0 || !watched[1].revents)
+        int ready = poll(watched, 2 + (rdma ? bh_rdma_listener_fds(rdma, watched + 2) : 0),
+                         rdma ? bh_rdma_listener_timeout_ms(rdma) : -1);
+        for (struct bh_arrival arrival; rdma && bh_rdma_listener_serve(rdma, &arrival.rdma);)
+            hand_over(network, arrival);
+        if (ready <= 0 || !watched[1].revents)
             continue;
         int fd = accept4(network->listen_fd, NULL, NULL, SOCK_CLOEXEC);
         if (fd >= 0) {
-            hand_over(network, fd);
+            hand_over(network, (struct bh_arrival){.fd = fd});
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
             complain(network, "out of descriptors or memory; raise the limit on open files");
             poll(watched, 1, 100);
@@ -85,7 +101,7 @@ static gpointer accept_connections(gpointer context)
     return NULL;
 }
 
-int bh_network_start(int listen_fd, struct bh_service *service,
+int bh_network_start(int listen_fd, struct bh_rdma_listener *rdma, struct bh_service *service,
                      const struct bh_network_limits *limits, struct bh_network **network,
                      struct bh_error *error)
 {
@@ -93,11 +109,14 @@ int bh_network_start(int listen_fd, struct bh_service *service,
     struct bh_network *made = g_new0(struct bh_network, 1);
     made->limits = *limits;
     made->listen_fd = listen_fd;
+    made->rdma = rdma;
     made->stop_fd = eventfd(0, EFD_CLOEXEC);
     bh_assert(made->stop_fd >= 0 && fcntl(listen_fd, F_SETFL, O_NONBLOCK) == 0);
 
     for (uint32_t i = 0; i < limits->threads; i++) {
-        int rc = bh_loop_start(i, service, &made->limits, &made->loops[i], error);
+        int rc =
+            bh_loop_start(i, service, &made->limits, rdma ? bh_rdma_listener_devices(rdma) : NULL,
+                          &made->loops[i], error);
         if (rc < 0) {
             bh_network_stop(made);
             return rc;

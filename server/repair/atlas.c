@@ -65,7 +65,7 @@ static struct bh_chart *make_chart(struct bh_atlas *atlas, uint32_t storageset,
                                    const Bh__StorageMap *source)
 {
     static const struct bh_fleet_timing unused;
-    struct bh_fleet_map *map = bh_fleet_map_new(source, NULL, &unused);
+    struct bh_fleet_map *map = bh_fleet_map_new(source, NULL, NULL, &unused);
     if (!map) {
         if (atlas->refused_epoch != source->epoch)
             bh_log_error(

@@ -43,14 +43,15 @@ static gpointer store_fences(gpointer context)
     return NULL;
 }
 
-struct bh_repair *bh_repair_start(const struct bh_server_settings *settings, GPtrArray *targets,
+struct bh_repair *bh_repair_start(const struct bh_server_settings *settings,
+                                  struct bh_fabric *fabric, GPtrArray *targets,
                                   struct bh_service *service, struct bh_sweeper *sweeper)
 {
     struct bh_repair *repair = g_new0(struct bh_repair, 1);
     struct bh_site *site = &repair->site;
-    *site = (struct bh_site){
-        settings,          targets,        service, sweeper, bh_atlas_new(targets, service),
-        bh_crew_new(site), bh_ledger_new()};
+    *site = (struct bh_site){settings,          fabric,         targets,
+                             service,           sweeper,        bh_atlas_new(targets, service),
+                             bh_crew_new(site), bh_ledger_new()};
     repair->reported_maps = g_ptr_array_new_with_free_func(g_free);
     repair->reported_rebuilds = g_ptr_array_new();
     repair->fencer = g_thread_new("fencer", store_fences, site);

@@ -7,7 +7,8 @@
 struct bh_repair;
 
 /* Borrows everything. It does nothing before its first maps. */
-struct bh_repair *bh_repair_start(const struct bh_server_settings *settings, GPtrArray *targets,
+struct bh_repair *bh_repair_start(const struct bh_server_settings *settings,
+                                  struct bh_fabric *fabric, GPtrArray *targets,
                                   struct bh_service *service, struct bh_sweeper *sweeper);
 void bh_repair_stop(struct bh_repair *repair);
 

@@ -22,7 +22,7 @@ int bh_courier_aim(struct bh_courier *courier, const struct bh_site *site,
         bh_courier_clear(courier);
     bool fresh = !courier->fleet;
     if (fresh)
-        courier->fleet = bh_fleet_new(BH_FLEET_ANY_FAMILY);
+        courier->fleet = bh_fleet_new(BH_FLEET_ANY_FAMILY, site->fabric);
     if ((fresh || courier->map_epoch != chart->map->epoch) &&
         bh_fleet_set_map(courier->fleet, chart->message) < 0) {
         bh_courier_clear(courier);

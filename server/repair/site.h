@@ -9,6 +9,7 @@
 /* Set before any thread starts. */
 struct bh_site {
     const struct bh_server_settings *settings;
+    struct bh_fabric *fabric;
     GPtrArray *targets;
     struct bh_service *service;
     struct bh_sweeper *sweeper;

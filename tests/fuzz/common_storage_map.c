@@ -20,7 +20,7 @@ static void cut_whole_chunk(const struct bh_geometry *geometry)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct bh_fleet *fleet = bh_fleet_new(0);
+    struct bh_fleet *fleet = bh_fleet_new(0, NULL);
     Bh__StorageMap *map = bh__storage_map__unpack(NULL, size, data);
     if (map && !bh_fleet_set_map(fleet, map))
         bh_assert(!bh_fleet_set_map(fleet, map) && bh_stripe_buffer_bytes(fleet));

@@ -43,6 +43,9 @@ static void judge(struct bh_wire_request request)
     bh_assert(units > 0 && units <= BH_SHARD_MAX_UNITS);
     bh_assert(bh_request_body_bytes(&request) <=
               bh_record_bytes(units) - bh_record_table_offset(units));
+    bh_assert(!bh_request_buffer_valid(&request, true) ||
+              le32toh(request.buffer_bytes) ==
+                  bh_record_bytes(units) - bh_record_table_offset(units));
     bh_assert(request.op != BH_WIRE_WRITE ||
               bh_request_record(&request).shape.shard_units == request.unit_count);
 }

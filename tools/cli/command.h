@@ -103,4 +103,4 @@ bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_dele
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
     bh_run_volume_delete, bh_run_volume_credential;
 bh_command_function bh_run_client_list, bh_run_client_evict;
-bh_command_function bh_run_bench;
+bh_command_function bh_run_bench, bh_run_doctor;

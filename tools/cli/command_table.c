@@ -13,7 +13,8 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_EC] = {"ec", "K+M", "data and parity shards, such as 4+2", NULL},
     [BH_OPTION_QUOTA] = {"quota", "SIZE", "limit before parity, such as 10G, or none", NULL},
     [BH_OPTION_CIPHER] = {"cipher", "C", "aes-256-xts (default), aes-256-gcm or none", NULL},
-    [BH_OPTION_TRANSPORT] = {"transport", "T", "tcp (rdma is not built)", NULL},
+    [BH_OPTION_TRANSPORT] = {"transport", "T", "tcp (default), or rdma on the first RDMA device",
+                             NULL},
     [BH_OPTION_READ_ONLY] = {"read-only", NULL, "refuse every change", NULL},
     [BH_OPTION_SUBDIRECTORY] = {"subdirectory", "PATH", "mount only this directory", NULL},
     [BH_OPTION_COMMIT_ON_CLOSE] = {"commit-on-close", NULL, "make close as durable as fsync", NULL},
@@ -72,6 +73,8 @@ static const struct bh_command general_commands[] = {
      WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
          WITH(FOREGROUND) | WITH(KERNEL),
      bh_run_mount, "Mount a volume with a client of its own; umount ends it"},
+    {"doctor", NULL, "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_doctor,
+     "Check this host and its way to the realm, and name each cure"},
     {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
      "Write the credentials and config files of a new realm"},
 

@@ -97,6 +97,12 @@ static json_t *describe_node(const Bh__NodeStatus *node)
     put_enum(object, "duty", &bh__duty__descriptor, node->duty);
     put_optional(object, "rack", node->rack);
     put_text(object, "address", node->address);
+    put_optional(object, "rdma_addresses", node->rdma_addresses);
+    put_number(object, "tcp_connections", node->tcp_connections);
+    put_number(object, "rdma_connections", node->rdma_connections);
+    if (!*node->rdma_addresses)
+        json_object_set_new(object, "rdma_connections", json_null());
+    json_object_set_new(object, "clock_ahead_ms", json_integer(node->clock_ahead_ms));
     put_names(object, "storagesets", node->storagesets, node->n_storagesets);
 
     uint64_t used_bytes = 0;

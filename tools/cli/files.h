@@ -12,6 +12,9 @@ bool bh_file_exists(const char *path);
 /* Replaces the file atomically and durably. */
 int bh_file_replace(const char *path, const char *text, struct bh_error *error);
 
+/* The same for one key of a config file. The rest of the file stays as it is. */
+int bh_file_set_key(const char *path, const char *key, const char *value, struct bh_error *error);
+
 /* With its parents, unless it exists. */
 int bh_directory_make(const char *path, mode_t mode, struct bh_error *error);
 

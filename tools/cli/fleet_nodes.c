@@ -13,6 +13,8 @@ const struct bh_column bh_node_columns[] = {
     {"duty", "DUTY"},
     {"rack", "RACK"},
     {"address", "ADDRESS"},
+    {"tcp_connections", "TCP"},
+    {"rdma_connections", "RDMA"},
     {"targets_up", "TARGETS-UP"},
     {"used_bytes", "USED"},
     {"free_bytes", "FREE"},

@@ -160,6 +160,26 @@ static void print_notes(const json_t *report)
     }
 }
 
+/* By the connections that the nodes have open, from clients and from each other. */
+static void print_transports(const json_t *nodes)
+{
+    uint64_t tcp = 0;
+    uint64_t rdma = 0;
+    size_t offering = 0;
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        tcp += bh_number_of(node, "tcp_connections");
+        rdma += bh_number_of(node, "rdma_connections");
+        offering += *bh_text_of(node, "rdma_addresses") != '\0';
+    }
+    if (offering == 0)
+        printf("Transport: TCP, since no node offers RDMA\n");
+    else
+        printf("Transport: %" PRIu64 " connections over RDMA and %" PRIu64
+               " over TCP; %zu of %zu nodes offer RDMA\n",
+               rdma, tcp, offering, json_array_size(nodes));
+}
+
 static void print_status(const struct bh_call *call, const char *mds, json_t *report)
 {
     bool protected = check_protection(report, NULL) == 0;
@@ -179,6 +199,7 @@ static void print_status(const struct bh_call *call, const char *mds, json_t *re
         protected ? "all data is fully protected" : "some data is NOT fully protected";
     printf("Realm %s at %s: %s\n", bh_text_of(report, "realm"), mds,
            json_array_size(stopped) ? "some volumes are STOPPED" : verdict);
+    print_transports(json_object_get(report, "nodes"));
     print_notes(report);
     putchar('\n');
     bh_report_table(json_object_get(report, "storagesets"), bh_storageset_columns);

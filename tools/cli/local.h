@@ -75,6 +75,10 @@ int bh_local_port_choose(const struct bh_local *local, char **address, struct bh
 /* Fails if another program has taken the daemon's address. */
 int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *error);
 
+/* `asked` is the value of --transport, or NULL. The second needs every server's config file. */
+int bh_local_transport_check(const char *asked, struct bh_error *error);
+int bh_local_transport_set(const struct bh_local *local, const char *asked, struct bh_error *error);
+
 /* Writes what the MDS lack, and starts them. Makes the realm only if there never was one. */
 int bh_local_mds_start(struct bh_local *local, struct bh_error *error);
 /* Until all of them are up, and every family has its copies. */

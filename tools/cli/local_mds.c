@@ -44,23 +44,6 @@ static int check_survival(const struct bh_local *local, struct bh_error *error)
                    has_data ? authority : data, several && !has_data ? " with all its copies" : "");
 }
 
-/* The rest of the file stays as it is. */
-static int set_key(const char *path, const char *key, const char *value, struct bh_error *error)
-{
-    g_autofree char *old = NULL;
-    g_autoptr(GError) problem = NULL;
-    if (!g_file_get_contents(path, &old, NULL, &problem))
-        return bh_fail(error, -EIO, "%s; check its permissions", problem->message);
-    g_autofree char *pattern = g_strdup_printf("^[ \\t]*%s[ \\t]*[=:].*\\n?", key);
-    g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_CASELESS, 0, NULL);
-    g_autofree char *rest = g_regex_replace_literal(line, g_utf8_validate(old, -1, NULL) ? old : "",
-                                                    -1, 0, "", 0, NULL);
-    if (!rest || !*rest)
-        return bh_fail(error, -EINVAL, "%s is damaged: undo any change to it", path);
-    g_autofree char *text = g_strdup_printf("%s\n%s = %s\n", g_strchomp(rest), key, value);
-    return bh_file_replace(path, text, error);
-}
-
 static char *address_of(const struct bh_local *local, unsigned index)
 {
     struct bh_local_daemon mds = bh_local_daemon(local, BH_LOCAL_MDS, index);
@@ -80,7 +63,7 @@ static int give_etcd(const struct bh_local_daemon *mds, struct bh_error *error)
     g_autofree char *address = bh_local_port_recorded(&etcd);
     g_autofree char *url = g_strconcat("http://", address, NULL);
     int rc = bh_local_stop(mds, 1, error);
-    return rc < 0 ? rc : set_key(config, "etcd", url, error);
+    return rc < 0 ? rc : bh_file_set_key(config, "etcd", url, error);
 }
 
 static int write_others(const struct bh_local *local, struct bh_error *error)
@@ -110,12 +93,12 @@ static int publish_list(struct bh_local *local, struct bh_error *error)
         if (address)
             g_string_append_printf(list, "%s%s", list->len ? ", " : "", address);
     }
-    int rc = set_key(local->config, "mds", list->str, error);
+    int rc = bh_file_set_key(local->config, "mds", list->str, error);
     for (unsigned i = 0; rc == 0 && i < local->plan.servers; i++) {
         struct bh_local_daemon server = bh_local_daemon(local, BH_LOCAL_SERVER, i);
         g_autofree char *config = bh_local_path(&server, "config");
         if (bh_file_exists(config))
-            rc = set_key(config, "mds", list->str, error);
+            rc = bh_file_set_key(config, "mds", list->str, error);
     }
     local->plan.mds_listed = local->plan.mds;
     return rc < 0 ? rc : bh_local_plan_store(local->directory, &local->plan, error);

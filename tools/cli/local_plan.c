@@ -14,12 +14,6 @@ static int apply_options(const struct bh_call *call, struct bh_local_plan *plan,
                          struct bh_error *error)
 {
     const char *const *option = call->option;
-    const char *transport = option[BH_OPTION_TRANSPORT];
-    if (transport && g_ascii_strcasecmp(transport, "rdma") == 0)
-        return bh_fail(error, -ENOTSUP, "the RDMA transport is not built: use --transport tcp");
-    if (transport && g_ascii_strcasecmp(transport, "tcp") != 0)
-        return bh_fail(error, -EINVAL, "'%s' is not a transport: use --transport tcp", transport);
-
     int rc = 0;
     if (option[BH_OPTION_MDS])
         rc = bh_spelling_number("--mds", option[BH_OPTION_MDS], 1, MAX_MDS, &plan->mds, error);

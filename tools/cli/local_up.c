@@ -7,7 +7,6 @@
 #include "tools/cli/report.h"
 #include "tools/cli/volume.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/statfs.h>
@@ -25,19 +24,12 @@ static int check_etcd(const struct bh_local_plan *plan, struct bh_error *error)
 
 static int check_machine(struct bh_error *error)
 {
-    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return bh_fail(error, -ENODEV, "cannot open /dev/fuse: %m; %s",
-                       errno == EACCES ? "run as root, or let this user read and write it"
-                                       : "run 'modprobe fuse', or give the container that device");
-    close(fd);
-    for (enum bh_local_kind kind = BH_LOCAL_MDS; kind <= BH_LOCAL_CLIENT; kind++) {
+    int rc = bh_mount_check_device(error);
+    for (enum bh_local_kind kind = BH_LOCAL_MDS; rc == 0 && kind <= BH_LOCAL_CLIENT; kind++) {
         g_autofree char *path = NULL;
-        int rc = bh_launch_find(bh_local_daemon(NULL, kind, 0).program, &path, error);
-        if (rc < 0)
-            return rc;
+        rc = bh_launch_find(bh_local_daemon(NULL, kind, 0).program, &path, error);
     }
-    return 0;
+    return rc;
 }
 
 static int open_realm(const struct bh_call *call, struct bh_local *local, struct bh_error *error)
@@ -45,6 +37,8 @@ static int open_realm(const struct bh_call *call, struct bh_local *local, struct
     const char *directory = bh_call_argument(call, 0);
     g_autofree char *plan_path = g_build_filename(directory, BH_LOCAL_PLAN_FILE, NULL);
     int rc = bh_file_exists(plan_path) ? 0 : bh_local_plan_new(call, &local->plan, error);
+    if (rc == 0)
+        rc = bh_local_transport_check(call->option[BH_OPTION_TRANSPORT], error);
     if (rc == 0)
         rc = check_machine(error);
     if (rc == 0)
@@ -148,8 +142,8 @@ static int await_servers(const struct bh_local *local, struct bh_admin *admin, j
     }
 }
 
-static int start_servers(const struct bh_local *local, struct bh_admin *admin, json_t **status,
-                         struct bh_error *error)
+static int start_servers(const struct bh_local *local, const char *transport,
+                         struct bh_admin *admin, json_t **status, struct bh_error *error)
 {
     int rc = fetch_status(admin, status, error);
     for (unsigned i = 0; rc == 0 && i < local->plan.servers; i++) {
@@ -158,6 +152,8 @@ static int start_servers(const struct bh_local *local, struct bh_admin *admin, j
         if (rc == 0)
             rc = write_server_config(&server, admin->settings.mds, error);
     }
+    if (rc == 0)
+        rc = bh_local_transport_set(local, transport, error);
     return rc < 0 ? rc : await_servers(local, admin, status, error);
 }
 
@@ -255,7 +251,7 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
         rc = bh_admin_open(&admin, local.config, error);
     admin.patience_ms = START_TIMEOUT_MS; /* a run that was cut off may have left it starting */
     if (rc == 0)
-        rc = start_servers(&local, &admin, &status, error);
+        rc = start_servers(&local, call->option[BH_OPTION_TRANSPORT], &admin, &status, error);
     if (rc == 0)
         rc = provide_volume(&local, &admin, status, error);
     if (rc == 0 && !local.plan.complete) {

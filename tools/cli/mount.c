@@ -153,3 +153,14 @@ int bh_run_mount(const struct bh_call *call, struct bh_error *error)
     bh_settings_clear(&settings);
     return rc;
 }
+
+int bh_mount_check_device(struct bh_error *error)
+{
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return bh_fail(error, -ENODEV, "cannot open /dev/fuse: %m; %s",
+                       errno == EACCES ? "run as root, or let this user read and write it"
+                                       : "run 'modprobe fuse', or give the container that device");
+    close(fd);
+    return 0;
+}

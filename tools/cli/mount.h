@@ -13,3 +13,6 @@ int bh_mount_remove(const char *path, struct bh_error *error);
 
 /* Detaches the mount at `path` if its client has died, even while it is in use. */
 int bh_mount_clear_dead(const char *path, struct bh_error *error);
+
+/* Whether this user can open /dev/fuse. */
+int bh_mount_check_device(struct bh_error *error);

@@ -21,6 +21,7 @@ int bh_upkeep_open(struct bh_upkeeper *keeper, const struct bh_call *call, struc
 
 void bh_upkeep_clear(struct bh_upkeeper *keeper)
 {
+    bh_fabric_unref(keeper->fabric);
     bh_admin_clear(&keeper->realm);
     bh_admin_clear(&keeper->volume);
     g_clear_pointer(&keeper->volumes, g_array_unref);

@@ -17,8 +17,9 @@ typedef struct bh_upkeeper {
     struct bh_error *error; /* for every failure */
     struct bh_admin realm;
     struct bh_admin volume;
-    uint64_t attached; /* the family of `volume` */
-    GArray *volumes;   /* of struct bh_listed_volume, by name */
+    struct bh_fabric *fabric; /* NULL until shards are read */
+    uint64_t attached;        /* the family of `volume` */
+    GArray *volumes;          /* of struct bh_listed_volume, by name */
 } bh_upkeeper_t;
 
 /* Reads the config file. It may be cleared in either case. */

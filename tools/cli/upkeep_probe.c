@@ -22,11 +22,14 @@ struct fetch {
 int bh_prober_open(struct bh_prober *prober, struct bh_upkeeper *keeper,
                    const struct bh_listed_volume *volume)
 {
+    int rc = keeper->fabric ? 0
+                            : bh_fabric_new(&keeper->realm.settings.fabric, false, &keeper->fabric,
+                                            keeper->error);
     *prober = (struct bh_prober){.keeper = keeper,
                                  .volume = volume,
-                                 .fleet = bh_fleet_new(volume->family),
+                                 .fleet = bh_fleet_new(volume->family, keeper->fabric),
                                  .silent = g_hash_table_new(NULL, NULL)};
-    return bh_prober_ask(prober, NULL);
+    return rc < 0 ? rc : bh_prober_ask(prober, NULL);
 }
 
 void bh_prober_clear(struct bh_prober *prober)

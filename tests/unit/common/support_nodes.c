@@ -253,7 +253,7 @@ void mock_new_fleet(struct mock_set *set, const struct bh_fleet_timing *timing)
 {
     static const struct bh_fleet_timing patient = {FOREVER_MS, FOREVER_MS, FOREVER_MS, FOREVER_MS};
     bh_fleet_free(set->fleet);
-    set->fleet = bh_fleet_new(MOCK_FAMILY);
+    set->fleet = bh_fleet_new(MOCK_FAMILY, NULL);
     bh_fleet_set_timing(set->fleet, timing ? timing : &patient);
     mock_publish(set);
     mock_grant(set, 0);

@@ -311,7 +311,7 @@ START_TEST(malformed_maps_are_refused)
 
     struct bh_geometry geometry;
     bh_fleet_free(set->fleet);
-    set->fleet = bh_fleet_new(MOCK_FAMILY);
+    set->fleet = bh_fleet_new(MOCK_FAMILY, NULL);
     ck_assert_int_eq(mock_write(set, 1, &geometry), -EAGAIN);
     mock_set_free(set);
 }

@@ -45,14 +45,16 @@ void node_set_up(void)
 
 void node_start(void)
 {
-    ck_assert_int_eq(
-        bh_network_start(node.listen_fd, node.service, &node.limits, &node.network, NULL), 0);
+    ck_assert_int_eq(bh_network_start(node.listen_fd, node.rdma, node.service, &node.limits,
+                                      &node.network, NULL),
+                     0);
 }
 
 void node_tear_down(void)
 {
     bh_network_stop(node.network);
     close(node.listen_fd);
+    bh_rdma_listener_close(node.rdma);
     bh_service_free(node.service);
     g_ptr_array_unref(node.targets);
     bench_tear_down();

@@ -1,0 +1,291 @@
+#include "common/dialer.h"
+
+#include "common/address.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/rdma/host.h"
+#include "common/rdma/link.h"
+#include "common/tcp.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#define TCP_WAY BH_DIALER_MAX_WAYS
+#define FIRST_RETRY_MS 500
+#define MAX_DOUBLINGS 4
+
+struct way {
+    const char *address;
+    const struct sockaddr_storage *source; /* or NULL */
+    uint32_t failures;                     /* in a row; it is avoided unless 0 */
+    uint64_t probe_at_ms;                  /* 0 if none is owed */
+    char *cause;                           /* of a failure that is not yet in the log */
+    bool reported;
+};
+
+struct bh_dialer {
+    struct bh_fabric *fabric;
+    uint64_t node;
+    char *address;
+    char **rdma_addresses; /* NULL if the node offers none */
+    bool may_use_tcp;
+    atomic_uint era;    /* rises when a way fails or returns */
+    atomic_bool uneasy; /* a probe is owed */
+
+    GMutex lock; /* for all below. Once laid, the ways' addresses never change. */
+    bool laid;
+    struct way *ways;
+    uint32_t way_count;
+    uint32_t turn;
+    bool probing;          /* a thread is at work on the probe, without the lock */
+    struct bh_link *probe; /* NULL while that thread has it */
+};
+
+struct bh_dialer *bh_dialer_new(struct bh_fabric *fabric, uint64_t node, const char *address,
+                                const char *rdma_addresses)
+{
+    struct bh_dialer *dialer = g_new0(struct bh_dialer, 1);
+    dialer->fabric = bh_fabric_ref(fabric);
+    dialer->node = node;
+    dialer->address = g_strdup(address);
+    dialer->rdma_addresses = bh_address_split(rdma_addresses);
+    dialer->may_use_tcp = bh_fabric_settings(fabric)->transport.index != BH_TRANSPORT_RDMA;
+    /* So that clients with one link each do not all take the same way. */
+    dialer->turn = (uint32_t)(bh_now_ns() >> 10) % BH_DIALER_MAX_WAYS;
+    g_mutex_init(&dialer->lock);
+    return dialer;
+}
+
+void bh_dialer_free(struct bh_dialer *dialer)
+{
+    bh_link_discard(dialer->probe);
+    for (uint32_t i = 0; i < dialer->way_count; i++)
+        g_free(dialer->ways[i].cause);
+    g_free(dialer->ways);
+    g_free(dialer->address);
+    g_strfreev(dialer->rdma_addresses);
+    bh_fabric_unref(dialer->fabric);
+    g_mutex_clear(&dialer->lock);
+    g_free(dialer);
+}
+
+static void lay_ways(struct bh_dialer *dialer)
+{
+    dialer->laid = true;
+    const GArray *interfaces = dialer->rdma_addresses ? bh_fabric_interfaces(dialer->fabric) : NULL;
+    if (!interfaces)
+        return;
+    dialer->ways = g_new(struct way, BH_DIALER_MAX_WAYS);
+    uint32_t share = MAX(BH_DIALER_MAX_WAYS / g_strv_length(dialer->rdma_addresses), 1);
+    for (char **each = dialer->rdma_addresses; *each && dialer->way_count < BH_DIALER_MAX_WAYS;
+         each++) {
+        struct sockaddr_storage peer = {0};
+        socklen_t peer_bytes;
+        bh_address_resolve(*each, &peer, &peer_bytes, NULL);
+        uint32_t first = dialer->way_count;
+        for (guint i = 0; i < interfaces->len && dialer->way_count < first + share; i++) {
+            const struct bh_rdma_interface *own =
+                &g_array_index(interfaces, struct bh_rdma_interface, i);
+            if (bh_rdma_interface_reaches(own, &peer))
+                dialer->ways[dialer->way_count++] =
+                    (struct way){.address = *each, .source = &own->address};
+        }
+        if (dialer->way_count == first)
+            dialer->ways[dialer->way_count++] = (struct way){.address = *each};
+    }
+}
+
+static bool has_sound_way(const struct bh_dialer *dialer)
+{
+    for (uint32_t i = 0; i < dialer->way_count; i++)
+        if (!dialer->ways[i].failures)
+            return true;
+    return false;
+}
+
+static uint32_t choose(struct bh_dialer *dialer)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    if (!dialer->laid)
+        lay_ways(dialer);
+    bool sound = has_sound_way(dialer);
+    if (!sound && (dialer->may_use_tcp || !dialer->way_count))
+        return TCP_WAY;
+    do
+        dialer->turn = (dialer->turn + 1) % dialer->way_count;
+    while (sound && dialer->ways[dialer->turn].failures);
+    return dialer->turn;
+}
+
+static void note_failure(struct bh_dialer *dialer, uint32_t index, const char *cause)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    if (index == TCP_WAY) {
+        /* The node itself is down, so it gets a fresh start, but for what the log has said. */
+        for (struct way *way = dialer->ways; way < dialer->ways + dialer->way_count; way++) {
+            dialer->era += way->failures > 0;
+            way->failures = 0;
+            g_clear_pointer(&way->cause, g_free);
+        }
+        return;
+    }
+    struct way *way = &dialer->ways[index];
+    dialer->era += !way->failures;
+    way->probe_at_ms = bh_now_ms() + (FIRST_RETRY_MS << MIN(way->failures, MAX_DOUBLINGS));
+    way->failures = MIN(way->failures, MAX_DOUBLINGS) + 1;
+    dialer->uneasy = true;
+    if (!way->reported && !way->cause)
+        way->cause = g_strdup(cause);
+}
+
+/* A way's failure is news only once another has worked. Until then the node may just be down. */
+static void note_greeting(struct bh_dialer *dialer, struct bh_link *link)
+{
+    if (link->way != TCP_WAY || !dialer->rdma_addresses)
+        bh_fabric_announce(dialer->fabric,
+                           link->way == TCP_WAY ? BH_FABRIC_NODE_LACKS_RDMA : BH_FABRIC_USES_RDMA,
+                           dialer->node);
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    for (uint32_t i = 0; i < dialer->way_count; i++) {
+        struct way *way = &dialer->ways[i];
+        if (i == link->way) {
+            if (way->reported)
+                bh_log_info("shards move over RDMA again to storage node %" PRIu64 " at %s",
+                            dialer->node, way->address);
+            dialer->era += way->failures || way->reported;
+            link->era = dialer->era;
+            way->failures = 0;
+            way->probe_at_ms = 0;
+            way->reported = false;
+        } else if (way->cause) {
+            bh_log_warning("RDMA to storage node %" PRIu64 " at %s failed: %s; its shards move "
+                           "over %s meanwhile; run 'bulkhead doctor'",
+                           dialer->node, way->address, way->cause,
+                           link->way == TCP_WAY ? "TCP" : "another RDMA link");
+            way->reported = true;
+        }
+        g_clear_pointer(&way->cause, g_free);
+    }
+}
+
+static int dial(struct bh_dialer *dialer, uint32_t index, struct bh_link *sibling,
+                struct bh_link **link, struct bh_error *error)
+{
+    uint32_t era = dialer->era;
+    struct bh_dial dial = {.address = dialer->address, .node = dialer->node};
+    const struct bh_transport *transport = &bh_tcp_transport;
+    if (index != TCP_WAY) {
+        transport = &bh_rdma_transport;
+        dial.address = dialer->ways[index].address;
+        dial.source = dialer->ways[index].source;
+        dial.sibling = sibling;
+        dial.stock = bh_fabric_stock(dialer->fabric);
+        dial.traffic_class = (uint8_t)bh_fabric_settings(dialer->fabric)->traffic_class;
+    } else if (!dialer->may_use_tcp) {
+        return bh_fail(error, -EHOSTUNREACH,
+                       "it offers no RDMA, so set rdma_listen there or 'transport = auto' here");
+    }
+    int rc = transport->connect(&dial, link, error);
+    if (rc == 0) {
+        (*link)->way = index;
+        (*link)->era = era;
+    } else if (!bh_address_lacks_descriptors(rc)) {
+        note_failure(dialer, index, error->text);
+    }
+    return rc;
+}
+
+static bool has_other(struct bh_dialer *dialer, uint32_t failed)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    return failed != TCP_WAY && (dialer->may_use_tcp || has_sound_way(dialer));
+}
+
+int bh_dialer_connect(struct bh_dialer *dialer, struct bh_link *sibling, struct bh_link **link,
+                      struct bh_error *error)
+{
+    for (uint32_t detours = 0;; detours++) {
+        uint32_t index = choose(dialer);
+        int rc = dial(dialer, index, sibling, link, error);
+        if (rc == 0 || bh_address_lacks_descriptors(rc) || detours == BH_DIALER_MAX_WAYS ||
+            !has_other(dialer, index))
+            return rc;
+    }
+}
+
+/* A proven link that breaks says little about its way: the next one finds out. */
+int bh_dialer_progress(struct bh_dialer *dialer, struct bh_link *link, short revents, GQueue *done,
+                       struct bh_error *error)
+{
+    bool was_greeted = link->greeted;
+    guint done_before = done->length;
+    int rc = link->transport->progress(link, revents, done, error);
+    link->proven |= done->length > done_before;
+    if (link->greeted && !was_greeted && rc == 0)
+        note_greeting(dialer, link);
+    if (rc < 0 && !bh_address_lacks_descriptors(rc) && !(link->proven && rc == -ECONNRESET))
+        note_failure(dialer, link->way, error->text);
+    return rc;
+}
+
+bool bh_dialer_has_detour(struct bh_dialer *dialer, const struct bh_link *link)
+{
+    return has_other(dialer, link->way);
+}
+
+void bh_dialer_doubt(struct bh_dialer *dialer, const struct bh_link *link)
+{
+    if (link->way == TCP_WAY)
+        return;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    if (!dialer->ways[link->way].probe_at_ms)
+        dialer->ways[link->way].probe_at_ms = bh_now_ms();
+    dialer->uneasy = true;
+}
+
+/* The way whose probe has been due for longest, or TCP_WAY. */
+static uint32_t find_due(struct bh_dialer *dialer, uint64_t now_ms)
+{
+    uint32_t due = TCP_WAY;
+    uint64_t first_ms = UINT64_MAX;
+    for (uint32_t i = 0; i < dialer->way_count; i++) {
+        if (dialer->ways[i].probe_at_ms && dialer->ways[i].probe_at_ms < first_ms) {
+            first_ms = dialer->ways[i].probe_at_ms;
+            due = i;
+        }
+    }
+    dialer->uneasy = due != TCP_WAY;
+    return first_ms <= now_ms ? due : TCP_WAY;
+}
+
+static void advance_probe(struct bh_dialer *dialer, uint64_t now_ms)
+{
+    g_mutex_lock(&dialer->lock);
+    uint32_t index = dialer->probe     ? dialer->probe->way
+                     : dialer->probing ? TCP_WAY
+                                       : find_due(dialer, now_ms);
+    struct bh_link *probe = g_steal_pointer(&dialer->probe);
+    dialer->probing |= index != TCP_WAY;
+    g_mutex_unlock(&dialer->lock);
+    if (index == TCP_WAY)
+        return;
+
+    struct bh_error error;
+    int rc = probe ? 0 : dial(dialer, index, NULL, &probe, &error);
+    if (rc == 0)
+        rc = bh_dialer_progress(dialer, probe, POLLIN, &(GQueue)G_QUEUE_INIT, &error);
+    if (rc < 0 || probe->greeted)
+        bh_link_discard(g_steal_pointer(&probe));
+
+    g_mutex_lock(&dialer->lock);
+    dialer->probing = false;
+    dialer->probe = probe;
+    g_mutex_unlock(&dialer->lock);
+}
+
+bool bh_dialer_tend(struct bh_dialer *dialer, const struct bh_link *link, uint64_t now_ms)
+{
+    if (dialer->uneasy)
+        advance_probe(dialer, now_ms);
+    return !link || link->era == dialer->era;
+}

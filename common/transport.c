@@ -1,0 +1,31 @@
+#include "common/transport.h"
+
+#include <endian.h>
+
+int bh_hello_check(const struct bh_wire_hello *hello, uint64_t node, struct bh_error *error)
+{
+    if (le32toh(hello->magic) != BH_WIRE_MAGIC)
+        return bh_fail(error, -EPROTO, "another program answers at that address");
+    if (le16toh(hello->oldest_version) > BH_WIRE_VERSION ||
+        le16toh(hello->newest_version) < BH_WIRE_VERSION)
+        return bh_fail(error, -EPROTONOSUPPORT,
+                       "it speaks protocol versions %u to %u and this host speaks %u, so one of "
+                       "them needs an upgrade",
+                       le16toh(hello->oldest_version), le16toh(hello->newest_version),
+                       BH_WIRE_VERSION);
+    if (le64toh(hello->node) != node)
+        return bh_fail(error, -ENXIO, "node %" G_GUINT64_FORMAT " answers at that address",
+                       (uint64_t)le64toh(hello->node));
+    return 0;
+}
+
+bool bh_transfer_take_reply(struct bh_transfer *transfer, const struct bh_wire_reply *reply)
+{
+    int status = le16toh(reply->status);
+    bool has_body = status == BH_WIRE_OK && transfer->request.op != BH_WIRE_WRITE;
+    if (le32toh(reply->magic) != BH_WIRE_MAGIC || le16toh(reply->version) != BH_WIRE_VERSION ||
+        reply->unit_count != (has_body ? transfer->request.unit_count : 0))
+        return false;
+    transfer->result = status;
+    return true;
+}

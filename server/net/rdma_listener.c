@@ -1,0 +1,213 @@
+#include "server/net/rdma_listener.h"
+
+#include "common/log.h"
+#include "proto/wire.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+
+#define RETRY_MS 1000
+
+struct door {
+    struct sockaddr_storage address;
+    struct rdma_cm_id *id; /* NULL while it cannot be opened again */
+};
+
+struct bh_rdma_listener {
+    uint8_t traffic_class;
+    struct rdma_event_channel *channel;
+    struct door doors[BH_NODE_MAX_RDMA_ADDRESSES];
+    size_t door_count;
+    GPtrArray *devices;
+    GString *addresses;
+};
+
+static int check_device(const struct rdma_cm_id *id, struct bh_error *error)
+{
+    struct ibv_device_attr limits;
+    int rc = bh_rdma_query(id, &limits, error);
+    if (rc == 0 && (limits.max_srq < 1 || limits.max_srq_wr < BH_RDMA_MIN_QUEUE_DEPTH))
+        return bh_fail(error, -ENOTSUP,
+                       "the RDMA device %s has no shared receive queues, which a server needs: use "
+                       "another, or the transport tcp",
+                       ibv_get_device_name(id->verbs->device));
+    return rc;
+}
+
+static int open_door(struct bh_rdma_listener *listener, struct door *door, struct bh_error *error)
+{
+    struct rdma_cm_id *id;
+    if (rdma_create_id(listener->channel, &id, NULL, RDMA_PS_TCP) != 0)
+        return bh_rdma_failure(errno, "make an endpoint", error);
+    int rc = bh_rdma_set_traffic_class(id, listener->traffic_class, error);
+    if (rc == 0)
+        rc = bh_rdma_bind(id, &door->address, error);
+    if (rc == 0)
+        rc = check_device(id, error);
+    if (rc == 0 && rdma_listen(id, SOMAXCONN) != 0)
+        rc = bh_rdma_failure(errno, "listen", error);
+    if (rc < 0) {
+        rdma_destroy_id(id);
+        return rc;
+    }
+    door->id = id;
+    door->address = id->route.addr.src_storage;
+    if (!g_ptr_array_find(listener->devices, id->verbs, NULL) &&
+        listener->devices->len < BH_NODE_MAX_RDMA_ADDRESSES) {
+        bh_assert(fcntl(id->verbs->async_fd, F_SETFL, O_NONBLOCK) == 0);
+        g_ptr_array_add(listener->devices, id->verbs);
+    }
+    return 0;
+}
+
+int bh_rdma_listener_open(const char *addresses, uint8_t traffic_class,
+                          struct bh_rdma_listener **listener, struct bh_error *error)
+{
+    g_auto(GStrv) list = bh_address_split(addresses);
+    bh_assert(list && g_strv_length(list) <= BH_NODE_MAX_RDMA_ADDRESSES);
+    struct bh_rdma_listener *made = g_new(struct bh_rdma_listener, 1);
+    *made = (struct bh_rdma_listener){.traffic_class = traffic_class,
+                                      .devices = g_ptr_array_new(),
+                                      .addresses = g_string_new(NULL)};
+    int rc = bh_rdma_channel_open(&made->channel, error);
+    for (char **each = list; rc == 0 && *each; each++) {
+        struct door *door = &made->doors[made->door_count++];
+        socklen_t length;
+        rc = bh_address_resolve(*each, &door->address, &length, error);
+        if (rc == 0)
+            rc = open_door(made, door, error);
+        g_autofree char *text = bh_address_format(&door->address);
+        g_string_append_printf(made->addresses, "%s%s", each == list ? "" : ",", text);
+    }
+    if (rc < 0)
+        bh_rdma_listener_close(made);
+    else
+        *listener = made;
+    return rc;
+}
+
+void bh_rdma_listener_close(struct bh_rdma_listener *listener)
+{
+    if (!listener)
+        return;
+    for (size_t i = 0; i < listener->door_count; i++)
+        if (listener->doors[i].id)
+            rdma_destroy_id(listener->doors[i].id);
+    if (listener->channel)
+        rdma_destroy_event_channel(listener->channel);
+    g_ptr_array_unref(listener->devices);
+    g_string_free(listener->addresses, true);
+    g_free(listener);
+}
+
+const char *bh_rdma_listener_addresses(const struct bh_rdma_listener *listener)
+{
+    return listener->addresses->str;
+}
+
+const GPtrArray *bh_rdma_listener_devices(const struct bh_rdma_listener *listener)
+{
+    return listener->devices;
+}
+
+size_t bh_rdma_listener_fds(const struct bh_rdma_listener *listener, struct pollfd *fds)
+{
+    fds[0] = (struct pollfd){listener->channel->fd, POLLIN, 0};
+    for (guint i = 0; i < listener->devices->len; i++) {
+        const struct ibv_context *verbs = listener->devices->pdata[i];
+        fds[1 + i] = (struct pollfd){verbs->async_fd, POLLIN, 0};
+    }
+    return 1 + listener->devices->len;
+}
+
+int bh_rdma_listener_timeout_ms(const struct bh_rdma_listener *listener)
+{
+    for (size_t i = 0; i < listener->door_count; i++)
+        if (!listener->doors[i].id)
+            return RETRY_MS;
+    return -1;
+}
+
+static void take_device_event(const char *device, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        /* The queue pair cannot be destroyed before this event is acknowledged. */
+        if (event->element.qp->qp_context)
+            *(atomic_bool *)event->element.qp->qp_context = true;
+        break;
+    case IBV_EVENT_PORT_ERR:
+        bh_log_warning("port %d of the RDMA device %s is down: check its link",
+                       event->element.port_num, device);
+        break;
+    case IBV_EVENT_PORT_ACTIVE:
+        bh_log_info("port %d of the RDMA device %s is up", event->element.port_num, device);
+        break;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_DEVICE_FATAL:
+        bh_log_error("the RDMA device %s has failed: %s; restart this server", device,
+                     ibv_event_type_str(event->event_type));
+        break;
+    default:
+        break;
+    }
+}
+
+/* False once the device is gone. */
+static bool serve_device(struct ibv_context *verbs)
+{
+    struct ibv_async_event event;
+    for (errno = 0; ibv_get_async_event(verbs, &event) == 0; errno = 0) {
+        take_device_event(ibv_get_device_name(verbs->device), &event);
+        ibv_ack_async_event(&event);
+    }
+    return errno == EAGAIN || errno == EINTR;
+}
+
+static bool is_knock(const struct rdma_conn_param *offer)
+{
+    struct bh_wire_rdma_knock knock = {0};
+    if (offer->private_data && offer->private_data_len >= sizeof knock)
+        memcpy(&knock, offer->private_data, sizeof knock);
+    return le32toh(knock.magic) == BH_WIRE_MAGIC && offer->initiator_depth > 0;
+}
+
+/* A bond has moved the address to another port or device, so it is bound anew. */
+static void shut_door(struct bh_rdma_listener *listener, const struct rdma_cm_id *id)
+{
+    for (size_t i = 0; i < listener->door_count; i++)
+        if (listener->doors[i].id == id)
+            rdma_destroy_id(g_steal_pointer(&listener->doors[i].id));
+}
+
+bool bh_rdma_listener_serve(struct bh_rdma_listener *listener, struct bh_rdma_arrival *arrival)
+{
+    for (struct rdma_cm_event *event; rdma_get_cm_event(listener->channel, &event) == 0;) {
+        enum rdma_cm_event_type type = event->event;
+        bool welcome = type == RDMA_CM_EVENT_CONNECT_REQUEST && is_knock(&event->param.conn);
+        /* The kernel has turned the client's figures around already. */
+        *arrival = (struct bh_rdma_arrival){event->id, event->param.conn.initiator_depth};
+        rdma_ack_cm_event(event);
+        if (welcome)
+            return true;
+        if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+            bh_rdma_refuse(arrival->id);
+        else if (type == RDMA_CM_EVENT_ADDR_CHANGE)
+            shut_door(listener, arrival->id);
+    }
+    for (guint i = listener->devices->len; i-- > 0;)
+        if (!serve_device(listener->devices->pdata[i]))
+            g_ptr_array_remove_index(listener->devices, i);
+    for (size_t i = 0; i < listener->door_count; i++)
+        if (!listener->doors[i].id)
+            open_door(listener, &listener->doors[i], NULL);
+    return false;
+}
+
+void bh_rdma_refuse(struct rdma_cm_id *id)
+{
+    rdma_reject(id, NULL, 0);
+    rdma_destroy_id(id);
+}
