@@ -19,7 +19,7 @@ foreach(source ${unit_tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 180)
-  if(name MATCHES "_lib_|client_|stripe|dispatch|family_|listener|route|server_(network|target)|workers|slots")
+  if(name MATCHES "_lib_|client_|stripe|dispatch|family_|listener|route|server_(network|target|transport)|workers|slots")
     set_tests_properties(${name} PROPERTIES LABELS threaded)
     add_dependencies(threaded_tests ${name})
   endif()
@@ -70,6 +70,7 @@ add_test(NAME sim_cluster COMMAND sim_cluster)
 set_tests_properties(sim_cluster PROPERTIES TIMEOUT 600 COST 100)
 
 add_subdirectory(power)
+add_subdirectory(rdma)
 add_subdirectory(library)
 
 # All that the cluster tests run.

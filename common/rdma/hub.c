@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define BATCH 32
+#define ACK_TIMEOUT 17 /* 4.096 us times 2 to this power, which is 0.54 s */
 
 struct bh_rdma_queue {
     struct ibv_comp_channel *channel;
@@ -129,6 +130,10 @@ int bh_rdma_hub_seat(struct bh_rdma_hub *hub, struct bh_rdma_member *member, str
                      struct ibv_qp_init_attr *wanted, uint32_t shared_receives,
                      struct bh_error *error)
 {
+    uint8_t timeout = ACK_TIMEOUT;
+    if (rdma_set_option(member->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
+                        sizeof timeout) != 0)
+        return bh_rdma_failure(errno, "set a timeout", error);
     /* When a queue pair fails, its unsignalled work completes too. */
     member->entries = wanted->cap.max_send_wr + wanted->cap.max_recv_wr;
     struct bh_rdma_queue *queue = NULL;

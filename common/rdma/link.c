@@ -15,10 +15,9 @@
 #define SEND_DEPTH (CREDITS + 2 * SIGNAL_EVERY)
 #define QUEUE_ENTRIES 2048
 #define RESOLVE_MS 2000
-#define STEP_MS 3000   /* for each step of connecting; the kernel would try for over a minute */
-#define ACK_TIMEOUT 17 /* 4.096 us times 2 to this power, which is 0.54 s */
-#define RETRIES 7      /* the most that can be asked for */
-#define NO_LISTENER 8  /* InfiniBand's reason for a rejection, "invalid service ID" */
+#define STEP_MS 3000  /* for each step of connecting; the kernel would try for over a minute */
+#define RETRIES 6     /* for both ends; to Soft-RoCE, 7 means for ever */
+#define NO_LISTENER 8 /* InfiniBand's reason for a rejection, "invalid service ID" */
 
 struct flight {
     struct bh_transfer *transfer; /* NULL if the place is free */
@@ -359,10 +358,7 @@ static int resolve(struct rdma_link *link, const struct bh_dial *dial, struct bh
     if (rc < 0)
         return rc;
     struct bh_rdma_member *member = &link->member;
-    uint8_t timeout = ACK_TIMEOUT;
-    if (rdma_create_id(bh_rdma_hub_channel(link->hub), &member->id, member, RDMA_PS_TCP) != 0 ||
-        rdma_set_option(member->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
-                        sizeof timeout) != 0)
+    if (rdma_create_id(bh_rdma_hub_channel(link->hub), &member->id, member, RDMA_PS_TCP) != 0)
         return bh_rdma_failure(errno, "make an endpoint", error);
     rc = bh_rdma_set_traffic_class(member->id, dial->traffic_class, error);
     if (rc == 0 && rdma_resolve_addr(member->id, (struct sockaddr *)dial->source,
