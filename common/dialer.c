@@ -13,6 +13,12 @@
 #define TCP_WAY BH_DIALER_MAX_WAYS
 #define FIRST_RETRY_MS 500
 #define MAX_DOUBLINGS 4
+#define MAX_RELAPSES 9 /* doublings too, for a way that connects and then carries nothing */
+#define MAX_DOUBTS 3
+#define DOUBT_GAP_MS                                                                               \
+    1000 /* so that one pause of the node counts once, however many links see it                   \
+          */
+#define HANDSHAKE_WAIT_MS 20
 
 struct way {
     const char *address;
@@ -21,6 +27,9 @@ struct way {
     uint64_t probe_at_ms;                  /* 0 if none is owed */
     char *cause;                           /* of a failure that is not yet in the log */
     bool reported;
+    /* Since it last carried a body. A hello alone proves little, as its packets are small. */
+    uint32_t relapses, doubts;
+    uint64_t doubted_ms;
 };
 
 struct bh_dialer {
@@ -32,8 +41,8 @@ struct bh_dialer {
     atomic_uint era;    /* rises when a way fails or returns */
     atomic_bool uneasy; /* a probe is owed */
 
-    GMutex lock; /* for all below. Once laid, the ways' addresses never change. */
-    bool laid;
+    GMutex lock;        /* for all below. Once laid, the ways' addresses never change. */
+    uint64_t lay_at_ms; /* UINT64_MAX once they are laid, or never can be */
     struct way *ways;
     uint32_t way_count;
     uint32_t turn;
@@ -71,10 +80,13 @@ void bh_dialer_free(struct bh_dialer *dialer)
 
 static void lay_ways(struct bh_dialer *dialer)
 {
-    dialer->laid = true;
-    const GArray *interfaces = dialer->rdma_addresses ? bh_fabric_interfaces(dialer->fabric) : NULL;
+    dialer->lay_at_ms = UINT64_MAX;
+    const GArray *interfaces =
+        dialer->rdma_addresses ? bh_fabric_interfaces(dialer->fabric, &dialer->lay_at_ms) : NULL;
+    dialer->uneasy = dialer->lay_at_ms != UINT64_MAX;
     if (!interfaces)
         return;
+    dialer->era++;
     dialer->ways = g_new(struct way, BH_DIALER_MAX_WAYS);
     uint32_t share = MAX(BH_DIALER_MAX_WAYS / g_strv_length(dialer->rdma_addresses), 1);
     for (char **each = dialer->rdma_addresses; *each && dialer->way_count < BH_DIALER_MAX_WAYS;
@@ -103,11 +115,12 @@ static bool has_sound_way(const struct bh_dialer *dialer)
     return false;
 }
 
-static uint32_t choose(struct bh_dialer *dialer)
+static uint32_t choose(struct bh_dialer *dialer, uint32_t *era)
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
-    if (!dialer->laid)
+    if (!dialer->lay_at_ms)
         lay_ways(dialer);
+    *era = dialer->era;
     bool sound = has_sound_way(dialer);
     if (!sound && (dialer->may_use_tcp || !dialer->way_count))
         return TCP_WAY;
@@ -117,25 +130,33 @@ static uint32_t choose(struct bh_dialer *dialer)
     return dialer->turn;
 }
 
-static void note_failure(struct bh_dialer *dialer, uint32_t index, const char *cause)
+static void fail_way(struct bh_dialer *dialer, struct way *way, const char *cause)
 {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
-    if (index == TCP_WAY) {
-        /* The node itself is down, so it gets a fresh start, but for what the log has said. */
-        for (struct way *way = dialer->ways; way < dialer->ways + dialer->way_count; way++) {
-            dialer->era += way->failures > 0;
-            way->failures = 0;
-            g_clear_pointer(&way->cause, g_free);
-        }
-        return;
+    uint32_t doublings = MAX(MIN(way->failures, MAX_DOUBLINGS), way->relapses);
+    way->probe_at_ms = bh_now_ms() + (FIRST_RETRY_MS << doublings);
+    if (!way->failures) {
+        dialer->era++;
+        way->relapses = MIN(way->relapses + 1, MAX_RELAPSES);
     }
-    struct way *way = &dialer->ways[index];
-    dialer->era += !way->failures;
-    way->probe_at_ms = bh_now_ms() + (FIRST_RETRY_MS << MIN(way->failures, MAX_DOUBLINGS));
     way->failures = MIN(way->failures, MAX_DOUBLINGS) + 1;
     dialer->uneasy = true;
     if (!way->reported && !way->cause)
         way->cause = g_strdup(cause);
+}
+
+static void note_failure(struct bh_dialer *dialer, uint32_t index, const char *cause)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    if (index != TCP_WAY) {
+        fail_way(dialer, &dialer->ways[index], cause);
+        return;
+    }
+    /* The node itself is down, so it gets a fresh start, but for what the log has said. */
+    for (struct way *way = dialer->ways; way < dialer->ways + dialer->way_count; way++) {
+        dialer->era += way->failures > 0;
+        way->failures = way->relapses = way->doubts = 0;
+        g_clear_pointer(&way->cause, g_free);
+    }
 }
 
 /* A way's failure is news only once another has worked. Until then the node may just be down. */
@@ -149,14 +170,10 @@ static void note_greeting(struct bh_dialer *dialer, struct bh_link *link)
     for (uint32_t i = 0; i < dialer->way_count; i++) {
         struct way *way = &dialer->ways[i];
         if (i == link->way) {
-            if (way->reported)
-                bh_log_info("shards move over RDMA again to storage node %" PRIu64 " at %s",
-                            dialer->node, way->address);
-            dialer->era += way->failures || way->reported;
+            dialer->era += way->failures > 0;
             link->era = dialer->era;
             way->failures = 0;
             way->probe_at_ms = 0;
-            way->reported = false;
         } else if (way->cause) {
             bh_log_warning("RDMA to storage node %" PRIu64 " at %s failed: %s; its shards move "
                            "over %s meanwhile; run 'bulkhead doctor'",
@@ -168,10 +185,19 @@ static void note_greeting(struct bh_dialer *dialer, struct bh_link *link)
     }
 }
 
+static void note_body(struct bh_dialer *dialer, struct way *way)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
+    if (way->reported)
+        bh_log_info("shards move over RDMA again to storage node %" PRIu64 " at %s", dialer->node,
+                    way->address);
+    way->reported = false;
+    way->relapses = way->doubts = 0;
+}
+
 static int dial(struct bh_dialer *dialer, uint32_t index, struct bh_link *sibling,
                 struct bh_link **link, struct bh_error *error)
 {
-    uint32_t era = dialer->era;
     struct bh_dial dial = {.address = dialer->address, .node = dialer->node};
     const struct bh_transport *transport = &bh_tcp_transport;
     if (index != TCP_WAY) {
@@ -186,12 +212,10 @@ static int dial(struct bh_dialer *dialer, uint32_t index, struct bh_link *siblin
                        "it offers no RDMA, so set rdma_listen there or 'transport = auto' here");
     }
     int rc = transport->connect(&dial, link, error);
-    if (rc == 0) {
+    if (rc == 0)
         (*link)->way = index;
-        (*link)->era = era;
-    } else if (!bh_address_lacks_descriptors(rc)) {
+    else if (!bh_address_lacks_descriptors(rc))
         note_failure(dialer, index, error->text);
-    }
     return rc;
 }
 
@@ -205,15 +229,18 @@ int bh_dialer_connect(struct bh_dialer *dialer, struct bh_link *sibling, struct 
                       struct bh_error *error)
 {
     for (uint32_t detours = 0;; detours++) {
-        uint32_t index = choose(dialer);
+        uint32_t era;
+        uint32_t index = choose(dialer, &era);
         int rc = dial(dialer, index, sibling, link, error);
+        if (rc == 0)
+            (*link)->era = era;
         if (rc == 0 || bh_address_lacks_descriptors(rc) || detours == BH_DIALER_MAX_WAYS ||
             !has_other(dialer, index))
             return rc;
     }
 }
 
-/* A proven link that breaks says little about its way: the next one finds out. */
+/* A proven link that breaks says little about its way: a probe finds out. */
 int bh_dialer_progress(struct bh_dialer *dialer, struct bh_link *link, short revents, GQueue *done,
                        struct bh_error *error)
 {
@@ -223,9 +250,31 @@ int bh_dialer_progress(struct bh_dialer *dialer, struct bh_link *link, short rev
     link->proven |= done->length > done_before;
     if (link->greeted && !was_greeted && rc == 0)
         note_greeting(dialer, link);
-    if (rc < 0 && !bh_address_lacks_descriptors(rc) && !(link->proven && rc == -ECONNRESET))
+    if (link->way != TCP_WAY && !link->carried && done->length > done_before &&
+        ((const struct bh_transfer *)done->tail->data)->result == BH_WIRE_OK) {
+        link->carried = true;
+        note_body(dialer, &dialer->ways[link->way]);
+    }
+    if (link->proven && rc == -ECONNRESET)
+        bh_dialer_doubt(dialer, link);
+    else if (rc < 0 && !bh_address_lacks_descriptors(rc))
         note_failure(dialer, link->way, error->text);
     return rc;
+}
+
+/* The kernel does all of TCP's handshake, but RDMA's takes up to four calls, which may be rare. */
+int bh_dialer_probe(struct bh_dialer *dialer, struct bh_link *link, bool fresh,
+                    struct bh_error *error)
+{
+    uint64_t until_ms = fresh && link->way != TCP_WAY ? bh_now_ms() + HANDSHAKE_WAIT_MS : 0;
+    for (;;) {
+        int rc = bh_dialer_progress(dialer, link, POLLIN, &(GQueue)G_QUEUE_INIT, error);
+        uint64_t now_ms = bh_now_ms();
+        if (rc < 0 || link->greeted || now_ms >= until_ms)
+            return rc;
+        struct pollfd wanted = link->transport->poll_for(link);
+        poll(&wanted, 1, (int)(until_ms - now_ms));
+    }
 }
 
 bool bh_dialer_has_detour(struct bh_dialer *dialer, const struct bh_link *link)
@@ -238,9 +287,17 @@ void bh_dialer_doubt(struct bh_dialer *dialer, const struct bh_link *link)
     if (link->way == TCP_WAY)
         return;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&dialer->lock);
-    if (!dialer->ways[link->way].probe_at_ms)
-        dialer->ways[link->way].probe_at_ms = bh_now_ms();
+    struct way *way = &dialer->ways[link->way];
+    uint64_t now_ms = bh_now_ms();
+    if (!way->probe_at_ms)
+        way->probe_at_ms = now_ms;
     dialer->uneasy = true;
+    if (!link->greeted || link->carried || way->failures || now_ms < way->doubted_ms + DOUBT_GAP_MS)
+        return;
+    way->doubted_ms = now_ms;
+    if (++way->doubts >= MAX_DOUBTS)
+        fail_way(dialer, way,
+                 "it connects but carries nothing, as when a switch's MTU is too small");
 }
 
 /* The way whose probe has been due for longest, or TCP_WAY. */
@@ -254,13 +311,15 @@ static uint32_t find_due(struct bh_dialer *dialer, uint64_t now_ms)
             due = i;
         }
     }
-    dialer->uneasy = due != TCP_WAY;
+    dialer->uneasy = due != TCP_WAY || dialer->lay_at_ms != UINT64_MAX;
     return first_ms <= now_ms ? due : TCP_WAY;
 }
 
 static void advance_probe(struct bh_dialer *dialer, uint64_t now_ms)
 {
     g_mutex_lock(&dialer->lock);
+    if (now_ms >= dialer->lay_at_ms)
+        lay_ways(dialer);
     uint32_t index = dialer->probe     ? dialer->probe->way
                      : dialer->probing ? TCP_WAY
                                        : find_due(dialer, now_ms);
@@ -271,9 +330,10 @@ static void advance_probe(struct bh_dialer *dialer, uint64_t now_ms)
         return;
 
     struct bh_error error;
-    int rc = probe ? 0 : dial(dialer, index, NULL, &probe, &error);
+    bool fresh = !probe;
+    int rc = fresh ? dial(dialer, index, NULL, &probe, &error) : 0;
     if (rc == 0)
-        rc = bh_dialer_progress(dialer, probe, POLLIN, &(GQueue)G_QUEUE_INIT, &error);
+        rc = bh_dialer_probe(dialer, probe, fresh, &error);
     if (rc < 0 || probe->greeted)
         bh_link_discard(g_steal_pointer(&probe));
 

@@ -24,14 +24,17 @@ int bh_dialer_connect(struct bh_dialer *dialer, struct bh_link *sibling, struct 
 /* The transport's `progress`, for one of its links. It notes which ways work. */
 int bh_dialer_progress(struct bh_dialer *dialer, struct bh_link *link, short revents, GQueue *done,
                        struct bh_error *error);
-/* After that has failed: whether a new link may do better. */
+/* The same for a link without transfers. A `fresh` one may wait a few milliseconds. */
+int bh_dialer_probe(struct bh_dialer *dialer, struct bh_link *link, bool fresh,
+                    struct bh_error *error);
+/* After either has failed: whether a new link may do better. */
 bool bh_dialer_has_detour(struct bh_dialer *dialer, const struct bh_link *link);
 
-/* The link was given up for its silence, so its way is probed. */
+/* The link was given up for its silence, so its way is probed, or in the end avoided. */
 void bh_dialer_doubt(struct bh_dialer *dialer, const struct bh_link *link);
 
 /*
- * Moves along the probe of a way that failed or is in doubt, without waiting. Returns whether the
+ * Moves along the probe of a way that failed or is in doubt. Returns whether the
  * link, which may be NULL, is still as good as a new one.
  */
 bool bh_dialer_tend(struct bh_dialer *dialer, const struct bh_link *link, uint64_t now_ms);

@@ -1,5 +1,6 @@
 #include "common/fabric.h"
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/rdma/stock.h"
 
@@ -8,6 +9,7 @@
 
 /* For the queues, and for the slabs by which the stock may exceed its limit. */
 #define LOCKED_SPARE_BYTES (64 * BH_MIB)
+#define EXAMINE_GAP_MS 10000
 
 const char *const bh_transport_names[] = {"auto", "rdma", "tcp", NULL};
 
@@ -16,8 +18,8 @@ struct bh_fabric {
     struct bh_rdma_stock *stock;
     atomic_uint announced; /* a bit for each kind of news */
 
-    GMutex lock; /* for these two, which are set once */
-    bool examined;
+    GMutex lock;            /* for these two */
+    uint64_t examine_at_ms; /* UINT64_MAX once the answer is final */
     GArray *interfaces;
 };
 
@@ -28,12 +30,13 @@ uint64_t bh_fabric_locked_bytes(const struct bh_fabric_settings *settings)
 
 static int examine(struct bh_fabric *fabric, struct bh_error *error)
 {
-    fabric->examined = true;
     int rc = bh_rdma_interfaces(&fabric->interfaces, error);
     if (rc == 0)
         rc = bh_rdma_check_pinning(bh_fabric_locked_bytes(&fabric->settings), error);
     if (rc < 0)
         g_clear_pointer(&fabric->interfaces, g_array_unref);
+    bool final = rc == 0 || rc == -ENODEV || rc == -ENOTSUP;
+    fabric->examine_at_ms = final ? UINT64_MAX : bh_now_ms() + EXAMINE_GAP_MS;
     return rc;
 }
 
@@ -44,7 +47,7 @@ int bh_fabric_new(const struct bh_fabric_settings *settings, bool announces,
     made->settings = *settings;
     made->stock = bh_rdma_stock_new(settings->memory_bytes);
     made->announced = announces ? 0 : UINT_MAX;
-    made->examined = settings->transport.index == BH_TRANSPORT_TCP;
+    made->examine_at_ms = settings->transport.index == BH_TRANSPORT_TCP ? UINT64_MAX : 0;
     g_mutex_init(&made->lock);
     int rc = settings->transport.index == BH_TRANSPORT_RDMA ? examine(made, error) : 0;
     if (rc < 0) {
@@ -87,14 +90,16 @@ struct bh_rdma_stock *bh_fabric_stock(const struct bh_fabric *fabric)
     return fabric->stock;
 }
 
-const GArray *bh_fabric_interfaces(struct bh_fabric *fabric)
+const GArray *bh_fabric_interfaces(struct bh_fabric *fabric, uint64_t *retry_at_ms)
 {
     if (!fabric)
         return NULL;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&fabric->lock);
     struct bh_error cause;
-    if (!fabric->examined && examine(fabric, &cause) < 0)
+    bool first = !fabric->examine_at_ms;
+    if (bh_now_ms() >= fabric->examine_at_ms && examine(fabric, &cause) < 0 && first)
         bh_log_warning("shards move over TCP, though storage nodes offer RDMA: %s", cause.text);
+    *retry_at_ms = fabric->examine_at_ms;
     return fabric->interfaces;
 }
 

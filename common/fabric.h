@@ -55,9 +55,9 @@ struct bh_rdma_stock *bh_fabric_stock(const struct bh_fabric *fabric);
 /*
  * For a node that offers RDMA: this host's interfaces, each a struct bh_rdma_interface, or NULL if
  * it is to use TCP. The devices are first opened here, so a realm without RDMA never loads a
- * driver.
+ * driver. If an address may yet appear, `retry_at_ms` is set to when to ask again.
  */
-const GArray *bh_fabric_interfaces(struct bh_fabric *fabric);
+const GArray *bh_fabric_interfaces(struct bh_fabric *fabric, uint64_t *retry_at_ms);
 
 enum bh_fabric_news {
     BH_FABRIC_USES_RDMA,

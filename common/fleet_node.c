@@ -175,16 +175,16 @@ void bh_fleet_node_hint(struct bh_fleet_node *node, bool up, uint64_t now_ms)
 static void advance_probe(struct bh_fleet_node *node, uint64_t now_ms)
 {
     struct bh_link *probe = g_steal_pointer(&node->probe);
-    if (!probe)
+    bool fresh = !probe;
+    if (fresh)
         node->probe_started_ms = now_ms;
     node->probing = true;
     g_mutex_unlock(&node->lock);
 
     struct bh_error error;
-    GQueue none = G_QUEUE_INIT;
-    int rc = probe ? 0 : bh_dialer_connect(node->dialer, NULL, &probe, &error);
+    int rc = fresh ? bh_dialer_connect(node->dialer, NULL, &probe, &error) : 0;
     if (!rc)
-        rc = bh_dialer_progress(node->dialer, probe, POLLIN, &none, &error);
+        rc = bh_dialer_probe(node->dialer, probe, fresh, &error);
     bool detours = rc && probe && bh_dialer_has_detour(node->dialer, probe);
 
     g_mutex_lock(&node->lock);

@@ -94,6 +94,8 @@ static void send_attach(struct trip *trip, struct bh_stop *stop)
     attach.tenant = trip->route->tenant;
     attach.volume = trip->route->volume;
     attach.family = trip->route->family;
+    attach.want_map = trip->request && trip->request->body_case == BH__REQUEST__BODY_ATTACH &&
+                      trip->request->attach->want_map;
     Bh__Request request = BH__REQUEST__INIT;
     request.body_case = BH__REQUEST__BODY_ATTACH;
     request.attach = &attach;

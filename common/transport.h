@@ -27,7 +27,8 @@ struct bh_link {
     uint64_t moved_bytes; /* rises whenever the node shows life */
 
     /* The dialer's. */
-    bool proven; /* it has brought a reply */
+    bool proven;  /* it has brought a reply */
+    bool carried; /* and a body has crossed it */
     uint32_t way;
     uint32_t era;
 };

@@ -7,9 +7,10 @@ build_packages=(
   libsodium-dev libssl-dev liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr check clang clang-format clang-tidy etcd-client etcd-server fio flake8 git iproute2
-  libclang-rt-dev llvm mount mypy nftables openssl python3-pytest python3-pytest-timeout
-  python3-pytest-xdist shellcheck sqlite3
+  acl attr busybox-static check clang clang-format clang-tidy cpio e2fsprogs etcd-client etcd-server
+  fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev libfaketime linux-image-amd64 llvm
+  mount mypy nftables openssl python3-pytest python3-pytest-timeout python3-pytest-xdist
+  qemu-system-x86 shellcheck sqlite3 xz-utils
 )
 
 fail() {

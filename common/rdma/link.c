@@ -13,7 +13,7 @@
 #define CREDITS BH_WIRE_RDMA_MAX_CREDITS
 #define SIGNAL_EVERY 8
 #define SEND_DEPTH (CREDITS + 2 * SIGNAL_EVERY)
-#define QUEUE_ENTRIES 2048
+#define QUEUE_ENTRIES 2047 /* some devices add one, then round up to a power of two */
 #define RESOLVE_MS 2000
 #define STEP_MS 3000  /* for each step of connecting; the kernel would try for over a minute */
 #define RETRIES 6     /* for both ends; to Soft-RoCE, 7 means for ever */

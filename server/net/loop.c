@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#define QUEUE_PAIRS_PER_TURN 4
 #define TICK_NS 200000000
 
 struct launch {
@@ -53,13 +54,18 @@ static void on_bell(struct bh_completion *completion, int result)
     (void)result;
     struct bh_loop *loop = BH_OWNER(completion, struct bh_loop, bell);
     bool stopping = loop->stopping;
-    for (struct bh_arrival *arrival; (arrival = g_async_queue_try_pop(loop->arrivals));
+    /* Making a queue pair blocks on a real device's firmware, so a crowd of them waits its turn. */
+    unsigned allowance = stopping ? UINT_MAX : QUEUE_PAIRS_PER_TURN;
+    for (struct bh_arrival *arrival; allowance && (arrival = g_async_queue_try_pop(loop->arrivals));
          g_free(arrival)) {
+        allowance -= arrival->rdma.id != NULL;
         if (arrival->rdma.id)
             bh_rdma_connection_open(loop, arrival->rdma);
         else
             bh_tcp_connection_open(loop, arrival->fd);
     }
+    if (!allowance)
+        eventfd_write(loop->bell_fd, 1);
     if (!stopping) {
         await_bell(loop);
         return;

@@ -297,6 +297,12 @@ static bool inspect(struct bh_guest *guest, uint64_t now_ms)
     return bh_guest_inspect(guest, connection->waiting_since_ms, now_ms);
 }
 
+static bool has_given_up(struct rdma_cm_id *id)
+{
+    int mask;
+    return rdma_init_qp_attr(id, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT}, &mask) != 0;
+}
+
 static int accept_arrival(struct connection *connection, uint8_t reads, struct bh_wire_hello hello,
                           struct bh_error *error)
 {
@@ -318,7 +324,7 @@ static int accept_arrival(struct connection *connection, uint8_t reads, struct b
     rc = bh_rdma_hub_seat(bh_rdma_dock_hub(dock), &connection->member, port->domain, &wanted,
                           port->receive_count, error);
     if (rc < 0)
-        return rc;
+        return has_given_up(id) ? -ECONNABORTED : rc;
 
     struct bh_wire_rdma_welcome welcome = {.hello = hello, .credits = htole32(CREDITS)};
     struct rdma_conn_param answer = {

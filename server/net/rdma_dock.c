@@ -6,7 +6,7 @@
 
 /* All connections' credits add up to more. A sender that finds none waits, and tries again. */
 #define SHARED_RECEIVES 1024
-#define QUEUE_ENTRIES 16384
+#define QUEUE_ENTRIES 16383 /* some devices add one, then round up to a power of two */
 
 struct bh_rdma_dock {
     struct bh_loop *loop;

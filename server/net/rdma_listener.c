@@ -20,6 +20,7 @@ struct bh_rdma_listener {
     struct door doors[BH_NODE_MAX_RDMA_ADDRESSES];
     size_t door_count;
     GPtrArray *devices;
+    GPtrArray *orphans; /* ids whose device has gone */
     GString *addresses;
 };
 
@@ -69,6 +70,7 @@ int bh_rdma_listener_open(const char *addresses, uint8_t traffic_class,
     struct bh_rdma_listener *made = g_new(struct bh_rdma_listener, 1);
     *made = (struct bh_rdma_listener){.traffic_class = traffic_class,
                                       .devices = g_ptr_array_new(),
+                                      .orphans = g_ptr_array_new(),
                                       .addresses = g_string_new(NULL)};
     int rc = bh_rdma_channel_open(&made->channel, error);
     for (char **each = list; rc == 0 && *each; each++) {
@@ -94,6 +96,9 @@ void bh_rdma_listener_close(struct bh_rdma_listener *listener)
     for (size_t i = 0; i < listener->door_count; i++)
         if (listener->doors[i].id)
             rdma_destroy_id(listener->doors[i].id);
+    for (guint i = 0; i < listener->orphans->len; i++)
+        rdma_destroy_id(listener->orphans->pdata[i]);
+    g_ptr_array_unref(listener->orphans);
     if (listener->channel)
         rdma_destroy_event_channel(listener->channel);
     g_ptr_array_unref(listener->devices);
@@ -174,12 +179,22 @@ static bool is_knock(const struct rdma_conn_param *offer)
     return le32toh(knock.magic) == BH_WIRE_MAGIC && offer->initiator_depth > 0;
 }
 
-/* A bond has moved the address to another port or device, so it is bound anew. */
-static void shut_door(struct bh_rdma_listener *listener, const struct rdma_cm_id *id)
+/*
+ * A bond has moved the address, or its device has gone, so it is bound anew. librdmacm frees a
+ * device that has gone along with its last id, and the loops still refer to it, so that id is kept.
+ */
+static void shut_door(struct bh_rdma_listener *listener, struct rdma_cm_id *id, bool orphaned)
 {
-    for (size_t i = 0; i < listener->door_count; i++)
-        if (listener->doors[i].id == id)
-            rdma_destroy_id(g_steal_pointer(&listener->doors[i].id));
+    for (size_t i = 0; i < listener->door_count; i++) {
+        if (listener->doors[i].id != id)
+            continue;
+        listener->doors[i].id = NULL;
+        if (orphaned)
+            g_ptr_array_add(listener->orphans, id);
+        else
+            rdma_destroy_id(id);
+        return;
+    }
 }
 
 bool bh_rdma_listener_serve(struct bh_rdma_listener *listener, struct bh_rdma_arrival *arrival)
@@ -194,8 +209,8 @@ bool bh_rdma_listener_serve(struct bh_rdma_listener *listener, struct bh_rdma_ar
             return true;
         if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
             bh_rdma_refuse(arrival->id);
-        else if (type == RDMA_CM_EVENT_ADDR_CHANGE)
-            shut_door(listener, arrival->id);
+        else if (type == RDMA_CM_EVENT_ADDR_CHANGE || type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+            shut_door(listener, arrival->id, type == RDMA_CM_EVENT_DEVICE_REMOVAL);
     }
     for (guint i = listener->devices->len; i-- > 0;)
         if (!serve_device(listener->devices->pdata[i]))

@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 import janitor  # noqa: E402
 import syscalls  # noqa: E402
-from harness import BUG_REPORT, Realm, edit_config  # noqa: E402
+from harness import BUG_REPORT, IN_GUEST, Realm, edit_config  # noqa: E402
 
 LOG_TAIL_LINES = 25
 JANITOR_GRACE_SEC = 10
@@ -34,6 +34,8 @@ def check_logs(directory):
 @pytest.fixture(scope="session", autouse=True)
 def own_network():
     """Otherwise a test that runs beside this one could take the port of a daemon that is down."""
+    if IN_GUEST:  # it runs one test at a time, and Soft-RoCE stays in the first namespace
+        return
     if syscalls.outcome(syscalls.unshare, syscalls.NEW_NETWORK) is None:  # it takes privilege
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 

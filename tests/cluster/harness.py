@@ -32,7 +32,8 @@ import janitor
 BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/bin").resolve()
 KIB = 1 << 10
 MIB = 1 << 20
-PATIENCE_SEC = 60
+IN_GUEST = "BULKHEAD_TEST_RDMA" in os.environ
+PATIENCE_SEC = 300 if IN_GUEST else 60
 SPARE_PORTS = iter(range(8000, 10000))
 BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
 

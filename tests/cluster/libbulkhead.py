@@ -6,7 +6,7 @@ import os
 import sys
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_uint32, c_uint64, c_void_p
 
-from harness import BIN, Realm, run
+from harness import BIN, PATIENCE_SEC, Realm, run
 
 BUILD = BIN.parent
 PATH = BUILD / "lib/libbulkhead.so.1"
@@ -158,8 +158,9 @@ def run_scene(scene, realm):
     libraries = [line.split() for line in run("ldd", PATH).stdout.splitlines()]
     preload = [words[2] for words in libraries if words[0].startswith(("libasan", "libtsan"))]
     result = run(sys.executable, "-B", __file__, scene.__module__, scene.__name__, realm.directory,
-                 timeout=140, env={**os.environ, "LD_PRELOAD": " ".join(preload),
-                                   "ASAN_OPTIONS": "detect_leaks=0"})
+                 timeout=max(140, PATIENCE_SEC),
+                 env={**os.environ, "LD_PRELOAD": " ".join(preload),
+                      "ASAN_OPTIONS": "detect_leaks=0"})
     assert (result.returncode, result.stderr) == (0, ""), f"{scene.__name__}: {result.stderr}"
 
 

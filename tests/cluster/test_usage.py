@@ -17,7 +17,8 @@ def test_every_command_has_help():
         text = succeeded(bulkhead(*words, "--help"))
         assert text.startswith(f"Usage: bulkhead {command}")
         assert ("--json" in text) == (words[-1] in ("list", "show", "status", "check", "fsck")
-                                      or command in ("backup create", "backup verify", "bench"))
+                                      or command in ("backup create", "backup verify", "bench",
+                                                     "doctor"))
     assert "volume create" in succeeded(bulkhead("volume", "--help"))
     assert "tenant create" not in succeeded(bulkhead("help", "volume"))
 
@@ -88,7 +89,8 @@ def test_each_program_has_help_and_version(program):
     ("mount a/b@s .", "not built"),
     ("mount --kernel a/b .", "not built"),
     ("local up dir --mds 17", "whole number"),
-    ("local up dir --transport rdma", "not built"),
+    ("local up dir --transport carrier-pigeon", "use --transport tcp or rdma"),
+    ("doctor ab", "TENANT/VOLUME"),
     ("volume set a/b --max-bandwidth 100M", "not built"),
     ("volume set a/b --quota 1G --max-iops 100", "not built"),
 ])

@@ -104,7 +104,7 @@ START_TEST(a_client_whose_host_died_is_noticed)
     assert_node_serves();
 }
 
-START_TEST(a_node_serves_no_rdma_read)
+START_TEST(a_node_opens_no_memory)
 {
     node.limits.threads = 1;
     node_start();
@@ -113,6 +113,25 @@ START_TEST(a_node_serves_no_rdma_read)
     struct ibv_qp_init_attr made;
     ck_assert_int_eq(ibv_query_qp(peer->id->qp, &attributes, IBV_QP_MAX_QP_RD_ATOMIC, &made), 0);
     ck_assert_uint_eq(attributes.max_rd_atomic, 0);
+    /* The node is in this process, so this address and key are good ones, but not for its domain.
+     */
+    ck_assert_int_ne(
+        peer_rdma(peer, IBV_WR_RDMA_WRITE, (uintptr_t)peer->memory->inbox, peer->region->rkey, 1),
+        IBV_WC_SUCCESS);
+    assert_node_serves();
+}
+
+START_TEST(a_crowd_that_arrives_at_once_is_served)
+{
+    node.limits.threads = 1;
+    node_start();
+    struct bh_link *links[16] = {0};
+    for (size_t i = 0; i < G_N_ELEMENTS(links); i++)
+        links[i] = link_open(links[0]);
+    for (size_t i = 0; i < G_N_ELEMENTS(links); i++)
+        ck_assert_int_eq(link_call(links[i], BH_WIRE_READ, shard_of(1, 1)), BH_WIRE_NO_SHARD);
+    for (size_t i = 0; i < G_N_ELEMENTS(links); i++)
+        link_close(links[i]);
 }
 
 void bh_unit_tests(TCase *tests)
@@ -121,5 +140,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_bad_header_key_or_length_costs_only_that_connection);
     tcase_add_loop_test(tests, a_client_that_floods_or_stalls_starves_nobody, 0, 2);
     tcase_add_test(tests, a_client_whose_host_died_is_noticed);
-    tcase_add_test(tests, a_node_serves_no_rdma_read);
+    tcase_add_test(tests, a_node_opens_no_memory);
+    tcase_add_test(tests, a_crowd_that_arrives_at_once_is_served);
 }

@@ -163,6 +163,8 @@ static int list_volume_nodes(struct bh_doctor *doctor, struct bh_admin *admin,
     g_autoptr(Bh__Reply) reply = NULL;
     int rc = call_and_compare(doctor, admin, &request, &reply, error);
     const Bh__StorageMap *map = rc == 0 && reply->health ? reply->health->map : NULL;
+    if (rc == 0 && !map)
+        return bh_fail(error, -EAGAIN, "the MDS does not know the volume's nodes yet: try again");
     for (size_t i = 0; map && i < map->n_nodes; i++) {
         const Bh__MapNode *node = map->nodes[i];
         g_autofree char *name = g_strdup_printf("storage node %" PRIu64, node->id);
