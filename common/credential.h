@@ -18,7 +18,7 @@ enum bh_role {
     BH_ROLE_MDS = 1,
     BH_ROLE_ADMIN,
     BH_ROLE_NODE,  /* named as the node is */
-    BH_ROLE_MOUNT, /* named by its family's id, in decimal */
+    BH_ROLE_MOUNT, /* named FAMILY.ID, in decimal */
     BH_ROLE_JOIN,  /* named by its join token's id */
 };
 

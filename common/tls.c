@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define PREFACE 'B' /* no TLS record starts with it, so HTTPS can share the port */
 #define READ_AHEAD_BYTES (32 << 10)
 #define KEPT_BUFFER_BYTES (256 << 10)
 
@@ -25,6 +26,7 @@ struct bh_tls {
     struct buffer input;   /* plaintext */
     struct buffer backlog; /* ciphertext */
     const char *failure;
+    bool awaits_preface;
 };
 
 static size_t buffer_length(const struct buffer *buffer)
@@ -129,10 +131,13 @@ struct bh_tls *bh_tls_new(SSL_CTX *context, int fd, bool accepting)
     BIO_set_data(out, &tls->backlog);
     BIO_set_init(out, 1);
     SSL_set_bio(tls->ssl, in, out);
-    if (accepting)
+    tls->awaits_preface = accepting;
+    if (accepting) {
         SSL_set_accept_state(tls->ssl);
-    else
+    } else {
         SSL_set_connect_state(tls->ssl);
+        backlog_write(out, &(char){PREFACE}, 1, &(size_t){0});
+    }
     return tls;
 }
 
@@ -180,8 +185,24 @@ static int diagnose(struct bh_tls *tls, int result)
     }
 }
 
+static int take_preface(struct bh_tls *tls)
+{
+    char first;
+    ssize_t got = recv(tls->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT);
+    if (got <= 0)
+        return got < 0 && errno == EAGAIN ? -EAGAIN
+                                          : fail(tls, -ECONNRESET, "the connection was closed");
+    if (first != PREFACE)
+        return fail(tls, -ENOPROTOOPT, "it is no control connection");
+    tls->awaits_preface = recv(tls->fd, &first, 1, MSG_DONTWAIT) != 1;
+    return 0;
+}
+
 int bh_tls_handshake(struct bh_tls *tls, struct bh_identity *peer)
 {
+    int taken = tls->awaits_preface ? take_preface(tls) : 0;
+    if (taken < 0)
+        return taken;
     ERR_clear_error();
     int result = SSL_do_handshake(tls->ssl);
     int status = result == 1 ? 0 : diagnose(tls, result);

@@ -21,6 +21,7 @@ void bh_tls_free(struct bh_tls *tls);
 /*
  * 0 once the peer is authenticated. -EAGAIN: wait until the socket is readable or, with a backlog,
  * writable. -EACCES if either end refused the other's certificate; else -ECONNRESET.
+ * -ENOPROTOOPT: the caller speaks another protocol, and nothing of it has been read.
  */
 int bh_tls_handshake(struct bh_tls *tls, struct bh_identity *peer);
 

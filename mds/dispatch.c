@@ -1,6 +1,9 @@
 #include "mds/dispatch.h"
 
+#include "mds/audit/sender.h"
+
 #include <inttypes.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,15 +19,20 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     case BH__REQUEST__BODY_PEER_CALL:
     case BH__REQUEST__BODY_REPLICATE:
     case BH__REQUEST__BODY_COPY_PIECE:
+    case BH__REQUEST__BODY_ACCESS:
+    case BH__REQUEST__BODY_AUDIT:
+    case BH__REQUEST__BODY_NETWORK:
+    case BH__REQUEST__BODY_ERASE:
         return role == BH_ROLE_MDS;
     case BH__REQUEST__BODY_CLUSTER:
     case BH__REQUEST__BODY_UPKEEP:
     case BH__REQUEST__BODY_ADMIN:
     case BH__REQUEST__BODY_LIST_CLIENTS:
     case BH__REQUEST__BODY_EVICT_CLIENT:
-        return role == BH_ROLE_ADMIN;
+        return role == BH_ROLE_ADMIN || role == BH_ROLE_MDS;
     case BH__REQUEST__BODY_ATTACH:
     case BH__REQUEST__BODY_STORE_KEY:
+        return role == BH_ROLE_ADMIN || role == BH_ROLE_MDS || role == BH_ROLE_MOUNT;
     case BH__REQUEST__BODY_JOIN:
     case BH__REQUEST__BODY_REASSERT:
     case BH__REQUEST__BODY_HEARTBEAT:
@@ -83,9 +91,9 @@ static int attach(struct routing *routing)
     else if (dispatch->realm && bh_realm_deleted(dispatch->realm, family))
         family = 0;
     char name[BH_NAME_MAX_BYTES + 1];
-    snprintf(name, sizeof(name), "%" PRIu64, family ? family : request->family);
+    snprintf(name, sizeof(name), "%" PRIu64 ".", family ? family : request->family);
     /* One answer whether or not the volume exists, unless it is the credential's own. */
-    if (session->identity.role == BH_ROLE_MOUNT && strcmp(name, session->identity.name) != 0)
+    if (session->identity.role == BH_ROLE_MOUNT && !g_str_has_prefix(session->identity.name, name))
         return bh_fail(&routing->error, -EACCES,
                        "this credential is not for a volume %.64s/%.64s: check the name, or ask "
                        "the realm's admin for that volume's credential",
@@ -154,6 +162,7 @@ static int to_cluster(struct routing *routing)
     if (!routing->dispatch->cluster)
         return bh_fail(&routing->error, -ENOSYS,
                        "this MDS runs alone: set `etcd` in its config to have several");
+    bh_audit_post_request(routing->request, 0, NULL);
     bh_cluster_submit(routing->dispatch->cluster, routing->peer, routing->request);
     return 0;
 }
@@ -166,6 +175,8 @@ static int to_family(struct routing *routing)
     if (!routing->session->family)
         return bh_fail(&routing->error, -ENOTCONN,
                        "this connection has no volume: attach to one first");
+    if (routing->request->actor)
+        bh_audit_post_request(routing->request, routing->session->family, NULL);
     bh_families_submit(routing->dispatch->families, routing->session->family, routing->peer,
                        routing->request);
     return 0;
@@ -181,6 +192,44 @@ static bool is_own_join(const struct routing *routing)
            strcmp(request->admin->join_id, identity->name) == 0;
 }
 
+/* Anyone may ask for a new certificate of the name that it has shown. */
+static bool is_own_renewal(const struct routing *routing)
+{
+    const Bh__Request *request = routing->request;
+    return request->body_case == BH__REQUEST__BODY_ADMIN &&
+           request->admin->verb == BH__ADMIN_REQUEST__VERB__CREDENTIAL_RENEW &&
+           strcmp(request->admin->name, request->actor->name) == 0;
+}
+
+/* Only an MDS may speak for another. The request's own allocator is malloc. */
+static void set_actor(const struct routing *routing)
+{
+    Bh__Request *request = routing->request;
+    const struct bh_identity *identity = &routing->session->identity;
+    if (request->actor && identity->role == BH_ROLE_MDS)
+        return;
+    const struct sockaddr_storage *remote = &bh_peer_origin(routing->peer)->remote;
+    char host[INET6_ADDRSTRLEN] = "";
+    getnameinfo((const struct sockaddr *)remote, sizeof *remote, host, sizeof host, NULL, 0,
+                NI_NUMERICHOST);
+    bh__actor__free_unpacked(request->actor, NULL);
+    request->actor = g_new(Bh__Actor, 1);
+    bh__actor__init(request->actor);
+    request->actor->name = g_strconcat(bh_role_name(identity->role), ":", identity->name, NULL);
+    request->actor->role = identity->role == BH_ROLE_ADMIN   ? BH__ROLE__REALM_ADMIN
+                           : identity->role == BH_ROLE_MOUNT ? BH__ROLE__MOUNT_ONLY
+                                                             : BH__ROLE__NO_ROLE;
+    request->actor->address = g_strdup(host);
+}
+
+/* A mount's many small requests are spared the cost. */
+static bool needs_actor(const Bh__Request *request)
+{
+    return request->actor || request->body_case <= BH__REQUEST__BODY_JOIN ||
+           request->body_case == BH__REQUEST__BODY_LIST_CLIENTS ||
+           request->body_case == BH__REQUEST__BODY_EVICT_CLIENT;
+}
+
 /* On success the request has been given away. */
 static int route(struct routing *routing)
 {
@@ -189,16 +238,23 @@ static int route(struct routing *routing)
     if (kind == BH__REQUEST__BODY__NOT_SET)
         return bh_fail(&routing->error, -EOPNOTSUPP,
                        "the MDS does not know this request: upgrade it");
-    if (!bh_dispatch_allows(role, kind) && !is_own_join(routing))
+    bool allowed = bh_dispatch_allows(role, kind);
+    if (!allowed || needs_actor(routing->request))
+        set_actor(routing);
+    if (!allowed && !is_own_join(routing) && !is_own_renewal(routing))
         return bh_fail(&routing->error, -EACCES, "a credential of role %s may not do this: use %s",
                        bh_role_name(role),
-                       bh_dispatch_allows(BH_ROLE_NODE, kind)  ? "the node's own"
-                       : bh_dispatch_allows(BH_ROLE_MDS, kind) ? "an MDS's"
-                                                               : "an admin's");
+                       bh_dispatch_allows(BH_ROLE_NODE, kind)    ? "the node's own"
+                       : bh_dispatch_allows(BH_ROLE_ADMIN, kind) ? "an admin's"
+                                                                 : "an MDS's");
     switch (kind) {
     case BH__REQUEST__BODY_ADMIN:
     case BH__REQUEST__BODY_NODE_REPORT:
     case BH__REQUEST__BODY_MDS_REPORT:
+    case BH__REQUEST__BODY_ACCESS:
+    case BH__REQUEST__BODY_AUDIT:
+    case BH__REQUEST__BODY_NETWORK:
+    case BH__REQUEST__BODY_ERASE:
         return to_realm(routing);
     case BH__REQUEST__BODY_CLUSTER:
     case BH__REQUEST__BODY_PEER_CALL:
@@ -224,6 +280,8 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
     g_mutex_unlock(&dispatch->lock);
     if (status == 0)
         return;
+    if (status == -EACCES)
+        bh_audit_post_request(request, session->family, routing.error.text);
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
     reply.error = (uint32_t)-status;

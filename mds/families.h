@@ -13,12 +13,12 @@ struct bh_loan;
 /* What the families need from the realm. Called on worker threads; none may wait for I/O. */
 struct bh_realm_link {
     void *realm;
-    /* A fresh capability. */
-    void (*mint)(void *realm, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
-                 uint8_t secret[32]);
+    /* A fresh capability, good only on that network unless it is 0. */
+    void (*mint)(void *realm, uint64_t family, uint64_t client, bool read_only, uint32_t network,
+                 uint8_t token[32], uint8_t secret[32]);
     /* The StorageSet's packed Bh__StorageMap, for g_free; NULL if `known_epoch` is current. */
     uint8_t *(*map)(void *realm, uint64_t family, uint64_t known_epoch, size_t *length);
-    /* Sets quota_bytes, capacity_bytes and free_bytes. */
+    /* Sets capacity_bytes and free_bytes. */
     void (*space)(void *realm, uint64_t family, Bh__Usage *usage);
     /* Whether the chunk's group and slots exist in the family's StorageSet, with all parities. */
     bool (*placed)(void *realm, uint64_t family, const Bh__Chunk *chunk);
@@ -26,6 +26,14 @@ struct bh_realm_link {
     void (*chunk_died)(void *realm, uint64_t family, const Bh__Chunk *chunk);
     /* Chunk ids that no extent ever named have been closed: the nodes should sweep. */
     void (*sweep)(void *realm, uint64_t family);
+    /*
+     * The volume's packed Bh__Policy, for g_free; NULL if `known_serial` is current, or the realm
+     * has no record of the volume (not yet, or no more).
+     */
+    uint8_t *(*policy)(void *realm, uint64_t family, uint64_t known_serial, size_t *length);
+    Bh__Quota (*quota)(void *realm, uint64_t family);
+    /* What the family now holds and has promised, for the quota of its tenant's other volumes. */
+    void (*charge)(void *realm, uint64_t family, uint64_t bytes, uint64_t inodes);
 };
 
 struct bh_family_stats {

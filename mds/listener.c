@@ -126,6 +126,11 @@ static int establish(struct bh_listener *listener, struct connection *connection
         return -EMFILE;
     }
     int status = bh_peer_handshake(connection->peer, &connection->session.identity);
+    int fd = status == -ENOPROTOOPT && listener->options.stranger
+                 ? bh_peer_give_away(connection->peer)
+                 : -1;
+    if (fd >= 0)
+        listener->options.stranger(listener->options.stranger_context, fd);
     if (status < 0)
         return status;
     g_queue_unlink(&listener->handshaking, &connection->link);

@@ -27,6 +27,9 @@ struct bh_listener_options {
     uint32_t max_connections;
     uint32_t max_handshakes; /* beyond this, the oldest makes room */
     uint32_t handshake_timeout_ms;
+    /* May be NULL. Takes over each connection that is no control connection, without waiting. */
+    void (*stranger)(void *context, int fd);
+    void *stranger_context;
 };
 
 struct bh_listener;

@@ -1,5 +1,6 @@
 #include "mds/peer_io.h"
 
+#include <fcntl.h>
 #include <glib.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@ struct bh_peer {
     int fd;
     int epoll_fd;
     void *tag;
+    struct bh_peer_origin origin;
     bool readable; /* the listener's: the socket had input at the last event, and is still unread */
 
     pthread_mutex_t lock; /* guards what follows; never held while waiting */
@@ -39,6 +41,10 @@ struct bh_peer *bh_peer_new(SSL_CTX *context, int fd, int epoll_fd, void *tag)
     peer->fd = fd;
     peer->epoll_fd = epoll_fd;
     peer->tag = tag;
+    getsockname(fd, (struct sockaddr *)&peer->origin.local,
+                &(socklen_t){sizeof peer->origin.local});
+    getpeername(fd, (struct sockaddr *)&peer->origin.remote,
+                &(socklen_t){sizeof peer->origin.remote});
     peer->tls = bh_tls_new(context, fd, true);
     peer->events = EPOLLIN;
     struct epoll_event event = {.events = peer->events, .data.ptr = tag};
@@ -46,6 +52,11 @@ struct bh_peer *bh_peer_new(SSL_CTX *context, int fd, int epoll_fd, void *tag)
         return peer;
     bh_peer_finish(peer);
     return NULL;
+}
+
+const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer)
+{
+    return &peer->origin;
 }
 
 struct bh_peer *bh_peer_ref(struct bh_peer *peer)
@@ -149,10 +160,20 @@ int bh_peer_handshake(struct bh_peer *peer, struct bh_identity *identity)
 {
     pthread_mutex_lock(&peer->lock);
     int status = bh_tls_handshake(peer->tls, identity);
-    if (status < 0 && status != -EAGAIN)
+    if (status == 0)
+        peer->origin.identity = *identity;
+    else if (status != -EAGAIN && status != -ENOPROTOOPT)
         close_locked(peer, bh_tls_failure(peer->tls));
     unlock(peer);
     return status;
+}
+
+int bh_peer_give_away(struct bh_peer *peer)
+{
+    pthread_mutex_lock(&peer->lock);
+    peer->closed = true; /* with no shutdown */
+    unlock(peer);
+    return fcntl(peer->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 int bh_peer_wake(struct bh_peer *peer, uint32_t events)

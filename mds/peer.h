@@ -1,11 +1,21 @@
 /* One authenticated control connection, as the MDS sees it. Any thread may call. */
 #pragma once
 
+#include "common/credential.h"
 #include "proto/control.pb-c.h"
 
 #include <stdbool.h>
+#include <sys/socket.h>
 
 struct bh_peer;
+
+/* It never changes once the peer has made a request. */
+struct bh_peer_origin {
+    struct bh_identity identity;
+    struct sockaddr_storage local, remote;
+};
+
+const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer);
 
 struct bh_peer *bh_peer_ref(struct bh_peer *peer);
 void bh_peer_unref(struct bh_peer *peer);

@@ -18,6 +18,9 @@ struct bh_peer *bh_peer_new(SSL_CTX *context, int fd, int epoll_fd, void *tag);
 /* As bh_tls_handshake. */
 int bh_peer_handshake(struct bh_peer *peer, struct bh_identity *identity);
 
+/* After -ENOPROTOOPT from that: its socket, or -1. The peer can then only be finished. */
+int bh_peer_give_away(struct bh_peer *peer);
+
 /* For each epoll event, before reading. Fails if the peer is finished. */
 int bh_peer_wake(struct bh_peer *peer, uint32_t events);
 /* -EAGAIN if there is nothing to read until the next event; any other failure is final. */

@@ -1,6 +1,9 @@
 #include "mds/service.h"
 
+#include "common/address.h"
 #include "common/daemon.h"
+#include "mds/api/api.h"
+#include "mds/audit/sender.h"
 #include "mds/dispatch.h"
 #include "mds/upkeep/restore.h"
 
@@ -22,6 +25,8 @@ struct bh_service {
     struct bh_realm_link link;
     struct bh_dispatch parts;
     struct bh_listener *listener;
+    struct bh_api *api;
+    char *own_address;
 };
 
 static int load_identity(struct bh_service *service, const struct bh_service_options *options,
@@ -182,6 +187,19 @@ int bh_service_restore(const struct bh_service_options *options, const char *bac
     return status;
 }
 
+static void adopt_https(void *service, int fd)
+{
+    bh_api_adopt(((struct bh_service *)service)->api, fd);
+}
+
+/* To connect to a wildcard address is to connect to this host. */
+static char *find_own_address(int listen_fd)
+{
+    struct sockaddr_storage address = {0};
+    getsockname(listen_fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    return bh_address_format(&address);
+}
+
 int bh_service_start(int listen_fd, const struct bh_service_options *options,
                      struct bh_service **service, struct bh_error *error)
 {
@@ -192,8 +210,19 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
         .max_connections = MAX_CONNECTIONS,
         .max_handshakes = MAX_HANDSHAKES,
         .handshake_timeout_ms = HANDSHAKE_TIMEOUT_MS,
+        .stranger = adopt_https,
+        .stranger_context = made,
     };
+    made->own_address = find_own_address(listen_fd);
+    struct bh_api_options api = {.address = made->own_address,
+                                 .advertised = options->advertise,
+                                 .credential_path = options->credential_path,
+                                 .names = options->api_names};
+    bh_audit_start(made->own_address, options->credential_path);
     int status = start_parts(made, options, error);
+    api.authority = made->authority;
+    if (status == 0)
+        status = bh_api_start(&api, &made->api, error);
     if (status == 0)
         status = bh_listener_start(listen_fd, &limits, &handler, &made->listener, error);
     else
@@ -207,7 +236,11 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
 
 void bh_service_stop(struct bh_service *service)
 {
+    bh_api_stop(service->api);
+    if (service->own_address)
+        bh_audit_stop();
     bh_listener_stop(service->listener);
+    bh_api_free(service->api);
     if (service->parts.cluster)
         bh_cluster_stop(service->parts.cluster);
     if (service->parts.realm_thread)
@@ -222,6 +255,7 @@ void bh_service_stop(struct bh_service *service)
     bh_credential_clear(&service->credential);
     if (service->lock_fd >= 0)
         close(service->lock_fd);
+    g_free(service->own_address);
     g_free(service->realm_directory);
     g_free(service->families_directory);
     g_free(service);

@@ -72,6 +72,7 @@ static int report_once(struct bh_reporter *reporter, struct bh_error *error)
     struct bh_report report;
     bh_report_make(&report, reporter->settings, reporter->targets);
     bh_repair_describe(reporter->repair, &report);
+    bh_sweeper_describe(reporter->sweeper, &report);
     report.message.rdma_addresses = (char *)reporter->rdma_addresses;
     report.message.tcp_connections = bh_service_count(reporter->service, BH_SERVICE_TCP, 0);
     report.message.rdma_connections = bh_service_count(reporter->service, BH_SERVICE_RDMA, 0);

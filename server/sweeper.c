@@ -244,3 +244,8 @@ void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders)
         g_cond_signal(&sweeper->changed);
     g_mutex_unlock(&sweeper->lock);
 }
+
+void bh_sweeper_describe(struct bh_sweeper *sweeper G_GNUC_UNUSED,
+                         struct bh_report *report G_GNUC_UNUSED)
+{ /* PLACEHOLDER */
+}

@@ -21,3 +21,7 @@ void bh_sweeper_want(struct bh_sweeper *sweeper);
 
 /* Copies the dead chunks and notes the token. The orders must be those of the targets' realm. */
 void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders);
+
+struct bh_report;
+/* Adds what it has purged. That stays good until the next call. */
+void bh_sweeper_describe(struct bh_sweeper *sweeper, struct bh_report *report);

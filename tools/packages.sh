@@ -3,14 +3,15 @@
 
 build_packages=(
   cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libinih-dev
-  libibverbs-dev libisal-dev libjansson-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev
-  libsodium-dev libssl-dev liburing-dev ninja-build pkg-config protobuf-c-compiler
+  libibverbs-dev libisal-dev libjansson-dev libmicrohttpd-dev liboath-dev libp11-kit-dev
+  libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev ninja-build
+  pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr busybox-static check clang clang-format clang-tidy cpio e2fsprogs etcd-client etcd-server
-  fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev libfaketime linux-image-amd64 llvm
-  mount mypy nftables openssl python3-pytest python3-pytest-timeout python3-pytest-xdist
-  qemu-system-x86 shellcheck sqlite3 xz-utils
+  acl attr busybox-static check clang clang-format clang-tidy cpio curl e2fsprogs etcd-client
+  etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev libfaketime
+  linux-image-amd64 llvm mount mypy nftables oathtool openssl python3-pykmip python3-pytest
+  python3-pytest-timeout python3-pytest-xdist qemu-system-x86 shellcheck softhsm2 sqlite3 xz-utils
 )
 
 fail() {

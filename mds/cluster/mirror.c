@@ -12,6 +12,13 @@ static int compare_ids(const void *first, const void *second, void *unused G_GNU
     return (a > b) - (a < b);
 }
 
+static void free_family(void *pointer)
+{
+    struct bh_mirrored_family *entry = pointer;
+    g_bytes_unref(entry->policy);
+    g_free(entry);
+}
+
 static void free_set(void *pointer)
 {
     struct bh_mirrored_set *set = pointer;
@@ -32,7 +39,7 @@ struct bh_mirror *bh_mirror_new(struct bh_cluster *cluster)
     mirror->cluster = cluster;
     g_mutex_init(&mirror->lock);
     g_cond_init(&mirror->wake);
-    mirror->families = g_tree_new_full(compare_ids, NULL, NULL, g_free);
+    mirror->families = g_tree_new_full(compare_ids, NULL, NULL, free_family);
     mirror->sets = g_hash_table_new_full(g_int_hash, g_int_equal, NULL, free_set);
     mirror->dead = g_ptr_array_new_with_free_func(free_dead);
     mirror->sweeps = g_hash_table_new(NULL, NULL);
@@ -140,13 +147,13 @@ int bh_cluster_may_ask(struct bh_cluster *cluster, const char *node_name,
 
 /* A family is served only once its StorageSet is here, with a map. */
 
-static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
-                 uint8_t secret[32])
+static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint32_t network,
+                 uint8_t token[32], uint8_t secret[32])
 {
     struct bh_mirror *mirror = context;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
-    bh_grant_mint(family, client, read_only, set->key_generation, set->key, token, secret);
+    bh_grant_mint(family, client, read_only, network, set->key_generation, set->key, token, secret);
 }
 
 static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t *length)
@@ -164,8 +171,6 @@ static void space(void *context, uint64_t family, Bh__Usage *usage)
     struct bh_mirror *mirror = context;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
-    const struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
-    usage->quota_bytes = entry->quota_bytes;
     usage->capacity_bytes = set->capacity_bytes;
     usage->free_bytes = set->free_bytes;
 }
@@ -200,6 +205,35 @@ static void sweep(void *context, uint64_t family)
     g_hash_table_add(mirror->sweeps, GSIZE_TO_POINTER(family));
 }
 
+static uint8_t *policy(void *context, uint64_t family, uint64_t known_serial, size_t *length)
+{
+    struct bh_mirror *mirror = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
+    const struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
+    if (!entry || !entry->policy || entry->policy_serial == known_serial)
+        return NULL;
+    return g_bytes_unref_to_data(g_bytes_ref(entry->policy), length);
+}
+
+static Bh__Quota quota(void *context, uint64_t family)
+{
+    struct bh_mirror *mirror = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
+    const struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
+    return entry ? entry->quota : (Bh__Quota)BH__QUOTA__INIT;
+}
+
+static void charge(void *context, uint64_t family, uint64_t bytes, uint64_t inodes)
+{
+    struct bh_mirror *mirror = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
+    struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family);
+    if (entry) {
+        entry->charged_bytes = bytes;
+        entry->charged_inodes = inodes;
+    }
+}
+
 struct bh_realm_link bh_cluster_link(struct bh_cluster *cluster)
 {
     return (struct bh_realm_link){.realm = cluster->mirror,
@@ -208,5 +242,8 @@ struct bh_realm_link bh_cluster_link(struct bh_cluster *cluster)
                                   .space = space,
                                   .placed = placed,
                                   .chunk_died = chunk_died,
-                                  .sweep = sweep};
+                                  .sweep = sweep,
+                                  .policy = policy,
+                                  .quota = quota,
+                                  .charge = charge};
 }

@@ -7,7 +7,10 @@ struct bh_mirrored_family {
     uint64_t family;
     struct bh_loan *offered; /* until the realm has described the family */
     bool served;
-    uint64_t quota_bytes;
+    Bh__Quota quota;
+    GBytes *policy; /* packed; NULL until the first */
+    uint64_t policy_serial;
+    uint64_t charged_bytes, charged_inodes;
 };
 
 struct bh_mirrored_set {

@@ -17,6 +17,9 @@ static void add_family(struct bh_arena *arena, Bh__MdsReport *report,
     family.family = entry->family;
     family.wants_volume = entry->offered != NULL;
     family.served = entry->served;
+    family.charged_bytes = entry->charged_bytes;
+    family.charged_inodes = entry->charged_inodes;
+    family.policy_serial = entry->policy_serial;
     BH_ARENA_APPEND(arena, report, families, BH_ARENA_CLONE(arena, family));
 }
 
@@ -118,13 +121,22 @@ static void take_orders(struct bh_mirror *mirror, Bh__MdsOrders *orders)
         struct bh_mirrored_family *entry = g_tree_lookup(mirror->families, &family->family);
         if (!entry)
             continue;
-        entry->quota_bytes = family->quota_bytes;
+        if (family->quota) {
+            entry->quota = *family->quota;
+            entry->quota.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&bh__quota__descriptor);
+        }
+        if (family->policy.len) {
+            g_bytes_unref(entry->policy);
+            entry->policy = g_bytes_new(family->policy.data, family->policy.len);
+            entry->policy_serial = family->policy_serial;
+        }
         if (family->deleted || family->abandoned) {
             bh_shard_post(
                 bh_shard_of(cluster, entry->family),
                 (struct bh_task){.run = family->deleted ? bh_holding_delete : bh_holding_abandon,
                                  .family = entry->family});
         } else if (entry->offered && family->volume && family->volume->family == entry->family &&
+                   entry->policy_serial == family->policy_serial &&
                    g_hash_table_contains(current, GUINT_TO_POINTER(entry->family >> 32))) {
             /* Not on an older map: clients may have written to any group that they knew. */
             bh_families_borrow(cluster->families, g_steal_pointer(&family->volume),

@@ -80,6 +80,8 @@ Bh__Usage *bh_serve_usage(struct bh_family *family)
     usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     usage.inodes = family->volume.usage.inodes;
     link->space(link->realm, family->info->family, &usage);
+    if (link->quota)
+        usage.quota_bytes = link->quota(link->realm, family->info->family).bytes; /* PLACEHOLDER */
     usage.free_bytes = bh_space_usable(usage.capacity_bytes, usage.free_bytes);
     if (bh_files_nearly_full(family->setting->directory))
         usage.free_bytes = 0;
@@ -96,7 +98,7 @@ static Bh__Health *describe_health(struct bh_family *family, const struct bh_ten
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
     capability.secret =
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
-    link->mint(link->realm, family->info->family, client->id, client->identity->read_only,
+    link->mint(link->realm, family->info->family, client->id, client->identity->read_only, 0,
                capability.token.data, capability.secret.data);
 
     Bh__Health health = BH__HEALTH__INIT;

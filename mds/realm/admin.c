@@ -110,10 +110,11 @@ static int delete_tenant(struct bh_admin_call *call)
 {
     Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
     tenant.name = call->request->tenant;
-    const uint32_t *volumes = bh_admin_find(call, call->realm->tenants, "tenant", tenant.name);
-    if (!volumes)
+    const struct bh_tenant *found =
+        bh_admin_find(call, call->realm->tenants, "tenant", tenant.name);
+    if (!found)
         return -ENOENT;
-    if (*volumes > 0)
+    if (found->volume_count > 0)
         return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first",
                        tenant.name);
     return bh_admin_commit(call, &tenant.base, NULL);
@@ -230,7 +231,7 @@ static int answer_credential(struct bh_admin_call *call)
     const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
     if (!volume)
         return -ENOENT;
-    g_autofree char *name = g_strdup_printf("%" PRIu64, volume->family);
+    g_autofree char *name = g_strdup_printf("%" PRIu64 ".0", volume->family);
     int status = bh_admin_issue(call, BH_ROLE_MOUNT, name);
     return status < 0 ? status : bh_describe_volumes(call);
 }

@@ -184,7 +184,7 @@ static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
 {
     Bh__TenantStatus *status = bh_arena_message(call->arena, &bh__tenant_status__descriptor);
     status->name = g_tree_node_key(at);
-    status->volumes = *(uint32_t *)g_tree_node_value(at);
+    status->volumes = ((struct bh_tenant *)g_tree_node_value(at))->volume_count;
     return status;
 }
 

@@ -3,7 +3,8 @@
 
 #define REPORT_MAX_FAMILIES 2048
 #define REPORT_MAX_MAPS BH_REALM_MAX_STORAGESETS
-#define MAPS_MAX_BYTES (1U << 20) /* exceeded by one map at most */
+#define MAPS_MAX_BYTES (1U << 20)     /* exceeded by one map at most */
+#define POLICIES_MAX_BYTES (1U << 20) /* likewise */
 
 Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRecord *volume)
 {
@@ -16,7 +17,25 @@ Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRe
     return info;
 }
 
-static void add_family(const struct bh_realm *realm, const Bh__FamilyReport *report,
+static void add_rules(struct bh_realm *realm, const Bh__FamilyReport *report, size_t *policy_bytes,
+                      GPtrArray *arena, Bh__FamilyOrders *family)
+{
+    family->quota = bh_arena_take(arena, 1, sizeof *family->quota);
+    pthread_mutex_lock(&realm->lock);
+    if (report->served)
+        bh_policy_charge(realm, report->family, report->charged_bytes, report->charged_inodes);
+    *family->quota = bh_policy_quota(realm, report->family);
+    pthread_mutex_unlock(&realm->lock);
+    family->policy_serial = bh_policy_serial(realm, report->family);
+    if (*policy_bytes >= POLICIES_MAX_BYTES)
+        return;
+    family->policy.data =
+        bh_policy_pack(realm, report->family, report->policy_serial, &family->policy.len);
+    g_ptr_array_add(arena, family->policy.data);
+    *policy_bytes += family->policy.len;
+}
+
+static void add_family(struct bh_realm *realm, const Bh__FamilyReport *report, size_t *policy_bytes,
                        GPtrArray *arena, Bh__MdsOrders *orders)
 {
     const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &report->family);
@@ -27,7 +46,8 @@ static void add_family(const struct bh_realm *realm, const Bh__FamilyReport *rep
     family->family = report->family;
     family->deleted = deleted;
     family->abandoned = !volume && !deleted;
-    family->quota_bytes = volume ? volume->quota_bytes : 0;
+    if (volume && (report->served || report->wants_volume))
+        add_rules(realm, report, policy_bytes, arena, family);
     if (volume && report->wants_volume) {
         family->volume = bh_arena_take(arena, 1, sizeof *family->volume);
         *family->volume = bh_export_volume(realm, volume);
@@ -70,8 +90,9 @@ int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPt
 
     orders->realm = realm->header->id;
     orders->families = bh_arena_take(arena, report->n_families, sizeof(void *));
+    size_t policy_bytes = 0;
     for (size_t i = 0; i < report->n_families; i++)
-        add_family(realm, report->families[i], arena, orders);
+        add_family(realm, report->families[i], &policy_bytes, arena, orders);
     orders->storagesets = bh_arena_take(arena, report->n_maps, sizeof(void *));
     size_t map_bytes = 0;
     for (size_t i = 0; i < report->n_maps; i++) {

@@ -8,8 +8,10 @@
 
 #define CAPABILITY_LIFE_SEC 3600
 
-void bh_grant_mint(uint64_t family, uint64_t client, bool read_only, uint32_t key_generation,
-                   const uint8_t *key, uint8_t token[32], uint8_t secret[32])
+void bh_grant_mint(uint64_t family, uint64_t client, bool read_only,
+                   uint32_t network __attribute__((unused)) /* PLACEHOLDER */,
+                   uint32_t key_generation, const uint8_t *key, uint8_t token[32],
+                   uint8_t secret[32])
 {
     struct bh_wire_capability capability = {
         .family = htole64(family),

@@ -6,13 +6,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint8_t token[32],
-                 uint8_t secret[32])
+static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint32_t network,
+                 uint8_t token[32], uint8_t secret[32])
 {
     struct bh_realm *realm = context;
     pthread_mutex_lock(&realm->lock);
     const struct bh_storageset *set = bh_model_storageset_of(realm, family);
-    bh_grant_mint(family, client, read_only, set ? set->record->key_generation : 0,
+    bh_grant_mint(family, client, read_only, network, set ? set->record->key_generation : 0,
                   set ? set->record->key.data : NULL, token, secret);
     pthread_mutex_unlock(&realm->lock);
 }
@@ -32,8 +32,6 @@ static void space(void *context, uint64_t family, Bh__Usage *usage)
     struct bh_realm *realm = context;
     pthread_mutex_lock(&realm->lock);
     const struct bh_storageset *set = bh_model_storageset_of(realm, family);
-    const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &family);
-    usage->quota_bytes = volume ? volume->quota_bytes : 0;
     usage->capacity_bytes = set ? set->capacity_bytes : 0;
     usage->free_bytes = set ? set->free_bytes : 0;
     pthread_mutex_unlock(&realm->lock);
@@ -87,6 +85,32 @@ void bh_link_sweep(void *context, uint64_t family)
     pthread_mutex_unlock(&realm->lock);
 }
 
+static uint8_t *policy(void *context, uint64_t family, uint64_t known_serial, size_t *length)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    uint8_t *packed = bh_policy_pack(realm, family, known_serial, length);
+    pthread_mutex_unlock(&realm->lock);
+    return packed;
+}
+
+static Bh__Quota quota(void *context, uint64_t family)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    Bh__Quota limits = bh_policy_quota(realm, family);
+    pthread_mutex_unlock(&realm->lock);
+    return limits;
+}
+
+static void charge(void *context, uint64_t family, uint64_t bytes, uint64_t inodes)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    bh_policy_charge(realm, family, bytes, inodes);
+    pthread_mutex_unlock(&realm->lock);
+}
+
 struct bh_realm_link bh_realm_link(struct bh_realm *realm)
 {
     return (struct bh_realm_link){
@@ -97,6 +121,9 @@ struct bh_realm_link bh_realm_link(struct bh_realm *realm)
         .placed = placed,
         .chunk_died = chunk_died,
         .sweep = bh_link_sweep,
+        .policy = policy,
+        .quota = quota,
+        .charge = charge,
     };
 }
 

@@ -33,6 +33,13 @@ static void free_storageset(void *pointer)
     g_free(set);
 }
 
+static void free_tenant(void *pointer)
+{
+    struct bh_tenant *tenant = pointer;
+    free_record(tenant->record);
+    g_free(tenant);
+}
+
 static int compare_names(const void *a, const void *b, void *unused)
 {
     (void)unused;
@@ -45,12 +52,13 @@ struct bh_realm *bh_model_new(void)
     pthread_mutex_init(&realm->lock, NULL);
     realm->nodes = g_tree_new_full(compare_names, NULL, g_free, free_node);
     realm->storagesets = g_tree_new_full(compare_names, NULL, g_free, free_storageset);
-    realm->tenants = g_tree_new_full(compare_names, NULL, g_free, g_free);
+    realm->tenants = g_tree_new_full(compare_names, NULL, g_free, free_tenant);
     realm->volumes = g_tree_new_full(compare_names, NULL, g_free, free_record);
     realm->nodes_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     realm->targets_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     realm->storagesets_by_id = g_hash_table_new(g_int_hash, g_int_equal);
     realm->volumes_by_family = g_hash_table_new(g_int64_hash, g_int64_equal);
+    realm->ledgers = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     realm->tombstones = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     return realm;
 }
@@ -61,6 +69,7 @@ void bh_model_free(struct bh_realm *realm)
     g_hash_table_unref(realm->targets_by_id);
     g_hash_table_unref(realm->storagesets_by_id);
     g_hash_table_unref(realm->volumes_by_family);
+    g_hash_table_unref(realm->ledgers);
     g_hash_table_unref(realm->tombstones);
     g_tree_unref(realm->nodes);
     g_tree_unref(realm->storagesets);
@@ -354,21 +363,47 @@ static bool put_storageset(struct bh_realm *realm, Bh__StorageSetRecord *record)
     return true;
 }
 
+static bool put_tenant(struct bh_realm *realm, Bh__TenantRecord *record)
+{
+    if (!good_name(record->name))
+        return false;
+    struct bh_tenant *tenant = g_tree_lookup(realm->tenants, record->name);
+    if (!tenant)
+        g_tree_insert(realm->tenants, g_strdup(record->name), tenant = g_new0(struct bh_tenant, 1));
+    free_record(tenant->record);
+    tenant->record = record;
+    return true;
+}
+
+static bool good_credentials(const Bh__VolumeRecord *record)
+{
+    for (size_t i = 0; i < record->n_credentials; i++) {
+        if (!given_out(record->credentials[i]->id, record->last_credential) ||
+            (i > 0 && record->credentials[i]->id <= record->credentials[i - 1]->id))
+            return false;
+    }
+    return record->n_credentials <= BH_VOLUME_MAX_CREDENTIALS;
+}
+
 static bool put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
 {
     struct bh_storageset *set = bh_model_storageset_of(realm, record->family);
-    uint32_t *tenant_volumes = g_tree_lookup(realm->tenants, record->tenant);
+    struct bh_tenant *tenant = g_tree_lookup(realm->tenants, record->tenant);
     const Bh__VolumeRecord *old = g_hash_table_lookup(realm->volumes_by_family, &record->family);
-    if (!set || !tenant_volumes || !good_name(record->name) || record->volume == 0 ||
-        !given_out((uint32_t)record->family, realm->header->last_family) ||
+    if (!set || !tenant || !good_credentials(record) || !good_name(record->name) ||
+        record->volume == 0 || !given_out((uint32_t)record->family, realm->header->last_family) ||
         record->cipher > BH__CIPHER__NO_CIPHER ||
         bh_model_volume(realm, record->tenant, record->name) != old ||
         g_hash_table_contains(realm->tombstones, &record->family))
         return false;
     if (!old) {
         set->volume_count++;
-        ++*tenant_volumes;
+        tenant->volume_count++;
+        struct bh_ledger ledger = {.family = record->family, .tenant = tenant};
+        g_hash_table_add(realm->ledgers, g_memdup2(&ledger, sizeof ledger));
     }
+    struct bh_ledger *ledger = g_hash_table_lookup(realm->ledgers, &record->family);
+    bh_policy_touch(realm, &ledger->policy_serial);
     g_hash_table_replace(realm->volumes_by_family, &record->family, record);
     g_tree_insert(realm->volumes, volume_key(record->tenant, record->name), record);
     return true;
@@ -377,12 +412,7 @@ static bool put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
 /* For the kinds of record that the model copies from. */
 static bool note(struct bh_realm *realm, const ProtobufCMessage *record)
 {
-    if (record->descriptor == &bh__tenant_record__descriptor) {
-        const char *name = ((const Bh__TenantRecord *)record)->name;
-        if (!good_name(name) || g_tree_lookup(realm->tenants, name))
-            return false;
-        g_tree_insert(realm->tenants, g_strdup(name), g_new0(uint32_t, 1));
-    } else if (record->descriptor == &bh__tombstone_record__descriptor) {
+    if (record->descriptor == &bh__tombstone_record__descriptor) {
         uint64_t family = ((const Bh__TombstoneRecord *)record)->family;
         if (!given_out((uint32_t)family, realm->header->last_family) ||
             g_hash_table_contains(realm->volumes_by_family, &family))
@@ -411,6 +441,8 @@ bool bh_model_put(struct bh_realm *realm, ProtobufCMessage *record)
         kept = put_node(realm, (Bh__NodeRecord *)record);
     else if (type == &bh__storage_set_record__descriptor)
         kept = put_storageset(realm, (Bh__StorageSetRecord *)record);
+    else if (type == &bh__tenant_record__descriptor)
+        kept = put_tenant(realm, (Bh__TenantRecord *)record);
     else if (type == &bh__volume_record__descriptor)
         kept = put_volume(realm, (Bh__VolumeRecord *)record);
     else
@@ -437,7 +469,9 @@ void bh_model_remove(struct bh_realm *realm, const ProtobufCMessage *record)
         const Bh__VolumeRecord *volume = (const Bh__VolumeRecord *)record;
         g_autofree char *key = volume_key(volume->tenant, volume->name);
         bh_model_storageset_of(realm, volume->family)->volume_count--;
-        --*(uint32_t *)g_tree_lookup(realm->tenants, volume->tenant);
+        ((struct bh_tenant *)g_tree_lookup(realm->tenants, volume->tenant))->volume_count--;
+        bh_policy_charge(realm, volume->family, 0, 0);
+        g_hash_table_remove(realm->ledgers, &volume->family);
         g_hash_table_remove(realm->volumes_by_family, &volume->family);
         g_tree_remove(realm->volumes, key);
     }

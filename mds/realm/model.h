@@ -29,6 +29,8 @@
 #define BH_NODE_MAX_HINTS 16384
 #define BH_RACK_MAX_BYTES 63
 #define BH_JOIN_ID_DIGITS 32
+#define BH_VOLUME_MAX_CREDENTIALS 256
+#define BH_VOLUME_MAX_KEY_REFERENCES 256
 
 struct bh_hint {
     uint64_t family;
@@ -97,6 +99,21 @@ struct bh_storageset {
     uint64_t free_bytes;
 };
 
+struct bh_tenant {
+    Bh__TenantRecord *record;
+    uint32_t volume_count;
+    uint64_t policy_serial;
+    uint64_t charged_bytes, charged_inodes; /* any thread changes these, under the lock */
+};
+
+/* What is known of a volume beside its record. */
+struct bh_ledger {
+    uint64_t family;
+    struct bh_tenant *tenant;
+    uint64_t policy_serial;
+    uint64_t charged_bytes, charged_inodes; /* likewise */
+};
+
 struct bh_realm {
     const struct bh_authority *authority;
     struct bh_families *families;
@@ -113,14 +130,23 @@ struct bh_realm {
     /* These own their values, and are ordered by name. */
     GTree *nodes;
     GTree *storagesets;
-    GTree *tenants; /* to a count of volumes, as uint32_t * */
+    GTree *tenants;
     GTree *volumes; /* "TENANT/NAME" to Bh__VolumeRecord */
     /* Keyed by a pointer to the id. */
     GHashTable *nodes_by_id;
     GHashTable *targets_by_id;
     GHashTable *storagesets_by_id; /* 32 bits; the others have 64 */
     GHashTable *volumes_by_family;
+    GHashTable *ledgers;
     GHashTable *tombstones;
+    uint32_t last_policy;
+
+    size_t open_offices;
+    /* Each belongs to its office. */
+    struct bh_audit_log *audit;
+    struct bh_access *access;
+    struct bh_networks *networks;
+    struct bh_erasures *erasures;
 };
 
 static inline uint32_t bh_storageset_width(const Bh__StorageSetRecord *set)
@@ -288,6 +314,17 @@ void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__Node
 /* nodes.c */
 
 struct bh_target *bh_node_find_target(const struct bh_node *node, ProtobufCBinaryData uuid);
+
+/* policy.c: each with the lock, unless it only reads and is on the realm's thread. */
+
+/* Takes a tenant's or a ledger's policy_serial. */
+void bh_policy_touch(struct bh_realm *realm, uint64_t *serial);
+uint64_t bh_policy_serial(const struct bh_realm *realm, uint64_t family);
+/* These three are as in struct bh_realm_link. The last two always need the lock. */
+uint8_t *bh_policy_pack(const struct bh_realm *realm, uint64_t family, uint64_t known_serial,
+                        size_t *length);
+Bh__Quota bh_policy_quota(const struct bh_realm *realm, uint64_t family);
+void bh_policy_charge(struct bh_realm *realm, uint64_t family, uint64_t bytes, uint64_t inodes);
 
 /* export.c */
 

@@ -1,5 +1,6 @@
 /* The answer to a node's report. */
-#include "mds/realm/model.h"
+#include "mds/realm/erase.h"
+#include "mds/realm/network.h"
 
 #define MAPS_MAX_BYTES (1U << 20) /* exceeded by one map at most */
 
@@ -99,4 +100,6 @@ void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__Node
     }
     add_maps(sets, report, arena, orders);
     take_hints(realm, node, arena, orders);
+    bh_realm_network_orders(realm, node, report, arena, orders);
+    bh_realm_erase_orders(realm, node, report, arena, orders);
 }

@@ -1,5 +1,5 @@
 /* The realm's records in its store: loading them at start, and changing them. */
-#include "mds/realm/model.h"
+#include "mds/realm/office.h"
 
 #include "common/log.h"
 #include "mds/store/store.h"
@@ -21,6 +21,9 @@ static const struct kind {
     {'V', &bh__volume_record__descriptor, "family"},
     {'X', &bh__tombstone_record__descriptor, "family"},
 };
+
+const struct bh_office *const bh_offices[] = {&bh_audit_office, &bh_access_office,
+                                              &bh_network_office, &bh_erase_office, NULL};
 
 struct step {
     ProtobufCMessage *record;
@@ -109,8 +112,6 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
 
 static int load_record(void *context, struct bh_slice key, struct bh_slice value)
 {
-    if (*(const char *)key.data == 'B') /* backup.c keeps these, outside the model */
-        return 0;
     ProtobufCMessage *record = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
         if (kinds[i].letter == *(const char *)key.data)
@@ -131,6 +132,18 @@ static int load_record(void *context, struct bh_slice key, struct bh_slice value
     return status;
 }
 
+/* Letter by letter, since the offices and backup.c keep theirs outside the model. */
+static int load_records(struct bh_realm *realm)
+{
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < G_N_ELEMENTS(kinds); i++) {
+        const char bounds[] = {kinds[i].letter, (char)(kinds[i].letter + 1)};
+        status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, (struct bh_slice){bounds, 1},
+                               (struct bh_slice){bounds + 1, 1}, load_record, realm);
+    }
+    return status;
+}
+
 static int load(struct bh_realm *realm, const char *directory, bool may_create,
                 struct bh_error *error)
 {
@@ -139,9 +152,8 @@ static int load(struct bh_realm *realm, const char *directory, bool may_create,
         return bh_store_create(realm->pool, directory, 0, &realm->store, error);
     if (status < 0 && status != -ENOENT)
         return status;
-    struct bh_slice all = {"", 0};
     if (status == 0)
-        status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, all, all, load_record, realm);
+        status = load_records(realm);
     if (status == -EPROTONOSUPPORT)
         return bh_fail(error, status, "%s has a newer format: upgrade bulkhead-mds", directory);
     if (status == -ENOENT || (status == 0 && !realm->header && !may_create))
@@ -179,6 +191,8 @@ static int start(struct bh_realm *made, const char *directory, bool may_create,
     int status = load(made, directory, may_create, error);
     if (status == 0)
         status = count_start(made, error);
+    while (status == 0 && bh_offices[made->open_offices])
+        status = bh_offices[made->open_offices++]->open(made, error);
     if (status < 0) {
         bh_realm_close(made);
         return status;
@@ -215,6 +229,8 @@ void bh_realm_close(struct bh_realm *realm)
 {
     if (!realm)
         return;
+    while (realm->open_offices)
+        bh_offices[--realm->open_offices]->close(realm);
     if (realm->families && !realm->loan) /* it has started, so the store is of this version */
         bh_store_empty_log(realm->store);
     if (!realm->loan)

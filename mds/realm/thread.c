@@ -1,6 +1,7 @@
 #include "mds/realm/thread.h"
 
 #include "common/clock.h"
+#include "mds/realm/audit.h"
 #include "mds/realm/backup.h"
 
 struct job {
@@ -26,6 +27,14 @@ static void free_job(void *pointer)
     g_free(job);
 }
 
+static const struct bh_office *office_for(const Bh__Request *request)
+{
+    const struct bh_office *const *office = bh_offices;
+    while (*office && (*office)->kind != request->body_case)
+        office++;
+    return *office;
+}
+
 static void answer(struct bh_realm_thread *thread, const struct job *job)
 {
     struct bh_realm *realm = thread->realm;
@@ -37,7 +46,12 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
     Bh__UpkeepReply upkeep = BH__UPKEEP_REPLY__INIT;
     struct bh_error error;
     int status;
-    if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
+    const struct bh_office *office = office_for(job->request);
+    bh_realm_audit_begin(realm, job->request);
+    if (office) {
+        status =
+            office->serve(&(struct bh_office_call){realm, job->request, arena, &reply, &error});
+    } else if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
         status = bh_realm_admin(realm, job->request->admin, arena, &admin, &error);
         reply.admin = status < 0 ? NULL : &admin;
         reply.clock_ms = g_get_real_time() / 1000;
@@ -53,6 +67,7 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
                                  job->request->node_report, arena, &orders, &error);
         reply.orders = status < 0 ? NULL : &orders;
     }
+    bh_realm_audit_end(realm, status, &error);
     reply.id = job->request->id;
     if (status < 0) {
         reply.error = (uint32_t)-status;
@@ -72,6 +87,11 @@ static struct job *next_job(struct bh_realm_thread *thread)
         uint64_t wake_ms = bh_realm_advance(thread->realm, now_ms);
         uint64_t readers_ms = bh_readers_expire(&thread->readers, now_ms);
         wake_ms = MIN(wake_ms, readers_ms);
+        for (const struct bh_office *const *office = bh_offices; *office; office++) {
+            uint64_t due_ms =
+                (*office)->advance ? (*office)->advance(thread->realm, now_ms) : UINT64_MAX;
+            wake_ms = MIN(wake_ms, MAX(due_ms, now_ms));
+        }
         job = wake_ms == UINT64_MAX
                   ? g_async_queue_pop(thread->jobs)
                   : g_async_queue_timeout_pop(thread->jobs, (wake_ms - now_ms) * 1000);

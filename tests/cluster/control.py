@@ -6,6 +6,7 @@ import struct
 
 from harness import PATIENCE_SEC, read_config
 
+PREFACE = b"B"
 FRAME_MAGIC = b"BKHC"
 FRAME_HEADER = struct.Struct("<4sHHI")
 
@@ -20,7 +21,9 @@ def connect_as_admin(realm):
     context.check_hostname = False  # certificates name roles, not hosts
     context.load_verify_locations(realm.directory / "credential")
     context.load_cert_chain(realm.directory / "credential")
-    return context.wrap_socket(connect(realm.mds))
+    connection = connect(realm.mds)
+    connection.sendall(PREFACE)
+    return context.wrap_socket(connection)
 
 
 def frame(body, version=1, length=None):

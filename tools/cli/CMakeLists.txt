@@ -1,3 +1,3 @@
-bulkhead_library(bh_cli bh_client bh_lib bh_mds PkgConfig::jansson PkgConfig::liburing)
+bulkhead_library(bh_cli bh_client bh_lib bh_mds PkgConfig::jansson PkgConfig::libcurl PkgConfig::liburing)
 add_executable(bulkhead main.c)
 target_link_libraries(bulkhead bh_cli)

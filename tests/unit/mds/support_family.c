@@ -33,7 +33,8 @@ static void free_message(void *message)
 }
 
 static void mint(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED, uint64_t client,
-                 bool read_only, uint8_t token[32], uint8_t secret[32])
+                 bool read_only, uint32_t network G_GNUC_UNUSED, uint8_t token[32],
+                 uint8_t secret[32])
 {
     g_usleep(atomic_exchange(&rig.stall_ms, 0) * 1000UL);
     memset(token, (int)client, 32);
@@ -84,7 +85,8 @@ static void free_peer(void *pointer)
 
 static void start_families(bool create)
 {
-    static const struct bh_realm_link link = {NULL, mint, map, space, placed, chunk_died, sweep};
+    static const struct bh_realm_link link = {NULL,       mint,  map,  space, placed,
+                                              chunk_died, sweep, NULL, NULL,  NULL};
     Bh__VolumeInfo *volume = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = 3,
                                          .key_reference = "file:key");
     struct bh_error error = {0};
