@@ -251,9 +251,23 @@ static EVP_PKEY *parse_public_key(const uint8_t *der, size_t length)
     return good ? g_steal_pointer(&key) : NULL;
 }
 
+int bh_public_key_check(const uint8_t *public_key, size_t length, struct bh_error *error)
+{
+    g_autoptr(EVP_PKEY) key = parse_public_key(public_key, length);
+    return key ? 0
+               : bh_fail(error, -EINVAL, "the public key is not usable: send a P-256 key in DER");
+}
+
 int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, const char *name,
                        const uint8_t *public_key, size_t length, char **certificate,
                        struct bh_error *error)
+{
+    return bh_authority_issue_for(authority, role, name, 0, public_key, length, certificate, error);
+}
+
+int bh_authority_issue_for(const struct bh_authority *authority, enum bh_role role,
+                           const char *name, uint32_t life_sec, const uint8_t *public_key,
+                           size_t length, char **certificate, struct bh_error *error)
 {
     if (!printable_name(name))
         return bh_fail(error, -EINVAL,
@@ -261,11 +275,13 @@ int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, 
                        name, BH_NAME_MAX_BYTES);
     g_autoptr(EVP_PKEY) key = parse_public_key(public_key, length);
     if (!key)
-        return bh_fail(error, -EINVAL, "the public key is not usable: send a P-256 key in DER");
+        return bh_public_key_check(public_key, length, error);
     X509 *issuer = authority->certificate;
     g_autoptr(X509) issued = new_certificate(key, bh_role_name(role), name, issuer);
     if (role == BH_ROLE_JOIN)
         bh_assert(X509_time_adj_ex(X509_getm_notAfter(issued), BH_JOIN_MAX_DAYS + 1, 0, NULL));
+    else if (life_sec)
+        bh_assert(X509_time_adj_ex(X509_getm_notAfter(issued), 0, life_sec, NULL));
     add_extension(issued, issuer, NID_basic_constraints, "critical,CA:FALSE");
     add_extension(issued, issuer, NID_key_usage, "critical,digitalSignature");
     add_extension(issued, issuer, NID_authority_key_identifier, "keyid");
@@ -274,6 +290,35 @@ int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, 
     bh_assert(X509_sign(issued, authority->key, EVP_sha256()) > 0);
     *certificate = certificate_to_pem(issued);
     return 0;
+}
+
+void bh_authority_issue_web(const struct bh_authority *authority, const char *const *hosts,
+                            char **key, char **certificate)
+{
+    g_autoptr(EVP_PKEY) pair = new_key();
+    X509 *issuer = authority->certificate;
+    g_autoptr(X509) issued = new_certificate(pair, "api", "api", issuer);
+    GENERAL_NAMES *names = GENERAL_NAMES_new();
+    for (; *hosts; hosts++)
+        bh_assert(sk_GENERAL_NAME_push(
+            names,
+            a2i_GENERAL_NAME(NULL, NULL, NULL,
+                             g_hostname_is_ip_address(*hosts) && !strchr(*hosts, '%') ? GEN_IPADD
+                                                                                      : GEN_DNS,
+                             *hosts, 0)));
+    bh_assert(X509_add1_ext_i2d(issued, NID_subject_alt_name, names, 0, 0) == 1);
+    GENERAL_NAMES_free(names);
+    add_extension(issued, issuer, NID_basic_constraints, "critical,CA:FALSE");
+    add_extension(issued, issuer, NID_key_usage, "critical,digitalSignature");
+    add_extension(issued, issuer, NID_authority_key_identifier, "keyid");
+    add_extension(issued, issuer, NID_ext_key_usage, "serverAuth");
+    bh_assert(X509_sign(issued, authority->key, EVP_sha256()) > 0);
+    *certificate = certificate_to_pem(issued);
+    g_autoptr(BIO) pem = BIO_new(BIO_s_secmem());
+    bh_assert(pem && PEM_write_bio_PrivateKey(pem, pair, NULL, NULL, 0, NULL, NULL));
+    char *data;
+    long length = BIO_get_mem_data(pem, &data);
+    *key = g_strndup(data, (size_t)length);
 }
 
 int bh_authority_write_credential(const struct bh_authority *authority, enum bh_role role,
@@ -358,6 +403,21 @@ int bh_credential_load(const char *path, struct bh_credential *credential, struc
                    "%s is not a credential (a private key, its certificate and the realm's): ask "
                    "the realm's admin for a new one",
                    path);
+}
+
+static int64_t unix_sec(const ASN1_TIME *time)
+{
+    struct tm parts = {0};
+    ASN1_TIME_to_tm(time, &parts);
+    return timegm(&parts);
+}
+
+void bh_credential_life(const struct bh_credential *credential, int64_t *issued_sec,
+                        int64_t *expires_sec)
+{
+    *issued_sec =
+        unix_sec(X509_get0_notBefore(credential->certificate)) + BACKDATE_DAYS * INT64_C(86400);
+    *expires_sec = unix_sec(X509_get0_notAfter(credential->certificate));
 }
 
 void bh_credential_clear(struct bh_credential *credential)

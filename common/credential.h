@@ -42,6 +42,14 @@ char *bh_authority_certificate(const struct bh_authority *authority);
 int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, const char *name,
                        const uint8_t *public_key, size_t length, char **certificate,
                        struct bh_error *error);
+/* The same, but good for only `life_sec`, unless that is 0. */
+int bh_authority_issue_for(const struct bh_authority *authority, enum bh_role role,
+                           const char *name, uint32_t life_sec, const uint8_t *public_key,
+                           size_t length, char **certificate, struct bh_error *error);
+int bh_public_key_check(const uint8_t *public_key, size_t length, struct bh_error *error);
+/* A new key and an HTTPS certificate, both PEM, for names and IP addresses. It has no role. */
+void bh_authority_issue_web(const struct bh_authority *authority, const char *const *hosts,
+                            char **key, char **certificate);
 /* For whoever holds the authority: makes a key pair, certifies it and writes the credential. */
 int bh_authority_write_credential(const struct bh_authority *authority, enum bh_role role,
                                   const char *name, const char *path, struct bh_error *error);
@@ -76,6 +84,9 @@ struct bh_credential {
 
 /* Checks that the three parts belong together. Clear it after a success. */
 int bh_credential_load(const char *path, struct bh_credential *credential, struct bh_error *error);
+/* In Unix time. */
+void bh_credential_life(const struct bh_credential *credential, int64_t *issued_sec,
+                        int64_t *expires_sec);
 void bh_credential_clear(struct bh_credential *credential);
 
 /* A peer's identity, from a certificate that is already verified. -EINVAL if it has none. */

@@ -1,18 +1,14 @@
-/* Admins' requests: what all changes share, and the rules for tenants and volumes. */
+/* Admins' requests: what all changes share. */
 #include "mds/realm/admin.h"
 
 #include "common/log.h"
-#include "mds/realm/backup.h"
+#include "mds/realm/audit.h"
 #include "mds/realm/name.h"
 
-#include <inttypes.h>
 #include <sodium.h>
 #include <string.h>
-#include <time.h>
 
 #define TOKEN_BYTES 16
-#define KEY_REFERENCE_MAX_BYTES 1024
-#define FIRST_VOLUME 1
 
 static void digest_request(const Bh__AdminRequest *request, uint8_t digest[BH_RECEIPT_BYTES])
 {
@@ -50,6 +46,7 @@ int bh_admin_commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
         bh_records_delete(call->realm, remove);
     if (put)
         bh_records_put(call->realm, put);
+    bh_realm_audit_changing(call->realm);
     return bh_records_commit(call->realm, call->error);
 }
 
@@ -68,10 +65,16 @@ int bh_admin_check_new(struct bh_admin_call *call, GTree *tree, int limit, const
 
 int bh_admin_issue(struct bh_admin_call *call, enum bh_role role, const char *name)
 {
+    return bh_admin_issue_for(call, role, name, 0);
+}
+
+int bh_admin_issue_for(struct bh_admin_call *call, enum bh_role role, const char *name,
+                       uint32_t life_sec)
+{
     char *certificate = NULL;
-    int status =
-        bh_authority_issue(call->realm->authority, role, name, call->request->public_key.data,
-                           call->request->public_key.len, &certificate, call->error);
+    int status = bh_authority_issue_for(call->realm->authority, role, name, life_sec,
+                                        call->request->public_key.data,
+                                        call->request->public_key.len, &certificate, call->error);
     if (status == 0) {
         g_ptr_array_add(call->arena, certificate);
         call->reply->certificate = certificate;
@@ -97,145 +100,6 @@ void bh_admin_warn(struct bh_admin_call *call, const char *format, ...)
     va_end(arguments);
 }
 
-static int create_tenant(struct bh_admin_call *call)
-{
-    Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
-    tenant.name = call->request->tenant;
-    int status =
-        bh_admin_check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name);
-    return status < 0 ? status : bh_admin_commit(call, NULL, &tenant.base);
-}
-
-static int delete_tenant(struct bh_admin_call *call)
-{
-    Bh__TenantRecord tenant = BH__TENANT_RECORD__INIT;
-    tenant.name = call->request->tenant;
-    const struct bh_tenant *found =
-        bh_admin_find(call, call->realm->tenants, "tenant", tenant.name);
-    if (!found)
-        return -ENOENT;
-    if (found->volume_count > 0)
-        return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first",
-                       tenant.name);
-    return bh_admin_commit(call, &tenant.base, NULL);
-}
-
-static int check_cipher(struct bh_admin_call *call)
-{
-    const char *reference = call->request->key_reference;
-    if ((uint32_t)call->request->cipher > BH__CIPHER__NO_CIPHER)
-        return bh_fail(call->error, -EINVAL, "the MDS does not know that cipher: upgrade it");
-    if (call->request->cipher == BH__CIPHER__NO_CIPHER)
-        return reference[0] ? bh_fail(call->error, -EINVAL,
-                                      "a volume with no cipher has no key: leave the key out")
-                            : 0;
-    g_autofree char *flat = g_strdup(reference);
-    bh_log_flatten(flat);
-    if (!reference[0] || strlen(reference) > KEY_REFERENCE_MAX_BYTES ||
-        !g_utf8_validate(reference, -1, NULL) || strcmp(flat, reference) != 0)
-        return bh_fail(call->error, -EINVAL,
-                       "an encrypted volume needs a key reference: give one line of text, of up to "
-                       "%d bytes",
-                       KEY_REFERENCE_MAX_BYTES);
-    for (GTreeNode *at = g_tree_node_first(call->realm->volumes); at; at = g_tree_node_next(at)) {
-        const Bh__VolumeRecord *other = g_tree_node_value(at);
-        if (strcmp(other->key_reference, reference) == 0)
-            return bh_fail(call->error, -EINVAL,
-                           "volume %s/%s already uses that key: give each volume its own",
-                           other->tenant, other->name);
-    }
-    return 0;
-}
-
-static int create_volume(struct bh_admin_call *call)
-{
-    const Bh__AdminRequest *request = call->request;
-    struct bh_realm *realm = call->realm;
-    int status = bh_name_check("volume", request->name, call->error);
-    if (status < 0)
-        return status;
-    const struct bh_storageset *set = NULL;
-    if (bh_admin_find(call, realm->tenants, "tenant", request->tenant))
-        set = bh_admin_find(call, realm->storagesets, "StorageSet", request->storageset);
-    if (!set)
-        return -ENOENT;
-    if (bh_model_volume(realm, request->tenant, request->name))
-        return bh_fail(call->error, -EEXIST, "volume %s/%s already exists: choose another name",
-                       request->tenant, request->name);
-    if (g_tree_nnodes(realm->volumes) >= BH_REALM_MAX_VOLUMES ||
-        call->header.last_family == UINT32_MAX)
-        return bh_fail(call->error, -ENOSPC, "a realm has at most %d volumes: delete one first",
-                       BH_REALM_MAX_VOLUMES);
-    status = check_cipher(call);
-    if (status < 0)
-        return status;
-
-    Bh__VolumeRecord volume = BH__VOLUME_RECORD__INIT;
-    volume.family = (uint64_t)set->record->id << 32 | ++call->header.last_family;
-    volume.volume = FIRST_VOLUME;
-    volume.tenant = request->tenant;
-    volume.name = request->name;
-    volume.cipher = request->cipher;
-    volume.key_reference = request->key_reference;
-    volume.quota_bytes = request->quota_bytes;
-    volume.created_sec = time(NULL);
-    /* The id is spent first, since other MDS may keep what a failed attempt leaves. */
-    bh_records_put(realm, &call->header.base);
-    status = bh_records_commit(realm, call->error);
-    if (status < 0)
-        return status;
-    call->header.id = realm->header->id;
-    Bh__VolumeInfo info = bh_export_volume(realm, &volume);
-    status = bh_families_create(realm->families, &info, request->root_uid, request->root_gid,
-                                call->error);
-    if (status < 0)
-        return status;
-    status = bh_admin_commit(call, NULL, &volume.base);
-    /* The files stay, since the record may have reached the disk after all. */
-    if (status < 0)
-        bh_families_retire(realm->families, volume.family, &(struct bh_error){0});
-    return status;
-}
-
-static int set_volume(struct bh_admin_call *call)
-{
-    const Bh__VolumeRecord *found = bh_admin_find_volume(call);
-    if (!found)
-        return -ENOENT;
-    Bh__VolumeRecord volume = *found;
-    volume.quota_bytes = call->request->quota_bytes;
-    return bh_admin_commit(call, NULL, &volume.base);
-}
-
-static int delete_volume(struct bh_admin_call *call)
-{
-    const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
-    if (!volume)
-        return -ENOENT;
-    Bh__TombstoneRecord tombstone = BH__TOMBSTONE_RECORD__INIT;
-    tombstone.family = volume->family;
-    int status = bh_realm_backup_allows_delete(call->realm, tombstone.family, call->error);
-    if (status == 0)
-        status = bh_families_retire(call->realm->families, tombstone.family, call->error);
-    if (status == 0)
-        status = bh_admin_commit(call, &volume->base, &tombstone.base);
-    if (status < 0)
-        return status;
-    bh_link_sweep(call->realm, tombstone.family);
-    bh_families_erase(call->realm->families, tombstone.family);
-    return 0;
-}
-
-static int answer_credential(struct bh_admin_call *call)
-{
-    const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
-    if (!volume)
-        return -ENOENT;
-    g_autofree char *name = g_strdup_printf("%" PRIu64 ".0", volume->family);
-    int status = bh_admin_issue(call, BH_ROLE_MOUNT, name);
-    return status < 0 ? status : bh_describe_volumes(call);
-}
-
 /* A retry skips the change, and is answered from the realm as it is by then. */
 static const struct verb {
     int (*change)(struct bh_admin_call *call);
@@ -249,14 +113,23 @@ static const struct verb {
                                                     bh_admin_answer_storageset},
     [BH__ADMIN_REQUEST__VERB__STORAGESET_LIST] = {NULL, bh_describe_storagesets},
     [BH__ADMIN_REQUEST__VERB__STORAGESET_DELETE] = {bh_admin_delete_storageset, NULL},
-    [BH__ADMIN_REQUEST__VERB__TENANT_CREATE] = {create_tenant, bh_describe_tenants},
+    [BH__ADMIN_REQUEST__VERB__TENANT_CREATE] = {bh_admin_create_tenant, bh_describe_tenants},
     [BH__ADMIN_REQUEST__VERB__TENANT_LIST] = {NULL, bh_describe_tenants},
-    [BH__ADMIN_REQUEST__VERB__TENANT_DELETE] = {delete_tenant, NULL},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_CREATE] = {create_volume, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__TENANT_DELETE] = {bh_admin_delete_tenant, NULL},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_CREATE] = {bh_admin_create_volume, bh_describe_volumes},
     [BH__ADMIN_REQUEST__VERB__VOLUME_LIST] = {NULL, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_SET] = {set_volume, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_DELETE] = {delete_volume, NULL},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_CREDENTIAL] = {NULL, answer_credential},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_SET] = {bh_admin_set_volume, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_DELETE] = {bh_admin_delete_volume, NULL},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_CREDENTIAL] = {bh_admin_add_credential,
+                                                    bh_admin_answer_credential},
+    [BH__ADMIN_REQUEST__VERB__TENANT_SET] = {bh_admin_set_tenant, bh_describe_tenants},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_ONBOARD] = {bh_admin_onboard, bh_admin_answer_credential},
+    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_LIST] = {NULL, bh_admin_list_credentials},
+    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_REVOKE] = {bh_admin_revoke_credential, NULL},
+    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_RENEW] = {NULL, bh_admin_renew},
+    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_IDENTIFY] = {NULL, bh_admin_identify_credential},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_RESERVE_KEY] = {bh_admin_reserve_key, bh_describe_volumes},
+    [BH__ADMIN_REQUEST__VERB__VOLUME_SET_KEY] = {bh_admin_set_key, bh_describe_volumes},
     [BH__ADMIN_REQUEST__VERB__NODE_TOKEN] = {bh_admin_invite_node, bh_admin_answer_invitation},
     [BH__ADMIN_REQUEST__VERB__NODE_JOIN] = {bh_admin_join_node, bh_admin_answer_join},
     [BH__ADMIN_REQUEST__VERB__NODE_SET] = {bh_admin_set_node, NULL},

@@ -14,10 +14,30 @@ int bh_admin_check_new(struct bh_admin_call *call, GTree *tree, int limit, const
                        const char *name);
 /* Certifies the request's key, in the reply. */
 int bh_admin_issue(struct bh_admin_call *call, enum bh_role role, const char *name);
+int bh_admin_issue_for(struct bh_admin_call *call, enum bh_role role, const char *name,
+                       uint32_t life_sec);
 /* After a change: acts on it in the node's StorageSets. What fails is tried again later. */
 void bh_admin_tend(struct bh_admin_call *call, uint64_t node);
 void bh_admin_warn(struct bh_admin_call *call, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* admin_volumes.c */
+
+bh_admin_step bh_admin_create_tenant, bh_admin_set_tenant, bh_admin_delete_tenant;
+bh_admin_step bh_admin_create_volume, bh_admin_set_volume, bh_admin_delete_volume;
+bh_admin_step bh_admin_reserve_key, bh_admin_set_key;
+
+/* Whether the request's volume could be made, once its tenant exists. */
+int bh_admin_check_volume(struct bh_admin_call *call);
+/* After that check. `credential` is NULL, or has the id 1. */
+int bh_admin_make_volume(struct bh_admin_call *call, Bh__Credential *credential);
+int bh_admin_check_unprotected(const Bh__VolumeRecord *volume, struct bh_error *error);
+
+/* admin_credentials.c */
+
+bh_admin_step bh_admin_add_credential, bh_admin_answer_credential, bh_admin_list_credentials;
+bh_admin_step bh_admin_revoke_credential, bh_admin_identify_credential, bh_admin_renew,
+    bh_admin_onboard;
 
 /* admin_join.c */
 

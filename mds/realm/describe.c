@@ -1,5 +1,5 @@
 /* The realm as admins see it. */
-#include "mds/realm/model.h"
+#include "mds/realm/network.h"
 
 #include "mds/realm/name.h"
 
@@ -184,7 +184,19 @@ static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
 {
     Bh__TenantStatus *status = bh_arena_message(call->arena, &bh__tenant_status__descriptor);
     status->name = g_tree_node_key(at);
-    status->volumes = ((struct bh_tenant *)g_tree_node_value(at))->volume_count;
+    const struct bh_tenant *tenant = g_tree_node_value(at);
+    status->volumes = tenant->volume_count;
+    status->quota_bytes = tenant->record->quota_bytes;
+    status->quota_inodes = tenant->record->quota_inodes;
+    status->network = (Bh__Network *)bh_realm_network_of(call->realm, status->name);
+    g_autofree char *prefix = g_strconcat(status->name, "/", NULL);
+    for (GTreeNode *own = g_tree_lower_bound(call->realm->volumes, prefix);
+         own && g_str_has_prefix(g_tree_node_key(own), prefix); own = g_tree_node_next(own)) {
+        const Bh__VolumeRecord *volume = g_tree_node_value(own);
+        struct bh_family_stats stats = bh_families_stats(call->realm->families, volume->family);
+        status->used_bytes += stats.used_bytes;
+        status->inodes += stats.inodes;
+    }
     return status;
 }
 
@@ -207,6 +219,11 @@ static void *describe_volume(struct bh_admin_call *call, GTreeNode *at)
     status->cipher = (Bh__Cipher)volume->cipher;
     status->key_reference = volume->key_reference;
     status->quota_bytes = volume->quota_bytes;
+    status->quota_inodes = volume->quota_inodes;
+    status->protect = volume->protect;
+    status->audit_opens = volume->audit_opens;
+    status->other_key_references = volume->other_key_references;
+    status->n_other_key_references = volume->n_other_key_references;
     status->used_bytes = stats.used_bytes;
     status->inodes = stats.inodes;
     status->clients = stats.clients;
@@ -223,9 +240,10 @@ static void *list(struct bh_admin_call *call, GTree *tree, const char *prefix, b
     GTreeNode *at = !exact && strcmp(after, prefix) >= 0 ? g_tree_upper_bound(tree, after)
                                                          : g_tree_lower_bound(tree, prefix);
     void **items = bh_arena_take(call->arena, exact ? 1 : PAGE_MAX_ITEMS, sizeof(void *));
+    size_t most = call->request->limit ? MIN(call->request->limit, PAGE_MAX_ITEMS) : PAGE_MAX_ITEMS;
     size_t page_bytes = 0;
     for (; at && g_str_has_prefix(g_tree_node_key(at), prefix); at = g_tree_node_next(at)) {
-        if (*count == PAGE_MAX_ITEMS || page_bytes >= PAGE_BYTES) {
+        if (*count == most || page_bytes >= PAGE_BYTES) {
             call->reply->next = g_tree_node_key(g_tree_node_previous(at));
             break;
         }

@@ -217,6 +217,8 @@ int bh_run_volume_set(const struct bh_call *call, struct bh_error *error)
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
     if (rc == 0)
         rc = bh_spelling_quota(quota, &request.quota_bytes, error);
+    request.changes = (char *[]){"quota_bytes"};
+    request.n_changes = 1;
     return rc < 0 ? rc : bh_admin_change_once(call, request, error);
 }
 
