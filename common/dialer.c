@@ -87,7 +87,7 @@ static void lay_ways(struct bh_dialer *dialer)
     if (!interfaces)
         return;
     dialer->era++;
-    dialer->ways = g_new(struct way, BH_DIALER_MAX_WAYS);
+    dialer->ways = g_new0(struct way, BH_DIALER_MAX_WAYS);
     uint32_t share = MAX(BH_DIALER_MAX_WAYS / g_strv_length(dialer->rdma_addresses), 1);
     for (char **each = dialer->rdma_addresses; *each && dialer->way_count < BH_DIALER_MAX_WAYS;
          each++) {

@@ -14,6 +14,8 @@
 struct bh_server {
     int listen_fd;
     struct bh_rdma_listener *rdma; /* or NULL */
+    int rdma_result;               /* why not, under auto; told only once the server has started */
+    struct bh_error rdma_cause;
     struct bh_fabric *fabric;
     rocksdb_cache_t *cache;
     GPtrArray *targets;
@@ -113,8 +115,8 @@ static int listen_for_rdma(struct bh_server *server, const struct bh_server_sett
     if (rc == 0 || choice == BH_TRANSPORT_RDMA)
         return rc;
     g_clear_pointer(&server->rdma, bh_rdma_listener_close);
-    bh_log(rc == -ENOMEM || settings->rdma_listen ? "warning" : "info", "serving over TCP only: %s",
-           error->text);
+    server->rdma_result = rc;
+    server->rdma_cause = *error;
     return 0;
 }
 
@@ -172,6 +174,9 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
         bh_server_stop(made);
         return rc;
     }
+    if (made->rdma_result < 0)
+        bh_log(made->rdma_result == -ENOMEM || settings->rdma_listen ? "warning" : "info",
+               "serving over TCP only: %s", made->rdma_cause.text);
     bh_log_info("serving %u target%s at %s over TCP%s%s", made->targets->len,
                 made->targets->len == 1 ? "" : "s", settings->advertise,
                 made->rdma ? ", and over RDMA at " : "",

@@ -132,7 +132,7 @@ uint64_t bh_service_quiet_ms(const struct bh_service *service)
 uint32_t bh_service_count(struct bh_service *service, enum bh_service_transport transport,
                           int change)
 {
-    return service->connections[transport] += change;
+    return atomic_fetch_add(&service->connections[transport], change) + change;
 }
 
 void bh_service_doubt(struct bh_service *service)

@@ -116,7 +116,7 @@ static int add_queue(struct bh_rdma_hub *hub, struct ibv_context *verbs, uint32_
     if (made->channel)
         made->cq = ibv_create_cq(verbs, (int)entries, NULL, made->channel,
                                  (int)(next_vector++ % MAX(verbs->num_comp_vectors, 1)));
-    if (!made->cq || fcntl(made->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
+    if (!made->channel || !made->cq || fcntl(made->channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
         watch(hub, made->channel->fd) != 0) {
         int rc = bh_rdma_failure(errno, "make a completion queue", error);
         drop_if_unused(hub, made);

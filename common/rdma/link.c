@@ -377,7 +377,7 @@ static int rdma_dial(const struct bh_dial *dial, struct bh_link **link, struct b
         return rc;
     struct rdma_link *made = g_new(struct rdma_link, 1);
     *made = (struct rdma_link){.base.transport = &bh_rdma_transport,
-                               .member = {on_event, on_completion},
+                               .member = {.on_event = on_event, .on_completion = on_completion},
                                .hub = hub,
                                .stock = dial->stock,
                                .node = dial->node,
