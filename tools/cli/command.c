@@ -87,7 +87,7 @@ static int check_use(const struct bh_call *call, struct bh_error *error)
                        command->summary + 1);
 
     g_autofree char *usage = bh_help_usage(command);
-    uint64_t allowed = command->required_options | command->other_options | GLOBAL_OPTIONS;
+    bh_option_set allowed = command->required_options | command->other_options | GLOBAL_OPTIONS;
     for (int i = 0; i < BH_OPTION_COUNT; i++) {
         const struct bh_option_spec *spec = &bh_options[i];
         if (call->option[i] && !(allowed >> i & 1))

@@ -42,6 +42,25 @@ enum bh_option {
     BH_OPTION_DEPTH,
     BH_OPTION_DURATION,
     BH_OPTION_SEED,
+    BH_OPTION_KEY,
+    BH_OPTION_PASSPHRASE_FILE,
+    BH_OPTION_KEEP_KEY,
+    BH_OPTION_CONFIRM,
+    BH_OPTION_QUOTA_INODES,
+    BH_OPTION_PROTECT,
+    BH_OPTION_AUDIT_OPENS,
+    BH_OPTION_LABEL,
+    BH_OPTION_ROOT_SQUASH,
+    BH_OPTION_ROLE,
+    BH_OPTION_TENANT,
+    BH_OPTION_VOLUME,
+    BH_OPTION_PASSWORD_FILE,
+    BH_OPTION_CODE,
+    BH_OPTION_VLAN,
+    BH_OPTION_SUBNET,
+    BH_OPTION_SINCE,
+    BH_OPTION_UNTIL,
+    BH_OPTION_PUBLIC_KEY,
     BH_OPTION_JSON,
     BH_OPTION_CONFIG,
     BH_OPTION_HELP,
@@ -49,8 +68,9 @@ enum bh_option {
     BH_OPTION_COUNT,
 };
 
-#define BH_OPTION_BIT(name) (UINT64_C(1) << BH_OPTION_##name)
-_Static_assert(BH_OPTION_COUNT <= 64, "a set of options is one uint64_t");
+typedef unsigned __int128 bh_option_set;
+#define BH_OPTION_BIT(name) ((bh_option_set)1 << BH_OPTION_##name)
+_Static_assert(BH_OPTION_COUNT <= 8 * sizeof(bh_option_set), "each option is a bit of the set");
 
 struct bh_option_spec {
     const char *name;
@@ -75,8 +95,8 @@ struct bh_command {
     const char *arguments;
     unsigned least_arguments;
     unsigned most_arguments;
-    uint64_t required_options;
-    uint64_t other_options;
+    bh_option_set required_options;
+    bh_option_set other_options;
     bh_command_function *run; /* NULL if it is not built */
     const char *summary;
 };

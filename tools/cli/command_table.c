@@ -30,7 +30,7 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_RACK] = {"rack", "NAME", "the failure domain that it shares with others", NULL},
     [BH_OPTION_TOKEN] = {"token", "TOKEN", "a join token, or - to read it from standard input",
                          NULL},
-    [BH_OPTION_EXPIRES] = {"expires", "SECONDS", "how long it can be used (default 3600)", NULL},
+    [BH_OPTION_EXPIRES] = {"expires", "SECONDS", "how long it can be used", NULL},
     [BH_OPTION_MEMBERS] = {"members", "N", "how many metadata servers the realm had", NULL},
     [BH_OPTION_DEEP] = {"deep", NULL, "read all data, not only find it", NULL},
     [BH_OPTION_WAIT] = {"wait", NULL, "wait until it is done, and all data is fully protected",
@@ -55,6 +55,34 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
                             "repeat each reading workload this long (default one pass, up to 10 s)",
                             NULL},
     [BH_OPTION_SEED] = {"seed", "N", "chooses the data and the order of reads (default 1)", NULL},
+    [BH_OPTION_KEY] = {"key", "REFERENCE",
+                       "the key at its provider: file:, kmip: or pkcs11:", NULL},
+    [BH_OPTION_PASSPHRASE_FILE] = {"passphrase-file", "FILE", "holds the key file's passphrase",
+                                   NULL},
+    [BH_OPTION_KEEP_KEY] = {"keep-key", NULL, "leave the key at its provider", NULL},
+    [BH_OPTION_CONFIRM] = {"confirm", "TENANT/VOLUME",
+                           "the volume's name again, in place of a question", NULL},
+    [BH_OPTION_QUOTA_INODES] = {"quota-inodes", "N", "limit on files and directories, or none",
+                                NULL},
+    [BH_OPTION_PROTECT] = {"protect", "on|off", "refuse to delete or erase the volume", NULL},
+    [BH_OPTION_AUDIT_OPENS] = {"audit-opens", "on|off", "log which host and user opens which file",
+                               NULL},
+    [BH_OPTION_LABEL] = {"label", "TEXT", "what it is for", NULL},
+    [BH_OPTION_ROOT_SQUASH] = {"root-squash", NULL, "treat the host's root as nobody", NULL},
+    [BH_OPTION_ROLE] = {"role", "ROLE",
+                        "realm-admin, operator, tenant-admin, mount-only, auditor or billing",
+                        NULL},
+    [BH_OPTION_TENANT] = {"tenant", "TENANT", "only this tenant", NULL},
+    [BH_OPTION_VOLUME] = {"volume", "VOLUME", "only this volume", NULL},
+    [BH_OPTION_PASSWORD_FILE] = {"password-file", "FILE",
+                                 "holds the password, or - for standard input", NULL},
+    [BH_OPTION_CODE] = {"code", "CODE", "from the authenticator, or a recovery code", NULL},
+    [BH_OPTION_VLAN] = {"vlan", "ID", "the 802.1Q tag, from 1 to 4094", NULL},
+    [BH_OPTION_SUBNET] = {"subnet", "CIDR", "the addresses, such as 10.7.0.0/24", NULL},
+    [BH_OPTION_SINCE] = {"since", "TIME", "only from this time on, such as 2026-01-31T00:00:00Z",
+                         NULL},
+    [BH_OPTION_UNTIL] = {"until", "TIME", "only before this time", NULL},
+    [BH_OPTION_PUBLIC_KEY] = {"public-key", "FILE", "the key that the signatures must match", NULL},
     [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
     [BH_OPTION_CONFIG] = {"config", "FILE",
                           "the realm to use (default $BULKHEAD_CONFIG, or /etc/bulkhead/config)",
@@ -118,11 +146,13 @@ const struct bh_command *bh_commands(void)
     static GArray *all;
     if (all)
         return (const void *)all->data;
-    const struct bh_command *const tables[] = {general_commands, bh_fleet_commands, bh_mds_commands,
-                                               bh_upkeep_commands};
+    const struct bh_command *const tables[] = {
+        general_commands,    bh_fleet_commands,  bh_mds_commands,
+        bh_upkeep_commands,  bh_key_commands,    bh_erase_commands,
+        bh_network_commands, bh_access_commands, bh_audit_commands};
     all = g_array_new(true, false, sizeof(struct bh_command));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
-        for (const struct bh_command *command = tables[i]; command->noun; command++)
+        for (const struct bh_command *command = tables[i]; command && command->noun; command++)
             g_array_append_vals(all, command, 1);
     }
     return (const void *)all->data;

@@ -29,7 +29,7 @@ char *bh_help_usage(const struct bh_command *command)
     return g_string_free(usage, FALSE);
 }
 
-static void print_options(uint64_t options)
+static void print_options(bh_option_set options)
 {
     puts("\nOptions:");
     options |= BH_OPTION_BIT(CONFIG) | BH_OPTION_BIT(HELP);
@@ -37,7 +37,7 @@ static void print_options(uint64_t options)
         if (!(options >> i & 1))
             continue;
         g_autofree char *option = spell_option(i);
-        printf("  %-22s%s\n", option, bh_options[i].help);
+        printf("  %-24s %s\n", option, bh_options[i].help);
     }
 }
 
@@ -54,7 +54,7 @@ void bh_help_print(const struct bh_call *call)
         if (call->noun && strcmp(call->noun, command->noun) != 0)
             continue;
         g_autofree char *name = spell_command(command);
-        printf("  %-22s%s\n", name, command->summary);
+        printf("  %-24s %s\n", name, command->summary);
     }
     print_options(BH_OPTION_BIT(VERSION));
     puts("\nEach command has its own --help.");
