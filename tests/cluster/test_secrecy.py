@@ -1,12 +1,20 @@
 """What the servers and the MDS keep: nothing readable, and no more space than they need."""
 
 import base64
+import contextlib
 import os
+import re
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
+import capture
 from harness import MIB, disk_bytes, fsync_path, wait_until, write_synced
+from library_data import config_with
 
 SECRETS = {kind: f"Secret-{kind}-7Qx9" for kind in
            ("content", "small", "file", "directory", "renamed", "removed", "target", "xattr-name",
@@ -38,22 +46,48 @@ def find(needles, homes):
     return found
 
 
+def spellings(name, key):
+    return {name: key, f"hex {name}": key.hex().encode(), f"base64 {name}": base64.b64encode(key)}
+
+
+def keys_of(realm, traffic):
+    """Unwraps the volume key, as docs/encryption.md describes it, from the answer to Attach."""
+    key_file, = (realm.directory / "keys").iterdir()
+    outer = bytes.fromhex(key_file.read_text())
+    wrapping = HKDFExpand(SHA256(), 32, b"bulkhead wrap 1").derive(outer)
+    wrapped = re.search(rb"\x32\x3d(\x01.{60})", traffic, re.S)[1]
+    family = realm.json("volume", "show", "demo/data")
+    bound = b"\x01" + bytes.fromhex(realm.json("status")["realm"]) + struct.pack(
+        "<QI", family["family"], family["cipher"] == "aes-256-gcm")
+    volume = AESGCM(wrapping).decrypt(wrapped[1:13], wrapped[13:], bound)
+    seal = HKDFExpand(SHA256(), 32, b"bulkhead seal 1").derive(volume)
+    return (spellings("key file", outer) | spellings("wrapping key", wrapping) |
+            spellings("volume key", volume) | spellings("seal key", seal))
+
+
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm", "none"])
-def test_servers_hold_nothing_readable(make_realm, cipher):
-    realm = make_realm("--cipher", cipher)
-    write_secrets(realm.mnt)
+def test_servers_and_networks_see_nothing_readable(make_realm, cipher):
+    with capture.packets() as packets:
+        realm = make_realm("--cipher", cipher)
+        with contextlib.closing(capture.Relay(realm)) as relay:
+            mount = realm.mount(config=config_with(realm, "relayed", mds=relay.address))
+            write_secrets(mount.path)
+            assert mount.unmount() == 0
+        assert (realm.mnt / SECRETS["directory"] / "small").read_text() == SECRETS["small"]
+    inside_tls = b"".join(relay.streams)
+    traffic = b"".join(packets) + inside_tls
     needles = {kind: secret.encode() for kind, secret in SECRETS.items()}
+    if cipher != "none":
+        needles |= keys_of(realm, inside_tls)
+    overheard = {name for name, needle in needles.items() if needle in traffic}
     homes = [daemon.home for daemon in (realm.mds, *realm.servers)]
     for daemon in (realm.mds, *realm.servers):
         daemon.kill()  # which leaves the logs of both as they were written
 
-    if cipher == "none":  # shows that the search finds what is there
-        assert find(needles, homes) >= set(SECRETS) - {"absent"}
+    if cipher == "none":  # shows that the searches find what is there
+        assert find(needles, homes) & overheard >= set(SECRETS) - {"absent"}
         return
-    key_file, = (realm.directory / "keys").iterdir()
-    key = bytes.fromhex(key_file.read_text())
-    needles |= {"key": key, "hex key": key.hex().encode(), "base64 key": base64.b64encode(key)}
-    assert find(needles, homes) == set()
+    assert find(needles, homes) | overheard == set()
 
     realm.up()
     other = realm.mount().path / SECRETS["directory"]

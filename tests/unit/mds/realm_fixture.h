@@ -16,9 +16,9 @@ struct fields {
     Bh__AdminRequest__Verb verb;
     char *tenant, *name, *set, *key, *after, *token;
     char *nodes[NODES + 1];
-    char *rack, *setting, *join_id;
-    uint64_t target;
-    bool force, on;
+    char *rack, *setting, *join_id, *label, *change;
+    uint64_t target, credential;
+    bool force, on, protect, root_squash;
     uint32_t k, m, expires_sec;
     uint64_t quota_bytes;
     Bh__Cipher cipher;
@@ -63,6 +63,14 @@ static inline int admin(struct fields *fields)
     request.force = fields->force;
     request.on = fields->on;
     request.public_key = public_key;
+    request.protect = fields->protect;
+    request.changes = &fields->change;
+    request.n_changes = fields->change != NULL;
+    Bh__Credential credential = BH__CREDENTIAL__INIT;
+    credential.id = fields->credential;
+    credential.label = fields->label ?: "";
+    credential.root_squash = fields->root_squash;
+    request.credential = &credential;
     bh__admin_reply__init(&reply);
     return bh_realm_admin(realm, &request, arena, &reply, &error);
 }

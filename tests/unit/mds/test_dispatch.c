@@ -104,6 +104,19 @@ static void tear_down(void)
     bh_site_leave();
 }
 
+static unsigned roles_for(Bh__Request__BodyCase kind)
+{
+    unsigned admins = 1U << BH_ROLE_ADMIN | 1U << BH_ROLE_MDS;
+    if (kind == KIND(NODE_REPORT) || kind == KIND(ASK_DEAD))
+        return 1U << BH_ROLE_NODE;
+    if (kind == KIND(ADMIN) || kind == KIND(LIST_CLIENTS) || kind == KIND(EVICT_CLIENT) ||
+        kind == KIND(CLUSTER) || kind == KIND(UPKEEP))
+        return admins;
+    if (kind == KIND(ATTACH) || kind == KIND(STORE_KEY))
+        return admins | 1U << BH_ROLE_MOUNT;
+    return kind < KIND(ATTACH) ? 1U << BH_ROLE_MDS : 1U << BH_ROLE_ADMIN | 1U << BH_ROLE_MOUNT;
+}
+
 /* Goes through the schema, so a new kind of request fails here until it has a rule. */
 START_TEST(each_role_is_held_to_its_requests)
 {
@@ -115,16 +128,9 @@ START_TEST(each_role_is_held_to_its_requests)
             ck_assert_int_eq(attach(channel, "mine"), 0);
         for (unsigned i = 1; i < bh__request__descriptor.n_fields; i++) {
             const ProtobufCFieldDescriptor *field = &bh__request__descriptor.fields[i];
-            bool for_nodes = field->id == KIND(NODE_REPORT) || field->id == KIND(ASK_DEAD);
-            bool for_admins = field->id == KIND(ADMIN) || field->id == KIND(LIST_CLIENTS) ||
-                              field->id == KIND(EVICT_CLIENT) || field->id == KIND(CLUSTER) ||
-                              field->id == KIND(UPKEEP);
-            bool for_mds = field->id == KIND(MDS_REPORT) || field->id == KIND(PEER_CALL) ||
-                           field->id == KIND(REPLICATE) || field->id == KIND(COPY_PIECE);
-            bool allowed = for_nodes ? role == BH_ROLE_NODE
-                           : for_mds
-                               ? role == BH_ROLE_MDS
-                               : role == BH_ROLE_ADMIN || (role == BH_ROLE_MOUNT && !for_admins);
+            if (!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF))
+                continue;
+            bool allowed = roles_for(field->id) & 1U << role;
             ck_assert_msg(bh_dispatch_allows(role, field->id) == allowed, "%s", field->name);
             ProtobufCMessage *body = protobuf_c_message_unpack(field->descriptor, NULL, 0, NULL);
             if (!allowed)
@@ -134,6 +140,29 @@ START_TEST(each_role_is_held_to_its_requests)
         ck_assert_int_eq(call(channel, BH__REQUEST__BODY__NOT_SET, NULL), -EOPNOTSUPP);
         bh_channel_free(channel);
     }
+}
+
+START_TEST(a_certificate_renews_only_itself)
+{
+    struct bh_key_pair *pair = bh_key_pair_new();
+    Bh__AdminRequest body = BH__ADMIN_REQUEST__INIT;
+    g_autofree uint8_t *public_key = bh_key_pair_public(pair, &body.public_key.len);
+    bh_key_pair_free(pair);
+    body.public_key.data = public_key;
+    body.verb = VERB(CREDENTIAL_RENEW);
+    body.name = "node:n0";
+    ck_assert_int_eq(call(nodes[0], KIND(ADMIN), &body), 0);
+    ck_assert_int_eq(call(nodes[1], KIND(ADMIN), &body), -EACCES);
+
+    Bh__Actor actor = BH__ACTOR__INIT;
+    actor.name = body.name = "admin:admin";
+    actor.role = BH__ROLE__REALM_ADMIN;
+    Bh__Request request = BH__REQUEST__INIT;
+    request.actor = &actor;
+    request.body_case = KIND(ADMIN);
+    request.admin = &body;
+    Bh__Reply *none = NULL;
+    ck_assert_int_eq(bh_channel_call(nodes[0], &request, BH_SITE_TIMEOUT_MS, &none, NULL), -EACCES);
 }
 
 START_TEST(a_join_credential_only_spends_its_own_token)
@@ -240,6 +269,7 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, each_role_is_held_to_its_requests);
+    tcase_add_test(tests, a_certificate_renews_only_itself);
     tcase_add_test(tests, a_join_credential_only_spends_its_own_token);
     tcase_add_test(tests, a_mount_reaches_only_its_own_volume);
     tcase_add_test(tests, a_node_learns_that_a_deleted_volume_is_dead);

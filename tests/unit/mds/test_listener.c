@@ -51,8 +51,10 @@ static void start(const char *credential_path, uint32_t handshake_timeout_ms)
     bh_listener_stop(listener);
     struct bh_credential credential;
     ck_assert_int_eq(bh_credential_load(credential_path, &credential, NULL), 0);
-    struct bh_listener_options options = {&credential, MAX_CONNECTIONS, MAX_HANDSHAKES,
-                                          handshake_timeout_ms};
+    struct bh_listener_options options = {.credential = &credential,
+                                          .max_connections = MAX_CONNECTIONS,
+                                          .max_handshakes = MAX_HANDSHAKES,
+                                          .handshake_timeout_ms = handshake_timeout_ms};
     struct bh_listener_handler handler = {NULL, on_request, on_closed};
     ck_assert_int_eq(
         bh_listener_start(bh_site_listen(address), &options, &handler, &listener, NULL), 0);
@@ -140,6 +142,7 @@ static int converse(const char *credential_path, int version, const void *bytes,
         ck_assert(SSL_CTX_use_PrivateKey_file(context, credential_path, SSL_FILETYPE_PEM));
     }
     int fd = dial();
+    ck_assert_int_eq(write(fd, "B", 1), 1);
     SSL *ssl = SSL_new(context);
     SSL_set_fd(ssl, fd);
     int got = SSL_connect(ssl) == 1 && SSL_write(ssl, bytes, length) == length

@@ -67,13 +67,16 @@ START_TEST(keys_are_not_shared_and_deletes_refuse_what_is_in_use)
 START_TEST(a_retry_is_applied_once_even_after_a_restart)
 {
     struct fields create = {VERB(VOLUME_CREATE), "t", "v", "s", "k", .token = "0123456789abcdef"};
-    struct fields resize = {VERB(VOLUME_SET), "t", "v", .token = "1123456789abcdef",
-                            .quota_bytes = 1};
+    struct fields resize = {
+        VERB(VOLUME_SET), "t", "v", .change = "quota_bytes", .token = "1123456789abcdef",
+        .quota_bytes = 1};
     struct fields drop = {VERB(VOLUME_DELETE), "t", "v", .token = "2123456789abcdef"};
     ck_assert_int_eq(admin(&create), 0);
     uint64_t family = reply.volumes[0]->family;
     ck_assert_int_eq(admin(&resize), 0);
-    ck_assert_int_eq(ADMIN(VOLUME_SET, .tenant = "t", .name = "v", .quota_bytes = 2), 0);
+    ck_assert_int_eq(
+        ADMIN(VOLUME_SET, .tenant = "t", .name = "v", .change = "quota_bytes", .quota_bytes = 2),
+        0);
     stop();
     start();
     ck_assert_int_eq(admin(&create), 0);
@@ -112,7 +115,7 @@ START_TEST(a_restart_keeps_the_map_and_the_space_and_raises_the_epoch)
 
     uint8_t secret[32], expected[32];
     struct bh_wire_capability capability;
-    view.mint(realm, family, 7, true, (uint8_t *)&capability, secret);
+    view.mint(realm, family, 7, true, 0, (uint8_t *)&capability, secret);
     report(0, "a");
     ck_assert_uint_ne(orders.sweep_token, token);
     bh_capability_secret(&capability, orders.keys[0]->key.data, expected);

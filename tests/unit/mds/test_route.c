@@ -79,7 +79,10 @@ static void start_sites(const enum mood moods[SITES])
 {
     struct bh_credential credential;
     ck_assert_int_eq(bh_credential_load("mds", &credential, NULL), 0);
-    struct bh_listener_options options = {&credential, 64, 64, BH_SITE_TIMEOUT_MS};
+    struct bh_listener_options options = {.credential = &credential,
+                                          .max_connections = 64,
+                                          .max_handshakes = 64,
+                                          .handshake_timeout_ms = BH_SITE_TIMEOUT_MS};
     for (struct site *site = sites; site < sites + SITES; site++) {
         *site = (struct site){.mood = moods[site - sites]};
         site->fd = bh_site_listen(site->address);
