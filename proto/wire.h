@@ -43,7 +43,7 @@ enum bh_wire_status {
     BH_WIRE_NO_TARGET = 2, /* this node does not serve that target */
     BH_WIRE_NO_SPACE = 3,
     BH_WIRE_IO_ERROR = 4,
-    BH_WIRE_DENIED = 5,   /* the capability has expired, lacks the right or names an unknown key */
+    BH_WIRE_DENIED = 5,   /* the capability is expired, or its rights, key or network do not fit */
     BH_WIRE_CONFLICT = 6, /* the shard exists with other contents */
     BH_WIRE_BAD_CHECKSUM = 7,
     BH_WIRE_BAD_RANGE = 8, /* the units lie outside the stored shard */
@@ -77,8 +77,9 @@ struct bh_wire_capability {
     __le64 family; /* the high 32 bits name the family's StorageSet */
     __le64 client;
     __le64 expires_sec; /* Unix time */
-    __le32 key_generation;
-    __le32 rights;
+    __le16 key_generation;
+    __le16 rights;
+    __le32 network; /* if not 0, both ends of the connection must lie in its subnet */
 };
 
 struct bh_wire_request {

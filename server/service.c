@@ -116,8 +116,8 @@ int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_
     *token = (struct bh_wire_capability){
         .family = htole64(family),
         .expires_sec = htole64((uint64_t)time(NULL) + MINTED_LIFE_SEC),
-        .key_generation = htole32(newest->generation),
-        .rights = htole32(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST),
+        .key_generation = htole16((uint16_t)newest->generation),
+        .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST),
     };
     bh_capability_secret(token, newest->bytes, secret);
     return 0;
@@ -168,7 +168,7 @@ static bool learn_secret(struct bh_service *service, struct bh_session *session,
     for (size_t i = 0; !found && i < service->key_count; i++) {
         const struct key *key = &service->keys[i];
         found = key->storageset == le64toh(capability->family) >> 32 &&
-                key->generation == le32toh(capability->key_generation);
+                key->generation == le16toh(capability->key_generation);
         if (found) {
             bh_capability_secret(capability, key->bytes, session->secret);
             session->capability = *capability;
@@ -198,9 +198,9 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
     static const uint32_t needed[] = {[BH_WIRE_READ] = BH_WIRE_MAY_READ,
                                       [BH_WIRE_WRITE] = BH_WIRE_MAY_WRITE,
                                       [BH_WIRE_LIST] = BH_WIRE_MAY_LIST};
-    if (!(le32toh(capability->rights) & needed[request->op]))
+    if (!(le16toh(capability->rights) & needed[request->op]))
         return BH_WIRE_DENIED;
-    if (!(le32toh(capability->rights) & BH_WIRE_MAY_LIST))
+    if (!(le16toh(capability->rights) & BH_WIRE_MAY_LIST))
         atomic_store_explicit(&service->client_seen_ms, bh_now_ms(), memory_order_relaxed);
     for (size_t i = 0; i < service->targets->len; i++) {
         if (request->target != 0 && service->target_ids[i] == le64toh(request->target)) {

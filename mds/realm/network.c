@@ -36,3 +36,7 @@ void bh_realm_network_orders(struct bh_realm *realm, const struct bh_node *node,
                              const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders)
 {
 }
+uint32_t bh_realm_network_seat(const struct bh_realm *realm, uint64_t node)
+{
+    return 0;
+}

@@ -14,6 +14,8 @@ int bh_realm_network_ensure(struct bh_realm *realm, const char *tenant, const Bh
                             struct bh_error *error);
 /* Adds its removal to the pending change, which deletes the tenant. */
 void bh_realm_network_forget(struct bh_realm *realm, const char *tenant);
+/* For MapNode. */
+uint32_t bh_realm_network_seat(const struct bh_realm *realm, uint64_t node);
 void bh_realm_network_orders(struct bh_realm *realm, const struct bh_node *node,
                              const Bh__NodeReport *report, GPtrArray *arena,
                              Bh__NodeOrders *orders);

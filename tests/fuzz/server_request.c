@@ -58,7 +58,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .version = htole16(BH_WIRE_VERSION),
         .op = BH_WIRE_WRITE,
         .sequence = htole64(1),
-        .capability = {.expires_sec = UINT64_MAX, .rights = htole32(BH_WIRE_MAY_WRITE)},
+        .capability = {.expires_sec = UINT64_MAX, .rights = htole16(BH_WIRE_MAY_WRITE)},
         .chunk_units = htole32(8),
         .unit_count = htole32(4),
         .data_shards = 2,

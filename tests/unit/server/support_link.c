@@ -66,7 +66,7 @@ struct errand *errand_new(struct bh_wire_request request, struct shard shard)
 {
     struct errand *errand = g_new0(struct errand, 1);
     struct bh_transfer *transfer = &errand->transfer;
-    uint8_t key[BH_STORAGESET_KEY_BYTES] = {le32toh(request.capability.key_generation)};
+    uint8_t key[BH_STORAGESET_KEY_BYTES] = {le16toh(request.capability.key_generation)};
     bh_capability_secret(&request.capability, key, errand->secret);
     errand->shard = shard;
     transfer->entry.data = transfer;

@@ -110,8 +110,8 @@ struct bh_wire_request request_for(enum bh_wire_op op, struct shard shard)
         .op = op,
         .capability = {.family = htole64(shard.family),
                        .expires_sec = htole64(time(NULL) + 600),
-                       .key_generation = htole32(KEY_GENERATION),
-                       .rights = htole32(BH_WIRE_MAY_READ | BH_WIRE_MAY_WRITE)},
+                       .key_generation = htole16(KEY_GENERATION),
+                       .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_WRITE)},
         .target = htole64(TARGET_ID),
         .chunk = htole64(shard.chunk),
         .group = shape.group,
@@ -131,7 +131,7 @@ struct bh_wire_request request_for(enum bh_wire_op op, struct shard shard)
 
 void sign(struct caller *caller, struct bh_wire_request *request)
 {
-    uint8_t key[BH_STORAGESET_KEY_BYTES] = {le32toh(request->capability.key_generation)};
+    uint8_t key[BH_STORAGESET_KEY_BYTES] = {le16toh(request->capability.key_generation)};
     uint8_t secret[BH_WIRE_SECRET_BYTES];
     bh_capability_secret(&request->capability, key, secret);
     request->sequence = htole64(++caller->sequence);

@@ -85,7 +85,7 @@ START_TEST(a_denial_leaves_the_connection_usable)
             request.capability.rights =
                 htole32(op == BH_WIRE_READ ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ);
         if (_i == 2)
-            request.capability.key_generation = htole32(KEY_GENERATION + 1);
+            request.capability.key_generation = htole16(KEY_GENERATION + 1);
         if (_i == 3)
             request.capability.family = htole64(FAMILY + (UINT64_C(1) << 32));
         ck_assert_int_eq(exchange(&caller, request, shard), BH_WIRE_DENIED);
@@ -105,7 +105,7 @@ START_TEST(a_withdrawn_key_stops_working_at_once)
     ck_assert_int_eq(exchange(&caller, request, shard), BH_WIRE_OK);
     node_set_key(KEY_GENERATION + 1);
     ck_assert_int_eq(exchange(&caller, request, shard), BH_WIRE_DENIED);
-    request.capability.key_generation = htole32(KEY_GENERATION + 1);
+    request.capability.key_generation = htole16(KEY_GENERATION + 1);
     ck_assert_int_eq(exchange(&caller, request, shard), BH_WIRE_OK);
     close(caller.fd);
 }
@@ -178,7 +178,7 @@ START_TEST(only_nodes_list_and_a_stale_map_proves_no_absence)
     struct bh_wire_request list = request_for(BH_WIRE_LIST, shard_of(1, 1));
     list.map_epoch = list.fence_epoch = htole64(10);
     ck_assert_int_eq(exchange(&caller, list, shard_of(1, 1)), BH_WIRE_DENIED);
-    list.capability.rights = htole32(BH_WIRE_MAY_LIST);
+    list.capability.rights = htole16(BH_WIRE_MAY_LIST);
     ck_assert_int_eq(exchange(&caller, list, shard_of(1, 1)), BH_WIRE_NOT_YET);
 
     ck_assert_int_eq(call(&caller, BH_WIRE_WRITE, shard_of(1, 1)), BH_WIRE_OK);
