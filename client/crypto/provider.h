@@ -1,0 +1,47 @@
+/*
+ * The outer keys that volume keys are wrapped under: in key files, KMIP servers and PKCS#11 tokens.
+ * A reference may come from an MDS, so it only chooses among the places that the keyring names.
+ * Calls block, each for at most key_timeout_sec at a server or token.
+ */
+#pragma once
+
+#include "client/settings.h"
+
+/* What this host and its user can reach. One thread uses it at a time. */
+struct bh_keyring {
+    const struct bh_settings *settings;
+    const char *key_file;        /* one that the user named, or NULL */
+    const char *passphrase_file; /* in place of the settings'; "-" is the terminal; may be NULL */
+    bool may_ask;                /* with no passphrase file, ask at the terminal */
+
+    /* Private: a passphrase is read once, since it may come from a person or a pipe. */
+    struct bh_secret *passphrase;
+    char *asked_for;
+};
+
+void bh_keyring_clear(struct bh_keyring *ring);
+typedef struct bh_keyring bh_keyring_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_keyring_t, bh_keyring_clear)
+
+/*
+ * Makes a key, and gives its reference for g_free. `place` is `file`, `kmip` or `pkcs11`; or
+ * `kmip:NAME` or `pkcs11:token=LABEL`, to choose among several; or `file:NAME` or `file:/PATH`.
+ * `hint` becomes part of the key's name.
+ */
+int bh_provider_create(struct bh_keyring *ring, const char *place, const char *hint,
+                       char **reference, struct bh_error *error);
+
+enum bh_key_state {
+    BH_KEY_PRESENT, /* usable or not */
+    BH_KEY_GONE,    /* the provider itself says that it has no such key, or has destroyed it */
+};
+
+/* A failure means that there is no telling. Needs no passphrase. */
+int bh_provider_check(struct bh_keyring *ring, const char *reference, enum bh_key_state *state,
+                      struct bh_error *error);
+
+/*
+ * Succeeds too if the key is gone already. A file must be a key file, and lie in the key directory
+ * or be the ring's key_file; else -EPERM. It is overwritten before it is removed.
+ */
+int bh_provider_destroy(struct bh_keyring *ring, const char *reference, struct bh_error *error);

@@ -1,0 +1,35 @@
+/* The key's part in `volume create`, and the keyring of any command. */
+#pragma once
+
+#include "client/crypto/provider.h"
+#include "tools/cli/admin.h"
+
+/* With --key-file and --passphrase-file, and the terminal. `call` may be NULL. */
+struct bh_keyring bh_key_ring_of(const struct bh_call *call, const struct bh_settings *settings);
+
+/* For `mount`: hands --passphrase-file on to the client that this process starts or becomes. */
+int bh_key_pass_on(const struct bh_call *call, struct bh_error *error);
+
+struct bh_volume_key {
+    struct bh_keyring ring;
+    char *reference;
+    bool made; /* by bh_volume_key_choose */
+};
+
+/*
+ * Before the volume is made: tries out the key of --key or --key-file, or else makes a key file.
+ * `call` may be NULL. `key` starts as zeros, and may be cleared in either case.
+ */
+int bh_volume_key_choose(struct bh_volume_key *key, const struct bh_call *call,
+                         const struct bh_admin *admin, const char *tenant, const char *volume,
+                         struct bh_error *error);
+/* Once it is made: wraps a volume key (a failure only warns), and prints "Created the volume". */
+void bh_volume_key_bind(struct bh_volume_key *key, struct bh_admin *admin, const char *tenant,
+                        const char *volume);
+/* If making it failed: destroys a key that was made when `refused`, else adds its place to `error`.
+ */
+void bh_volume_key_abandon(struct bh_volume_key *key, bool refused, struct bh_error *error);
+void bh_volume_key_clear(struct bh_volume_key *key);
+
+typedef struct bh_volume_key bh_volume_key_t;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_volume_key_t, bh_volume_key_clear)
