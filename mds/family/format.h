@@ -15,6 +15,7 @@ enum bh_tag {
     /* In the family's database. */
     BH_TAG_FAMILY = 'F',      /* struct bh_family_record */
     BH_TAG_WRAPPED_KEY = 'K', /* as the client sent it */
+    BH_TAG_KEY_SOURCE = 'S',  /* the key reference, once it has been replaced */
     BH_TAG_CLIENT = 'C',      /* client: the packed Join that made it */
     BH_TAG_PROGRESS = 'P',    /* client: struct bh_progress_record */
     BH_TAG_GEOMETRY = 'G',    /* chunk: struct bh_geometry_record */
@@ -34,6 +35,9 @@ enum bh_tag {
     BH_TAG_REFERENCE = 'b', /* chunk, ino, the offset at which the extent ends: empty */
     BH_TAG_ORPHAN = 'o',    /* ino: empty; outlives the inode until its extents are gone */
 };
+
+#define BH_STORED_KEY_MAX_BYTES 16384
+#define BH_KEY_SOURCE_MAX_BYTES 1024
 
 #define BH_RANGE_INODES (1U << 16)
 #define BH_RANGE_CHUNKS (1U << 20) /* a range of chunk ids starts at a multiple of this */

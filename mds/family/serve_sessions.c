@@ -7,22 +7,7 @@
 
 #include <inttypes.h>
 
-#define WRAPPED_KEY_MAX_BYTES 16384
 #define CAPABILITY_BYTES 32
-
-static int describe_volume(struct bh_family *family, Bh__Reply *reply)
-{
-    g_autoptr(GBytes) key = NULL;
-    int result =
-        bh_store_get(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_WRAPPED_KEY), &key);
-    reply->volume = BH_ARENA_CLONE(&family->outbox.arena, *family->info);
-    if (result)
-        return result == -ENOENT ? 0 : result;
-    ProtobufCBinaryData *field = &reply->volume->wrapped_key;
-    const void *data = g_bytes_get_data(key, &field->len);
-    field->data = bh_arena_copy(&family->outbox.arena, data, field->len);
-    return 0;
-}
 
 static void *allocate_in_arena(void *arena, size_t bytes)
 {
@@ -56,21 +41,7 @@ int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__R
         reply->health = BH_ARENA_CLONE(&family->outbox.arena, health);
     }
     reply->clock_ms = g_get_real_time() / 1000;
-    return describe_volume(family, reply);
-}
-
-int bh_serve_store_key(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
-{
-    ProtobufCBinaryData wrapped = call->request->store_key->wrapped_key;
-    if (!wrapped.len || wrapped.len > WRAPPED_KEY_MAX_BYTES)
-        return bh_fail(&call->error, -EINVAL, "the wrapped key is malformed: upgrade the client");
-    struct bh_slice key = BH_BARE_KEY(BH_TAG_WRAPPED_KEY);
-    if (bh_store_get(family->store, BH_STORE_FAMILY_DB, key, NULL) == -ENOENT) {
-        bh_store_put(family->store, BH_STORE_FAMILY_DB, key,
-                     (struct bh_slice){wrapped.data, wrapped.len});
-        bh_family_commit(family);
-    }
-    return describe_volume(family, reply);
+    return bh_serve_volume(family, reply);
 }
 
 Bh__Usage *bh_serve_usage(struct bh_family *family)

@@ -128,7 +128,8 @@ int bh_serve_upkeep(struct bh_family *family, struct bh_served_call *call, Bh__R
     int result = serve_verb(family, call, &upkeep);
     upkeep.realm = family->info->realm;
     upkeep.family = family->info->family;
-    upkeep.key_reference = family->info->key_reference;
+    if (!result)
+        result = bh_serve_key_reference(family, &upkeep.key_reference);
     upkeep.held = family->upkeep->record.held != 0;
     reply->upkeep = BH_ARENA_CLONE(&family->outbox.arena, upkeep);
     return result;

@@ -6,6 +6,11 @@
 
 #include "tests/unit/mds/support_family.h"
 
+const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer)
+{
+    return &peer->origin;
+}
+
 struct bh_peer *bh_peer_ref(struct bh_peer *peer)
 {
     peer->references++;

@@ -9,6 +9,7 @@
 #define RIG_LONG_MS 600000
 
 struct bh_peer {
+    struct bh_peer_origin origin;
     GAsyncQueue *arrived;
     GQueue skipped; /* replies that the test has not asked for yet */
     _Atomic int references;

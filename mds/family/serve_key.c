@@ -1,0 +1,84 @@
+/* The volume's wrapped key, and the reference to the key that wraps it. */
+#include "mds/family/calls.h"
+
+static int get_stored(struct bh_family *family, enum bh_tag tag, ProtobufCBinaryData *value)
+{
+    g_autoptr(GBytes) stored = NULL;
+    *value = (ProtobufCBinaryData){0};
+    int result = bh_store_get(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(tag), &stored);
+    if (result)
+        return result == -ENOENT ? 0 : result;
+    const void *data = g_bytes_get_data(stored, &value->len);
+    value->data = bh_arena_copy(&family->outbox.arena, data, value->len);
+    return 0;
+}
+
+int bh_serve_key_reference(struct bh_family *family, char **reference)
+{
+    ProtobufCBinaryData stored;
+    int result = get_stored(family, BH_TAG_KEY_SOURCE, &stored);
+    g_autofree char *text = stored.len ? g_strndup((const char *)stored.data, stored.len) : NULL;
+    *reference = text ? bh_arena_text(&family->outbox.arena, text) : family->info->key_reference;
+    return result;
+}
+
+int bh_serve_volume(struct bh_family *family, Bh__Reply *reply)
+{
+    Bh__VolumeInfo *volume = reply->volume = BH_ARENA_CLONE(&family->outbox.arena, *family->info);
+    return bh_serve_key_reference(family, &volume->key_reference)
+               ?: get_stored(family, BH_TAG_WRAPPED_KEY, &volume->wrapped_key);
+}
+
+static bool same_bytes(ProtobufCBinaryData a, ProtobufCBinaryData b)
+{
+    return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
+}
+
+static void put_stored(struct bh_family *family, enum bh_tag tag, const void *data, size_t length)
+{
+    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(tag),
+                 (struct bh_slice){data, length});
+}
+
+static int replace(struct bh_family *family, struct bh_served_call *call,
+                   const Bh__VolumeInfo *stored)
+{
+    const Bh__StoreKey *request = call->request->store_key;
+    const char *reference = request->key_reference;
+    enum bh_role role = bh_peer_origin(call->peer)->identity.role;
+    if (role != BH_ROLE_ADMIN && role != BH_ROLE_MDS)
+        return bh_fail(&call->error, -EACCES, "a mount cannot rewrap the key: ask an admin");
+    if (stored->cipher == BH__CIPHER__NO_CIPHER)
+        return bh_fail(&call->error, -EINVAL, "the volume is not encrypted, so it has no key");
+    if (!reference[0] || strlen(reference) > BH_KEY_SOURCE_MAX_BYTES ||
+        !g_utf8_validate(reference, -1, NULL))
+        return bh_fail(&call->error, -EINVAL, "a key reference is text of 1 to %d bytes",
+                       BH_KEY_SOURCE_MAX_BYTES);
+    if (same_bytes(stored->wrapped_key, request->wrapped_key) &&
+        g_str_equal(stored->key_reference, reference))
+        return 0;
+    if (!same_bytes(stored->wrapped_key, request->replaces))
+        return bh_fail(&call->error, -ESTALE,
+                       "the volume's key was rewrapped meanwhile: try again");
+    put_stored(family, BH_TAG_WRAPPED_KEY, request->wrapped_key.data, request->wrapped_key.len);
+    put_stored(family, BH_TAG_KEY_SOURCE, reference, strlen(reference));
+    bh_family_commit(family);
+    return 0;
+}
+
+int bh_serve_store_key(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
+{
+    const Bh__StoreKey *request = call->request->store_key;
+    if (!request->wrapped_key.len || request->wrapped_key.len > BH_STORED_KEY_MAX_BYTES)
+        return bh_fail(&call->error, -EINVAL, "the wrapped key is malformed: upgrade the client");
+    int result = bh_serve_volume(family, reply);
+    if (result)
+        return result;
+    if (request->key_reference[0] || request->replaces.len)
+        return replace(family, call, reply->volume) ?: bh_serve_volume(family, reply);
+    if (reply->volume->wrapped_key.len)
+        return 0;
+    put_stored(family, BH_TAG_WRAPPED_KEY, request->wrapped_key.data, request->wrapped_key.len);
+    bh_family_commit(family);
+    return bh_serve_volume(family, reply);
+}
