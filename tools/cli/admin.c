@@ -1,6 +1,7 @@
 #include "tools/cli/admin.h"
 
 #include "tools/cli/describe.h"
+#include "tools/cli/https.h"
 #include "tools/cli/report.h"
 
 #include <sodium.h>
@@ -19,6 +20,8 @@ int bh_admin_open(struct bh_admin *admin, const char *config_path, struct bh_err
 
 void bh_admin_clear(struct bh_admin *admin)
 {
+    g_clear_pointer(&admin->https, bh_https_free);
+    g_clear_pointer(&admin->token, g_free);
     bh_settings_clear(&admin->settings);
 }
 

@@ -12,6 +12,12 @@ struct bh_admin {
     struct bh_settings settings;
     uint64_t patience_ms; /* how long to try for an MDS that has not answered yet */
     bool reply_lost; /* an attempt at the last request may have been applied, whatever its result */
+    bool single_copy; /* wait for a silent MDS, for longer, rather than ask another */
+
+    /* For rest*.c. */
+    struct bh_https *https;
+    char *token;
+    bool token_chosen; /* by the command, not by the config */
 };
 
 /* Reads the config file; NULL means the default one. `admin` may be cleared in either case. */

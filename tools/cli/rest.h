@@ -34,3 +34,7 @@ int bh_rest_list_once(const struct bh_call *call, const char *path, json_t **ite
 
 /* Later calls show this bearer token, or with NULL nothing, whatever the config says. */
 void bh_rest_show_token(struct bh_admin *admin, const char *token);
+
+/* After a call: the address of the MDS that answered, and -EPROTO for a reply that is no use. */
+const char *bh_rest_latest(const struct bh_admin *admin);
+int bh_rest_malformed(const struct bh_admin *admin, struct bh_error *error);
