@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/https.h"
+#include "tools/cli/report.h"
 #include "tools/cli/rest_identity.h"
 
 #include <sodium.h>
@@ -57,14 +58,6 @@ static json_t *parse(GBytes *content)
     return length ? json_loadb(text, length, 0, NULL) : json_object();
 }
 
-static int errno_named(const char *name)
-{
-    for (int code = 1; code <= ERRNO_MAX; code++)
-        if (g_strcmp0(strerrorname_np(code), name) == 0)
-            return code;
-    return EIO;
-}
-
 static int read_refusal(const struct bh_admin *admin, struct bh_https_exchange *exchange,
                         struct bh_error *error)
 {
@@ -76,7 +69,7 @@ static int read_refusal(const struct bh_admin *admin, struct bh_https_exchange *
                        "the MDS at %s answered with HTTP status %ld: check its version and log",
                        bh_rest_latest(admin), exchange->status);
     exchange->reply_lost |= json_is_true(json_object_get(refusal, "maybe_applied"));
-    int code = errno_named(bh_text_of(refusal, "code"));
+    int code = (int)CLAMP(bh_number_of(refusal, "errno"), 1, ERRNO_MAX);
     return bh_fail(error, code == EREMOTE ? -EHOSTUNREACH : -code, "%s",
                    bh_text_of(refusal, "message"));
 }
@@ -158,14 +151,30 @@ int bh_rest_call(struct bh_admin *admin, const char *method, const char *path, c
     g_autoptr(json_t) object = parse(content);
     if (!json_is_object(object))
         return bh_rest_malformed(admin, error);
+    if (*bh_text_of(object, "warning"))
+        bh_report_warning("%s", bh_text_of(object, "warning"));
+    json_object_del(object, "warning");
     if (reply)
         *reply = g_steal_pointer(&object);
     return 0;
 }
 
-int bh_rest_list(struct bh_admin *admin, const char *path, json_t **items, struct bh_error *error)
+static void merge_page(json_t *all, json_t *page)
 {
-    g_autoptr(json_t) all = json_array();
+    const char *key;
+    json_t *value;
+    json_object_foreach(page, key, value)
+    {
+        if (json_object_get(all, key))
+            json_array_extend(json_object_get(all, key), value);
+        else
+            json_object_set(all, key, value);
+    }
+}
+
+int bh_rest_pages(struct bh_admin *admin, const char *path, json_t **report, struct bh_error *error)
+{
+    g_autoptr(json_t) all = json_object();
     g_autoptr(json_t) page = NULL;
     for (int count = 0; count < MAX_PAGES; count++) {
         g_autofree char *page_path = g_strdup(path);
@@ -174,10 +183,25 @@ int bh_rest_list(struct bh_admin *admin, const char *path, json_t **items, struc
         int rc = bh_rest_call(admin, "GET", page_path, NULL, &page, error);
         if (rc < 0)
             return rc;
-        if (json_array_extend(all, json_object_get(page, "items")) < 0)
-            break;
+        merge_page(all, page);
         if (!*bh_text_of(page, "next")) {
-            *items = g_steal_pointer(&all);
+            json_object_del(all, "next");
+            *report = g_steal_pointer(&all);
+            return 0;
+        }
+    }
+    return bh_rest_malformed(admin, error);
+}
+
+int bh_rest_list(struct bh_admin *admin, const char *path, json_t **items, struct bh_error *error)
+{
+    g_autoptr(json_t) report = NULL;
+    int rc = bh_rest_pages(admin, path, &report, error);
+    if (rc < 0)
+        return rc;
+    for (void *at = json_object_iter(report); at; at = json_object_iter_next(report, at)) {
+        if (json_is_array(json_object_iter_value(at))) {
+            *items = json_incref(json_object_iter_value(at));
             return 0;
         }
     }
