@@ -78,22 +78,31 @@ static bool is_served(const struct bh_dispatch *dispatch, uint64_t family)
     return !dispatch->cluster || bh_cluster_serves(dispatch->cluster, family);
 }
 
+static bool may_know_of(const struct bh_session *session, uint64_t family)
+{
+    char name[BH_NAME_MAX_BYTES + 1];
+    snprintf(name, sizeof(name), "%" PRIu64 ".", family);
+    return session->identity.role != BH_ROLE_MOUNT ||
+           g_str_has_prefix(session->identity.name, name);
+}
+
 static int attach(struct routing *routing)
 {
     struct bh_dispatch *dispatch = routing->dispatch;
     struct bh_session *session = routing->session;
     const Bh__Attach *request = routing->request->attach;
+    if (request->family && dispatch->realm && may_know_of(session, request->family) &&
+        bh_realm_deleted(dispatch->realm, request->family))
+        return bh_fail(&routing->error, -ENOENT,
+                       "volume %.64s/%.64s has been deleted or erased: unmount it", request->tenant,
+                       request->volume);
     uint64_t family = dispatch->cluster ? request->family : 0;
     if (!family && !(dispatch->realm && bh_realm_current(dispatch->realm)))
         return elsewhere(routing, BH_REALM_FAMILY);
     if (!family)
         family = bh_realm_find_volume(dispatch->realm, request->tenant, request->volume);
-    else if (dispatch->realm && bh_realm_deleted(dispatch->realm, family))
-        family = 0;
-    char name[BH_NAME_MAX_BYTES + 1];
-    snprintf(name, sizeof(name), "%" PRIu64 ".", family ? family : request->family);
     /* One answer whether or not the volume exists, unless it is the credential's own. */
-    if (session->identity.role == BH_ROLE_MOUNT && !g_str_has_prefix(session->identity.name, name))
+    if (!may_know_of(session, family ? family : request->family))
         return bh_fail(&routing->error, -EACCES,
                        "this credential is not for a volume %.64s/%.64s: check the name, or ask "
                        "the realm's admin for that volume's credential",

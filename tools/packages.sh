@@ -2,10 +2,10 @@
 # Debian 12's packages for building and testing Bulkhead. Sourced by quickstart and test.
 
 build_packages=(
-  cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libinih-dev
-  libibverbs-dev libisal-dev libjansson-dev libmicrohttpd-dev liboath-dev libp11-kit-dev
-  libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev liburing-dev ninja-build
-  pkg-config protobuf-c-compiler
+  cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libgnutls28-dev
+  libinih-dev libibverbs-dev libisal-dev libjansson-dev libmicrohttpd-dev libmnl-dev liboath-dev
+  libp11-kit-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev
+  liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
   acl attr busybox-static check clang clang-format clang-tidy cpio curl e2fsprogs etcd-client

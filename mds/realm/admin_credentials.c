@@ -120,6 +120,8 @@ int bh_admin_answer_credential(struct bh_admin_call *call)
     if (!credential)
         return bh_fail(call->error, -ENOENT, "the credential has been revoked: ask for a new one");
     status = certify(call, volume->family, credential);
+    if (status == 0)
+        status = bh_describe_tenants(call); /* for its network */
     return status < 0 ? status : bh_describe_volumes(call);
 }
 

@@ -1,5 +1,5 @@
 /* What follows from a StorageSet's record and its nodes' reports: groups, weights and the map. */
-#include "mds/realm/model.h"
+#include "mds/realm/network.h"
 
 #include "mds/realm/placement.h"
 
@@ -205,6 +205,7 @@ static void fill_map(const struct bh_realm *realm, const struct bh_storageset *s
         node->id = from->record->id;
         node->address = from->record->address;
         node->rdma_addresses = from->record->rdma_addresses;
+        node->seat = bh_realm_network_seat(realm, node->id);
         node->up = from->connection || from->awaited;
         map->nodes[map->n_nodes++] = node;
         for (size_t j = 0; j < from->record->n_targets; j++) {

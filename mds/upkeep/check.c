@@ -15,6 +15,7 @@ static const struct shape {
 } shapes[] = {
     {BH_TAG_FAMILY, 0, EXACTLY(struct bh_family_record)},
     {BH_TAG_WRAPPED_KEY, 0, 1, BH_STORE_VALUE_MAX_BYTES},
+    {BH_TAG_KEY_SOURCE, 0, 1, BH_KEY_SOURCE_MAX_BYTES},
     {BH_TAG_CLIENT, 1, 1, BH_STORE_VALUE_MAX_BYTES},
     {BH_TAG_PROGRESS, 1, EXACTLY(struct bh_progress_record)},
     {BH_TAG_GEOMETRY, 1, EXACTLY(struct bh_geometry_record)},
