@@ -3,6 +3,8 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/order.h"
+#include "server/purge.h"
+#include "server/report.h"
 #include "server/target/target.h"
 #include "server/uplink.h"
 
@@ -25,6 +27,7 @@ struct bh_sweeper {
     GPtrArray *targets;
     GThread *thread;
     struct bh_uplink uplink;
+    struct bh_purge *purge;
 
     GMutex lock; /* guards this group */
     GCond changed;
@@ -34,6 +37,7 @@ struct bh_sweeper {
     uint8_t realm[BH_REALM_MAX_BYTES];
     size_t realm_bytes;
     bool sweep_wanted;
+    bool purge_wanted;
     GQueue hints;
     size_t queued_chunks;
 
@@ -42,6 +46,7 @@ struct bh_sweeper {
     bool echo_owed;
     uint64_t retry_ms;
     bool sweeping;
+    bool purging;
     bool incomplete;
     guint target;
     struct bh_chunk_cursor cursor;
@@ -132,6 +137,7 @@ static void sweep_step(struct bh_sweeper *sweeper)
 
 static void begin_sweep(struct bh_sweeper *sweeper)
 {
+    bh_purge_survey(sweeper->purge);
     sweeper->sweeping = true;
     sweeper->incomplete = false;
     sweeper->target = 0;
@@ -142,8 +148,8 @@ static void begin_sweep(struct bh_sweeper *sweeper)
 static bool await_work(struct bh_sweeper *sweeper, GQueue *hints)
 {
     g_mutex_lock(&sweeper->lock);
-    if (!sweeper->sweeping && !sweeper->sweep_wanted && !sweeper->stopping &&
-        sweeper->hints.length == 0)
+    if (!sweeper->sweeping && !sweeper->sweep_wanted && !sweeper->stopping && !sweeper->purging &&
+        !sweeper->purge_wanted && sweeper->hints.length == 0)
         g_cond_wait_until(&sweeper->changed, &sweeper->lock,
                           g_get_monotonic_time() + WAKE_INTERVAL_MS * G_TIME_SPAN_MILLISECOND);
     if (sweeper->sweep_wanted && !sweeper->sweeping) {
@@ -152,6 +158,7 @@ static bool await_work(struct bh_sweeper *sweeper, GQueue *hints)
         sweeper->retry_ms = RETRY_FIRST_MS;
         sweeper->due_ms = 0;
     }
+    sweeper->purge_wanted = false;
     bool running = !sweeper->stopping;
     if (running) {
         *hints = sweeper->hints;
@@ -175,6 +182,7 @@ static gpointer run(gpointer context)
                     sweeper->due_ms = MIN(sweeper->due_ms, bh_now_ms() + ECHO_MS);
         for (guint i = 0; i < targets->len; i++)
             bh_target_maintain(targets->pdata[i]);
+        sweeper->purging = bh_purge_step(sweeper->purge);
         if (!sweeper->sweeping && bh_now_ms() >= sweeper->due_ms)
             begin_sweep(sweeper);
         if (sweeper->sweeping)
@@ -189,6 +197,7 @@ struct bh_sweeper *bh_sweeper_start(const struct bh_server_settings *settings, G
     sweeper->settings = settings;
     sweeper->targets = targets;
     sweeper->uplink.settings = settings;
+    sweeper->purge = bh_purge_new(targets);
     sweeper->due_ms = UINT64_MAX;
     sweeper->thread = g_thread_new("sweeper", run, sweeper);
     return sweeper;
@@ -206,6 +215,7 @@ void bh_sweeper_stop(struct bh_sweeper *sweeper)
     g_thread_join(sweeper->thread);
     bh_uplink_close(&sweeper->uplink);
     g_queue_clear_full(&sweeper->hints, g_free);
+    bh_purge_free(sweeper->purge);
     g_free(sweeper);
 }
 
@@ -219,7 +229,9 @@ void bh_sweeper_want(struct bh_sweeper *sweeper)
 
 void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders)
 {
+    bool purge_wanted = bh_purge_obey(sweeper->purge, orders->erasures);
     g_mutex_lock(&sweeper->lock);
+    sweeper->purge_wanted |= purge_wanted;
     sweeper->sweep_wanted |= !sweeper->has_token || sweeper->token != orders->sweep_token;
     sweeper->has_token = true;
     sweeper->token = orders->sweep_token;
@@ -240,12 +252,12 @@ void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders)
             sweeper->queued_chunks += hint->count;
         }
     }
-    if (sweeper->sweep_wanted || sweeper->hints.length > 0)
+    if (sweeper->sweep_wanted || purge_wanted || sweeper->hints.length > 0)
         g_cond_signal(&sweeper->changed);
     g_mutex_unlock(&sweeper->lock);
 }
 
-void bh_sweeper_describe(struct bh_sweeper *sweeper G_GNUC_UNUSED,
-                         struct bh_report *report G_GNUC_UNUSED)
-{ /* PLACEHOLDER */
+void bh_sweeper_describe(struct bh_sweeper *sweeper, struct bh_report *report)
+{
+    report->message.erasures = bh_purge_describe(sweeper->purge);
 }

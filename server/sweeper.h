@@ -1,6 +1,7 @@
 /*
  * The thread that does the targets' slow work: it deletes dead chunks, asks the MDS about all the
- * others from time to time, and saves the indexes. It is apart so that reports are never late.
+ * others from time to time, purges erased families, and saves the indexes. It is apart so that
+ * reports are never late.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ size_t bh_sweeper_realm(struct bh_sweeper *sweeper, uint8_t *realm);
 /* Asks for a sweep soon. */
 void bh_sweeper_want(struct bh_sweeper *sweeper);
 
-/* Copies the dead chunks and notes the token. The orders must be those of the targets' realm. */
+/* Takes the dead chunks, the token and the erasures. The orders must be the targets' realm's. */
 void bh_sweeper_obey(struct bh_sweeper *sweeper, const Bh__NodeOrders *orders);
 
 struct bh_report;

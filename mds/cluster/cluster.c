@@ -80,6 +80,7 @@ int bh_cluster_new(const struct bh_cluster_options *options, struct bh_cluster *
     made->copiers = g_thread_pool_new(run_errand, NULL, COPY_THREADS, false, NULL);
     made->clerks = g_thread_pool_new(run_errand, NULL, CLERK_THREADS, false, NULL);
     made->mirror = bh_mirror_new(made);
+    made->purges = bh_purges_new();
     made->shards = g_new(struct bh_shard *, options->threads);
     for (uint32_t i = 0; i < options->threads; i++)
         made->shards[i] = bh_shard_new(made);
@@ -148,6 +149,7 @@ void bh_cluster_free(struct bh_cluster *cluster)
         bh_shard_free(cluster->shards[i]);
     g_free(cluster->shards);
     bh_mirror_free(cluster->mirror);
+    bh_purges_free(cluster->purges);
     bh_etcd_free(cluster->etcd);
     g_ptr_array_unref(cluster->members);
     g_array_unref(cluster->candidates);

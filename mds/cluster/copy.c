@@ -132,8 +132,9 @@ void bh_copy_send(struct bh_holding *holding, uint64_t to, const struct bh_repli
     piece->has_copy = offer->has_copy;
     piece->index = offer->position.index;
     piece->index_epoch = offer->position.epoch;
-    transfer->directory = g_strdup_printf(
-        "%s/outgoing/%016" PRIx64, transfer->cluster->options.data_directory, piece->transfer);
+    transfer->directory =
+        g_strdup_printf("%s/outgoing/family-%016" PRIx64 ".%016" PRIx64,
+                        transfer->cluster->options.data_directory, piece->family, piece->transfer);
     int result = bh_store_checkpoint(holding->store, transfer->directory, &transfer->error);
     if (result)
         finish(transfer, result);
@@ -185,6 +186,7 @@ static int take_piece(struct bh_holding *holding, const Bh__CopyPiece *piece,
     struct bh_replica_offer offer = {
         piece->epoch, piece->has_copy, {piece->index, piece->index_epoch}};
     if (!holding || holding->deleted || holding->shard->cluster->stopping ||
+        bh_purges_bar(holding->shard->cluster->purges, holding->family) ||
         !bh_replica_accepts(holding->replica, &offer))
         return bh_fail(error, -ESTALE, "it no longer needs that copy");
     g_autofree char *directory = g_strconcat(holding->path, ".incoming", NULL);

@@ -111,6 +111,7 @@ static void take_orders(struct bh_mirror *mirror, Bh__MdsOrders *orders)
 {
     struct bh_cluster *cluster = mirror->cluster;
     memcpy(mirror->realm, orders->realm.data, sizeof mirror->realm);
+    bh_purges_obey(cluster, orders->erasures);
     g_autoptr(GHashTable) current = g_hash_table_new(NULL, NULL);
     for (size_t i = 0; i < orders->n_storagesets; i++) {
         if (take_set(mirror, orders->storagesets[i]))
@@ -188,6 +189,7 @@ static bool report_once(struct bh_mirror *mirror, uint64_t *connected)
     struct bh_arena arena = {0};
     Bh__MdsReport report = BH__MDS_REPORT__INIT;
     bool waiting = fill_report(mirror, &arena, &report);
+    report.erasures = bh_purges_describe(mirror->cluster, &arena);
     Bh__Reply *reply = NULL;
     if (mirror->channel && exchange(mirror, primary, &report, &reply) != 0)
         set_channel(mirror, NULL);

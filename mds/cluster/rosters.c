@@ -169,7 +169,7 @@ static int take_members(struct bh_cluster *cluster, const GArray *pairs, struct 
     if (!result && !listed)
         result = bh_rosters_set_member(cluster, cluster->self, cluster->options.address,
                                        BH__MDS_STATE__MDS_ACTIVE, error);
-    cluster->registered |= !result;
+    cluster->registered = cluster->registered || !result;
     return result;
 }
 

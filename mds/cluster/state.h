@@ -7,6 +7,7 @@
 #include "mds/cluster/cluster.h"
 #include "mds/cluster/formats.h"
 #include "mds/cluster/wish.h"
+#include "mds/family/arena.h"
 #include "mds/replica/loan.h"
 
 #include <inttypes.h>
@@ -51,6 +52,7 @@ struct bh_cluster {
     struct bh_families *families;
     struct bh_shard **shards;
     struct bh_mirror *mirror;
+    struct bh_purges *purges;
     GThreadPool *swappers; /* these three run struct bh_errand */
     GThreadPool *copiers;
     GThreadPool *clerks;
@@ -58,9 +60,9 @@ struct bh_cluster {
     GThread *watcher;
     GThread *realm_host; /* the first shard's */
 
-    GMutex poll_lock;  /* one poll of etcd at a time; guards the next two */
-    uint64_t revision; /* of the last whole poll */
-    bool registered;
+    GMutex poll_lock;        /* one poll of etcd at a time; guards the next two */
+    uint64_t revision;       /* of the last whole poll */
+    _Atomic bool registered; /* any thread may read it */
 
     GMutex lock; /* guards the rest; nothing else is taken under it but a shard's queue */
     GCond changed;
@@ -138,6 +140,16 @@ void bh_mirror_track(struct bh_mirror *mirror, uint64_t family, bool tracked);
 /* The family is served once the realm has described it. */
 void bh_mirror_lend(struct bh_mirror *mirror, uint64_t family, struct bh_loan *loan);
 void bh_mirror_recall(struct bh_mirror *mirror, uint64_t family);
+
+/* purge.c: this MDS's part in erasures. None waits. */
+
+struct bh_purges *bh_purges_new(void);
+void bh_purges_free(struct bh_purges *purges);
+/* May be NULL. */
+Bh__EraseReport *bh_purges_describe(struct bh_cluster *cluster, struct bh_arena *arena);
+void bh_purges_obey(struct bh_cluster *cluster, const Bh__EraseOrders *orders);
+/* Whether the family was erased lately, so that no copy of it may be taken. */
+bool bh_purges_bar(struct bh_purges *purges, uint64_t family);
 
 /* realm_host.c: the realm's side. */
 

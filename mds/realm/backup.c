@@ -256,3 +256,18 @@ int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struc
     return each_backup(&(struct call){.realm = realm, .request = &request, .error = error},
                        refuse_if_pinned);
 }
+
+int bh_realm_backups_since(struct bh_realm *realm, int64_t since_sec, uint64_t *ids, size_t *count,
+                           struct bh_error *error)
+{
+    g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
+    Bh__UpkeepReply reply = BH__UPKEEP_REPLY__INIT;
+    reply.backups = bh_arena_take(arena, BH_REALM_MAX_BACKUPS, sizeof(void *));
+    int status = each_backup(&(struct call){realm, NULL, arena, &reply, error}, add_summary);
+    *count = 0;
+    for (size_t i = 0; i < reply.n_backups; i++) {
+        if (reply.backups[i]->created_sec >= since_sec)
+            ids[(*count)++] = reply.backups[i]->id;
+    }
+    return status;
+}

@@ -12,6 +12,11 @@ int bh_realm_upkeep(struct bh_realm *realm, struct bh_readers *readers,
 /* -EBUSY while a backup pins the family. */
 int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struct bh_error *error);
 
+/* Fills `ids`, which has room for all, with the listed backups that began at `since_sec` or later.
+ */
+int bh_realm_backups_since(struct bh_realm *realm, int64_t since_sec, uint64_t *ids, size_t *count,
+                           struct bh_error *error);
+
 /* Gives slots to the targets that were found to hold their shards. */
 int bh_realm_backup_relocate(struct bh_realm *realm, const Bh__UpkeepRequest *request,
                              struct bh_error *error);

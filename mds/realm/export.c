@@ -1,5 +1,5 @@
 /* What the realm tells the MDS that serve its families, and what it takes from them. */
-#include "mds/realm/model.h"
+#include "mds/realm/erase.h"
 
 #define REPORT_MAX_FAMILIES 2048
 #define REPORT_MAX_MAPS BH_REALM_MAX_STORAGESETS
@@ -88,6 +88,7 @@ int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPt
     for (size_t i = 0; i < report->n_sweep; i++)
         link.sweep(realm, report->sweep[i]);
 
+    orders->erasures = bh_realm_erase_mds_orders(realm, report->erasures, arena);
     orders->realm = realm->header->id;
     orders->families = bh_arena_take(arena, report->n_families, sizeof(void *));
     size_t policy_bytes = 0;

@@ -75,6 +75,11 @@ int bh_store_stop(struct bh_store *store, const char *cause)
     return halt(store);
 }
 
+const char *bh_store_directory(const struct bh_store *store)
+{
+    return store->directory;
+}
+
 const char *bh_store_failure(const struct bh_store *store)
 {
     return store->stopped ? store->failure.text : NULL;

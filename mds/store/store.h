@@ -64,6 +64,8 @@ void bh_store_close(struct bh_store *store);
 /* Removes a closed store's files. May be repeated. */
 int bh_store_erase(const char *directory);
 
+const char *bh_store_directory(const struct bh_store *store);
+
 /* The calls below take only databases that it has. */
 bool bh_store_has(const struct bh_store *store, uint64_t database);
 

@@ -226,6 +226,8 @@ static void append(struct bh_ring *ring, struct bh_shard_write *write)
 static int admit(struct bh_target *target, struct bh_ring *ring, struct bh_shard_write *write)
 {
     const struct bh_shard_key *key = &write->record.key;
+    if (bh_target_bars(target, key->family))
+        return -EACCES;
     struct bh_fences fences =
         bh_fences_find(target, bh_group_of(key->family, le32toh(write->record.shape.group)));
     if (!bh_rules_may_write(&fences.live, write->record.map_epoch))

@@ -303,3 +303,9 @@ int bh_index_flush(struct bh_index *index)
     rocksdb_flushoptions_destroy(options);
     return outcome(index, problem);
 }
+
+void bh_index_compact(struct bh_index *index, struct bh_index_key first, struct bh_index_key last)
+{
+    rocksdb_compact_range(index->database, (const char *)&first, sizeof first, (const char *)&last,
+                          sizeof last);
+}

@@ -59,3 +59,5 @@ int bh_index_commit(struct bh_index *index, rocksdb_writebatch_t *batch);
 
 /* Makes every commit so far durable. */
 int bh_index_flush(struct bh_index *index);
+/* Rewrites the files that have keys in that range, which drops deleted entries from them. */
+void bh_index_compact(struct bh_index *index, struct bh_index_key first, struct bh_index_key last);

@@ -66,6 +66,7 @@ struct bh_target {
     GHashTable *tails;  /* the packs that take appends, by family and writer */
     GHashTable *claims; /* the shards being written */
     GHashTable *fences; /* by group */
+    GArray *barred;     /* families, in order; NULL for none */
     bool fences_lost;   /* a group that is not in the table may have any fence */
     bool fences_unsaved;
     GQueue idle; /* open packs without users, longest unused first */
@@ -157,6 +158,11 @@ uint64_t bh_claims_oldest_epoch(struct bh_target *target, struct bh_group_key gr
 int bh_reclaim_resume(struct bh_target *target);
 /* Unlinks the pack if it holds nothing and nothing is being written to it; returns 1 if so. */
 int bh_reclaim_pack(struct bh_target *target, uint64_t id);
+
+/* purge.c */
+
+/* With the lock. */
+bool bh_target_bars(const struct bh_target *target, uint64_t family);
 
 /* recover.c */
 

@@ -94,7 +94,9 @@ static int locate(struct bh_target *target, struct bh_shard_read *read)
 
     g_mutex_lock(&target->lock);
     read->pack = bh_pack_find(target, le64toh(entry.pack));
-    if (!read->pack || read->pack->family != read->key.family)
+    if (bh_target_bars(target, read->key.family))
+        rc = -EACCES;
+    else if (!read->pack || read->pack->family != read->key.family)
         rc = -ENOENT;
     else if (bh_pack_use(read->pack) < 0)
         rc = -EIO;

@@ -120,6 +120,7 @@ void bh_target_close(struct bh_target *target)
     bh_recent_free(target->recent);
     bh_packs_clear(target);
     g_hash_table_unref(target->claims);
+    g_clear_pointer(&target->barred, g_array_unref);
     g_clear_pointer(&target->fences, g_hash_table_unref);
     g_mutex_clear(&target->lock);
     g_mutex_clear(&target->reclaiming);

@@ -53,8 +53,8 @@ struct bh_shard_write {
     struct bh_record record; /* its shape must be valid */
     uint8_t *block;          /* a whole record, aligned to a unit, with checksums and units set */
     bool repair;             /* it may use the reserve */
-    /* 0 once it is on stable storage; else -EBADMSG (checksum), -ESTALE (fence), -EEXIST, -ENOSPC
-     * or -EIO. */
+    /* 0 once it is on stable storage; else -EBADMSG (checksum), -ESTALE (fence), -EEXIST, -ENOSPC,
+     * -EACCES or -EIO. */
     void (*done)(struct bh_shard_write *write, int result);
 
     /* The target's own. */
@@ -72,7 +72,7 @@ struct bh_shard_read {
     uint32_t first_unit;
     uint32_t unit_count;
     uint8_t *block; /* aligned; gets checksums and units laid out as in a record of unit_count */
-    /* 0, -ENOENT, -ERANGE or -EIO. Checking the units against the checksums is the client's job. */
+    /* 0, -ENOENT, -ERANGE, -EACCES or -EIO. Checking the units is the client's job. */
     void (*done)(struct bh_shard_read *read, int result);
 
     /* The target's own. */
@@ -172,3 +172,16 @@ int bh_target_list(struct bh_target *target, struct bh_chunk_cursor *cursor, uin
  * back the space of replaced records.
  */
 void bh_target_maintain(struct bh_target *target);
+
+/*
+ * Reads and writes of these families, a sorted array of uint64_t, fail with -EACCES until the next
+ * call. Takes a reference, and does not wait for the drive.
+ */
+void bh_target_bar(struct bh_target *target, GArray *families);
+/* Adds those that it has files of to a set of pointers. */
+void bh_target_families(struct bh_target *target, GHashTable *families);
+/*
+ * Durably removes some of a barred family. Returns 1 to be called again, -EAGAIN while writes are
+ * in flight, and 0 once it has looked again and found nothing; -ENOTEMPTY if it found something.
+ */
+int bh_target_purge(struct bh_target *target, uint64_t family);
