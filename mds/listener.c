@@ -4,7 +4,6 @@
 #include "common/log.h"
 #include "mds/peer_io.h"
 
-#include <fcntl.h>
 #include <glib.h>
 #include <netdb.h>
 #include <openssl/ssl.h>
@@ -33,7 +32,9 @@ struct bh_listener {
     struct bh_listener_options options;
     struct bh_listener_handler handler;
     SSL_CTX *context;
-    int fd;
+    int socket_fd;
+    struct bh_gate *gate;
+    int fd; /* the gate's */
     int epoll_fd;
     int stop_fd;
     GThread *thread;
@@ -92,9 +93,7 @@ static struct bh_listener_options current_limits(const struct bh_listener *liste
 static bool accept_one(struct bh_listener *listener)
 {
     struct sockaddr_storage remote;
-    socklen_t length = sizeof(remote);
-    int fd =
-        accept4(listener->fd, (struct sockaddr *)&remote, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = bh_gate_accept(listener->gate, &remote, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0) {
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
             complain(listener, "the queue", "out of descriptors or memory; raise the limit");
@@ -109,7 +108,7 @@ static bool accept_one(struct bh_listener *listener)
     connection->link.data = connection;
     connection->session.connection = ++listener->last_connection;
     connection->deadline_ms = bh_now_ms() + listener->options.handshake_timeout_ms;
-    getnameinfo((struct sockaddr *)&remote, length, connection->host, sizeof(connection->host),
+    getnameinfo((struct sockaddr *)&remote, sizeof(remote), connection->host, sizeof(connection->host),
                 NULL, 0, NI_NUMERICHOST);
     connection->peer = bh_peer_new(listener->context, fd, listener->epoll_fd, connection);
     if (connection->peer)
@@ -204,10 +203,12 @@ int bh_listener_start(int fd, const struct bh_listener_options *options,
     made->options = *options;
     made->handler = *handler;
     made->context = bh_tls_context_new(options->credential);
-    made->fd = fd;
+    made->socket_fd = fd;
+    made->gate = options->gate ? options->gate : bh_gate_new(fd);
+    made->fd = made->gate ? bh_gate_fd(made->gate) : -1;
     made->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     made->stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (made->epoll_fd < 0 || made->stop_fd < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0 ||
+    if (made->epoll_fd < 0 || made->stop_fd < 0 || !made->gate ||
         watch(made, EPOLL_CTL_ADD, &made->fd, EPOLLIN) < 0 ||
         watch(made, EPOLL_CTL_ADD, &made->stop_fd, EPOLLIN) < 0) {
         bh_error_set(error, "cannot start listening: %m; raise the limit on open files");
@@ -227,7 +228,9 @@ void bh_listener_stop(struct bh_listener *listener)
         eventfd_write(listener->stop_fd, 1);
         g_thread_join(listener->thread);
     }
-    close(listener->fd);
+    if (!listener->options.gate)
+        bh_gate_free(listener->gate);
+    close(listener->socket_fd);
     while (listener->handshaking.length > 0)
         drop(listener, g_queue_peek_head(&listener->handshaking), NULL);
     while (listener->established.length > 0)

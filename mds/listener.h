@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/credential.h"
+#include "common/network_gate.h"
 #include "mds/peer.h"
 
 /* What is known of a peer. It belongs to the listener's thread. */
@@ -30,6 +31,7 @@ struct bh_listener_options {
     /* May be NULL. Takes over each connection that is no control connection, without waiting. */
     void (*stranger)(void *context, int fd);
     void *stranger_context;
+    struct bh_gate *gate; /* may be NULL; made for the same socket, and it outlives the listener */
 };
 
 struct bh_listener;

@@ -5,6 +5,7 @@
 #include "mds/api/api.h"
 #include "mds/audit/sender.h"
 #include "mds/dispatch.h"
+#include "mds/network/agent.h"
 #include "mds/upkeep/restore.h"
 
 #include <fcntl.h>
@@ -24,6 +25,8 @@ struct bh_service {
     struct bh_authority *authority;
     struct bh_realm_link link;
     struct bh_dispatch parts;
+    struct bh_gate *gate;
+    struct bh_network_agent *networks;
     struct bh_listener *listener;
     struct bh_api *api;
     char *own_address;
@@ -200,6 +203,22 @@ static char *find_own_address(int listen_fd)
     return bh_address_format(&address);
 }
 
+static int join_networks(struct bh_service *service, int listen_fd,
+                         const struct bh_service_options *options, struct bh_error *error)
+{
+    service->gate = bh_gate_new(listen_fd);
+    if (!service->gate)
+        return bh_fail(error, -EIO, "cannot start listening: %m; raise the limit on open files");
+    struct bh_network_agent_options agent = {
+        .own_address = service->own_address,
+        .advertised = options->advertise ? options->advertise : service->own_address,
+        .credential_path = options->credential_path,
+        .parent = options->network_parent,
+        .alone = !service->parts.cluster,
+        .gate = service->gate};
+    return bh_network_agent_start(&agent, &service->networks, error);
+}
+
 int bh_service_start(int listen_fd, const struct bh_service_options *options,
                      struct bh_service **service, struct bh_error *error)
 {
@@ -224,6 +243,9 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
     if (status == 0)
         status = bh_api_start(&api, &made->api, error);
     if (status == 0)
+        status = join_networks(made, listen_fd, options, error);
+    limits.gate = made->gate;
+    if (status == 0)
         status = bh_listener_start(listen_fd, &limits, &handler, &made->listener, error);
     else
         close(listen_fd);
@@ -239,7 +261,10 @@ void bh_service_stop(struct bh_service *service)
     bh_api_stop(service->api);
     if (service->own_address)
         bh_audit_stop();
+    bh_network_agent_stop(service->networks);
     bh_listener_stop(service->listener);
+    bh_network_agent_free(service->networks);
+    bh_gate_free(service->gate);
     bh_api_free(service->api);
     if (service->parts.cluster)
         bh_cluster_stop(service->parts.cluster);

@@ -13,6 +13,7 @@ struct bh_service_options {
     uint32_t lease_ms;
     uint32_t client_timeout_ms;
     const char *api_names;
+    const char *network_parent; /* or NULL */
     /* With no endpoints it runs alone. */
     struct bh_etcd_options etcd;
     const char *advertise;

@@ -33,6 +33,8 @@ static enum bh_wire_status status_of(int result)
         return BH_WIRE_BAD_CHECKSUM;
     case -ESTALE:
         return BH_WIRE_STALE_MAP;
+    case -EACCES:
+        return BH_WIRE_DENIED;
     case -ERANGE:
         return BH_WIRE_BAD_RANGE;
     default:

@@ -23,6 +23,7 @@ struct bh_reporter {
     struct bh_service *service;
     struct bh_sweeper *sweeper;
     struct bh_repair *repair;
+    struct bh_network_host *host;
     struct bh_uplink uplink;
     GThread *thread;
     int stop_fd;
@@ -61,6 +62,7 @@ static int obey(struct bh_reporter *reporter, const Bh__NodeOrders *orders, stru
     }
     if (bh_service_obey(reporter->service, orders) < 0)
         return malformed(error);
+    bh_network_host_obey(reporter->host, orders->networks);
     bh_sweeper_obey(reporter->sweeper, orders);
     bh_repair_obey(reporter->repair, orders);
     return 0;
@@ -77,7 +79,9 @@ static int report_once(struct bh_reporter *reporter, struct bh_error *error)
     report.message.tcp_connections = bh_service_count(reporter->service, BH_SERVICE_TCP, 0);
     report.message.rdma_connections = bh_service_count(reporter->service, BH_SERVICE_RDMA, 0);
     report.message.clock_ms = g_get_real_time() / 1000;
+    report.message.networks = bh_network_host_report(reporter->host);
     int rc = bh_report_send(&report, &reporter->uplink, &reply, error);
+    bh__network_report__free_unpacked(report.message.networks, NULL);
     if (rc < 0)
         return rc;
     rc = obey(reporter, reply->orders, error);
@@ -146,7 +150,7 @@ static gpointer run(gpointer context)
 struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
                                       const char *rdma_addresses, GPtrArray *targets,
                                       struct bh_service *service, struct bh_sweeper *sweeper,
-                                      struct bh_repair *repair)
+                                      struct bh_repair *repair, struct bh_network_host *host)
 {
     struct bh_reporter *reporter = g_new0(struct bh_reporter, 1);
     reporter->settings = settings;
@@ -155,6 +159,7 @@ struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
     reporter->service = service;
     reporter->sweeper = sweeper;
     reporter->repair = repair;
+    reporter->host = host;
     reporter->uplink.settings = settings;
     reporter->stop_fd = eventfd(0, EFD_CLOEXEC);
     reporter->started_fd = eventfd(0, EFD_CLOEXEC);

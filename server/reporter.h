@@ -1,6 +1,7 @@
 /* The thread that reports to the MDS each second, and passes on its orders. */
 #pragma once
 
+#include "common/network_host.h"
 #include "server/repair/repair.h"
 #include "server/service.h"
 #include "server/settings.h"
@@ -12,7 +13,7 @@ struct bh_reporter;
 struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
                                       const char *rdma_addresses, GPtrArray *targets,
                                       struct bh_service *service, struct bh_sweeper *sweeper,
-                                      struct bh_repair *repair);
+                                      struct bh_repair *repair, struct bh_network_host *host);
 void bh_reporter_stop(struct bh_reporter *reporter);
 
 /*

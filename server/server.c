@@ -2,6 +2,7 @@
 
 #include "common/address.h"
 #include "common/log.h"
+#include "common/network.h"
 #include "common/size.h"
 #include "server/net/network.h"
 #include "server/reporter.h"
@@ -13,6 +14,8 @@
 
 struct bh_server {
     int listen_fd;
+    struct bh_gate *gate;
+    struct bh_network_host *host;
     struct bh_rdma_listener *rdma; /* or NULL */
     int rdma_result;               /* why not, under auto; told only once the server has started */
     struct bh_error rdma_cause;
@@ -120,6 +123,21 @@ static int listen_for_rdma(struct bh_server *server, const struct bh_server_sett
     return 0;
 }
 
+static int join_networks(struct bh_server *server, const struct bh_server_settings *settings,
+                         struct bh_error *error)
+{
+    server->gate = bh_gate_new(server->listen_fd);
+    if (!server->gate)
+        return bh_fail(error, -EIO, "cannot start listening: %m; raise the limit on open files");
+    struct bh_network_host_options options = {.parent = settings->network_parent,
+                                              .own_address = settings->advertise,
+                                              .port = bh_network_port(settings->advertise),
+                                              .gate = server->gate};
+    if (server->rdma)
+        options.door = bh_rdma_listener_tenant_door(server->rdma);
+    return bh_network_host_start(&options, &server->host, error);
+}
+
 static int start(struct bh_server *server, const struct bh_server_settings *settings, int cancel_fd,
                  struct bh_error *error)
 {
@@ -145,6 +163,8 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
         rc = drop_refused(server, settings, blank_paths, cancel_fd, error);
     if (rc == 0)
         rc = open_targets(server, settings, blank_paths, NULL, error);
+    if (rc == 0)
+        rc = join_networks(server, settings, error);
     if (rc < 0)
         return rc;
 
@@ -154,11 +174,11 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
                                      server->sweeper);
     server->reporter =
         bh_reporter_start(settings, server->rdma ? bh_rdma_listener_addresses(server->rdma) : "",
-                          server->targets, server->service, server->sweeper, server->repair);
+                          server->targets, server->service, server->sweeper, server->repair, server->host);
     rc = bh_reporter_await(server->reporter, cancel_fd, error);
     if (rc < 0)
         return rc;
-    return bh_network_start(server->listen_fd, server->rdma, server->service, &limits,
+    return bh_network_start(server->gate, server->rdma, server->service, &limits,
                             &server->network, error);
 }
 
@@ -190,6 +210,8 @@ void bh_server_stop(struct bh_server *server)
     bh_reporter_stop(server->reporter);
     bh_repair_stop(server->repair);
     bh_network_stop(server->network);
+    bh_network_host_stop(server->host);
+    bh_gate_free(server->gate);
     if (server->listen_fd >= 0)
         close(server->listen_fd);
     bh_rdma_listener_close(server->rdma);

@@ -2,6 +2,7 @@
 
 #include "common/capability.h"
 #include "common/clock.h"
+#include "common/network_plan.h"
 #include "server/request.h"
 
 #include <endian.h>
@@ -27,9 +28,10 @@ struct bh_service {
     _Atomic uint64_t client_seen_ms;
     atomic_uint connections[BH_SERVICE_TRANSPORTS];
 
-    GMutex lock; /* guards the keys */
+    GMutex lock; /* guards the keys and networks */
     struct key *keys;
     size_t key_count;
+    GArray *networks; /* of struct bh_network_plan */
 };
 
 struct bh_service *bh_service_new(GPtrArray *targets)
@@ -38,6 +40,7 @@ struct bh_service *bh_service_new(GPtrArray *targets)
     struct bh_service *service = g_new0(struct bh_service, 1);
     service->targets = targets;
     service->keys_version = 1;
+    service->networks = g_array_new(false, false, sizeof(struct bh_network_plan));
     service->doubt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bh_assert(service->doubt_fd >= 0);
     g_mutex_init(&service->lock);
@@ -56,6 +59,7 @@ void bh_service_free(struct bh_service *service)
     if (!service)
         return;
     free_keys(service->keys, service->key_count);
+    g_array_unref(service->networks);
     g_mutex_clear(&service->lock);
     close(service->doubt_fd);
     g_free(service);
@@ -81,6 +85,20 @@ static void replace_keys(struct bh_service *service, const Bh__NodeOrders *order
     g_mutex_unlock(&service->lock);
 }
 
+static void replace_networks(struct bh_service *service, const Bh__NetworkOrders *orders)
+{
+    GArray *networks = g_array_new(false, false, sizeof(struct bh_network_plan));
+    for (size_t i = 0; i < MIN(orders->n_networks, BH_NETWORKS_MAX); i++) {
+        struct bh_network_plan plan;
+        if (bh_network_plan_read(orders->networks[i], &plan, NULL) == 0)
+            g_array_append_val(networks, plan);
+    }
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&service->lock);
+    g_array_unref(service->networks);
+    service->networks = networks;
+    service->keys_version++;
+}
+
 int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
 {
     if (orders->n_targets != service->targets->len)
@@ -93,6 +111,8 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
     for (size_t i = 0; i < orders->n_targets; i++)
         service->target_ids[i] = orders->targets[i];
     replace_keys(service, orders);
+    if (orders->networks)
+        replace_networks(service, orders->networks);
     return 0;
 }
 
@@ -156,6 +176,20 @@ struct bh_wire_hello bh_service_greet(struct bh_service *service, struct bh_sess
     return hello;
 }
 
+/* With the lock. A network that is unknown admits nobody. */
+static bool is_on_network(const struct bh_service *service, const struct bh_session *session,
+                          uint32_t network)
+{
+    for (guint i = 0; network && i < service->networks->len; i++) {
+        const struct bh_network_plan *plan =
+            &g_array_index(service->networks, struct bh_network_plan, i);
+        if (plan->id == network)
+            return bh_subnet_has(plan->subnet, bh_ip_of(&session->local)) &&
+                   bh_subnet_has(plan->subnet, bh_ip_of(&session->remote));
+    }
+    return network == 0;
+}
+
 static bool learn_secret(struct bh_service *service, struct bh_session *session,
                          const struct bh_wire_capability *capability)
 {
@@ -172,6 +206,7 @@ static bool learn_secret(struct bh_service *service, struct bh_session *session,
         if (found) {
             bh_capability_secret(capability, key->bytes, session->secret);
             session->capability = *capability;
+            session->on_network = is_on_network(service, session, le32toh(capability->network));
             session->keys_version = service->keys_version;
         }
     }
@@ -191,7 +226,7 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
     }
     if (!bh_request_verify(request, session->nonce, session->secret))
         return -EACCES;
-    if (le64toh(capability->expires_sec) <= (uint64_t)time(NULL))
+    if (le64toh(capability->expires_sec) <= (uint64_t)time(NULL) || !session->on_network)
         return BH_WIRE_DENIED;
     session->authenticated = true;
 

@@ -4,6 +4,8 @@
 #include "proto/node.pb-c.h"
 #include "server/target/target.h"
 
+#include <sys/socket.h>
+
 #define BH_SERVICE_MAX_TARGETS 64
 
 struct bh_service;
@@ -12,7 +14,7 @@ struct bh_service;
 struct bh_service *bh_service_new(GPtrArray *targets);
 void bh_service_free(struct bh_service *service);
 
-/* Takes the ids and keys. -EPROTO, and no change, if they are malformed. One thread at a time. */
+/* Takes ids, keys and networks. -EPROTO, and no change, if they are malformed. One thread at a time. */
 int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 
 /* The id of the target at `index`; 0 before the first orders. */
@@ -40,16 +42,18 @@ void bh_service_doubt(struct bh_service *service);
 /* An eventfd that then becomes readable. */
 int bh_service_doubt_fd(const struct bh_service *service);
 
-/* One connection's standing. Zero it; one thread uses it. */
+/* One connection's standing. Zero it, and set its addresses; one thread uses it. */
 struct bh_session {
+    struct sockaddr_storage local, remote;
     uint8_t nonce[BH_WIRE_NONCE_BYTES];
     uint64_t sequence;
     bool authenticated; /* it has shown a capability that was good at the time */
 
-    /* The last capability's secret, good while the keys stay at `keys_version`. */
+    /* What follows from the last capability, while keys and networks stay at `keys_version`. */
     uint64_t keys_version;
     struct bh_wire_capability capability;
     uint8_t secret[BH_WIRE_SECRET_BYTES];
+    bool on_network;
 };
 
 /* Starts a session, and gives the hello to send. */

@@ -62,6 +62,7 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
         {"listen", BH_CONFIG_TEXT, true, &settings->listen, 0, 0},
         {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
         {"rdma_listen", BH_CONFIG_TEXT, false, &settings->rdma_listen, 0, 0},
+        {"network_parent", BH_CONFIG_TEXT, false, &settings->network_parent, 0, 0},
         BH_FABRIC_KEYS(&settings->fabric),
         {"mds", BH_CONFIG_TEXT, true, &settings->mds, 0, 0},
         {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
@@ -95,6 +96,7 @@ void bh_server_settings_clear(struct bh_server_settings *settings)
     g_free(settings->listen);
     g_free(settings->advertise);
     g_free(settings->rdma_listen);
+    g_free(settings->network_parent);
     g_free(settings->mds);
     g_free(settings->credential);
     if (settings->targets)

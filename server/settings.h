@@ -12,6 +12,7 @@ struct bh_server_settings {
     char *listen;
     char *advertise;
     char *rdma_listen; /* or NULL */
+    char *network_parent; /* or NULL */
     struct bh_fabric_settings fabric;
     char *mds;
     char *credential;

@@ -85,7 +85,7 @@ void bh_guest_close(struct bh_guest *guest)
 void bh_guest_expel(struct bh_guest *guest, const char *offence)
 {
     if (!guest->closed && bh_loop_may_complain(guest->loop)) {
-        g_autofree char *address = bh_address_format(&guest->peer);
+        g_autofree char *address = bh_address_format(&guest->session.remote);
         bh_log_warning("closed a connection from %s: %s", address, offence);
     }
     bh_guest_close(guest);

@@ -22,7 +22,6 @@ struct bh_guest_kind {
 struct bh_guest {
     const struct bh_guest_kind *kind;
     struct bh_loop *loop;
-    struct sockaddr_storage peer;
     bool closed;
     uint64_t opened_ms;
     struct bh_session session;
@@ -41,7 +40,7 @@ struct bh_guest {
     struct bh_job *job;
 };
 
-/* For a zeroed guest, but for `peer`. Gives the hello to send. */
+/* For a zeroed guest, but for its session's addresses. Gives the hello to send. */
 struct bh_wire_hello bh_guest_enter(struct bh_guest *guest, const struct bh_guest_kind *kind,
                                     struct bh_loop *loop);
 /* Whether it has no job and is not woken, so that it may leave. */

@@ -8,7 +8,6 @@
 #include "common/log.h"
 #include "server/net/loop.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -21,7 +20,7 @@
 
 struct bh_network {
     struct bh_network_limits limits;
-    int listen_fd;
+    struct bh_gate *gate;
     struct bh_rdma_listener *rdma;
     int stop_fd;
     GThread *thread;
@@ -82,7 +81,7 @@ static gpointer accept_connections(gpointer context)
     struct bh_network *network = context;
     struct bh_rdma_listener *rdma = network->rdma;
     struct pollfd watched[2 + BH_RDMA_LISTENER_MAX_FDS] = {{network->stop_fd, POLLIN, 0},
-                                                           {network->listen_fd, POLLIN, 0}};
+                                                           {bh_gate_fd(network->gate), POLLIN, 0}};
     while (!watched[0].revents) {
         int ready = poll(watched, 2 + (rdma ? bh_rdma_listener_fds(rdma, watched + 2) : 0),
                          rdma ? bh_rdma_listener_timeout_ms(rdma) : -1);
@@ -90,7 +89,8 @@ static gpointer accept_connections(gpointer context)
             hand_over(network, arrival);
         if (ready <= 0 || !watched[1].revents)
             continue;
-        int fd = accept4(network->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+        struct sockaddr_storage remote;
+        int fd = bh_gate_accept(network->gate, &remote, SOCK_CLOEXEC);
         if (fd >= 0) {
             hand_over(network, (struct bh_arrival){.fd = fd});
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
@@ -101,17 +101,17 @@ static gpointer accept_connections(gpointer context)
     return NULL;
 }
 
-int bh_network_start(int listen_fd, struct bh_rdma_listener *rdma, struct bh_service *service,
+int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma, struct bh_service *service,
                      const struct bh_network_limits *limits, struct bh_network **network,
                      struct bh_error *error)
 {
     bh_assert(limits->threads > 0 && limits->threads <= BH_NETWORK_MAX_THREADS);
     struct bh_network *made = g_new0(struct bh_network, 1);
     made->limits = *limits;
-    made->listen_fd = listen_fd;
+    made->gate = gate;
     made->rdma = rdma;
     made->stop_fd = eventfd(0, EFD_CLOEXEC);
-    bh_assert(made->stop_fd >= 0 && fcntl(listen_fd, F_SETFL, O_NONBLOCK) == 0);
+    bh_assert(made->stop_fd >= 0);
 
     for (uint32_t i = 0; i < limits->threads; i++) {
         int rc =

@@ -1,6 +1,7 @@
 /* The data plane: a thread that accepts, and event loops that each own their connections. */
 #pragma once
 
+#include "common/network_gate.h"
 #include "server/net/rdma_listener.h"
 #include "server/service.h"
 
@@ -23,8 +24,8 @@ struct bh_network_limits bh_network_default_limits(uint32_t threads);
 /* The memory that the loops pin for each RDMA device. */
 uint64_t bh_network_pinned_bytes(const struct bh_network_limits *limits);
 
-/* Borrows the service, the listening socket and `rdma`, which may be NULL. */
-int bh_network_start(int listen_fd, struct bh_rdma_listener *rdma, struct bh_service *service,
+/* Borrows the service, the gate and `rdma`, which may be NULL. */
+int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma, struct bh_service *service,
                      const struct bh_network_limits *limits, struct bh_network **network,
                      struct bh_error *error);
 /* Closes every connection, waits for the drives to finish what they began, and frees it. */

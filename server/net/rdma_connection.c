@@ -349,7 +349,8 @@ void bh_rdma_connection_open(struct bh_loop *loop, struct bh_rdma_arrival arriva
     struct connection *connection = g_new0(struct connection, 1);
     connection->member = (struct bh_rdma_member){
         .on_event = on_event, .on_completion = on_completion, .id = arrival.id};
-    connection->guest.peer = arrival.id->route.addr.dst_storage;
+    connection->guest.session.local = arrival.id->route.addr.src_storage;
+    connection->guest.session.remote = arrival.id->route.addr.dst_storage;
     connection->heard_ms = bh_now_ms();
     arrival.id->context = &connection->member;
     struct bh_wire_hello hello = bh_guest_enter(&connection->guest, &kind, loop);

@@ -1,6 +1,7 @@
 #include "server/net/rdma_listener.h"
 
 #include "common/log.h"
+#include "common/network.h"
 #include "proto/wire.h"
 
 #include <endian.h>
@@ -17,8 +18,8 @@ struct door {
 struct bh_rdma_listener {
     uint8_t traffic_class;
     struct rdma_event_channel *channel;
-    struct door doors[BH_NODE_MAX_RDMA_ADDRESSES];
-    size_t door_count;
+    GMutex lock;      /* guards the doors, and changes to the devices */
+    GPtrArray *doors; /* of struct door */
     GPtrArray *devices;
     GPtrArray *orphans; /* ids whose device has gone */
     GString *addresses;
@@ -36,7 +37,16 @@ static int check_device(const struct rdma_cm_id *id, struct bh_error *error)
     return rc;
 }
 
-static int open_door(struct bh_rdma_listener *listener, struct door *door, struct bh_error *error)
+static void free_door(void *pointer)
+{
+    struct door *door = pointer;
+    if (door->id)
+        rdma_destroy_id(door->id);
+    g_free(door);
+}
+
+static int open_door(struct bh_rdma_listener *listener, struct door *door, bool any_device,
+                     struct bh_error *error)
 {
     struct rdma_cm_id *id;
     if (rdma_create_id(listener->channel, &id, NULL, RDMA_PS_TCP) != 0)
@@ -44,6 +54,8 @@ static int open_door(struct bh_rdma_listener *listener, struct door *door, struc
     int rc = bh_rdma_set_traffic_class(id, listener->traffic_class, error);
     if (rc == 0)
         rc = bh_rdma_bind(id, &door->address, error);
+    if (rc == 0 && !any_device && !g_ptr_array_find(listener->devices, id->verbs, NULL))
+        rc = -EADDRNOTAVAIL;
     if (rc == 0)
         rc = check_device(id, error);
     if (rc == 0 && rdma_listen(id, SOMAXCONN) != 0)
@@ -69,16 +81,19 @@ int bh_rdma_listener_open(const char *addresses, uint8_t traffic_class,
     bh_assert(list && g_strv_length(list) <= BH_NODE_MAX_RDMA_ADDRESSES);
     struct bh_rdma_listener *made = g_new(struct bh_rdma_listener, 1);
     *made = (struct bh_rdma_listener){.traffic_class = traffic_class,
+                                      .doors = g_ptr_array_new_with_free_func(free_door),
                                       .devices = g_ptr_array_new(),
                                       .orphans = g_ptr_array_new(),
                                       .addresses = g_string_new(NULL)};
+    g_mutex_init(&made->lock);
     int rc = bh_rdma_channel_open(&made->channel, error);
     for (char **each = list; rc == 0 && *each; each++) {
-        struct door *door = &made->doors[made->door_count++];
+        struct door *door = g_new0(struct door, 1);
+        g_ptr_array_add(made->doors, door);
         socklen_t length;
         rc = bh_address_resolve(*each, &door->address, &length, error);
         if (rc == 0)
-            rc = open_door(made, door, error);
+            rc = open_door(made, door, true, error);
         g_autofree char *text = bh_address_format(&door->address);
         g_string_append_printf(made->addresses, "%s%s", each == list ? "" : ",", text);
     }
@@ -93,9 +108,7 @@ void bh_rdma_listener_close(struct bh_rdma_listener *listener)
 {
     if (!listener)
         return;
-    for (size_t i = 0; i < listener->door_count; i++)
-        if (listener->doors[i].id)
-            rdma_destroy_id(listener->doors[i].id);
+    g_ptr_array_unref(listener->doors);
     for (guint i = 0; i < listener->orphans->len; i++)
         rdma_destroy_id(listener->orphans->pdata[i]);
     g_ptr_array_unref(listener->orphans);
@@ -103,6 +116,7 @@ void bh_rdma_listener_close(struct bh_rdma_listener *listener)
         rdma_destroy_event_channel(listener->channel);
     g_ptr_array_unref(listener->devices);
     g_string_free(listener->addresses, true);
+    g_mutex_clear(&listener->lock);
     g_free(listener);
 }
 
@@ -116,6 +130,45 @@ const GPtrArray *bh_rdma_listener_devices(const struct bh_rdma_listener *listene
     return listener->devices;
 }
 
+static struct door *door_at(const struct bh_rdma_listener *listener, guint i)
+{
+    return listener->doors->pdata[i];
+}
+
+static int open_tenant_door(void *context, struct bh_ip address, struct bh_error *error)
+{
+    struct bh_rdma_listener *listener = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listener->lock);
+    struct door door = {bh_ip_with_port(address, bh_network_port(listener->addresses->str)), NULL};
+    int rc = open_door(listener, &door, false, error);
+    if (rc == -EADDRNOTAVAIL)
+        return bh_fail(error, rc,
+                       "TCP only, since %s is on no RDMA device that this node serves: add an "
+                       "address of network_parent to rdma_listen",
+                       bh_ip_format(address).text);
+    if (rc == 0)
+        g_ptr_array_add(listener->doors, g_memdup2(&door, sizeof door));
+    return rc;
+}
+
+static void close_tenant_door(void *context, struct bh_ip address)
+{
+    struct bh_rdma_listener *listener = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listener->lock);
+    for (guint i = listener->doors->len; i-- > 0;) {
+        struct bh_ip own = bh_ip_of(&door_at(listener, i)->address);
+        if (own.family == address.family && own.number == address.number) {
+            g_ptr_array_remove_index(listener->doors, i);
+            return;
+        }
+    }
+}
+
+struct bh_berth_door bh_rdma_listener_tenant_door(struct bh_rdma_listener *listener)
+{
+    return (struct bh_berth_door){listener, open_tenant_door, close_tenant_door};
+}
+
 size_t bh_rdma_listener_fds(const struct bh_rdma_listener *listener, struct pollfd *fds)
 {
     fds[0] = (struct pollfd){listener->channel->fd, POLLIN, 0};
@@ -126,10 +179,11 @@ size_t bh_rdma_listener_fds(const struct bh_rdma_listener *listener, struct poll
     return 1 + listener->devices->len;
 }
 
-int bh_rdma_listener_timeout_ms(const struct bh_rdma_listener *listener)
+int bh_rdma_listener_timeout_ms(struct bh_rdma_listener *listener)
 {
-    for (size_t i = 0; i < listener->door_count; i++)
-        if (!listener->doors[i].id)
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listener->lock);
+    for (guint i = 0; i < listener->doors->len; i++)
+        if (!door_at(listener, i)->id)
             return RETRY_MS;
     return -1;
 }
@@ -185,10 +239,10 @@ static bool is_knock(const struct rdma_conn_param *offer)
  */
 static void shut_door(struct bh_rdma_listener *listener, struct rdma_cm_id *id, bool orphaned)
 {
-    for (size_t i = 0; i < listener->door_count; i++) {
-        if (listener->doors[i].id != id)
+    for (guint i = 0; i < listener->doors->len; i++) {
+        if (door_at(listener, i)->id != id)
             continue;
-        listener->doors[i].id = NULL;
+        door_at(listener, i)->id = NULL;
         if (orphaned)
             g_ptr_array_add(listener->orphans, id);
         else
@@ -199,6 +253,7 @@ static void shut_door(struct bh_rdma_listener *listener, struct rdma_cm_id *id, 
 
 bool bh_rdma_listener_serve(struct bh_rdma_listener *listener, struct bh_rdma_arrival *arrival)
 {
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&listener->lock);
     for (struct rdma_cm_event *event; rdma_get_cm_event(listener->channel, &event) == 0;) {
         enum rdma_cm_event_type type = event->event;
         bool welcome = type == RDMA_CM_EVENT_CONNECT_REQUEST && is_knock(&event->param.conn);
@@ -215,9 +270,9 @@ bool bh_rdma_listener_serve(struct bh_rdma_listener *listener, struct bh_rdma_ar
     for (guint i = listener->devices->len; i-- > 0;)
         if (!serve_device(listener->devices->pdata[i]))
             g_ptr_array_remove_index(listener->devices, i);
-    for (size_t i = 0; i < listener->door_count; i++)
-        if (!listener->doors[i].id)
-            open_door(listener, &listener->doors[i], NULL);
+    for (guint i = 0; i < listener->doors->len; i++)
+        if (!door_at(listener, i)->id)
+            open_door(listener, door_at(listener, i), true, NULL);
     return false;
 }
 

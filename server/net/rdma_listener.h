@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/address.h"
+#include "common/network_berth.h"
 #include "common/rdma/host.h"
 
 #include <poll.h>
@@ -21,10 +22,16 @@ const char *bh_rdma_listener_addresses(const struct bh_rdma_listener *listener);
 /* Its devices, each a struct ibv_context. */
 const GPtrArray *bh_rdma_listener_devices(const struct bh_rdma_listener *listener);
 
+/*
+ * Listens at addresses on tenants' networks too, on the port of its last address, if they lie on
+ * one of its devices. Another thread may use that meanwhile.
+ */
+struct bh_berth_door bh_rdma_listener_tenant_door(struct bh_rdma_listener *listener);
+
 /* Fills at most BH_RDMA_LISTENER_MAX_FDS, and returns how many. */
 size_t bh_rdma_listener_fds(const struct bh_rdma_listener *listener, struct pollfd *fds);
 /* For poll(2): when it must be served even if none of those is readable. */
-int bh_rdma_listener_timeout_ms(const struct bh_rdma_listener *listener);
+int bh_rdma_listener_timeout_ms(struct bh_rdma_listener *listener);
 
 /* A request to connect, which its taker must accept or refuse. */
 struct bh_rdma_arrival {

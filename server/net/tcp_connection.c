@@ -264,8 +264,9 @@ void bh_tcp_connection_open(struct bh_loop *loop, int fd)
     connection->fd = fd;
     connection->received.done = on_received;
     connection->sent.done = on_sent;
-    getpeername(fd, (struct sockaddr *)&connection->guest.peer,
-                &(socklen_t){sizeof connection->guest.peer});
+    struct bh_session *session = &connection->guest.session;
+    getsockname(fd, (struct sockaddr *)&session->local, &(socklen_t){sizeof session->local});
+    getpeername(fd, (struct sockaddr *)&session->remote, &(socklen_t){sizeof session->remote});
     connection->hello = bh_guest_enter(&connection->guest, &kind, loop);
     connection->notice.data = (const uint8_t *)&connection->hello;
     connection->notice.length_bytes = sizeof connection->hello;

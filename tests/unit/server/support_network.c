@@ -45,7 +45,8 @@ void node_set_up(void)
 
 void node_start(void)
 {
-    ck_assert_int_eq(bh_network_start(node.listen_fd, node.rdma, node.service, &node.limits,
+    node.gate = bh_gate_new(node.listen_fd);
+    ck_assert_int_eq(bh_network_start(node.gate, node.rdma, node.service, &node.limits,
                                       &node.network, NULL),
                      0);
 }
@@ -53,6 +54,7 @@ void node_start(void)
 void node_tear_down(void)
 {
     bh_network_stop(node.network);
+    bh_gate_free(node.gate);
     close(node.listen_fd);
     bh_rdma_listener_close(node.rdma);
     bh_service_free(node.service);

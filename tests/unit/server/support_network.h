@@ -14,6 +14,7 @@ struct node {
     struct bh_network_limits limits; /* change them before node_start */
     struct bh_network *network;
     int listen_fd;
+    struct bh_gate *gate;
     struct bh_rdma_listener *rdma; /* set it before node_start, or leave it NULL */
 };
 

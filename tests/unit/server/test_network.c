@@ -83,7 +83,7 @@ START_TEST(a_denial_leaves_the_connection_usable)
             request.capability.expires_sec = htole64(time(NULL) - 1);
         if (_i == 1)
             request.capability.rights =
-                htole32(op == BH_WIRE_READ ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ);
+                htole16(op == BH_WIRE_READ ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ);
         if (_i == 2)
             request.capability.key_generation = htole16(KEY_GENERATION + 1);
         if (_i == 3)
