@@ -60,19 +60,22 @@ static void publish(struct bh_realm *realm, const char *name, struct bh_tenant_n
     pthread_mutex_unlock(&realm->lock);
 }
 
+/* A refusal goes into this tenant's audit log, so it does not name the other. */
 static int check_neighbours(const struct bh_realm *realm, const struct bh_network_plan *plan,
                             struct bh_error *error)
 {
     for (GTreeNode *at = g_tree_node_first(realm->networks->by_tenant); at;
          at = g_tree_node_next(at)) {
         const struct bh_tenant_network *other = g_tree_node_value(at);
-        const char *owner = g_tree_node_key(at);
         if (plan->vlan && other->plan.vlan == plan->vlan)
-            return bh_fail(error, -EBUSY, "tenant %s has VLAN %u: choose another", owner,
-                           plan->vlan);
+            return bh_fail(
+                error, -EBUSY,
+                "another tenant has VLAN %u: choose one that `bulkhead network list` lacks",
+                plan->vlan);
         if (bh_subnets_overlap(other->plan.subnet, plan->subnet))
-            return bh_fail(error, -EBUSY, "the subnet overlaps %s of tenant %s: choose another",
-                           other->record.subnet, owner);
+            return bh_fail(error, -EBUSY,
+                           "the subnet overlaps another tenant's: choose one that `bulkhead "
+                           "network list` lacks");
     }
     return 0;
 }
@@ -274,7 +277,8 @@ static int serve(struct bh_office_call *call)
         status = bh_seats_serve_poll(call, reply);
         break;
     default:
-        status = bh_fail(call->error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
+        status =
+            bh_fail(call->error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
     }
     call->reply->network = status < 0 ? NULL : reply;
     return status;
@@ -311,10 +315,12 @@ static int open_office(struct bh_realm *realm, struct bh_error *error)
         status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, (struct bh_slice){KEY_PREFIX, 2},
                                (struct bh_slice){KEY_BOUND, 2}, load_network, realm);
     if (status == -EPROTONOSUPPORT)
-        return bh_fail(error, status,
-                       "the records of tenants' networks have a newer format: upgrade bulkhead-mds");
+        return bh_fail(
+            error, status,
+            "the records of tenants' networks have a newer format: upgrade bulkhead-mds");
     if (status < 0)
-        return bh_fail(error, status, "the records of tenants' networks are damaged: " BH_STORE_CURE);
+        return bh_fail(error, status,
+                       "the records of tenants' networks are damaged: " BH_STORE_CURE);
     return 0;
 }
 
