@@ -141,7 +141,7 @@ static int run(struct arguments *arguments, const struct bh_settings *settings,
 
     rc = find_root(&mount, arguments->subdirectory, error);
     if (rc == 0)
-        rc = bh_mount_attach(&mount, source, path, options.read_only, error);
+        rc = bh_mount_attach(&mount, source, path, bh_client_is_read_only(mount.client), error);
     if (rc < 0) {
         bh_client_stop(mount.client, NULL);
         return rc;

@@ -205,8 +205,14 @@ int bh_client_statfs(struct bh_client *client, struct bh_caller *caller, struct 
     uint64_t available_bytes = free_bytes;
     if (usage->quota_bytes) {
         total_bytes = usage->quota_bytes;
-        free_bytes = total_bytes - MIN(usage->used_bytes, total_bytes);
+        free_bytes = total_bytes - MIN(usage->quota_used_bytes, total_bytes);
         available_bytes = MIN(available_bytes, free_bytes);
+    }
+    uint64_t total_inodes = usage->inodes + FREE_INODES;
+    uint64_t free_inodes = FREE_INODES;
+    if (usage->quota_inodes) {
+        total_inodes = usage->quota_inodes;
+        free_inodes = total_inodes - MIN(usage->quota_used_inodes, total_inodes);
     }
     *status = (struct statvfs){
         .f_bsize = BH_UNIT_BYTES,
@@ -214,9 +220,9 @@ int bh_client_statfs(struct bh_client *client, struct bh_caller *caller, struct 
         .f_blocks = total_bytes / BH_UNIT_BYTES,
         .f_bfree = free_bytes / BH_UNIT_BYTES,
         .f_bavail = available_bytes / BH_UNIT_BYTES,
-        .f_files = usage->inodes + FREE_INODES,
-        .f_ffree = FREE_INODES,
-        .f_favail = FREE_INODES,
+        .f_files = total_inodes,
+        .f_ffree = free_inodes,
+        .f_favail = free_inodes,
         .f_namemax = BH_NAME_MAX_BYTES,
     };
     return 0;

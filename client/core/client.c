@@ -3,7 +3,9 @@
 #include "client/core/gather.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
+#include "client/core/opens.h"
 #include "client/core/outer_names.h"
+#include "client/core/renewal.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
 #include "common/channel.h"
@@ -29,11 +31,15 @@ static struct bh_client *new_client(const struct bh_client_options *options)
     client->session.process = (uint64_t)randombytes_random() << 32 | randombytes_random() | 1;
     client->losses.errors = g_hash_table_new(NULL, NULL);
     bh_cache_init(client);
+    bh_opens_init(client);
     return client;
 }
 
 static void free_client(struct bh_client *client)
 {
+    if (client->renewal)
+        bh_renewal_free(client->renewal);
+    bh_opens_destroy(client);
     bh_cache_destroy(client);
     g_hash_table_unref(client->losses.errors);
     g_array_unref(client->session.releases);
@@ -54,6 +60,7 @@ static void free_client(struct bh_client *client)
 /* Takes every step whatever fails, so that bh_client_stop can undo them all. */
 static int start_parts(struct bh_client *client, struct bh_error *error)
 {
+    client->renewal = bh_renewal_new(client->options.settings);
     int rc = bh_stager_init(client);
     rc = bh_spans_init(client) ?: rc;
     rc = bh_readers_init(client) ?: rc;
@@ -97,6 +104,16 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
     return 0;
 }
 
+bool bh_client_is_read_only(const struct bh_client *client)
+{
+    return client->options.read_only;
+}
+
+bool bh_client_squashes_root(const struct bh_client *client)
+{
+    return client->root_squash;
+}
+
 struct timed_caller {
     struct bh_caller caller;
     uint64_t until_ms;
@@ -112,6 +129,10 @@ static int drain_and_leave(struct bh_client *client)
     BH_LOCKED(client);
     struct timed_caller timed = {{.gives_up = is_overdue}, bh_now_ms() + DRAIN_MS};
     int rc = bh_journal_commit(client, &timed.caller, client->journal.last_number);
+    timed.until_ms = bh_now_ms() + LEAVE_MS;
+    while (bh_opens_batch(client) && client->session.channel &&
+           bh_session_refresh(client, &timed.caller) == 0)
+        continue;
     client->leaving = true;
     if (rc == 0 && client->session.channel) {
         Bh__Leave leave = BH__LEAVE__INIT;

@@ -32,6 +32,7 @@ struct bh_caller {
     /* Asked about ten times a second while the call waits. Must not call the core. */
     bool (*gives_up)(struct bh_caller *caller);
     bool (*in_group)(struct bh_caller *caller, uint32_t gid);
+    bool squashed; /* it is root, and the ids above are nobody's */
 };
 
 /* A cache above the core, such as the kernel's. The core empties it before a lease goes. */
@@ -62,6 +63,11 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
                     struct bh_error *error);
 /* Commits everything and frees the client, its handles and listings. No call may be under way. */
 int bh_client_stop(struct bh_client *client, struct bh_error *error);
+
+/* By the options or the credential. */
+bool bh_client_is_read_only(const struct bh_client *client);
+/* By the credential. The layer above then maps its callers' ids, and checks them: see squash.h. */
+bool bh_client_squashes_root(const struct bh_client *client);
 
 /* An inode's attributes, and how long the outer cache may keep them and the name asked for. */
 struct bh_stat {

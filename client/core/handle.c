@@ -4,6 +4,7 @@
 #include "client/core/call.h"
 #include "client/core/journal.h"
 #include "client/core/losses.h"
+#include "client/core/opens.h"
 #include "client/core/staging.h"
 
 #include <fcntl.h>
@@ -53,6 +54,7 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
         return rc;
     *keep_pages = inode->paged;
     *handle = bh_handle_new(inode, flags);
+    bh_opens_note(client, caller, ino, flags);
     if (pinned)
         bh_unpin(inode);
     return 0;

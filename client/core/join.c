@@ -2,6 +2,7 @@
 
 #include "client/core/call.h"
 #include "client/core/inode.h"
+#include "client/core/quota.h"
 #include "client/core/session.h"
 #include "common/route.h"
 
@@ -10,7 +11,10 @@
 #include <unistd.h>
 
 #define CALL_TIMEOUT_MS 15000
-#define ATTEMPTS 3 /* the primary may change between the Attach and the Join */
+/* The primary may change between the Attach and the Join, or have yet to hear of a credential. */
+#define ATTEMPTS 3
+#define PATIENCE_MS 5000
+#define RETRY_MS 50
 
 static void free_reply(Bh__Reply *reply)
 {
@@ -117,14 +121,23 @@ static int attach(struct bh_client *client, struct bh_route *route, struct bh_er
     int rc = call_for_volume(route, &call, &reply, error);
     if (rc < 0)
         return rc;
-    if (!client->keys)
+    if (!client->keys) {
+        client->options.read_only |= reply->volume->read_only;
+        client->root_squash = reply->volume->root_squash;
         return open_keys(client, route, reply->volume, error);
+    }
     uint8_t digest[sizeof client->lineage];
     identify(reply->volume, digest, sizeof digest);
     if (reply->volume->family != client->family ||
         memcmp(digest, client->lineage, sizeof client->lineage) != 0)
         return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
                        client->options.tenant, client->options.volume);
+    if ((reply->volume->read_only && !client->options.read_only) ||
+        reply->volume->root_squash != client->root_squash)
+        return bh_fail(error, -EACCES,
+                       "%s now holds a credential with other options: put the old one back, or "
+                       "mount again",
+                       client->options.settings->credential);
     return 0;
 }
 
@@ -197,6 +210,8 @@ static int join_once(struct bh_client *client, struct bh_error *error)
     join.pid = (uint32_t)getpid();
     join.read_only = options->read_only;
     join.last_serial = session->last_serial;
+    join.held_bytes = bh_quota_held(client, BH_BYTES);
+    join.held_inodes = bh_quota_held(client, BH_INODES);
     join.process = session->process;
     join.attempt = ++session->last_request;
     struct bh_call call = BH_CALL(JOIN, join, &join);
@@ -232,7 +247,11 @@ static int join_once(struct bh_client *client, struct bh_error *error)
 int bh_join(struct bh_client *client, struct bh_error *error)
 {
     int rc = -EAGAIN;
-    for (int i = 0; rc == -EAGAIN && i < ATTEMPTS; i++)
+    uint64_t until_ms = bh_now_ms() + PATIENCE_MS;
+    for (int i = 0; rc == -EAGAIN && (i < ATTEMPTS || bh_now_ms() < until_ms); i++) {
+        if (i >= ATTEMPTS && bh_pause(client, NULL, RETRY_MS) < 0)
+            break;
         rc = join_once(client, error);
+    }
     return rc;
 }

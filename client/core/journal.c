@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/losses.h"
 #include "client/core/piece.h"
+#include "client/core/quota.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
 
@@ -34,13 +35,21 @@ int bh_journal_wait_room(struct bh_client *client, struct bh_caller *caller)
     return rc;
 }
 
+/* The whole units that a write's extent spans, as the MDS will count them. */
+static uint64_t quota_bytes(const struct bh_client *client, const struct bh_extent *extent)
+{
+    return bh_quota_cost(client, extent->position % client->payload_bytes + extent->length);
+}
+
 /* A write that goes on from the inode's latest change joins it. Its chunk is not yet stored. */
 static bool extend_last_write(struct bh_client *client, const struct bh_change *change)
 {
     struct bh_change *last = bh_inode_find(client, change->op.ino)->last_write;
     if (!last || !bh_extent_continues(&last->extent, &change->extent))
         return false;
+    uint64_t counted_bytes = quota_bytes(client, &last->extent);
     last->extent.length += change->extent.length;
+    bh_quota_spend(client, BH_BYTES, quota_bytes(client, &last->extent) - counted_bytes);
     last->op.time_sec = change->op.time_sec;
     last->op.time_nsec = change->op.time_nsec;
     return true;
@@ -59,7 +68,9 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
             return;
         }
         bh_staging_logged(chunk, change->number);
+        bh_quota_spend(client, BH_BYTES, quota_bytes(client, &change->extent));
     }
+    bh_quota_spend(client, BH_INODES, change->op.kind == BH__OP__KIND__CREATE);
 
     journal->last_number++;
     journal->bytes += change_bytes(change);
@@ -89,8 +100,11 @@ static void retire(struct bh_client *client, int error)
     struct bh_change *change = g_queue_pop_head_link(&journal->changes)->data;
     journal->committed_number = change->number;
     journal->bytes -= change_bytes(change);
-    if (change->extent.chunk)
+    if (change->extent.chunk) {
         journal->data_bytes -= change->extent.length;
+        bh_quota_retire(client, BH_BYTES, quota_bytes(client, &change->extent));
+    }
+    bh_quota_retire(client, BH_INODES, change->op.kind == BH__OP__KIND__CREATE);
 
     uint64_t inos[BH_OP_MAX_INODES];
     for (size_t i = bh_op_inodes(&change->op, inos); i > 0; i--) {

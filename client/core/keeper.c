@@ -1,7 +1,10 @@
 /* What is due by the clock, and the heartbeat's answer. */
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/opens.h"
+#include "client/core/quota.h"
 #include "client/core/recall.h"
+#include "client/core/renewal.h"
 #include "client/core/session.h"
 #include "common/route.h"
 
@@ -26,6 +29,9 @@ int bh_session_take_health(struct bh_client *client, const Bh__Health *health, u
     if (health->map)
         session->map_epoch = health->map->epoch;
     bh_session_take_usage(client, health->usage);
+    client->opens.wanted = health->audit_opens;
+    if (session->heartbeat_id && session->heartbeat_has_opens)
+        bh_opens_delivered(client);
     bh_term_renew(&session->term, sent_ms, health->lease_ms);
     session->health_count++;
     session->heartbeat_id = 0;
@@ -40,6 +46,8 @@ static void send_heartbeat(struct bh_client *client)
     struct bh_session *session = &client->session;
     Bh__Heartbeat heartbeat = BH__HEARTBEAT__INIT;
     heartbeat.map_epoch = session->map_epoch;
+    heartbeat.opens = bh_opens_batch(client);
+    session->heartbeat_has_opens = heartbeat.opens != NULL;
     struct bh_call call = BH_CALL(HEARTBEAT, heartbeat, &heartbeat);
     call.request.id = session->heartbeat_id = ++session->last_request;
     session->heartbeat_sent_ms = bh_now_ms();
@@ -124,6 +132,9 @@ void *bh_keeper_run(void *context)
         keep_earlier(&next_ms, tick_heartbeat(client, now_ms));
         keep_earlier(&next_ms, tick_term(client, now_ms, &term_ended_ms));
         keep_earlier(&next_ms, bh_journal_tick(client, now_ms));
+        keep_earlier(&next_ms, bh_quota_tick(client, now_ms));
+        if (!client->volume_gone)
+            keep_earlier(&next_ms, bh_renewal_tick(client->renewal, now_ms));
         keep_earlier(&next_ms, bh_recalls_advance(client));
         bh_cache_trim(client);
         keep_earlier(&next_ms, bh_release_tick(client, now_ms));

@@ -5,6 +5,8 @@
 #include "client/core/call.h"
 #include "client/core/handle.h"
 #include "client/core/losses.h"
+#include "client/core/opens.h"
+#include "client/core/quota.h"
 #include "client/core/submit.h"
 #include "client/core/xattr_set.h"
 
@@ -144,19 +146,34 @@ static int prepare_create(struct bh_client *client, struct bh_caller *caller,
     return 0;
 }
 
+/* A name that exists is reported as such, even when the quota is used up. */
+static int claim_inode(struct bh_inode *parent, struct bh_caller *caller, const char *name)
+{
+    int rc = bh_quota_claim(parent->client, caller, BH_INODES, 1, false);
+    struct bh_target target;
+    return rc == -EDQUOT && bh_resolve(parent, caller, name, &target) == 0 && target.ino ? -EEXIST
+                                                                                         : rc;
+}
+
 int bh_client_create(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
                      const char *name, const struct bh_new_inode *wanted, struct bh_stat *stat)
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
     struct create create = {directory, name, wanted, NULL};
-    int rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);
+    int rc = client->options.read_only ? -EROFS : claim_inode(directory, caller, name);
+    if (rc < 0)
+        return rc;
+    rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);
+    bh_quota_unclaim(client, BH_INODES, 1);
     if (rc == 0)
         rc = bh_attributes_give(create.inode, caller, stat);
     if (rc == 0)
         stat->name_ms = bh_directory_tell(directory, name, create.inode->ino);
-    if (rc == 0 && wanted->handle)
+    if (rc == 0 && wanted->handle) {
         *wanted->handle = bh_handle_new(create.inode, wanted->open_flags);
+        bh_opens_note(client, caller, create.inode->ino, wanted->open_flags);
+    }
     let_go(&create);
     return rc;
 }

@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
+#include "client/core/quota.h"
 #include "client/core/recall.h"
 #include "client/core/staging.h"
 #include "common/route.h"
@@ -11,6 +12,9 @@
 
 #define RECONNECT_FIRST_MS 10
 #define RECONNECT_MAX_MS 250
+#define REFUSED_RETRY_MS 2000
+#define REFUSED_MS                                                                                 \
+    60000              /* how long a client that is not evicted waits for a refusal to be mended */
 #define OVERDUE_MS 250 /* a heartbeat that takes longer makes the client ask the other MDS */
 #define DOUBT_MS 10000 /* the connections to those are kept this long, in case it happens again */
 
@@ -26,14 +30,17 @@ void bh_session_abandon(struct bh_client *client, int error)
     session->inode_ids.next = session->inode_ids.end = 0;
     session->chunk_ids.next = session->chunk_ids.end = 0;
     bh_calls_fail(client);
+    bh_quota_void(client);
     bh_journal_drop(client, error);
     bh_staging_void_all(client);
     bh_recall_void_all(client);
 }
 
-static void take_eviction(struct bh_client *client)
+static void take_eviction(struct bh_client *client, const char *cause)
 {
-    bh_log_error("the MDS has evicted this client; it will join again as a new one");
+    bh_log_error("the MDS has evicted this client; it will try to join again as a new one");
+    if (cause[0])
+        bh_log_error("%s", cause);
     bh_session_abandon(client, -EIO);
 }
 
@@ -41,7 +48,7 @@ static void take_message(struct bh_client *client, const Bh__Reply *reply)
 {
     struct bh_session *session = &client->session;
     if (reply->error == ESHUTDOWN && !client->leaving) {
-        take_eviction(client);
+        take_eviction(client, reply->message);
     } else if (reply->error == EREMOTE) {
         bh_channel_shutdown(session->channel); /* its call goes to the new primary */
     } else if (reply->id == 0) {
@@ -106,6 +113,7 @@ static void reconnect(struct bh_client *client)
 {
     struct bh_error last = {""};
     uint64_t pause_ms = RECONNECT_FIRST_MS;
+    uint64_t refused_ms = 0;
     while (!client->stopping && !client->leaving && !client->volume_gone) {
         struct bh_error error;
         int rc = bh_join(client, &error);
@@ -117,17 +125,23 @@ static void reconnect(struct bh_client *client)
             return;
         }
         if (rc == -ESHUTDOWN && client->session.client_id) {
-            take_eviction(client);
+            take_eviction(client, "");
             continue;
         }
         if (strcmp(last.text, error.text) != 0)
             bh_log_warning("%s", error.text);
         last = error;
-        if (rc == -ENOENT) {
+        refused_ms = rc != -EACCES ? 0 : refused_ms ? refused_ms : bh_now_ms();
+        bool shut_out =
+            rc == -EKEYREVOKED ||
+            (refused_ms && (!client->session.client_id || bh_now_ms() > refused_ms + REFUSED_MS));
+        if (shut_out)
+            bh_log_error("this mount has ended, and every call on it fails: unmount it");
+        if (rc == -ENOENT || shut_out) {
             client->volume_gone = true;
             bh_session_abandon(client, -EIO);
         }
-        bh_pause(client, NULL, pause_ms);
+        bh_pause(client, NULL, refused_ms ? REFUSED_RETRY_MS : pause_ms);
         pause_ms = MIN(2 * pause_ms, RECONNECT_MAX_MS);
     }
 }

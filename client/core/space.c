@@ -2,6 +2,7 @@
 
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/quota.h"
 #include "client/core/session.h"
 #include "common/op.h"
 
@@ -10,16 +11,9 @@
 #define CONTENDED_MS 12000 /* by then, others' grants that were in the way have lapsed */
 #define SHORT_SHARD_UNITS 8
 
-static bool over_quota(const struct bh_client *client, uint64_t length)
-{
-    const Bh__Usage *usage = &client->usage;
-    return usage->quota_bytes &&
-           usage->used_bytes + client->journal.data_bytes + length > usage->quota_bytes;
-}
-
 int bh_space_check(const struct bh_client *client, uint64_t length)
 {
-    if (over_quota(client, length))
+    if (!bh_quota_has_room(client, BH_BYTES, bh_quota_cost(client, length)))
         return -EDQUOT;
     const Bh__Usage *usage = &client->usage;
     return usage->capacity_bytes && client->journal.data_bytes + length > usage->free_bytes
@@ -97,14 +91,6 @@ static int take_room(struct bh_client *client, struct bh_caller *caller, uint64_
 
 int bh_space_take(struct bh_client *client, struct bh_caller *caller, uint64_t length, bool paged)
 {
-    /* Before refusing, let buffered overwrites and removals count. */
-    if (over_quota(client, length)) {
-        int rc = bh_journal_commit(client, caller, client->journal.last_number);
-        if (rc == 0)
-            rc = bh_session_refresh(client, caller);
-        if (rc < 0 || over_quota(client, length))
-            return rc < 0 ? rc : -EDQUOT;
-    }
     return take_room(client, caller, length + BH_UNIT_BYTES, paged); /* it may start a new unit */
 }
 

@@ -12,6 +12,7 @@
 #include "client/crypto/cipher.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/tenancy.h"
 #include "common/workers.h"
 #include "proto/control.pb-c.h"
 
@@ -37,6 +38,7 @@ struct bh_session {
     uint64_t heartbeat_sent_ms;
     uint64_t health_count; /* heartbeats answered */
     bool heartbeat_wanted;
+    bool heartbeat_has_opens;
     GHashTable *calls; /* unanswered, by request id */
     GArray *releases;  /* of Bh__Lease, not yet sent */
     uint64_t releases_due_ms;
@@ -79,6 +81,27 @@ struct bh_space {
     bool asking;
 };
 
+/* Of one resource's quota. */
+struct bh_quota_grant {
+    int64_t left;      /* granted and not spent */
+    uint64_t claimed;  /* by calls under way */
+    uint64_t buffered; /* spent and not committed */
+    uint64_t spent;    /* since it was asked for */
+    uint64_t until_ms;
+    uint64_t first_refusal_ms; /* of a series; else 0 */
+    uint64_t last_refusal_ms;
+    bool asking;
+    bool owing; /* the MDS may have some set aside */
+};
+
+struct bh_opens {
+    bool wanted;
+    GQueue waiting;    /* of Bh__Opens__Open */
+    GHashTable *index; /* of those */
+    uint64_t dropped;
+    Bh__Opens batch;
+};
+
 struct bh_losses {
     GHashTable *errors; /* by inode number */
     /* Since the last fsync of the root: */
@@ -104,6 +127,8 @@ struct bh_client {
     uint8_t lineage[16]; /* a digest of the realm's id and the volume's last restore */
     uint64_t family;
     uint32_t payload_bytes; /* plaintext in a unit */
+    bool root_squash;
+    struct bh_renewal *renewal;
     struct bh_keys *keys;
     struct bh_fabric *fabric;
     struct bh_fleet *fleet;
@@ -113,8 +138,8 @@ struct bh_client {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* for every wait that has no condition of its own */
     _Atomic bool stopping;
-    bool leaving; /* all is committed, and no new connection is needed */
-    bool volume_gone;
+    bool leaving;             /* all is committed, and no new connection is needed */
+    bool volume_gone;         /* or it is closed to this client for good */
     struct bh_cipher *cipher; /* for names and xattrs */
     Bh__Usage usage;
     struct bh_session session;
@@ -122,6 +147,8 @@ struct bh_client {
     struct bh_journal journal;
     struct bh_losses losses;
     struct bh_space space;
+    struct bh_quota_grant grants[BH_RESOURCES];
+    struct bh_opens opens;
     struct bh_stager stager;
 
     GQueue handles;

@@ -3,6 +3,7 @@
 #include "client/core/acquire.h"
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/quota.h"
 #include "client/core/view.h"
 
 /* A change on its way, with references to its inodes. */
@@ -59,6 +60,9 @@ static void on_mutated(struct bh_client *client, struct bh_call *call, const Bh_
     if (result == 0) {
         bh_change_apply(client, submission->change);
         bh_view_take_inodes(client, reply->view);
+        uint64_t inodes = submission->change->op.kind == BH__OP__KIND__CREATE;
+        bh_quota_spend(client, BH_INODES, inodes);
+        bh_quota_retire(client, BH_INODES, inodes);
     }
     /* After an eviction nobody can tell whether it was carried out. */
     call->result = result == -ESTALE ? -ERESTART : result == -ESHUTDOWN ? -EIO : result;
@@ -186,6 +190,8 @@ int bh_submit(struct bh_client *client, struct bh_caller *caller, Bh__Op__Kind k
 {
     if (client->options.read_only)
         return -EROFS;
+    if (kind == BH__OP__KIND__REMOVE || kind == BH__OP__KIND__RENAME)
+        bh_quota_expect_room(client);
     int rc;
     do {
         rc = bh_journal_wait_room(client, caller);

@@ -2,6 +2,7 @@
 #include "client/core/attributes.h"
 #include "client/core/handle.h"
 #include "client/core/journal.h"
+#include "client/core/quota.h"
 #include "client/core/space.h"
 #include "client/core/staging.h"
 
@@ -124,9 +125,15 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     int rc = bh_handle_check(handle);
     if (rc == 0)
         rc = bh_space_take(client, caller, length, flags & BH_IO_PAGED);
-    if (rc == 0 && !(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
+    uint64_t cost = bh_quota_cost(client, length);
+    if (rc == 0)
+        rc = bh_quota_claim(client, caller, BH_BYTES, cost, flags & BH_IO_PAGED);
+    if (rc < 0)
+        return rc;
+    if (!(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
         rc = bh_attributes_drop_privileges(inode, caller, flags & BH_IO_UNPRIVILEGED);
     ssize_t done = rc < 0 ? rc : buffer_write(handle, caller, &offset, data, length, flags);
+    bh_quota_unclaim(client, BH_BYTES, cost);
     if (done <= 0)
         return done;
 

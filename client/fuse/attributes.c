@@ -2,6 +2,7 @@
 #include "client/fuse/request.h"
 
 #include <glib.h>
+#include <unistd.h>
 
 static void reply_attr(fuse_req_t fuse, int rc, const struct bh_stat *stat)
 {
@@ -44,7 +45,10 @@ static void on_setattr(fuse_req_t fuse, fuse_ino_t node, struct stat *wanted, in
     /* With any other field, `file` might be a directory's. */
     struct bh_handle *handle = file && (fields & FUSE_SET_ATTR_SIZE) ? bh_pointer_of(file) : NULL;
     struct bh_stat stat;
-    int rc = bh_client_setattr(request.client, &request.caller, request.ino, handle, flags, wanted,
+    int rc = bh_squash_check_setattr(request.client, &request.caller, request.ino, handle != NULL,
+                                     flags, wanted);
+    if (rc == 0)
+        rc = bh_client_setattr(request.client, &request.caller, request.ino, handle, flags, wanted,
                                &stat);
     reply_attr(fuse, rc, &stat);
 }
@@ -76,7 +80,10 @@ static void on_getxattr(fuse_req_t fuse, fuse_ino_t node, const char *name, size
 {
     struct bh_request request = bh_request_of(fuse, node);
     g_autofree char *value = NULL;
-    ssize_t length = bh_client_getxattr(request.client, &request.caller, request.ino, name, &value);
+    ssize_t length =
+        bh_squash_check_xattr(request.client, &request.caller, request.ino, name, R_OK);
+    if (length == 0)
+        length = bh_client_getxattr(request.client, &request.caller, request.ino, name, &value);
     reply_bytes(fuse, length, value, room);
 }
 
@@ -92,8 +99,15 @@ static void on_setxattr(fuse_req_t fuse, fuse_ino_t node, const char *name, cons
                         size_t length, int flags)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    fuse_reply_err(fuse, -bh_client_setxattr(request.client, &request.caller, request.ino, name,
-                                             value, length, flags));
+    /* The kernel removes a file's capability on behalf of whoever writes to it. */
+    int rc = !value && g_str_equal(name, "security.capability")
+                 ? bh_squash_check(request.client, &request.caller, request.ino,
+                                   request.caller.squashed ? W_OK : 0)
+                 : bh_squash_check_xattr(request.client, &request.caller, request.ino, name, W_OK);
+    if (rc == 0)
+        rc = bh_client_setxattr(request.client, &request.caller, request.ino, name, value, length,
+                                flags);
+    fuse_reply_err(fuse, -rc);
 }
 
 static void on_removexattr(fuse_req_t fuse, fuse_ino_t node, const char *name)

@@ -3,10 +3,16 @@
 #include "client/fuse/request.h"
 
 #include <glib.h>
+#include <unistd.h>
 
 static void on_opendir(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
+    int rc = bh_squash_check(request.client, &request.caller, request.ino, R_OK);
+    if (rc < 0) {
+        fuse_reply_err(fuse, -rc);
+        return;
+    }
     struct bh_listing *listing = bh_client_open_listing(request.client, request.ino);
     file->fh = (uintptr_t)listing;
     if (fuse_reply_open(fuse, file) < 0)
@@ -62,8 +68,9 @@ static void list(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t cookie,
     struct bh_request request = bh_request_of(fuse, node);
     g_autofree char *bytes = g_malloc(size);
     struct page page = {&request, plus, bytes, size, 0};
+    bool describe = plus && bh_squash_anyone_may_search(request.client, request.ino);
     int rc = bh_client_list(request.client, &request.caller, bh_pointer_of(file), (uint64_t)cookie,
-                            plus, add_entry, &page);
+                            describe, add_entry, &page);
     if (rc < 0)
         fuse_reply_err(fuse, rc == -ESTALE ? ENOENT : -rc); /* as for any removed directory */
     else

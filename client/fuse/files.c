@@ -21,12 +21,23 @@ void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
                       (file->flags & (O_DIRECT | O_APPEND));
 }
 
+static int check_open(struct bh_request *request, int flags)
+{
+    unsigned reads = flags & OPEN_FOR_EXEC ? X_OK : (flags & O_ACCMODE) != O_WRONLY ? R_OK : 0;
+    return (flags & O_ACCMODE) == O_RDONLY
+               ? bh_squash_check(request->client, &request->caller, request->ino, reads)
+               : bh_squash_check_write(request->client, &request->caller, request->ino,
+                                       reads | W_OK);
+}
+
 static void on_open(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
     struct bh_handle *handle;
-    bool keep_pages;
-    int rc = bh_client_open(request.client, &request.caller, request.ino, file->flags, &handle,
+    bool keep_pages = false;
+    int rc = check_open(&request, file->flags);
+    if (rc == 0)
+        rc = bh_client_open(request.client, &request.caller, request.ino, file->flags, &handle,
                             &keep_pages);
     if (rc < 0) {
         fuse_reply_err(fuse, -rc);

@@ -3,6 +3,8 @@
 #include "client/fuse/request.h"
 
 #include <glib.h>
+#include <stdio.h>
+#include <unistd.h>
 
 static void forget(const struct bh_request *request, uint64_t ino, uint64_t count)
 {
@@ -10,15 +12,25 @@ static void forget(const struct bh_request *request, uint64_t ino, uint64_t coun
     bh_client_forget(request->client, ino, count);
 }
 
+/* The kernel finds a name that it has kept with no request, so root would pass unchecked. */
+static struct fuse_entry_param entry_in(const struct bh_request *request, uint64_t parent,
+                                        const struct bh_stat *stat)
+{
+    struct fuse_entry_param entry = bh_entry_of(request->mount, stat);
+    if (!bh_squash_anyone_may_search(request->client, parent))
+        entry.entry_timeout = 0;
+    return entry;
+}
+
 /* A directory is one of the request's own inode. */
-static void reply_entry(const struct bh_request *request, int rc, const char *name,
+static void reply_entry(const struct bh_request *request, int rc, uint64_t parent, const char *name,
                         const struct bh_stat *stat)
 {
     if (rc < 0) {
         fuse_reply_err(request->fuse, -rc);
         return;
     }
-    struct fuse_entry_param entry = bh_entry_of(request->mount, stat);
+    struct fuse_entry_param entry = entry_in(request, parent, stat);
     if (S_ISDIR(stat->attr.st_mode) &&
         bh_places_tell(request->mount->places, stat->attr.st_ino, request->ino, name,
                        fuse_req_ctx(request->fuse)->pid))
@@ -31,10 +43,12 @@ static void on_lookup(fuse_req_t fuse, fuse_ino_t parent, const char *name)
 {
     struct bh_request request = bh_request_of(fuse, parent);
     bh_places_await(request.mount->places, fuse_req_ctx(fuse)->pid);
-    struct bh_stat stat;
-    int rc = bh_client_lookup(request.client, &request.caller, request.ino, name, &stat);
+    struct bh_stat stat = {0};
+    int rc = bh_squash_check(request.client, &request.caller, request.ino, X_OK);
+    if (rc == 0)
+        rc = bh_client_lookup(request.client, &request.caller, request.ino, name, &stat);
     /* An entry with no inode lets the kernel remember that the name is absent. */
-    reply_entry(&request, rc == -ENOENT && stat.name_ms ? 0 : rc, name, &stat);
+    reply_entry(&request, rc == -ENOENT && stat.name_ms ? 0 : rc, request.ino, name, &stat);
 }
 
 static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t count)
@@ -48,8 +62,10 @@ static void make(fuse_req_t fuse, fuse_ino_t parent, const char *name, struct bh
 {
     struct bh_request request = bh_request_of(fuse, parent);
     struct bh_stat stat;
-    int rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
-    reply_entry(&request, rc, name, &stat);
+    int rc = bh_squash_check_create(request.client, &request.caller, request.ino, &wanted.mode);
+    if (rc == 0)
+        rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
+    reply_entry(&request, rc, request.ino, name, &stat);
 }
 
 static void on_mknod(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode_t mode, dev_t rdev)
@@ -112,7 +128,10 @@ static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode
     struct bh_stat stat;
     int rc;
     do {
-        rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
+        rc = bh_squash_check_create(request.client, &request.caller, request.ino, &wanted.mode);
+        if (rc == 0)
+            rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted,
+                                  &stat);
         if (rc == -EEXIST && !(file->flags & O_EXCL))
             rc = open_existing(&request, name, file->flags, &handle, &stat);
     } while (rc == -EAGAIN);
@@ -120,7 +139,7 @@ static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode
         fuse_reply_err(fuse, -rc);
         return;
     }
-    struct fuse_entry_param entry = bh_entry_of(request.mount, &stat);
+    struct fuse_entry_param entry = entry_in(&request, request.ino, &stat);
     bh_file_set_up(request.mount, file, handle);
     if (fuse_reply_create(fuse, &entry, file) < 0) {
         bh_client_close(request.client, handle);
@@ -132,23 +151,30 @@ static void on_link(fuse_req_t fuse, fuse_ino_t node, fuse_ino_t parent, const c
 {
     struct bh_request request = bh_request_of(fuse, node);
     struct bh_stat stat;
-    int rc = bh_client_link(request.client, &request.caller, request.ino,
-                            bh_mount_ino(request.mount, parent), name, &stat);
-    reply_entry(&request, rc, name, &stat);
+    uint64_t to = bh_mount_ino(request.mount, parent);
+    int rc = bh_squash_check_link(request.client, &request.caller, request.ino, to);
+    if (rc == 0)
+        rc = bh_client_link(request.client, &request.caller, request.ino, to, name, &stat);
+    reply_entry(&request, rc, to, name, &stat);
+}
+
+static void remove_name(fuse_req_t fuse, fuse_ino_t parent, const char *name, bool directory)
+{
+    struct bh_request request = bh_request_of(fuse, parent);
+    int rc = bh_squash_check_name(request.client, &request.caller, request.ino, name, false);
+    if (rc == 0)
+        rc = bh_client_remove(request.client, &request.caller, request.ino, name, directory);
+    fuse_reply_err(fuse, -rc);
 }
 
 static void on_unlink(fuse_req_t fuse, fuse_ino_t parent, const char *name)
 {
-    struct bh_request request = bh_request_of(fuse, parent);
-    fuse_reply_err(fuse,
-                   -bh_client_remove(request.client, &request.caller, request.ino, name, false));
+    remove_name(fuse, parent, name, false);
 }
 
 static void on_rmdir(fuse_req_t fuse, fuse_ino_t parent, const char *name)
 {
-    struct bh_request request = bh_request_of(fuse, parent);
-    fuse_reply_err(fuse,
-                   -bh_client_remove(request.client, &request.caller, request.ino, name, true));
+    remove_name(fuse, parent, name, true);
 }
 
 static void on_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
@@ -157,7 +183,13 @@ static void on_rename(fuse_req_t fuse, fuse_ino_t parent, const char *name, fuse
     struct bh_request request = bh_request_of(fuse, parent);
     uint64_t to = bh_mount_ino(request.mount, new_parent);
     struct bh_renamed renamed = {0};
-    int rc = bh_client_rename(request.client, &request.caller, request.ino, name, to, new_name,
+    bool moves = to != request.ino;
+    int rc = bh_squash_check_name(request.client, &request.caller, request.ino, name, moves);
+    if (rc == 0)
+        rc = bh_squash_check_name(request.client, &request.caller, to, new_name,
+                                  moves && (flags & RENAME_EXCHANGE));
+    if (rc == 0)
+        rc = bh_client_rename(request.client, &request.caller, request.ino, name, to, new_name,
                               flags, &renamed);
     if (rc == 0) {
         bh_places_move(request.mount->places, renamed.ino, to, new_name);

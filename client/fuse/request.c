@@ -1,6 +1,7 @@
 #include "client/fuse/request.h"
 
 #include "common/clock.h"
+#include "common/tenancy.h"
 
 #include <glib.h>
 #include <signal.h>
@@ -53,10 +54,11 @@ static bool in_group(struct bh_caller *caller, uint32_t gid)
 {
     if (caller->gid == gid)
         return true;
+    bool squashes = bh_client_squashes_root(((struct bh_request *)caller)->client);
     g_autofree gid_t *groups = g_new(gid_t, GROUPS_MAX);
     int count = fuse_req_getgroups(((struct bh_request *)caller)->fuse, GROUPS_MAX, groups);
     for (int i = 0; i < MIN(count, GROUPS_MAX); i++)
-        if (groups[i] == gid)
+        if ((squashes ? bh_squash_id(groups[i]) : groups[i]) == gid)
             return true;
     return false;
 }
@@ -65,7 +67,7 @@ struct bh_request bh_request_of(fuse_req_t fuse, fuse_ino_t node)
 {
     const struct fuse_ctx *context = fuse_req_ctx(fuse);
     struct bh_mount *mount = fuse_req_userdata(fuse);
-    return (struct bh_request){
+    struct bh_request request = {
         .caller = {context->uid, context->gid, context->umask, .gives_up = gives_up,
                    .in_group = in_group},
         .fuse = fuse,
@@ -73,6 +75,12 @@ struct bh_request bh_request_of(fuse_req_t fuse, fuse_ino_t node)
         .client = mount->client,
         .ino = bh_mount_ino(mount, node),
     };
+    if (bh_client_squashes_root(mount->client)) {
+        request.caller.squashed = context->uid == 0;
+        request.caller.uid = bh_squash_id(context->uid);
+        request.caller.gid = bh_squash_id(context->gid);
+    }
+    return request;
 }
 
 struct fuse_entry_param bh_entry_of(const struct bh_mount *mount, const struct bh_stat *stat)

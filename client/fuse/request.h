@@ -1,6 +1,7 @@
 /* One request of the kernel's, as a caller of the core. */
 #pragma once
 
+#include "client/core/squash.h"
 #include "client/fuse/mount.h"
 
 struct bh_request {

@@ -48,7 +48,7 @@ struct bh_actor bh_actor_of(struct bulkhead_volume *volume)
 {
     return (struct bh_actor){
         .caller = {volume->user.uid, volume->user.gid, volume->umask, .gives_up = gives_up,
-                   .in_group = in_group},
+                   .in_group = in_group, .squashed = volume->user.squashed},
         .volume = volume,
         .client = volume->client,
     };
@@ -157,7 +157,13 @@ static int start(struct bulkhead_volume *volume, const char *name,
     };
     bh_assert(sodium_init() >= 0);
     randombytes_buf(volume->options.instance, BH_INSTANCE_BYTES);
-    return bh_client_start(&volume->options, &volume->client, bh_entry_error());
+    rc = bh_client_start(&volume->options, &volume->client, bh_entry_error());
+    if (rc < 0)
+        return rc;
+    volume->options.read_only = bh_client_is_read_only(volume->client);
+    if (bh_client_squashes_root(volume->client))
+        bh_user_squash(&volume->user);
+    return 0;
 }
 
 int bulkhead_connect(const char *name, const struct bulkhead_options *options,

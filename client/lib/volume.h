@@ -1,8 +1,8 @@
 /* One connection: a client of the core, and the handles that the program has open on it. */
 #pragma once
 
+#include "client/core/access.h"
 #include "client/core/client.h"
-#include "client/lib/access.h"
 #include "client/lib/entry.h"
 
 #include <stdatomic.h>

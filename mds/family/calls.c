@@ -1,5 +1,6 @@
 #include "mds/family/calls.h"
 
+#include "mds/family/admission.h"
 #include "mds/family/pins.h"
 #include "mds/family/reclaim.h"
 
@@ -47,6 +48,9 @@ static const struct kind {
 static struct kind kind_of(const Bh__Request *request)
 {
     size_t body = request->body_case;
+    /* Until all clients are back, nobody knows how much of a quota they hold. */
+    if (body == BH__REQUEST__BODY_RESERVE && request->reserve->least)
+        return (struct kind){bh_serve_reserve, SETTLED, false};
     return body < G_N_ELEMENTS(kinds) ? kinds[body] : (struct kind){0};
 }
 
@@ -115,6 +119,9 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
         return bh_fail(&call->error, -EOPNOTSUPP, "the MDS does not know this request: upgrade it");
     if (kind.requirement >= ATTACHED && !call->session)
         return bh_fail(&call->error, -EPROTO, "a request came before Attach: upgrade the client");
+    int result = bh_admission_check(family, call);
+    if (result)
+        return result;
     if (kind.requirement >= JOINED && !call->client)
         return call->session->evicted ? -ESHUTDOWN : -ENOTCONN;
     if (kind.requirement == SETTLED && !bh_family_settled(family, call->client) &&
@@ -123,7 +130,7 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
         g_queue_push_tail_link(&family->deferred, &call->deferred);
         return -EINPROGRESS;
     }
-    int result = check_hold(family, call);
+    result = check_hold(family, call);
     return result ? result : kind.handler(family, call, reply);
 }
 

@@ -30,9 +30,9 @@ bh_handler bh_serve_ask_dead, bh_serve_list_clients, bh_serve_evict_client, bh_s
 void bh_family_sync_and_send(struct bh_family *family);
 
 /* Sets reply->volume. */
-int bh_serve_volume(struct bh_family *family, Bh__Reply *reply);
+int bh_serve_volume(struct bh_family *family, const struct bh_served_call *call, Bh__Reply *reply);
 /* The stored reference, or else the realm's. It lives as long as the outbox's letters. */
 int bh_serve_key_reference(struct bh_family *family, char **reference);
-Bh__Usage *bh_serve_usage(struct bh_family *family);
+Bh__Usage *bh_serve_usage(struct bh_family *family, struct bh_tenant_client *client);
 /* The client's own copy of a lock that it sent. */
 Bh__Lock bh_serve_lock(const struct bh_tenant_client *client, const Bh__Lock *given);

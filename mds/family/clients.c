@@ -2,7 +2,9 @@
 
 #include "common/log.h"
 #include "mds/family/calls.h"
+#include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
+#include "mds/family/trail.h"
 
 #include <inttypes.h>
 
@@ -102,6 +104,7 @@ static struct bh_tenant_client *remember(struct bh_family *family, uint64_t id, 
 
 static void forget(struct bh_family *family, struct bh_tenant_client *client)
 {
+    bh_quota_hold(family, client, 0, 0);
     bh_leases_remove_client(family->leases, client->id);
     bh_locks_replace(family->locks, client->id, NULL, 0);
     g_hash_table_remove(family->clients, &client->id);
@@ -110,27 +113,38 @@ static void forget(struct bh_family *family, struct bh_tenant_client *client)
     g_free(client);
 }
 
-struct bh_tenant_client *bh_clients_add(struct bh_family *family, const Bh__Join *join)
+/* Puts it into the change under way, and returns a copy. */
+static Bh__Join *put_identity(struct bh_family *family, uint64_t id, const Bh__Join *identity)
 {
-    Bh__Join identity = BH__JOIN__INIT;
-    identity.instance = join->instance;
-    identity.host = join->host;
-    identity.mount_point = join->mount_point;
-    identity.pid = join->pid;
-    identity.read_only = join->read_only;
-    g_autofree uint8_t *packed = g_malloc(bh__join__get_packed_size(&identity));
-    size_t length = bh__join__pack(&identity, packed);
-
-    struct bh_tenant_client *client =
-        remember(family, family->record.next_client++, bh__join__unpack(NULL, length, packed));
-    bh_assert(client->identity);
-    client->progress.lease_ms = family->setting->lease_ms;
-    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_CLIENT, client->id),
+    g_autofree uint8_t *packed = g_malloc(bh__join__get_packed_size(identity));
+    size_t length = bh__join__pack(identity, packed);
+    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_CLIENT, id),
                  (struct bh_slice){packed, length});
+    Bh__Join *copy = bh__join__unpack(NULL, length, packed);
+    bh_assert(copy);
+    return copy;
+}
+
+struct bh_tenant_client *bh_clients_add(struct bh_family *family, const Bh__Join *identity)
+{
+    uint64_t id = family->record.next_client++;
+    struct bh_tenant_client *client = remember(family, id, put_identity(family, id, identity));
+    client->progress.lease_ms = family->setting->lease_ms;
     bh_clients_save(family, client);
     bh_family_save(family);
     bh_family_commit(family);
+    bh_trail_client(family, client, "mount", NULL);
     return client;
+}
+
+void bh_clients_rename(struct bh_family *family, struct bh_tenant_client *client,
+                       const Bh__Join *identity)
+{
+    Bh__Join *copy = put_identity(family, client->id, identity);
+    bh__join__free_unpacked(client->identity, NULL);
+    client->identity = copy;
+    bh_family_commit(family);
+    bh_trail_client(family, client, "mount", "it came back with another credential or address");
 }
 
 static bool valid_ranges(const struct bh_id_ranges *ranges, uint64_t size, uint64_t next)
@@ -158,6 +172,8 @@ static int load_client(void *context, struct bh_slice key, struct bh_slice value
     struct bh_tenant_client *client = remember(family, id, identity);
     client->awaited = true;
     family->awaited_clients++;
+    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++)
+        bh_allowance_trust(&client->allowances[resource], resource);
 
     struct bh_progress_record *progress = &client->progress;
     if (!id || id >= family->record.next_client || !bh_clients_valid_identity(identity) ||
@@ -237,6 +253,7 @@ void bh_clients_end(struct bh_family *family, struct bh_tenant_client *client, c
     bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_PROGRESS, client->id));
     bh_family_commit(family);
 
+    bh_trail_client(family, client, reason ? "evict" : "unmount", reason);
     if (reason) {
         announce_eviction(family, client, reason);
         family->wants_sweep = true;

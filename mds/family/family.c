@@ -1,8 +1,10 @@
 #include "mds/family/family.h"
 
+#include "mds/family/admission.h"
 #include "mds/family/calls.h"
 #include "mds/family/clients.h"
 #include "mds/family/pins.h"
+#include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/rounds.h"
 
@@ -104,6 +106,8 @@ static int load(struct bh_family *family)
         result = bh_clients_load(family);
     if (!result)
         result = bh_reclaim_load_orphans(family);
+    if (!result)
+        bh_admission_refresh(family);
     if (!result && family->upkeep->record.held)
         evict_restored_clients(family);
     return result;
@@ -114,6 +118,7 @@ void bh_family_publish_stats(struct bh_family *family)
     family->used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     family->inode_count = family->volume.usage.inodes;
     family->client_count = g_hash_table_size(family->clients);
+    bh_quota_charge(family);
 }
 
 static void destroy(struct bh_family *family)
@@ -133,6 +138,7 @@ static void destroy(struct bh_family *family)
     if (!family->loan)
         bh_store_close(family->store);
     bh__volume_info__free_unpacked(family->info, NULL);
+    bh__policy__free_unpacked(family->policy, NULL);
     g_free(family);
 }
 
@@ -196,6 +202,10 @@ void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request
                      uint64_t now_ms)
 {
     family->now_ms = now_ms;
+    /* All requests of a round arrived before it began, so one look is enough. */
+    if (!family->policy_seen)
+        bh_admission_refresh(family);
+    family->policy_seen = true;
     family->touched = true;
     bh_calls_start(family, peer, request);
     bh_calls_advance(family);
@@ -224,7 +234,9 @@ uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
     bh_rounds_release(family);
     if (!family->touched && now_ms < family->next_round_ms)
         return family->next_round_ms;
-    family->touched = false;
+    if (!family->policy_seen)
+        bh_admission_refresh(family);
+    family->touched = family->policy_seen = false;
     bool purging = false;
     uint64_t upkeep_ms = bh_readers_expire(&family->upkeep->readers, now_ms);
     if (!bh_store_failure(family->store)) {

@@ -3,6 +3,7 @@
 
 #include "mds/family/clients.h"
 #include "mds/family/ops.h"
+#include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/view.h"
 #include "mds/store/files.h"
@@ -73,10 +74,20 @@ static int check_extent(const struct bh_family *family, GHashTable *chunks, cons
                : -ERANGE;
 }
 
+/* A group may be root's by inheritance, so only owners are checked. `op` is well-formed. */
+static int check_owner(const struct bh_tenant_client *client, const Bh__Op *op)
+{
+    bool sets_owner = op->kind == BH__OP__KIND__CREATE ||
+                      (op->kind == BH__OP__KIND__SETATTR && (op->flags & BH__OP__FLAG__SET_UID));
+    return client->identity->root_squash && sets_owner && op->attr->uid == 0 ? -EPERM : 0;
+}
+
 static int commit_op(struct bh_family *family, const struct bh_tenant_client *client,
                      GHashTable *chunks, const Bh__Op *op)
 {
     int result = bh_ops_check(&family->volume, op);
+    if (!result)
+        result = check_owner(client, op);
     if (!result)
         result = bh_op_moves_directory(op) ? -EXDEV : check_leases(family, client, op);
     if (!result && op->kind == BH__OP__KIND__CREATE)
@@ -94,7 +105,27 @@ static int commit_op(struct bh_family *family, const struct bh_tenant_client *cl
     return 0;
 }
 
-static int apply_piece(struct bh_family *family, const struct bh_tenant_client *client,
+/* A piece pays for each unit that it writes, as the client counted, whatever it frees. */
+static int pay(struct bh_family *family, struct bh_tenant_client *client, const Bh__Commit *commit,
+               struct bh_error *broken)
+{
+    uint64_t units = 0;
+    uint64_t inodes = 0;
+    for (size_t i = 0; i < commit->n_ops; i++) {
+        const Bh__Op *op = commit->ops[i];
+        inodes += op->kind == BH__OP__KIND__CREATE;
+        if (op->kind == BH__OP__KIND__WRITE && op->extent->chunk) {
+            struct bh_extent extent = bh_ops_extent(op);
+            units += bh_extent_units(&family->volume, &extent);
+        }
+    }
+    if (!bh_quota_spend(family, client, BH_BYTES, units * BH_UNIT_BYTES) ||
+        !bh_quota_spend(family, client, BH_INODES, inodes))
+        return bh_fail(broken, -EDQUOT, "it went over the quota with no grant");
+    return 0;
+}
+
+static int apply_piece(struct bh_family *family, struct bh_tenant_client *client,
                        const Bh__Commit *commit, struct bh_error *broken)
 {
     if (commit->sequence != client->progress.commit_sequence + 1)
@@ -123,7 +154,7 @@ static int apply_piece(struct bh_family *family, const struct bh_tenant_client *
                            ") broke a rule: %s",
                            i, commit->sequence, (int)op->kind, op->ino, g_strerror(-result));
     }
-    return 0;
+    return pay(family, client, commit, broken);
 }
 
 int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
@@ -143,7 +174,7 @@ int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__R
         bh_clients_save(family, client);
         bh_family_commit(family);
     }
-    reply->usage = bh_serve_usage(family);
+    reply->usage = bh_serve_usage(family, client);
     return 0;
 }
 
@@ -152,7 +183,7 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
 {
     if (client->identity->read_only)
         return -EROFS;
-    int result = bh_ops_check(&family->volume, op);
+    int result = bh_ops_check(&family->volume, op) ?: check_owner(client, op);
     if (result)
         return result;
     if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK) &&
@@ -206,6 +237,9 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     if (!bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms))
         return -EINPROGRESS;
     result = bh_ops_apply(&family->volume, op);
+    if (!result && op->kind == BH__OP__KIND__CREATE &&
+        !bh_quota_spend(family, client, BH_INODES, 1))
+        result = -EDQUOT;
     if (result) {
         bh_volume_rollback(&family->volume);
         return result;

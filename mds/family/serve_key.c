@@ -1,6 +1,9 @@
 /* The volume's wrapped key, and the reference to the key that wraps it. */
 #include "mds/family/calls.h"
 
+#include "mds/family/admission.h"
+#include "mds/family/trail.h"
+
 static int get_stored(struct bh_family *family, enum bh_tag tag, ProtobufCBinaryData *value)
 {
     g_autoptr(GBytes) stored = NULL;
@@ -22,9 +25,12 @@ int bh_serve_key_reference(struct bh_family *family, char **reference)
     return result;
 }
 
-int bh_serve_volume(struct bh_family *family, Bh__Reply *reply)
+int bh_serve_volume(struct bh_family *family, const struct bh_served_call *call, Bh__Reply *reply)
 {
     Bh__VolumeInfo *volume = reply->volume = BH_ARENA_CLONE(&family->outbox.arena, *family->info);
+    const Bh__Credential *credential = bh_admission_credential(family, call->peer);
+    volume->read_only = credential && credential->read_only;
+    volume->root_squash = credential && credential->root_squash;
     return bh_serve_key_reference(family, &volume->key_reference)
                ?: get_stored(family, BH_TAG_WRAPPED_KEY, &volume->wrapped_key);
 }
@@ -40,6 +46,13 @@ static void put_stored(struct bh_family *family, enum bh_tag tag, const void *da
                  (struct bh_slice){data, length});
 }
 
+static int refuse(const struct bh_family *family, struct bh_served_call *call, const char *why)
+{
+    bh_error_set(&call->error, "%s", why);
+    bh_trail_refusal(family, call);
+    return -EACCES;
+}
+
 static int replace(struct bh_family *family, struct bh_served_call *call,
                    const Bh__VolumeInfo *stored)
 {
@@ -47,7 +60,7 @@ static int replace(struct bh_family *family, struct bh_served_call *call,
     const char *reference = request->key_reference;
     enum bh_role role = bh_peer_origin(call->peer)->identity.role;
     if (role != BH_ROLE_ADMIN && role != BH_ROLE_MDS)
-        return bh_fail(&call->error, -EACCES, "a mount cannot rewrap the key: ask an admin");
+        return refuse(family, call, "a mount cannot rewrap the key: ask an admin");
     if (stored->cipher == BH__CIPHER__NO_CIPHER)
         return bh_fail(&call->error, -EINVAL, "the volume is not encrypted, so it has no key");
     if (!reference[0] || strlen(reference) > BH_KEY_SOURCE_MAX_BYTES ||
@@ -71,14 +84,18 @@ int bh_serve_store_key(struct bh_family *family, struct bh_served_call *call, Bh
     const Bh__StoreKey *request = call->request->store_key;
     if (!request->wrapped_key.len || request->wrapped_key.len > BH_STORED_KEY_MAX_BYTES)
         return bh_fail(&call->error, -EINVAL, "the wrapped key is malformed: upgrade the client");
-    int result = bh_serve_volume(family, reply);
+    int result = bh_serve_volume(family, call, reply);
     if (result)
         return result;
     if (request->key_reference[0] || request->replaces.len)
-        return replace(family, call, reply->volume) ?: bh_serve_volume(family, reply);
+        return replace(family, call, reply->volume) ?: bh_serve_volume(family, call, reply);
     if (reply->volume->wrapped_key.len)
         return 0;
+    if (reply->volume->read_only)
+        return refuse(family, call,
+                      "a read-only credential cannot give the volume its key: mount it once with "
+                      "one that may write");
     put_stored(family, BH_TAG_WRAPPED_KEY, request->wrapped_key.data, request->wrapped_key.len);
     bh_family_commit(family);
-    return bh_serve_volume(family, reply);
+    return bh_serve_volume(family, call, reply);
 }

@@ -53,6 +53,9 @@ static Bh__ClientInfo *describe_client(const struct bh_family *family, struct ro
         info.mount_point = bh_arena_text(roster->arena, client->identity->mount_point);
     info.pid = client->identity->pid;
     info.read_only = client->identity->read_only;
+    info.credential = client->identity->credential;
+    info.address = bh_arena_text(roster->arena, client->identity->address);
+    info.root_squash = client->identity->root_squash;
     info.connected = client->session != NULL;
     info.silent_ms = family->now_ms - client->heard_ms;
     info.lease_count = bh_leases_count(family->leases, client->id);

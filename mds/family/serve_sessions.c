@@ -2,7 +2,11 @@
 #include "mds/family/calls.h"
 
 #include "common/clock.h"
+#include "common/network.h"
+#include "mds/family/admission.h"
 #include "mds/family/clients.h"
+#include "mds/family/quota.h"
+#include "mds/family/trail.h"
 #include "mds/store/files.h"
 
 #include <inttypes.h>
@@ -18,13 +22,30 @@ static void leave_in_arena(void *arena G_GNUC_UNUSED, void *memory G_GNUC_UNUSED
 {
 }
 
+/* Takes the packed map, and returns it as that network sees it. */
+static uint8_t *translate_map(const Bh__Network *network, uint8_t *packed, size_t *length)
+{
+    Bh__StorageMap *map = bh__storage_map__unpack(NULL, *length, packed);
+    g_free(packed);
+    if (!map)
+        return NULL;
+    bh_network_translate_map(network, map);
+    packed = g_malloc(bh__storage_map__get_packed_size(map) + 1);
+    *length = bh__storage_map__pack(map, packed);
+    bh__storage_map__free_unpacked(map, NULL);
+    return packed;
+}
+
 /* NULL if it is still that of `known_epoch`. */
-static Bh__StorageMap *describe_map(struct bh_family *family, uint64_t known_epoch)
+static Bh__StorageMap *describe_map(struct bh_family *family, const Bh__Network *network,
+                                    uint64_t known_epoch)
 {
     const struct bh_realm_link *link = family->setting->link;
     ProtobufCAllocator allocator = {allocate_in_arena, leave_in_arena, &family->outbox.arena};
     size_t length;
     g_autofree uint8_t *map = link->map(link->realm, family->info->family, known_epoch, &length);
+    if (map && network)
+        map = translate_map(network, map, &length);
     return map ? bh__storage_map__unpack(&allocator, length, map) : NULL;
 }
 
@@ -37,46 +58,50 @@ int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__R
     }
     if (call->request->attach->want_map) {
         Bh__Health health = BH__HEALTH__INIT;
-        health.map = describe_map(family, 0);
+        health.map = describe_map(family, bh_admission_network(family, call->peer), 0);
         reply->health = BH_ARENA_CLONE(&family->outbox.arena, health);
     }
     reply->clock_ms = g_get_real_time() / 1000;
-    return bh_serve_volume(family, reply);
+    return bh_serve_volume(family, call, reply);
 }
 
-Bh__Usage *bh_serve_usage(struct bh_family *family)
+Bh__Usage *bh_serve_usage(struct bh_family *family, struct bh_tenant_client *client)
 {
     const struct bh_realm_link *link = family->setting->link;
     Bh__Usage usage = BH__USAGE__INIT;
     usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
     usage.inodes = family->volume.usage.inodes;
     link->space(link->realm, family->info->family, &usage);
-    if (link->quota)
-        usage.quota_bytes = link->quota(link->realm, family->info->family).bytes; /* PLACEHOLDER */
+    bh_quota_describe(family, client, &usage);
     usage.free_bytes = bh_space_usable(usage.capacity_bytes, usage.free_bytes);
     if (bh_files_nearly_full(family->setting->directory))
         usage.free_bytes = 0;
     return BH_ARENA_CLONE(&family->outbox.arena, usage);
 }
 
-static Bh__Health *describe_health(struct bh_family *family, const struct bh_tenant_client *client,
+static Bh__Health *describe_health(struct bh_family *family, struct bh_tenant_client *client,
                                    uint64_t map_epoch)
 {
     const struct bh_realm_link *link = family->setting->link;
     struct bh_arena *arena = &family->outbox.arena;
+    const Bh__Network *network = family->policy->network;
     Bh__Capability capability = BH__CAPABILITY__INIT;
     capability.token =
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
     capability.secret =
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
-    link->mint(link->realm, family->info->family, client->id, client->identity->read_only, 0,
-               capability.token.data, capability.secret.data);
+    link->mint(link->realm, family->info->family, client->id, client->identity->read_only,
+               network ? network->id : 0, capability.token.data, capability.secret.data);
 
     Bh__Health health = BH__HEALTH__INIT;
     health.lease_ms = family->setting->lease_ms;
     health.capability = BH_ARENA_CLONE(arena, capability);
-    health.usage = bh_serve_usage(family);
-    health.map = describe_map(family, map_epoch);
+    health.usage = bh_serve_usage(family, client);
+    health.audit_opens = family->policy->audit_opens;
+    /* A network changes the addresses, and not the epoch. */
+    bool same_policy = client->session->mapped_serial == family->policy->serial;
+    health.map = describe_map(family, network, same_policy ? map_epoch : 0);
+    client->session->mapped_serial = family->policy->serial;
     return BH_ARENA_CLONE(arena, health);
 }
 
@@ -94,6 +119,46 @@ static void record_lease_time(struct bh_family *family, struct bh_tenant_client 
     bh_family_commit(family);
 }
 
+/* What is recorded of a client. It points into `join` and `caller`. */
+static Bh__Join identify(const Bh__Join *join, const Bh__Credential *credential,
+                         struct bh_caller_name *caller)
+{
+    Bh__Join identity = BH__JOIN__INIT;
+    identity.instance = join->instance;
+    identity.host = join->host;
+    identity.mount_point = join->mount_point;
+    identity.pid = join->pid;
+    identity.read_only = join->read_only || (credential && credential->read_only);
+    identity.root_squash = credential && credential->root_squash;
+    identity.credential = credential ? credential->id : 0;
+    identity.actor = caller->name;
+    identity.address = caller->address;
+    return identity;
+}
+
+/* Its credential may have been replaced on its host, but not by one with other rights. */
+static int find_returner(struct bh_family *family, struct bh_served_call *call, Bh__Join *identity,
+                         struct bh_tenant_client **client)
+{
+    const Bh__Join *join = call->request->join;
+    *client = g_hash_table_lookup(family->clients, &join->client);
+    const Bh__Join *known =
+        *client && same_instance(NULL, *client, identity) ? (*client)->identity : NULL;
+    const Bh__Credential *credential = bh_admission_credential(family, call->peer);
+    if (!known || (credential && credential->read_only && !known->read_only) ||
+        identity->root_squash != known->root_squash) {
+        call->session->evicted = true;
+        return bh_fail(&call->error, -ESHUTDOWN,
+                       "the MDS evicted this client; uncommitted changes are lost");
+    }
+    identity->read_only = known->read_only;
+    if (!g_str_equal(known->actor, identity->actor) ||
+        !g_str_equal(known->address, identity->address))
+        bh_clients_rename(family, *client, identity);
+    bh_quota_hold(family, *client, join->held_bytes, join->held_inodes);
+    return 0;
+}
+
 static int find_joiner(struct bh_family *family, struct bh_served_call *call,
                        struct bh_tenant_client **client)
 {
@@ -102,14 +167,10 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
         return bh_fail(&call->error, -EINVAL, "the client's Join is malformed: upgrade it");
     if (call->client && call->client->id != join->client)
         return bh_fail(&call->error, -EISCONN, "this connection has a client: open another");
-    if (join->client) {
-        *client = g_hash_table_lookup(family->clients, &join->client);
-        if (*client && same_instance(NULL, *client, join))
-            return 0;
-        call->session->evicted = true;
-        return bh_fail(&call->error, -ESHUTDOWN,
-                       "the MDS evicted this client; uncommitted changes are lost");
-    }
+    struct bh_caller_name caller = bh_trail_name(call->peer);
+    Bh__Join identity = identify(join, bh_admission_credential(family, call->peer), &caller);
+    if (join->client)
+        return find_returner(family, call, &identity, client);
     struct bh_tenant_client *predecessor = g_hash_table_find(family->clients, same_instance, join);
     if (predecessor && join->process && predecessor->process == join->process &&
         predecessor->join_attempt > join->attempt)
@@ -119,7 +180,7 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
     if (g_hash_table_size(family->clients) >= BH_FAMILY_MAX_CLIENTS)
         return bh_fail(&call->error, -EUSERS, "the volume has %d clients: unmount or evict some",
                        BH_FAMILY_MAX_CLIENTS);
-    *client = bh_clients_add(family, join);
+    *client = bh_clients_add(family, &identity);
     return 0;
 }
 
@@ -215,6 +276,7 @@ int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
 
 int bh_serve_heartbeat(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
+    bh_trail_opens(family, call->client, call->request->heartbeat->opens);
     reply->health = describe_health(family, call->client, call->request->heartbeat->map_epoch);
     return 0;
 }
@@ -222,6 +284,7 @@ int bh_serve_heartbeat(struct bh_family *family, struct bh_served_call *call, Bh
 int bh_serve_leave(struct bh_family *family, struct bh_served_call *call,
                    Bh__Reply *reply G_GNUC_UNUSED)
 {
+    bh_trail_opens(family, call->client, call->request->leave->opens);
     uint64_t next_chunk = call->request->leave->next_chunk;
     bh_clients_close_chunks(family, call->client, next_chunk ? next_chunk : UINT64_MAX);
     /* No node has a shard under an id that was never used, so the rest is not worth a sweep. */
@@ -234,7 +297,7 @@ int bh_serve_leave(struct bh_family *family, struct bh_served_call *call,
 
 static int reserve_space(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
-    reply->usage = bh_serve_usage(family);
+    reply->usage = bh_serve_usage(family, call->client);
     /* With too few targets the capacity is unknown, and writes wait for their return. */
     uint64_t usable_bytes = reply->usage->capacity_bytes ? reply->usage->free_bytes : INT64_MAX;
     int64_t granted = bh_space_grant((uint32_t)(family->info->family >> 32), usable_bytes,
@@ -248,12 +311,18 @@ static int reserve_space(struct bh_family *family, struct bh_served_call *call, 
 int bh_serve_reserve(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     Bh__Reserve__Kind kind = call->request->reserve->kind;
-    if ((uint32_t)kind > BH__RESERVE__KIND__SPACE)
+    if ((uint32_t)kind > BH__RESERVE__KIND__INODE_QUOTA)
         return -EINVAL;
     if (call->client->identity->read_only)
         return -EROFS;
     if (kind == BH__RESERVE__KIND__SPACE)
         return reserve_space(family, call, reply);
+    if (kind > BH__RESERVE__KIND__SPACE) {
+        Bh__Range granted = bh_quota_grant(family, call->client, call->request->reserve);
+        reply->range = BH_ARENA_CLONE(&family->outbox.arena, granted);
+        reply->usage = bh_serve_usage(family, call->client);
+        return 0;
+    }
     struct bh_id_range reserved;
     if (bh_clients_reserve(family, call->client, kind, &reserved))
         return bh_fail(&call->error, -ENOSPC, "this client has too many ids open: remount it");

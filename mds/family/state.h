@@ -1,6 +1,7 @@
 /* The inside of a family, which the files of this directory share. Its worker owns all of it. */
 #pragma once
 
+#include "mds/family/allowance.h"
 #include "mds/family/family.h"
 #include "mds/family/leases.h"
 #include "mds/family/locks.h"
@@ -10,7 +11,9 @@
 
 struct bh_family {
     const struct bh_family_setting *setting;
-    Bh__VolumeInfo *info; /* without the wrapped key */
+    Bh__VolumeInfo *info;            /* without the wrapped key */
+    Bh__Policy *policy;              /* NULL until the realm has told it */
+    uint64_t promised[BH_RESOURCES]; /* of the quotas, to all clients */
     struct bh_family_record record;
     struct bh_store *store;
     struct bh_loan *loan; /* NULL on an MDS that runs alone */
@@ -38,6 +41,7 @@ struct bh_family {
     GPtrArray *died; /* chunks, in the outbox's arena, to tell the realm of after the sync */
     bool wants_sweep;
     bool touched;             /* in this round */
+    bool policy_seen;         /* likewise */
     struct bh_upkeep *upkeep; /* backups and checks */
 
     uint64_t now_ms;
@@ -57,7 +61,10 @@ struct bh_family {
 struct bh_session {
     struct bh_peer *peer;
     struct bh_tenant_client *client;
-    bool evicted; /* that is why it has no client */
+    bool evicted;             /* that is why it has no client */
+    bool refused;             /* the audit log has heard of it */
+    uint64_t admitted_serial; /* of the last policy that let it in */
+    uint64_t mapped_serial;   /* of the policy under which it last got a map */
 };
 
 struct bh_tenant_client {
@@ -70,6 +77,7 @@ struct bh_tenant_client {
     uint64_t join_attempt;
     uint64_t heard_ms;
     struct bh_promise promise;
+    struct bh_allowance allowances[BH_RESOURCES];
     bool awaited;     /* it has not finished a reassertion since the family was opened */
     bool reasserting; /* from a Join that resumed until the last page */
     bool reported_slow;

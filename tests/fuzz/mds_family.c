@@ -3,6 +3,7 @@
  * itself damaged. Fields take values that mean something there, since random ones get nowhere.
  * Making a family is slow, so one serves many inputs; each input starts with new clients.
  */
+#include "mds/audit/sender.h"
 #include "mds/family/family.h"
 #include "mds/family/format.h"
 #include "mds/store/files.h"
@@ -29,6 +30,22 @@ static struct bh_family *family;
 static uint64_t now_ms;
 static struct bh_slice input;
 
+static uint8_t terms; /* the input's choice of policy and quota, by bits */
+
+/* The first peer is an admin's, and the others have the credential of their index. */
+const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer)
+{
+    static const struct bh_peer_origin origins[PEERS] = {{.identity = {BH_ROLE_ADMIN, "admin"}},
+                                                         {.identity = {BH_ROLE_MOUNT, "1.1"}},
+                                                         {.identity = {BH_ROLE_MOUNT, "1.2"}}};
+    return &origins[peer - peers];
+}
+
+void bh_audit_post(const Bh__AuditEvent *event)
+{
+    bh_assert(protobuf_c_message_check(&event->base));
+}
+
 struct bh_peer *bh_peer_ref(struct bh_peer *peer)
 {
     return peer;
@@ -47,9 +64,9 @@ void bh_peer_send(struct bh_peer *peer, const Bh__Reply *reply)
     bh_assert(reply->error != EIO && protobuf_c_message_check(&reply->base));
     if (reply->client)
         peer->client = reply->client;
-    if (reply->range)
+    if (reply->range && !reply->usage)
         peer->ranges[reply->range->count == BH_RANGE_CHUNKS] = reply->range->first;
-    if (reply->usage)
+    if (reply->usage && !reply->range)
         peer->sequence++;
     if (reply->recall)
         peer->serial = reply->recall->leases[0]->serial;
@@ -92,6 +109,43 @@ static void chunk_died(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED, con
 
 static void sweep(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED)
 {
+}
+
+static uint8_t *policy(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED, uint64_t known_serial,
+                       size_t *length)
+{
+    Bh__Credential first = BH__CREDENTIAL__INIT;
+    Bh__Credential second = BH__CREDENTIAL__INIT;
+    first.id = 1;
+    first.root_squash = terms & 1;
+    second.id = 2;
+    second.read_only = terms & 2;
+    Bh__Policy current = BH__POLICY__INIT;
+    current.serial = terms + 1U;
+    current.credentials = (Bh__Credential *[]){&first, &second};
+    current.n_credentials = terms & 4 ? 1 : 2;
+    current.last_credential = terms & 8 ? 1 : 2;
+    current.audit_opens = terms & 16;
+    if (known_serial == current.serial)
+        return NULL;
+    uint8_t *packed = g_malloc(bh__policy__get_packed_size(&current));
+    *length = bh__policy__pack(&current, packed);
+    return packed;
+}
+
+static Bh__Quota quota(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED)
+{
+    Bh__Quota limits = BH__QUOTA__INIT;
+    limits.bytes = terms & 32 ? 8192 : 0;
+    limits.tenant_inodes = terms & 64 ? 8 : 0;
+    limits.others_inodes = 2;
+    return limits;
+}
+
+static void charge(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED, uint64_t bytes,
+                   uint64_t inodes)
+{
+    bh_assert(bytes < INT64_MAX && inodes > 0 && inodes < INT64_MAX);
 }
 
 static uint8_t next_byte(void)
@@ -223,8 +277,8 @@ static void clean_up(void)
 
 static void start_input(void)
 {
-    static const struct bh_realm_link link = {NULL,       mint,  map,  space, placed,
-                                              chunk_died, sweep, NULL, NULL,  NULL};
+    static const struct bh_realm_link link = {NULL,       mint,  map,    space, placed,
+                                              chunk_died, sweep, policy, quota, charge};
     static unsigned inputs;
     if (!family) {
         setting.link = &link;
@@ -237,6 +291,7 @@ static void start_input(void)
     /* After RocksDB has made its statics, so that this runs before they go. */
     if (!inputs++)
         bh_assert(atexit(clean_up) == 0);
+    terms = 0;
     for (uint8_t i = 0; i < PEERS; i++) {
         bh_family_peer_closed(family, &peers[i], now_ms);
         peers[i] = (struct bh_peer){0};
@@ -255,8 +310,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < MAX_REQUESTS && input.length; i++) {
         uint8_t control = next_byte();
         struct bh_peer *peer = &peers[control % 4 % PEERS];
-        uint8_t kind = next_byte() % 24;
-        if (kind == 23)
+        uint8_t kind = next_byte() % 25;
+        if (kind == 24)
+            terms = next_byte();
+        else if (kind == 23)
             bh_family_peer_closed(family, peer, now_ms);
         else
             send_request(peer,

@@ -1,10 +1,16 @@
 /*
- * Takes the place of mds/peer.c in the one file of a test program that includes it. In the support
- * library it would do so for the listener's tests too.
+ * Takes the place of mds/peer.c and the audit's sender in the one file of a test program that
+ * includes it. In the support library it would do so for the listener's tests too.
  */
 #pragma once
 
+#include "mds/audit/sender.h"
 #include "tests/unit/mds/support_family.h"
+
+void bh_audit_post(const Bh__AuditEvent *event)
+{
+    g_async_queue_push(rig.audited, rig_copy_message(&event->base));
+}
 
 const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer)
 {

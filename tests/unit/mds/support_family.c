@@ -1,5 +1,7 @@
 #include "tests/unit/mds/support_family.h"
 
+#include <arpa/inet.h>
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 
@@ -11,6 +13,9 @@ static GPtrArray *peers;
 static GPtrArray *replies;
 static GPtrArray *memory;
 static struct bh_peer *admin;
+static GMutex realm_lock;
+static Bh__Policy *current_policy; /* realm_lock */
+static Bh__Quota current_quota;    /* realm_lock */
 
 #define KEEP(message) keep(g_memdup2((message), sizeof *(message)))
 
@@ -33,12 +38,12 @@ static void free_message(void *message)
 }
 
 static void mint(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED, uint64_t client,
-                 bool read_only, uint32_t network G_GNUC_UNUSED, uint8_t token[32],
-                 uint8_t secret[32])
+                 bool read_only, uint32_t network, uint8_t token[32], uint8_t secret[32])
 {
     g_usleep(atomic_exchange(&rig.stall_ms, 0) * 1000UL);
     memset(token, (int)client, 32);
     memset(secret, read_only, 32);
+    secret[31] = (uint8_t)network;
 }
 
 static uint8_t *map(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED, uint64_t known_epoch,
@@ -74,6 +79,58 @@ static void sweep(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED)
     rig.sweeps++;
 }
 
+static uint8_t *policy(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED,
+                       uint64_t known_serial, size_t *length)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
+    if (known_serial == current_policy->serial)
+        return NULL;
+    uint8_t *packed = g_malloc(bh__policy__get_packed_size(current_policy));
+    *length = bh__policy__pack(current_policy, packed);
+    return packed;
+}
+
+static Bh__Quota quota(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
+    return current_quota;
+}
+
+static void charge(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED, uint64_t bytes,
+                   uint64_t inodes)
+{
+    rig.charged_bytes = bytes;
+    rig.charged_inodes = inodes;
+}
+
+void rig_set_policy(Bh__Policy *policy)
+{
+    static uint64_t serial;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
+    policy->serial = ++serial;
+    policy->tenant = "acme";
+    policy->volume = "data";
+    current_policy = rig_copy_message(&policy->base);
+    g_ptr_array_add(replies, current_policy);
+}
+
+void rig_set_quota(const Bh__Quota *quota)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
+    current_quota = *quota;
+}
+
+Bh__AuditEvent *rig_audited(const char *action)
+{
+    for (;;) {
+        Bh__AuditEvent *event = g_async_queue_timeout_pop(rig.audited, PATIENCE_US);
+        REQUIRE(event);
+        g_ptr_array_add(replies, event);
+        if (g_str_equal(event->action, action))
+            return event;
+    }
+}
+
 static void free_peer(void *pointer)
 {
     struct bh_peer *peer = pointer;
@@ -85,8 +142,8 @@ static void free_peer(void *pointer)
 
 static void start_families(bool create)
 {
-    static const struct bh_realm_link link = {NULL,       mint,  map,  space, placed,
-                                              chunk_died, sweep, NULL, NULL,  NULL};
+    static const struct bh_realm_link link = {NULL,       mint,  map,    space, placed,
+                                              chunk_died, sweep, policy, quota, charge};
     Bh__VolumeInfo *volume = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = 3,
                                          .key_reference = "file:key");
     struct bh_error error = {0};
@@ -105,6 +162,9 @@ void rig_start(uint32_t lease_ms, uint32_t client_timeout_ms)
     memory = g_ptr_array_new_with_free_func(g_free);
     rig.died = g_async_queue_new();
     rig.sweeps = 0;
+    rig.audited = g_async_queue_new_full(free_message);
+    rig_set_policy(RIG_MESSAGE(Policy, policy));
+    rig_set_quota(RIG_MESSAGE(Quota, quota));
     start_families(true);
 }
 
@@ -125,6 +185,7 @@ void rig_stop(void)
     g_clear_pointer(&replies, g_ptr_array_unref);
     g_clear_pointer(&memory, g_ptr_array_unref);
     g_async_queue_unref(rig.died);
+    g_async_queue_unref(rig.audited);
 }
 
 uint64_t rig_send(struct bh_peer *peer, Bh__Request__BodyCase kind, void *body)
@@ -165,11 +226,26 @@ bool rig_has_reply(struct bh_peer *peer, uint64_t id)
     return find_skipped(peer, id);
 }
 
-struct bh_peer *rig_attach(void)
+struct bh_peer *rig_connect(uint64_t credential, const char *address)
 {
     struct bh_peer *peer = g_new0(struct bh_peer, 1);
     peer->arrived = g_async_queue_new_full(free_message);
     g_ptr_array_add(peers, peer);
+    struct bh_identity *identity = &peer->origin.identity;
+    identity->role = credential ? BH_ROLE_MOUNT : BH_ROLE_ADMIN;
+    g_snprintf(identity->name, sizeof identity->name, "%" PRIu64 ".%" PRIu64, (uint64_t)RIG_FAMILY,
+               credential);
+    struct sockaddr_in end = {.sin_family = AF_INET};
+    ck_assert_int_eq(inet_pton(AF_INET, address, &end.sin_addr), 1);
+    memcpy(&peer->origin.remote, &end, sizeof end);
+    ((uint8_t *)&end.sin_addr)[3] = 1;
+    memcpy(&peer->origin.local, &end, sizeof end);
+    return peer;
+}
+
+struct bh_peer *rig_attach(void)
+{
+    struct bh_peer *peer = rig_connect(0, "127.0.0.1");
     ck_assert_uint_eq(RIG_CALL(peer, ATTACH, Attach, attach)->error, 0);
     return peer;
 }

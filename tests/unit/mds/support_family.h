@@ -25,6 +25,9 @@ extern struct rig {
     GAsyncQueue *died; /* chunk ids */
     _Atomic int sweeps;
     _Atomic uint32_t stall_ms; /* the next capability takes this long */
+    GAsyncQueue *audited;      /* Bh__AuditEvent */
+    _Atomic uint64_t charged_bytes;
+    _Atomic uint64_t charged_inodes;
 } rig;
 
 /* Everything that the rig hands out lives until rig_stop. */
@@ -33,6 +36,16 @@ void rig_start(uint32_t lease_ms, uint32_t client_timeout_ms);
 void rig_crash(uint32_t lease_ms);
 void rig_stop(void);
 
+/* The policy gets the next serial. At first it has only the names, and there is no quota. */
+void rig_set_policy(Bh__Policy *policy);
+void rig_set_quota(const Bh__Quota *quota);
+/* The next audit event with that action. */
+Bh__AuditEvent *rig_audited(const char *action);
+
+/* From that IPv4 address to the first of its /24. Credential 0 is an admin. It has yet to attach.
+ */
+struct bh_peer *rig_connect(uint64_t credential, const char *address);
+/* As an admin. */
 struct bh_peer *rig_attach(void);
 void rig_disconnect(struct bh_peer *peer);
 /* The instance 'r' is read-only. */

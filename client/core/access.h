@@ -11,10 +11,15 @@ struct bh_user {
     uint32_t gid;
     gid_t *groups;
     size_t group_count;
+    bool (*in_group)(void *context, uint32_t gid); /* if set, in place of `groups` */
+    void *context;
+    bool squashed; /* it was root */
 };
 
 /* From the process's effective ids. */
 void bh_user_init(struct bh_user *user);
+/* Makes uid 0 and gid 0 nobody's. */
+void bh_user_squash(struct bh_user *user);
 void bh_user_clear(struct bh_user *user);
 /* Without changing it, which other threads would notice. 077 if /proc does not tell. */
 uint32_t bh_user_umask(void);

@@ -1,6 +1,7 @@
-#include "client/lib/access.h"
+#include "client/core/access.h"
 
 #include "client/core/acl.h"
+#include "common/tenancy.h"
 
 #include <endian.h>
 #include <glib.h>
@@ -13,9 +14,18 @@
 void bh_user_init(struct bh_user *user)
 {
     int count = MAX(getgroups(0, NULL), 0);
-    *user = (struct bh_user){geteuid(), getegid(), g_new(gid_t, (size_t)count), 0};
+    *user = (struct bh_user){geteuid(), getegid(), .groups = g_new(gid_t, (size_t)count)};
     count = count ? getgroups(count, user->groups) : 0;
     user->group_count = (size_t)MAX(count, 0);
+}
+
+void bh_user_squash(struct bh_user *user)
+{
+    user->squashed = user->uid == 0;
+    user->uid = bh_squash_id(user->uid);
+    user->gid = bh_squash_id(user->gid);
+    for (size_t i = 0; i < user->group_count; i++)
+        user->groups[i] = bh_squash_id(user->groups[i]);
 }
 
 void bh_user_clear(struct bh_user *user)
@@ -35,6 +45,8 @@ uint32_t bh_user_umask(void)
 
 bool bh_user_in_group(const struct bh_user *user, uint32_t gid)
 {
+    if (user->in_group)
+        return user->in_group(user->context, gid);
     for (size_t i = 0; i < user->group_count; i++)
         if (user->groups[i] == gid)
             return true;

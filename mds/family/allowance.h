@@ -1,0 +1,34 @@
+/* The rules by which one client is granted, and spends, bytes or inodes of a quota. No I/O. */
+#pragma once
+
+#include "common/tenancy.h"
+#include "proto/mount.pb-c.h"
+#include "proto/policy.pb-c.h"
+
+#include <stdbool.h>
+
+/* The volume's or the tenant's, whichever leaves less. */
+struct bh_limit {
+    uint64_t most;   /* 0 for none */
+    uint64_t used;   /* with the tenant's, this includes `others` */
+    uint64_t others; /* what its other volumes hold or have promised */
+};
+
+struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_resource resource, uint64_t used);
+/* UINT64_MAX without a limit. */
+uint64_t bh_limit_room(struct bh_limit limit);
+
+struct bh_allowance {
+    uint64_t promised; /* granted and not yet committed; nobody else gets it */
+    uint64_t credit;   /* what it may commit beyond that; not set aside */
+};
+
+/* For a client that may have accepted changes with no grant that this MDS knows of. */
+void bh_allowance_trust(struct bh_allowance *allowance, enum bh_resource resource);
+/* It says that this much is still to come. It is believed as far as it could be so. */
+void bh_allowance_hold(struct bh_allowance *allowance, uint64_t held);
+/* Replaces its grant. `room` is what is neither used nor promised to others. 0 is a refusal. */
+uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_resource resource,
+                            uint64_t room, const Bh__Reserve *request);
+/* Returns whether it had that much. */
+bool bh_allowance_spend(struct bh_allowance *allowance, uint64_t amount);
