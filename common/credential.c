@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <openssl/core_names.h>
 #include <openssl/err.h>
+#include <openssl/hmac.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <sodium.h>
@@ -197,7 +199,8 @@ int bh_authority_load(const char *path, struct bh_authority **authority, struct 
     int status = read_pem(path, &parts, error);
     if (status < 0)
         return status;
-    if (parts.authority || !belong_together(parts.key, parts.certificate, parts.certificate)) {
+    if (parts.authority || !belong_together(parts.key, parts.certificate, parts.certificate) ||
+        !EVP_PKEY_is_a(parts.key, "EC")) {
         bh_credential_clear(&parts);
         return bh_fail(error, -EINVAL,
                        "%s is not an authority: name the file with the realm's CA key and "
@@ -221,6 +224,18 @@ void bh_authority_free(struct bh_authority *authority)
 char *bh_authority_certificate(const struct bh_authority *authority)
 {
     return certificate_to_pem(authority->certificate);
+}
+
+void bh_authority_derive(const struct bh_authority *authority, const void *context, size_t length,
+                         uint8_t secret[32])
+{
+    BIGNUM *number = NULL;
+    uint8_t key[66]; /* enough for any curve */
+    bh_assert(EVP_PKEY_get_bn_param(authority->key, OSSL_PKEY_PARAM_PRIV_KEY, &number));
+    bh_assert(BN_bn2binpad(number, key, sizeof key) > 0);
+    bh_assert(HMAC(EVP_sha256(), key, sizeof key, context, length, secret, NULL));
+    BN_clear_free(number);
+    sodium_memzero(key, sizeof key);
 }
 
 static bool printable_name(const char *name)

@@ -38,6 +38,9 @@ int bh_authority_load(const char *path, struct bh_authority **authority, struct 
 void bh_authority_free(struct bh_authority *authority);
 /* PEM. */
 char *bh_authority_certificate(const struct bh_authority *authority);
+/* A secret that only its holder can make: HMAC-SHA-256 of the context under its private key. */
+void bh_authority_derive(const struct bh_authority *authority, const void *context, size_t length,
+                         uint8_t secret[32]);
 /* `public_key` is a DER SubjectPublicKeyInfo on P-256, or -EINVAL. `certificate` is PEM. */
 int bh_authority_issue(const struct bh_authority *authority, enum bh_role role, const char *name,
                        const uint8_t *public_key, size_t length, char **certificate,

@@ -280,13 +280,13 @@ static int open_with_record(const char *key, const char *value)
 {
     struct bh_realm *other = NULL;
     ck_assert_int_eq(bh_store_erase("other"), 0);
-    ck_assert_int_eq(bh_realm_open("other", false, NULL, &other, NULL), -ENOENT);
-    ck_assert_int_eq(bh_realm_open("other", true, NULL, &other, NULL), 0);
+    ck_assert_int_eq(bh_realm_open("other", false, bh_site_authority, &other, NULL), -ENOENT);
+    ck_assert_int_eq(bh_realm_open("other", true, bh_site_authority, &other, NULL), 0);
     bh_store_put(other->store, BH_STORE_FAMILY_DB, (struct bh_slice){key, strlen(key)},
                  (struct bh_slice){value, strlen(value)});
     ck_assert_int_eq(bh_records_commit(other, NULL), 0);
     bh_realm_close(g_steal_pointer(&other));
-    int status = bh_realm_open("other", true, NULL, &other, NULL);
+    int status = bh_realm_open("other", true, bh_site_authority, &other, NULL);
     bh_realm_close(other);
     return status;
 }
