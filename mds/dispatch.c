@@ -299,6 +299,9 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
     g_autofree char *address = NULL;
     if (status == -EREMOTE) {
         address = bh_cluster_locate(dispatch->cluster, routing.family);
+        if (dispatch->networks)
+            address =
+                bh_network_agent_refer(dispatch->networks, &bh_peer_origin(peer)->local, address);
         referral.address = address;
         referral.family = routing.family;
         reply.referral = &referral;

@@ -3,10 +3,12 @@
 
 #include "mds/cluster/cluster.h"
 #include "mds/listener.h"
+#include "mds/network/agent.h"
 #include "mds/realm/thread.h"
 
 struct bh_dispatch {
     struct bh_families *families;
+    struct bh_network_agent *networks;
     struct bh_cluster *cluster; /* NULL on an MDS that runs alone */
     GMutex lock;                /* held while the next two are used */
     struct bh_realm *realm;     /* NULL while another MDS has it */

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "mds/realm/access.h"
 #include "mds/realm/backup.h"
+#include "mds/realm/erase.h"
 #include "mds/realm/name.h"
 #include "mds/realm/network.h"
 
@@ -71,6 +72,7 @@ int bh_admin_delete_tenant(struct bh_admin_call *call)
         return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first", name);
     bh_realm_access_forget(call->realm, name, NULL);
     bh_realm_network_forget(call->realm, name);
+    bh_realm_erase_forget(call->realm, name);
     return bh_admin_commit(call, &tenant->record->base, NULL);
 }
 
