@@ -59,7 +59,7 @@ void bh_audit_rations_free(struct bh_audit_rations *rations)
 static const struct kind *kind_of(const Bh__AuditEvent *event)
 {
     if (!event->refusal[0])
-        return g_str_equal(event->action, "open") ? &opens : &actions;
+        return g_str_has_prefix(event->action, "open") ? &opens : &actions;
     return event->actor->role == BH__ROLE__NO_ROLE && !bh_audit_actor_family(event->actor)
                ? &strangers
                : &refusals;

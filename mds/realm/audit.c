@@ -17,12 +17,13 @@
 #define STEP_RECORDS 256
 #define FIRST_EXPIRY_MS 3600000 /* time for a host's clock to be put right after it boots */
 
+/* The store has only the salt, so a backup does not let its holder sign. */
 static void derive_keys(struct bh_realm *realm, const uint8_t salt[SEED_BYTES],
                         uint8_t public_key[BH_AUDIT_PUBLIC_KEY_BYTES])
 {
     struct bh_audit_keys *keys = realm->audit->keys;
     uint8_t root[crypto_kdf_KEYBYTES], seed[crypto_sign_SEEDBYTES];
-    memcpy(root, salt, SEED_BYTES);
+    bh_authority_derive(realm->authority, salt, SEED_BYTES, root);
     crypto_kdf_derive_from_key(seed, sizeof seed, 1, "bh-audit", root);
     crypto_kdf_derive_from_key(keys->cursor, sizeof keys->cursor, 2, "bh-audit", root);
     crypto_sign_seed_keypair(public_key, keys->secret, seed);
