@@ -45,10 +45,12 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
     Bh__MdsOrders mds_orders = BH__MDS_ORDERS__INIT;
     Bh__UpkeepReply upkeep = BH__UPKEEP_REPLY__INIT;
     struct bh_error error;
-    int status;
     const struct bh_office *office = office_for(job->request);
     bh_realm_audit_begin(realm, job->request);
-    if (office) {
+    int status = bh_realm_audit_admit(realm, &error);
+    if (status < 0) {
+        /* Nothing is done that could not be recorded. */
+    } else if (office) {
         status =
             office->serve(&(struct bh_office_call){realm, job->request, arena, &reply, &error});
     } else if (job->request->body_case == BH__REQUEST__BODY_ADMIN) {
