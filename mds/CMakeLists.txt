@@ -1,5 +1,5 @@
 bulkhead_library(bh_mds bh_common ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl
-                 PkgConfig::libmicrohttpd PkgConfig::liboath gnutls)
+                 PkgConfig::libmicrohttpd PkgConfig::liboath PkgConfig::gnutls)
 
 foreach(area access audit network erase keys) # PLACEHOLDER
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/api/routes_${area}.c)

@@ -109,6 +109,9 @@ static enum MHD_Result respond(struct bh_api *api, struct MHD_Connection *http)
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, media);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    g_autofree char *pause = g_strdup_printf("%u", connection->exchange->call.retry_after_sec);
+    if (connection->exchange->call.retry_after_sec)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_RETRY_AFTER, pause);
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     if (status == MHD_HTTP_METHOD_NOT_ALLOWED)

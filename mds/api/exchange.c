@@ -151,7 +151,7 @@ static json_t *describe_failure(const struct bh_api_exchange *exchange, unsigned
     const char *name = strerrorname_np(code);
     g_autofree char *message =
         g_utf8_make_valid(*call->error.text ? call->error.text : g_strerror(code), -1);
-    if (status == 401 || status == 403)
+    if ((status == 401 || status == 403) && !call->recorded)
         audit_refusal(exchange, message);
     return json_pack("{s{ss si ss sb}}", "error", "code", name ? name : "EIO", "errno", code,
                      "message", message, "maybe_applied",

@@ -122,6 +122,8 @@ struct bh_api_call {
      * EAGAIN and EHOSTUNREACH 503. The gateway sends each 401 and 403 to the audit log.
      */
     unsigned status;
+    uint32_t retry_after_sec; /* sent as Retry-After, unless 0 */
+    bool recorded;            /* the handler has seen to the audit log, so the gateway does not */
     bool reply_lost; /* an attempt at the last request may have been applied, whatever its result */
     struct bh_error error;
 
@@ -138,7 +140,7 @@ int bh_api_path_number(struct bh_api_call *call, const char *name, uint64_t *num
 
 /* Copies the query and body into `message`, but for the OWN fields. Its parts are in the arena. */
 int bh_api_fill(struct bh_api_call *call, ProtobufCMessage *message);
-/* A new object with the fields of `message`, but for the OWN ones. Null for NULL. */
+/* A new object with the fields of `message`, where the OWN ones are null. Null for NULL. */
 json_t *bh_api_show(const struct bh_api_field *fields, const void *message);
 /* Adds the row's `reply` fields of `message` to call->reply. */
 void bh_api_answer(struct bh_api_call *call, const void *message);

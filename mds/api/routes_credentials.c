@@ -27,11 +27,16 @@ static const struct bh_api_field new_credential[] = {
      "A DER SubjectPublicKeyInfo on P-256. Without it, the MDS makes the key pair"},
     {0},
 };
-static const struct bh_api_field issued[] = {
-    {"credential", BH_API_OBJECT, .fields = bh_api_credential_fields},
-    BH_API_ISSUE_FIELDS,
-    {0},
-};
+static const struct bh_api_field issued[] = {BH_API_ADMISSION_FIELDS, {0}};
+
+void bh_api_show_admission(struct bh_api_call *call, const Bh__AdminReply *reply)
+{
+    const Bh__Credential *credential = reply->n_credentials ? reply->credentials[0] : NULL;
+    const Bh__Network *network = reply->n_tenants ? reply->tenants[0]->network : NULL;
+    json_object_set_new(call->reply, "credential",
+                        bh_api_show(bh_api_credential_fields, credential));
+    json_object_set_new(call->reply, "network", bh_api_show(bh_api_tenant_network_fields, network));
+}
 
 static int list_credentials(struct bh_api_call *call)
 {
@@ -78,9 +83,8 @@ static int create_credential(struct bh_api_call *call)
     int status = bh_api_fill(call, &wish.base);
     if (status == 0)
         status = bh_api_certify(call, &request, &reply);
-    if (status == 0 && reply->n_credentials)
-        json_object_set_new(call->reply, "credential",
-                            bh_api_show(bh_api_credential_fields, reply->credentials[0]));
+    if (status == 0)
+        bh_api_show_admission(call, reply);
     return status;
 }
 

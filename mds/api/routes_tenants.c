@@ -5,7 +5,9 @@
 
 const struct bh_api_field bh_api_tenant_network_fields[] = {
     {"vlan", BH_API_NUMBER},
-    {"subnet", BH_API_TEXT, BH_API_REQUIRED},
+    {"subnet", BH_API_TEXT},
+    {"servers", BH_API_TEXT},
+    {"mds", BH_API_TEXT, BH_API_ARRAY, "For the config of the tenant's clients"},
     {0},
 };
 

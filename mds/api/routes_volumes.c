@@ -48,11 +48,17 @@ static const struct bh_api_field new_volume[] = {
     SETTINGS,
     {0},
 };
+static const struct bh_api_field new_network[] = {
+    {"vlan", BH_API_NUMBER, 0, "1 to 4094; untagged if left out"},
+    {"subnet", BH_API_TEXT, BH_API_REQUIRED, "ADDRESS/BITS"},
+    {"servers", BH_API_TEXT, 0, "FIRST-LAST, kept for nodes and MDS; the upper half if left out"},
+    {0},
+};
 static const struct bh_api_field onboarding[] = {
     FOUNDATIONS,
     SETTINGS,
     {"network", BH_API_OBJECT, BH_API_NULLABLE, "The tenant's. Only from a realm admin",
-     .fields = bh_api_tenant_network_fields},
+     .fields = new_network},
     {"credential", BH_API_OBJECT, .fields = bh_api_credential_options},
     BH_API_PUBLIC_KEY_FIELD,
     {0},
@@ -60,8 +66,7 @@ static const struct bh_api_field onboarding[] = {
 static const struct bh_api_field onboarded[] = {
     {"created", BH_API_FLAG, 0, "The volume is new"},
     {"volume", BH_API_OBJECT, .fields = bh_api_volume_fields},
-    {"credential", BH_API_OBJECT, .fields = bh_api_credential_fields},
-    BH_API_ISSUE_FIELDS,
+    BH_API_ADMISSION_FIELDS,
     {0},
 };
 static const struct bh_api_field deletion[] = {
@@ -145,13 +150,13 @@ static int onboard(struct bh_api_call *call)
         status = bh_api_certify(call, &request, &reply);
     if (status != 0)
         return status;
-    if (reply->n_volumes != 1 || reply->n_credentials != 1)
+    if (reply->n_volumes != 1)
         return no_volume(call);
     call->status = reply->created ? 201 : 200;
-    return json_object_update_new(
-        call->reply, json_pack("{sb so so}", "created", reply->created, "volume",
-                               bh_api_show_volume(call, reply->volumes[0]), "credential",
-                               bh_api_show(bh_api_credential_fields, reply->credentials[0])));
+    json_object_set_new(call->reply, "created", json_boolean(reply->created));
+    json_object_set_new(call->reply, "volume", bh_api_show_volume(call, reply->volumes[0]));
+    bh_api_show_admission(call, reply);
+    return 0;
 }
 
 /* Whether the volume is missing is left to the deletion, which may be a repeat. */

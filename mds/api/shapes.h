@@ -37,9 +37,16 @@ int bh_api_relay_only(struct bh_api_call *call);
     {"authority", BH_API_TEXT, BH_API_OWN, "The realm's certificate, as PEM"}, \
     {"pem", BH_API_TEXT, BH_API_OWN | BH_API_NULLABLE, \
      "The whole credential, with its private key; null if the caller gave public_key"}
+#define BH_API_ADMISSION_FIELDS \
+    BH_API_ISSUE_FIELDS, \
+    {"credential", BH_API_OBJECT, .fields = bh_api_credential_fields}, \
+    {"network", BH_API_OBJECT, BH_API_NULLABLE, "The tenant's, on which alone it mounts", \
+     .fields = bh_api_tenant_network_fields}
 /* clang-format on */
 
 extern const struct bh_api_field bh_api_public_key_fields[], bh_api_issue_fields[];
 
 /* Sends a request that brings a certificate, and puts BH_API_ISSUE_FIELDS in call->reply. */
 int bh_api_certify(struct bh_api_call *call, Bh__AdminRequest *request, Bh__AdminReply **reply);
+/* After that, for a mount's credential: adds the rest of BH_API_ADMISSION_FIELDS. */
+void bh_api_show_admission(struct bh_api_call *call, const Bh__AdminReply *reply);
