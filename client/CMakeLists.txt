@@ -1,6 +1,6 @@
 file(GLOB core_sources CONFIGURE_DEPENDS settings.c core/*.c crypto/*.c)
 add_library(bh_core STATIC ${core_sources})
-target_link_libraries(bh_core PUBLIC bh_common)
+target_link_libraries(bh_core PUBLIC bh_common PkgConfig::p11-kit-1)
 
 file(GLOB fuse_sources CONFIGURE_DEPENDS fuse/*.c)
 add_library(bh_client STATIC ${fuse_sources})

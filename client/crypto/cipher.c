@@ -1,6 +1,7 @@
 #include "client/crypto/cipher.h"
 
 #include "client/crypto/derive.h"
+#include "client/crypto/secret.h"
 
 #include <endian.h>
 #include <limits.h>
@@ -51,6 +52,7 @@ struct bh_cipher {
     struct chunk_key cache[CACHED_KEYS];
     uint64_t uses;
     uint64_t derivations;
+    uint8_t *derived;                  /* guarded: a key on its way into a context */
     struct remembered_key *remembered; /* by salt; NULL until enough were derived to decrypt */
     /* A SIV context serves once, and copying a keyed one is cheaper than keying another. */
     EVP_CIPHER_CTX *keyed_siv[2]; /* to decrypt and to encrypt; NULL until first used */
@@ -65,6 +67,7 @@ struct bh_cipher *bh_cipher_new(const struct bh_keys *keys)
     if (cipher->kind != BH__CIPHER__NO_CIPHER) {
         const char *name = cipher->kind == BH__CIPHER__AES_256_GCM ? "AES-256-GCM" : "AES-256-XTS";
         cipher->unit_cipher = EVP_CIPHER_fetch(NULL, name, NULL);
+        cipher->derived = bh_guarded_new(MAX(BH_CHUNK_KEY_MAX_BYTES, BH_SEAL_KEY_BYTES));
         cipher->siv = EVP_CIPHER_CTX_new();
         bh_assert(cipher->unit_cipher && cipher->siv);
     }
@@ -82,6 +85,7 @@ void bh_cipher_free(struct bh_cipher *cipher)
     EVP_CIPHER_CTX_free(cipher->siv);
     EVP_CIPHER_free(cipher->unit_cipher);
     sodium_free(cipher->remembered);
+    bh_guarded_free(cipher->derived);
     g_free(cipher);
 }
 
@@ -90,18 +94,25 @@ uint32_t bh_cipher_payload_bytes(const struct bh_cipher *cipher)
     return bh_unit_payload(cipher->kind);
 }
 
-static void find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt,
-                     uint8_t key[BH_CHUNK_KEY_MAX_BYTES])
+/* NULL if there is no memory for it. */
+static struct remembered_key *new_table(void)
+{
+    const size_t size_bytes = REMEMBERED_KEYS * sizeof(struct remembered_key);
+    struct remembered_key *table = sodium_malloc(size_bytes);
+    if (!table)
+        return NULL;
+    bh_secret_lock_pages(table, size_bytes);
+    return memset(table, 0, size_bytes);
+}
+
+static const uint8_t *find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
 {
     size_t key_bytes = (size_t)EVP_CIPHER_get_key_length(cipher->unit_cipher);
-    if (!encrypt && ++cipher->derivations == CACHED_KEYS) {
-        cipher->remembered = sodium_allocarray(REMEMBERED_KEYS, sizeof *cipher->remembered);
-        if (cipher->remembered)
-            sodium_memzero(cipher->remembered, REMEMBERED_KEYS * sizeof *cipher->remembered);
-    }
+    if (!encrypt && ++cipher->derivations == CACHED_KEYS)
+        cipher->remembered = new_table();
     if (encrypt || !cipher->remembered) {
-        bh_keys_derive_chunk_key(cipher->keys, salt, key, key_bytes);
-        return;
+        bh_keys_derive_chunk_key(cipher->keys, salt, cipher->derived, key_bytes);
+        return cipher->derived;
     }
     struct remembered_key *place = &cipher->remembered[(salt[0] | salt[1] << 8) % REMEMBERED_KEYS];
     if (!place->filled || memcmp(place->salt, salt, BH_SALT_BYTES) != 0) {
@@ -109,7 +120,7 @@ static void find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt
         memcpy(place->salt, salt, BH_SALT_BYTES);
         place->filled = true;
     }
-    memcpy(key, place->key, key_bytes);
+    return place->key;
 }
 
 static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
@@ -130,11 +141,10 @@ static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *sa
         oldest->context = EVP_CIPHER_CTX_new();
         algorithm = cipher->unit_cipher;
     }
-    uint8_t key[BH_CHUNK_KEY_MAX_BYTES];
-    find_key(cipher, salt, encrypt, key);
+    const uint8_t *key = find_key(cipher, salt, encrypt);
     bool ok =
         oldest->context && EVP_CipherInit_ex2(oldest->context, algorithm, key, NULL, encrypt, NULL);
-    sodium_memzero(key, sizeof(key));
+    bh_secret_wipe_stack();
     bh_assert(ok);
     memcpy(oldest->salt, salt, BH_SALT_BYTES);
     oldest->encrypt = encrypt;
@@ -219,15 +229,15 @@ int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES
     return 0;
 }
 
-static EVP_CIPHER_CTX *new_keyed_siv(const struct bh_keys *keys, bool encrypt)
+static EVP_CIPHER_CTX *new_keyed_siv(struct bh_cipher *cipher, bool encrypt)
 {
-    uint8_t key[BH_SEAL_KEY_BYTES];
-    bh_keys_derive_seal_key(keys, key);
+    uint8_t *key = cipher->derived;
+    bh_keys_derive_seal_key(cipher->keys, key);
     EVP_CIPHER *algorithm = EVP_CIPHER_fetch(NULL, "AES-256-SIV", NULL);
     EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
     bool ok =
         algorithm && context && EVP_CipherInit_ex2(context, algorithm, key, NULL, encrypt, NULL);
-    sodium_memzero(key, sizeof(key));
+    bh_secret_wipe_stack();
     bh_assert(ok);
     EVP_CIPHER_free(algorithm);
     return context;
@@ -237,7 +247,7 @@ static EVP_CIPHER_CTX *begin_siv(struct bh_cipher *cipher, enum bh_seal_purpose 
                                  uint64_t ino, bool encrypt)
 {
     if (!cipher->keyed_siv[encrypt])
-        cipher->keyed_siv[encrypt] = new_keyed_siv(cipher->keys, encrypt);
+        cipher->keyed_siv[encrypt] = new_keyed_siv(cipher, encrypt);
     const struct seal_binding binding = {SEAL_VERSION, (uint8_t)purpose, htole64(ino)};
     int length;
     bool ok =

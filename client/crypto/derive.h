@@ -1,4 +1,4 @@
-/* What cipher.c needs of a volume's keys. Any thread. The caller wipes what it derives. */
+/* What cipher.c needs of a volume's keys. Any thread. Derive into guarded memory. */
 #pragma once
 
 #include "client/crypto/keys.h"

@@ -1,20 +1,16 @@
 #include "client/crypto/keys.h"
 
 #include "client/crypto/derive.h"
-#include "client/crypto/key_file.h"
+#include "client/crypto/provider_table.h"
 
 #include <endian.h>
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
-#include <openssl/kdf.h>
 #include <sodium.h>
 #include <string.h>
 
 #define WRAP_VERSION 1
 #define REALM_BYTES 16
 
-/* Part of the stored format. None is a prefix of another. */
-#define WRAP_LABEL "bulkhead wrap 1"
+/* Part of the stored format. None is a prefix of another, or of provider_file.c's. */
 #define SEAL_LABEL "bulkhead seal 1"
 #define CHUNK_LABEL "bulkhead chunk 1"
 
@@ -23,12 +19,10 @@ struct bh_keys {
     Bh__Cipher cipher;
 };
 
-/* As the MDS stores it: AES-256-GCM, with a struct binding as associated data. */
+/* As the MDS stores it, with a struct binding as associated data. */
 struct wrapped_key {
     uint8_t version;
-    uint8_t nonce[12];
-    uint8_t key[BH_KEY_BYTES];
-    uint8_t tag[16];
+    struct bh_envelope envelope;
 };
 
 struct binding {
@@ -41,31 +35,6 @@ struct binding {
 _Static_assert(sizeof(struct wrapped_key) == 61, "stored format");
 _Static_assert(sizeof(struct binding) == 29, "stored format");
 
-/* HKDF-Expand with SHA-256. Every input key is uniformly random, so there is nothing to extract. */
-static void expand(const uint8_t key[BH_KEY_BYTES], const void *info, size_t info_bytes,
-                   uint8_t *output, size_t output_bytes)
-{
-    static EVP_KDF *hkdf;
-    static gsize fetched;
-    if (g_once_init_enter(&fetched)) {
-        hkdf = EVP_KDF_fetch(NULL, OSSL_KDF_NAME_HKDF, NULL);
-        g_once_init_leave(&fetched, 1);
-    }
-
-    int mode = EVP_KDF_HKDF_MODE_EXPAND_ONLY;
-    const OSSL_PARAM parameters[] = {
-        OSSL_PARAM_construct_int(OSSL_KDF_PARAM_MODE, &mode),
-        OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, (char *)"SHA256", 0),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)key, BH_KEY_BYTES),
-        OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_INFO, (void *)info, info_bytes),
-        OSSL_PARAM_construct_end(),
-    };
-    EVP_KDF_CTX *context = EVP_KDF_CTX_new(hkdf);
-    bool ok = context && EVP_KDF_derive(context, output, output_bytes, parameters) == 1;
-    bh_assert(ok);
-    EVP_KDF_CTX_free(context);
-}
-
 Bh__Cipher bh_keys_cipher(const struct bh_keys *keys)
 {
     return keys->cipher;
@@ -73,7 +42,7 @@ Bh__Cipher bh_keys_cipher(const struct bh_keys *keys)
 
 void bh_keys_derive_seal_key(const struct bh_keys *keys, uint8_t key[BH_SEAL_KEY_BYTES])
 {
-    expand(keys->volume_key, SEAL_LABEL, strlen(SEAL_LABEL), key, BH_SEAL_KEY_BYTES);
+    bh_key_expand(keys->volume_key, SEAL_LABEL, strlen(SEAL_LABEL), key, BH_SEAL_KEY_BYTES);
 }
 
 void bh_keys_derive_chunk_key(const struct bh_keys *keys, const uint8_t salt[BH_SALT_BYTES],
@@ -81,7 +50,7 @@ void bh_keys_derive_chunk_key(const struct bh_keys *keys, const uint8_t salt[BH_
 {
     uint8_t info[sizeof(CHUNK_LABEL) - 1 + BH_SALT_BYTES] = CHUNK_LABEL;
     memcpy(info + strlen(CHUNK_LABEL), salt, BH_SALT_BYTES);
-    expand(keys->volume_key, info, sizeof(info), key, key_bytes);
+    bh_key_expand(keys->volume_key, info, sizeof(info), key, key_bytes);
 }
 
 static int check_volume(const Bh__VolumeInfo *volume, struct bh_error *error)
@@ -98,68 +67,16 @@ static int check_volume(const Bh__VolumeInfo *volume, struct bh_error *error)
     return 0;
 }
 
-/* Starts AES-256-GCM under the key file's wrapping key, and feeds it the associated data. */
-static int begin_wrapping(const Bh__VolumeInfo *volume, const char *key_path,
-                          const struct wrapped_key *wrapped, bool encrypt, EVP_CIPHER_CTX **context,
-                          struct bh_error *error)
+static struct binding binding_of(const Bh__VolumeInfo *volume)
 {
-    struct {
-        uint8_t file_key[BH_KEY_BYTES];
-        uint8_t wrapping_key[BH_KEY_BYTES];
-    } *secret = bh_guarded_new(sizeof(*secret));
-    int rc = bh_key_file_read(key_path, secret->file_key, error);
-    if (!rc) {
-        expand(secret->file_key, WRAP_LABEL, strlen(WRAP_LABEL), secret->wrapping_key,
-               BH_KEY_BYTES);
-        struct binding binding = {
-            .version = wrapped->version,
-            .family = htole64(volume->family),
-            .cipher = htole32(volume->cipher),
-        };
-        memcpy(binding.realm, volume->realm.data, REALM_BYTES);
-        int length;
-        *context = EVP_CIPHER_CTX_new();
-        bool ok = *context &&
-                  EVP_CipherInit_ex2(*context, EVP_aes_256_gcm(), secret->wrapping_key,
-                                     wrapped->nonce, encrypt, NULL) &&
-                  EVP_CipherUpdate(*context, NULL, &length, (uint8_t *)&binding, sizeof(binding));
-        bh_assert(ok);
-    }
-    sodium_free(secret);
-    return rc;
+    struct binding binding = {.version = WRAP_VERSION,
+                              .family = htole64(volume->family),
+                              .cipher = htole32(volume->cipher)};
+    memcpy(binding.realm, volume->realm.data, REALM_BYTES);
+    return binding;
 }
 
-int bh_keys_wrap_new(const Bh__VolumeInfo *volume, const char *key_path, GBytes **wrapped,
-                     struct bh_error *error)
-{
-    int rc = check_volume(volume, error);
-    if (rc)
-        return rc;
-    if (volume->cipher == BH__CIPHER__NO_CIPHER)
-        return bh_fail(error, -EINVAL, "the volume is not encrypted; use it without a key");
-
-    uint8_t *volume_key = bh_guarded_new(BH_KEY_BYTES);
-    struct wrapped_key stored = {.version = WRAP_VERSION};
-    randombytes_buf(volume_key, BH_KEY_BYTES);
-    randombytes_buf(stored.nonce, sizeof(stored.nonce));
-
-    EVP_CIPHER_CTX *context;
-    rc = begin_wrapping(volume, key_path, &stored, true, &context, error);
-    if (!rc) {
-        int length;
-        bool ok =
-            EVP_EncryptUpdate(context, stored.key, &length, volume_key, BH_KEY_BYTES) &&
-            EVP_EncryptFinal_ex(context, stored.key, &length) &&
-            EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, sizeof(stored.tag), stored.tag) > 0;
-        bh_assert(ok);
-        EVP_CIPHER_CTX_free(context);
-        *wrapped = g_bytes_new(&stored, sizeof(stored));
-    }
-    sodium_free(volume_key);
-    return rc;
-}
-
-static int unwrap(const Bh__VolumeInfo *volume, const char *key_path,
+static int unwrap(const Bh__VolumeInfo *volume, struct bh_keyring *ring,
                   uint8_t volume_key[BH_KEY_BYTES], struct bh_error *error)
 {
     const ProtobufCBinaryData *bytes = &volume->wrapped_key;
@@ -176,37 +93,27 @@ static int unwrap(const Bh__VolumeInfo *volume, const char *key_path,
                        "the volume's stored key is damaged; restore the MDS's data from a copy");
     memcpy(&stored, bytes->data, sizeof(stored));
 
-    EVP_CIPHER_CTX *context;
-    int rc = begin_wrapping(volume, key_path, &stored, false, &context, error);
-    if (rc)
-        return rc;
-    int length;
-    bool ok =
-        EVP_DecryptUpdate(context, volume_key, &length, stored.key, BH_KEY_BYTES) &&
-        EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_SET_TAG, sizeof(stored.tag), stored.tag) > 0 &&
-        EVP_DecryptFinal_ex(context, volume_key, &length) > 0;
-    EVP_CIPHER_CTX_free(context);
-    if (!ok)
-        return bh_fail(error, -EKEYREJECTED,
-                       "%s holds the wrong key for this volume; use the key file that the volume "
-                       "was first mounted with",
-                       key_path);
-    return 0;
+    g_autofree char *named = ring->key_file ? g_canonicalize_filename(ring->key_file, NULL) : NULL;
+    g_autofree char *reference =
+        named ? g_strconcat("file:", named, NULL) : g_strdup(volume->key_reference);
+    struct binding binding = binding_of(volume);
+    return bh_provider_unwrap(ring, reference, (struct bh_bound){&binding, sizeof binding},
+                              &stored.envelope, volume_key, error);
 }
 
-int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_keys **keys,
-                 struct bh_error *error)
+int bh_keys_unlock(const Bh__VolumeInfo *volume, struct bh_keyring *ring, struct bh_keys **keys,
+                   struct bh_error *error)
 {
     int rc = check_volume(volume, error);
     if (rc)
         return rc;
 
     struct bh_keys *opened = bh_guarded_new(sizeof(*opened));
-    *opened = (struct bh_keys){.cipher = volume->cipher};
+    opened->cipher = volume->cipher;
     if (volume->cipher != BH__CIPHER__NO_CIPHER)
-        rc = unwrap(volume, key_path, opened->volume_key, error);
+        rc = unwrap(volume, ring, opened->volume_key, error);
     if (rc) {
-        sodium_free(opened);
+        bh_guarded_free(opened);
         return rc;
     }
     sodium_mprotect_readonly(opened);
@@ -216,5 +123,50 @@ int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_k
 
 void bh_keys_free(struct bh_keys *keys)
 {
-    sodium_free(keys);
+    bh_guarded_free(keys);
+}
+
+int bh_keys_wrap(const Bh__VolumeInfo *volume, const struct bh_keys *keys, struct bh_keyring *ring,
+                 const char *reference, GBytes **wrapped, struct bh_error *error)
+{
+    int rc = check_volume(volume, error);
+    if (rc)
+        return rc;
+    if (volume->cipher == BH__CIPHER__NO_CIPHER)
+        return bh_fail(error, -EINVAL, "the volume is not encrypted; use it without a key");
+
+    uint8_t *fresh = bh_guarded_new(BH_KEY_BYTES);
+    randombytes_buf(fresh, BH_KEY_BYTES);
+    struct wrapped_key stored = {.version = WRAP_VERSION};
+    struct binding binding = binding_of(volume);
+    rc = bh_provider_wrap(ring, reference, (struct bh_bound){&binding, sizeof binding},
+                          keys ? keys->volume_key : fresh, &stored.envelope, error);
+    bh_guarded_free(fresh);
+    if (rc == 0)
+        *wrapped = g_bytes_new(&stored, sizeof(stored));
+    return rc;
+}
+
+/* PLACEHOLDER: until their callers have moved. */
+int bh_keys_wrap_new(const Bh__VolumeInfo *volume, const char *key_path, GBytes **wrapped,
+                     struct bh_error *error)
+{
+    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}};
+    g_autofree char *reference = g_strconcat("file:", key_path, NULL);
+    return bh_keys_wrap(volume, NULL, &ring, reference, wrapped, error);
+}
+
+int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_keys **keys,
+                 struct bh_error *error)
+{
+    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}, .key_file = key_path};
+    return bh_keys_unlock(volume, &ring, keys, error);
+}
+
+int bh_key_file_create(const char *path, struct bh_error *error)
+{
+    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}};
+    g_autofree char *place = g_strconcat("file:", path, NULL);
+    g_autofree char *reference = NULL;
+    return bh_provider_create(&ring, place, "", &reference, error);
 }

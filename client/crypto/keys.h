@@ -1,15 +1,12 @@
-/* A volume's keys. They live in guarded memory, never change, and never leave this host. */
+/* A volume's keys. They live in guarded memory and never change. */
 #pragma once
 
-#include "common/error.h"
+#include "client/crypto/provider.h"
 #include "proto/mount.pb-c.h"
 
 #include <glib.h>
 
 struct bh_keys;
-
-/* Writes a new random key file, mode 0600, and its directories, durably. Never overwrites. */
-int bh_key_file_create(const char *path, struct bh_error *error);
 
 /* Whether `path` is a readable key file. */
 int bh_key_file_check(const char *path, struct bh_error *error);
@@ -21,11 +18,24 @@ int bh_key_file_check(const char *path, struct bh_error *error);
 int bh_key_reference_path(const char *reference, const char *key_directory, char **path,
                           struct bh_error *error);
 
-/* Makes a volume key and wraps it with the key file's, bound to the realm, family and cipher. */
+/*
+ * Unwraps volume->wrapped_key with the ring's key file, or else with the key that the volume names.
+ * A volume with no cipher needs neither.
+ */
+int bh_keys_unlock(const Bh__VolumeInfo *volume, struct bh_keyring *ring, struct bh_keys **keys,
+                   struct bh_error *error);
+void bh_keys_free(struct bh_keys *keys);
+
+/*
+ * Wraps the volume key, or a new one if `keys` is NULL, bound to the realm, family and cipher. The
+ * result has been seen to unwrap.
+ */
+int bh_keys_wrap(const Bh__VolumeInfo *volume, const struct bh_keys *keys, struct bh_keyring *ring,
+                 const char *reference, GBytes **wrapped, struct bh_error *error);
+
+/* PLACEHOLDER: until their callers have moved. */
+int bh_key_file_create(const char *path, struct bh_error *error);
 int bh_keys_wrap_new(const Bh__VolumeInfo *volume, const char *key_path, GBytes **wrapped,
                      struct bh_error *error);
-
-/* Unwraps volume->wrapped_key. A volume with no cipher needs no key file. */
 int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_keys **keys,
                  struct bh_error *error);
-void bh_keys_free(struct bh_keys *keys);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "client/crypto/secret.h"
 #include "client/settings.h"
 
 /* What this host and its user can reach. One thread uses it at a time. */
@@ -12,7 +13,9 @@ struct bh_keyring {
     const struct bh_settings *settings;
     const char *key_file;        /* one that the user named, or NULL */
     const char *passphrase_file; /* in place of the settings'; "-" is the terminal; may be NULL */
-    bool may_ask;                /* with no passphrase file, ask at the terminal */
+    bool typed;                  /* the references are the user's own words, and not the MDS's */
+    /* Asks a person for a key file's passphrase; -ENOTTY if there is none. May be NULL. */
+    int (*ask)(const char *path, bool is_new, struct bh_secret **secret, struct bh_error *error);
 
     /* Private: a passphrase is read once, since it may come from a person or a pipe. */
     struct bh_secret *passphrase;
@@ -36,12 +39,16 @@ enum bh_key_state {
     BH_KEY_GONE,    /* the provider itself says that it has no such key, or has destroyed it */
 };
 
+/* Whether the key wraps and unwraps. */
+int bh_provider_try(struct bh_keyring *ring, const char *reference, struct bh_error *error);
+
 /* A failure means that there is no telling. Needs no passphrase. */
 int bh_provider_check(struct bh_keyring *ring, const char *reference, enum bh_key_state *state,
                       struct bh_error *error);
 
 /*
- * Succeeds too if the key is gone already. A file must be a key file, and lie in the key directory
- * or be the ring's key_file; else -EPERM. It is overwritten before it is removed.
+ * Succeeds too if the key is gone already. The realm keeps volumes from sharing a reference, so
+ * unless that was typed, -EPERM for any but the one spelling that creating the key would give. A
+ * file must thus be file:NAME, or the ring's key_file. It is overwritten before it is removed.
  */
 int bh_provider_destroy(struct bh_keyring *ring, const char *reference, struct bh_error *error);
