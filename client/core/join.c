@@ -47,11 +47,11 @@ static int call_for_volume(struct bh_route *route, struct bh_call *call, Bh__Rep
 }
 
 /* Whoever is first gives the volume its key, and everybody uses that one. */
-static int store_key(struct bh_route *route, const Bh__VolumeInfo *volume, const char *key_path,
+static int store_key(struct bh_route *route, const Bh__VolumeInfo *volume, struct bh_keyring *ring,
                      Bh__Reply **reply, struct bh_error *error)
 {
     g_autoptr(GBytes) wrapped = NULL;
-    int rc = bh_keys_wrap_new(volume, key_path, &wrapped, error);
+    int rc = bh_keys_wrap(volume, NULL, ring, volume->key_reference, &wrapped, error);
     if (rc < 0)
         return rc;
     Bh__StoreKey body = BH__STORE_KEY__INIT;
@@ -74,11 +74,11 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
                      struct bh_error *error)
 {
     const struct bh_client_options *options = &client->options;
-    g_autofree char *key_path = g_strdup(options->key_path);
+    g_auto(bh_keyring_t) ring = {.settings = options->settings, .key_file = options->key_path};
     g_autoptr(Bh__Reply) stored = NULL;
     int rc = 0;
     if (volume->cipher == BH__CIPHER__NO_CIPHER) {
-        if (key_path)
+        if (ring.key_file)
             return bh_fail(error, -EINVAL,
                            "the MDS says that %s/%s is not encrypted: if that is right, mount it "
                            "without --key-file",
@@ -90,18 +90,15 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
                            options->tenant, options->volume, options->settings->path);
     } else {
         /* Any key would be taken, and the one that the volume names would then be wrong. */
-        if (key_path && !volume->wrapped_key.len)
+        if (ring.key_file && !volume->wrapped_key.len)
             return bh_fail(error, -EINVAL,
                            "%s/%s is not yet bound to its key: mount it once without --key-file",
                            options->tenant, options->volume);
-        if (!key_path)
-            rc = bh_key_reference_path(volume->key_reference, options->settings->key_directory,
-                                       &key_path, error);
-        if (rc == 0 && !volume->wrapped_key.len)
-            rc = store_key(route, volume, key_path, &stored, error);
+        if (!volume->wrapped_key.len)
+            rc = store_key(route, volume, &ring, &stored, error);
     }
     if (rc == 0)
-        rc = bh_keys_open(stored ? stored->volume : volume, key_path, &client->keys, error);
+        rc = bh_keys_unlock(stored ? stored->volume : volume, &ring, &client->keys, error);
     if (rc < 0)
         return rc;
     identify(volume, client->lineage, sizeof client->lineage);

@@ -4,7 +4,7 @@
 #include "client/crypto/provider.h"
 #include "tools/cli/admin.h"
 
-/* With --key-file and --passphrase-file, and the terminal. `call` may be NULL. */
+/* With --key-file, --passphrase-file and the terminal; it forbids core dumps. Or `call` is NULL. */
 struct bh_keyring bh_key_ring_of(const struct bh_call *call, const struct bh_settings *settings);
 
 /* For `mount`: hands --passphrase-file on to the client that this process starts or becomes. */
@@ -30,6 +30,8 @@ void bh_volume_key_bind(struct bh_volume_key *key, struct bh_admin *admin, const
  */
 void bh_volume_key_abandon(struct bh_volume_key *key, bool refused, struct bh_error *error);
 void bh_volume_key_clear(struct bh_volume_key *key);
+
+bh_command_function bh_run_volume_rewrap;
 
 typedef struct bh_volume_key bh_volume_key_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_volume_key_t, bh_volume_key_clear)
