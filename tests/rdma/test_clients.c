@@ -1,6 +1,9 @@
 /* A real node, and clients that break the rules or die. */
 #include "tests/rdma/peer.h"
 
+#include "common/network_link.h"
+#include "common/rdma/link.h"
+
 #include <endian.h>
 
 static struct bh_wire_request aimed(const struct peer *peer, enum bh_wire_op op, struct shard shard)
@@ -134,6 +137,44 @@ START_TEST(a_crowd_that_arrives_at_once_is_served)
         link_close(links[i]);
 }
 
+static struct bh_link *link_from(struct bh_ip source)
+{
+    struct sockaddr_storage address = bh_ip_with_port(source, 0);
+    struct bh_dial dial = {.address = bh_rdma_listener_addresses(node.rdma),
+                           .node = NODE_ID,
+                           .source = &address,
+                           .stock = stock};
+    struct bh_link *link = NULL;
+    /* The device learns of a new address in the background. */
+    for (int tries = 0; tries < 100 && bh_rdma_transport.connect(&dial, &link, NULL) < 0; tries++)
+        g_usleep(100000);
+    ck_assert_ptr_nonnull(link);
+    return link;
+}
+
+/* The node is at 10.9.0.1, on rail0. */
+START_TEST(a_capability_works_only_with_both_ends_in_its_subnet)
+{
+    struct bh_device_address far = {.device = (int)if_nametoindex("rail0")};
+    ck_assert(bh_subnet_parse("10.9.0.77/24", &far.own));
+    ck_assert_int_eq(bh_netlink_add_address(&far), 0);
+    node_start();
+    node_set_networks((const char *[]){"10.9.0.0/24", "10.9.0.0/28", "10.9.0.64/28", NULL});
+    struct bh_link *link = link_from(far.own.base);
+    struct shard shard = shard_of(1, 1);
+    int statuses[3];
+    for (uint32_t i = 0; i < G_N_ELEMENTS(statuses); i++) {
+        struct bh_wire_request request = request_for(BH_WIRE_WRITE, shard);
+        request.capability.network = htole32(i + 1);
+        statuses[i] = link_exchange(link, request, shard);
+    }
+    link_close(link);
+    ck_assert_int_eq(bh_netlink_delete_address(&far), 0);
+    ck_assert_int_eq(statuses[0], BH_WIRE_OK);
+    ck_assert_int_eq(statuses[1], BH_WIRE_DENIED);
+    ck_assert_int_eq(statuses[2], BH_WIRE_DENIED);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, links_set_up, links_tear_down);
@@ -141,5 +182,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_client_that_floods_or_stalls_starves_nobody, 0, 2);
     tcase_add_test(tests, a_client_whose_host_died_is_noticed);
     tcase_add_test(tests, a_node_opens_no_memory);
+    tcase_add_test(tests, a_capability_works_only_with_both_ends_in_its_subnet);
     tcase_add_test(tests, a_crowd_that_arrives_at_once_is_served);
 }

@@ -10,7 +10,7 @@
 
 struct node node;
 
-void node_set_key(uint32_t generation)
+static void give_orders(uint32_t generation, Bh__NetworkOrders *networks)
 {
     uint8_t bytes[BH_STORAGESET_KEY_BYTES] = {generation};
     Bh__StorageSetKey key = BH__STORAGE_SET_KEY__INIT;
@@ -26,7 +26,25 @@ void node_set_key(uint32_t generation)
     orders.n_targets = 1;
     orders.keys = keys;
     orders.n_keys = 1;
+    orders.networks = networks;
     ck_assert_int_eq(bh_service_obey(node.service, &orders), 0);
+}
+
+void node_set_key(uint32_t generation)
+{
+    give_orders(generation, NULL);
+}
+
+void node_set_networks(const char *const *subnets)
+{
+    Bh__Network networks[4];
+    Bh__Network *pointers[G_N_ELEMENTS(networks)];
+    Bh__NetworkOrders orders = {.networks = pointers};
+    for (uint32_t i = 0; subnets[i]; i++) {
+        networks[i] = (Bh__Network){.id = i + 1, .subnet = (char *)subnets[i], .servers = ""};
+        pointers[orders.n_networks++] = &networks[i];
+    }
+    give_orders(KEY_GENERATION, &orders);
 }
 
 void node_set_up(void)
@@ -41,14 +59,13 @@ void node_set_up(void)
     node.listen_fd = socket(AF_INET, SOCK_STREAM, 0);
     ck_assert_int_eq(bind(node.listen_fd, (struct sockaddr *)&address, sizeof address), 0);
     ck_assert_int_eq(listen(node.listen_fd, 64), 0);
+    node.gate = bh_gate_new(node.listen_fd);
 }
 
 void node_start(void)
 {
-    node.gate = bh_gate_new(node.listen_fd);
-    ck_assert_int_eq(bh_network_start(node.gate, node.rdma, node.service, &node.limits,
-                                      &node.network, NULL),
-                     0);
+    ck_assert_int_eq(
+        bh_network_start(node.gate, node.rdma, node.service, &node.limits, &node.network, NULL), 0);
 }
 
 void node_tear_down(void)

@@ -32,6 +32,8 @@ void node_tear_down(void);
 void node_start(void);
 /* Gives the node the key of this generation for FAMILY's StorageSet, and no other. */
 void node_set_key(uint32_t generation);
+/* Up to 4 of them, then NULL. Their ids count from 1. */
+void node_set_networks(const char *const *subnets);
 
 int dial(void);
 struct caller caller_open(void);
