@@ -26,7 +26,6 @@ struct bh_service {
     struct bh_realm_link link;
     struct bh_dispatch parts;
     struct bh_gate *gate;
-    struct bh_network_agent *networks;
     struct bh_listener *listener;
     struct bh_api *api;
     char *own_address;
@@ -216,7 +215,7 @@ static int join_networks(struct bh_service *service, int listen_fd,
         .parent = options->network_parent,
         .alone = !service->parts.cluster,
         .gate = service->gate};
-    return bh_network_agent_start(&agent, &service->networks, error);
+    return bh_network_agent_start(&agent, &service->parts.networks, error);
 }
 
 int bh_service_start(int listen_fd, const struct bh_service_options *options,
@@ -261,9 +260,9 @@ void bh_service_stop(struct bh_service *service)
     bh_api_stop(service->api);
     if (service->own_address)
         bh_audit_stop();
-    bh_network_agent_stop(service->networks);
+    bh_network_agent_stop(service->parts.networks);
     bh_listener_stop(service->listener);
-    bh_network_agent_free(service->networks);
+    bh_network_agent_free(service->parts.networks);
     bh_gate_free(service->gate);
     bh_api_free(service->api);
     if (service->parts.cluster)
