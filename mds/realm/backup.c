@@ -3,7 +3,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "mds/family/records.h"
-#include "mds/realm/model.h"
+#include "mds/realm/audit.h"
 
 #define TEXT_MAX_BYTES 4096
 #define VERB(name) BH__UPKEEP_REQUEST__VERB__##name
@@ -60,6 +60,7 @@ static int save(struct call *call, const Bh__BackupRecord *record)
     g_autofree uint8_t *packed = g_malloc(bh__backup_record__get_packed_size(record));
     bh_store_put(call->realm->store, BH_STORE_FAMILY_DB, KEY_OF(record->id),
                  (struct bh_slice){packed, bh__backup_record__pack(record, packed)});
+    bh_realm_audit_changing(call->realm);
     return bh_records_commit(call->realm, call->error);
 }
 
@@ -172,6 +173,7 @@ static int change(struct call *call)
         return status;
     if (verb == VERB(FORGET)) {
         bh_store_delete(call->realm->store, BH_STORE_FAMILY_DB, KEY_OF(record->id));
+        bh_realm_audit_changing(call->realm);
         return bh_records_commit(call->realm, call->error);
     }
     if (verb == VERB(EXCLUDE))
@@ -189,6 +191,7 @@ static int resume(struct call *call)
     Bh__RealmRecord header = *realm->header;
     header.restored = false;
     bh_records_put(realm, &header.base);
+    bh_realm_audit_changing(realm);
     int status = bh_records_commit(realm, call->error);
     if (status)
         return status;

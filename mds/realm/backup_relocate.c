@@ -1,7 +1,7 @@
 /* Correcting a restored map, from where the shards were found. */
 #include "mds/realm/backup.h"
 
-#include "mds/realm/model.h"
+#include "mds/realm/audit.h"
 #include "proto/wire.h"
 
 struct group {
@@ -114,6 +114,7 @@ int bh_realm_backup_relocate(struct bh_realm *realm, const Bh__UpkeepRequest *re
     if (!bh_model_storageset_valid(realm, record))
         return misfit(error);
     bh_records_put(realm, &record->base);
+    bh_realm_audit_changing(realm);
     int status = bh_records_commit(realm, error);
     if (status == 0)
         bh_storageset_refresh(realm, set);

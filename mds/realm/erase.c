@@ -9,6 +9,7 @@
 
 #define VERB(name) BH__ERASE_REQUEST__VERB__##name
 #define PAGE_MAX 256
+#define TOKEN_BYTES 16
 #define TEND_MS 10000
 
 struct call {
@@ -187,10 +188,18 @@ static int plan(struct call *call, Bh__ErasureRecord **record)
     return request->id[0] ? find_by_id(call, record) : find_latest(call, record);
 }
 
+static bool is_repeat(struct call *call, Bh__ErasureRecord **record)
+{
+    ProtobufCBinaryData token = call->request->request_token;
+    return token.len == TOKEN_BYTES && find_latest(call, record) == 0 &&
+           (*record)->request_token.len == token.len &&
+           memcmp((*record)->request_token.data, token.data, token.len) == 0;
+}
+
 static int start(struct call *call, Bh__ErasureRecord **planned)
 {
     struct bh_realm *realm = call->realm;
-    int status = plan(call, planned);
+    int status = is_repeat(call, planned) ? 0 : plan(call, planned);
     if (status < 0)
         return status;
     Bh__ErasureRecord *record = *planned;
@@ -202,6 +211,8 @@ static int start(struct call *call, Bh__ErasureRecord **planned)
         return 0;
     record->requested_by = bh_erasure_text(call->actor->name, call->arena);
     record->started_sec = time(NULL);
+    if (call->request->request_token.len == TOKEN_BYTES)
+        record->request_token = call->request->request_token;
     Bh__TombstoneRecord tombstone = BH__TOMBSTONE_RECORD__INIT;
     tombstone.family = record->family;
     bh_realm_access_forget(realm, record->tenant, record->volume);
