@@ -3,6 +3,7 @@
 
 #include "mds/realm/access.h"
 #include "mds/realm/admin.h"
+#include "mds/realm/audit.h"
 #include "mds/realm/backup.h"
 #include "mds/realm/name.h"
 #include "mds/upkeep/terms.h"
@@ -306,15 +307,39 @@ static int serve_verb(struct call *call)
     return verb == VERB(CERTIFY) ? certify(call, record) : answer(call, record);
 }
 
+/* The CLI plans first, so that is where it meets a volume's protection or a backup's pin. */
+static void audit_refusal(const struct call *call, int status)
+{
+    const Bh__EraseRequest *request = call->request;
+    bool attests = request->verb == VERB(ATTEST);
+    if (!attests && request->verb != VERB(START) &&
+        (request->verb != VERB(PLAN) || status != -EBUSY))
+        return;
+    Bh__AuditEvent event = BH__AUDIT_EVENT__INIT;
+    event.actor = call->actor;
+    event.action = attests                        ? "erasure.attest"
+                   : request->verb == VERB(START) ? "volume.erase"
+                                                  : "erasure.plan";
+    event.tenant = call->actor->tenant[0] ? call->actor->tenant : request->tenant;
+    event.volume = request->volume;
+    event.subject = bh_erasure_text(request->id, call->arena);
+    event.refusal = call->error->text;
+    bh_realm_audit_stage(call->realm, &event);
+    bh_records_commit(call->realm, &(struct bh_error){0});
+}
+
 static int serve(struct bh_office_call *office)
 {
     Bh__EraseReply *reply = bh_arena_message(office->arena, &bh__erase_reply__descriptor);
     reply->erasures = bh_arena_take(office->arena, PAGE_MAX, sizeof(void *));
-    int status = bh_records_check(office->realm, office->error);
-    if (status == 0)
-        status =
-            serve_verb(&(struct call){office->realm, office->request->erase, office->request->actor,
-                                      office->arena, reply, office->error});
+    struct call call = {
+        office->realm, office->request->erase, office->request->actor, office->arena,
+        reply,         office->error};
+    if (bh_records_check(call.realm, call.error))
+        return -EIO;
+    int status = serve_verb(&call);
+    if (status < 0)
+        audit_refusal(&call, status);
     office->reply->erase = status < 0 ? NULL : reply;
     return status;
 }

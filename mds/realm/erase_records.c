@@ -131,10 +131,8 @@ void bh_erasure_audit(struct bh_realm *realm, const Bh__ErasureRecord *record, B
                       const char *action, const char *detail)
 {
     g_autofree char *subject = g_strdup_printf("%016" PRIx64, record->family);
-    Bh__Actor itself = BH__ACTOR__INIT;
-    itself.name = "realm";
     Bh__AuditEvent event = BH__AUDIT_EVENT__INIT;
-    event.actor = actor ? actor : &itself;
+    event.actor = actor;
     event.action = (char *)action;
     event.subject = subject;
     if (!bh_erasure_is_bygone(realm, record->tenant, record->family)) {

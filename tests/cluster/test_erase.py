@@ -73,7 +73,8 @@ def test_under_a_writer_with_a_node_away(make_realm, workspace):
     write_synced(realm.mnt / "file", DATA)
     other_keys = key_files(realm)
     mount = fill(realm, "demo/doomed")
-    realm.cli("volume", "rewrap", "demo/doomed")
+    realm.cli("key", "create", "file:second.key")
+    realm.cli("volume", "rewrap", "demo/doomed", "--key", "file:second.key")
     family = plan(realm, "demo/doomed")["id"]
     away = realm.servers[2]
     for pack in remains(family, *realm.servers):
@@ -206,6 +207,13 @@ def check_refusals(realm, workspace):
     [erasure] = realm.json("erasure", "list", "acme")
     assert certificate(realm, erasure["id"])["volume"]["backups_in_its_time"] == [backup]
     assert not key.exists()
+    wait_until(lambda: certificate(realm, erasure["id"])["state"] == "complete")
+    records = [(record["action"], bool(record.get("refusal")))
+               for record in realm.json("audit", "list", "--tenant", "acme")
+               if "eras" in record["action"]]
+    assert records[::-1] == [("erasure.plan", True)] * 2 + [
+        ("volume.erase", True), ("volume.erase", False), ("erasure.attest", False),
+        ("erasure.complete", False)]
 
 
 def check_keys_that_stay(realm):
@@ -223,6 +231,17 @@ def check_keys_that_stay(realm):
     assert "another volume has the key" in realm.refuses(
         "erasure", "resume", kept["id"], "--confirm", "acme/b", "--force")
     assert key_files(realm) == keys and realm.json("volume", "show", "acme/b")
+
+
+def check_a_key_that_fails(realm, workspace):
+    outside = workspace / "outside.key"
+    realm.cli("key", "create", f"file:{outside}")
+    realm.cli("volume", "create", "acme/c", "--storageset", "default", "--key-file", outside)
+    command = ("volume", "erase", "acme/c", "--confirm", "acme/c", "--wait")
+    assert "erasure resume" in realm.refuses(*command)
+    said = certificate(realm, plan(realm, "acme/c")["id"])
+    assert said["state"] == "pending" and said["attested"]["keys"][0]["outcome"] == "failed"
+    assert "is complete" in realm.cli(*command, "--key-file", outside) and not outside.exists()
 
 
 def check_a_repeat_spares_a_later_volume(realm):
@@ -247,7 +266,7 @@ def check_tenants_see_only_their_own(realm):
         return admin.with_token(made["token"])
 
     erasures = admin_of("acme").all("/v1/erasures", "erasures", limit=3)
-    assert [erasure["volume"] for erasure in erasures] == ["a", "b", "b", "plain"]
+    assert [erasure["volume"] for erasure in erasures] == ["a", "b", "b", "c", "plain"]
     realm.cli("tenant", "delete", "acme")
     realm.cli("tenant", "create", "acme")
     for stranger in admin_of("demo"), admin_of("acme"):
@@ -255,7 +274,7 @@ def check_tenants_see_only_their_own(realm):
         for path in (f"/v1/erasures/{erasures[0]['id']}", "/v1/tenants/acme/volumes/a/erasure",
                      f"/v1/erasures/{erasures[0]['id']}/certificate"):
             assert stranger.request("GET", path).status in (403, 404)
-    assert len(realm.json("erasure", "list")) == 4
+    assert len(realm.json("erasure", "list")) == 5
 
 
 def test_guards_and_keys(make_realm, workspace):
@@ -263,5 +282,6 @@ def test_guards_and_keys(make_realm, workspace):
     realm.cli("tenant", "create", "acme")
     check_refusals(realm, workspace)
     check_keys_that_stay(realm)
+    check_a_key_that_fails(realm, workspace)
     check_a_repeat_spares_a_later_volume(realm)
     check_tenants_see_only_their_own(realm)

@@ -59,7 +59,7 @@ static const char *settle(const struct bh_call *call, struct bh_keyring *ring, c
     enum bh_key_state before;
     enum bh_key_state after;
     if (check_key(ring, key, &before, detail) < 0 ||
-        bh_provider_destroy(ring, reference, detail) < 0 ||
+        (before != BH_KEY_GONE && bh_provider_destroy(ring, reference, detail) < 0) ||
         bh_provider_check(ring, reference, &after, detail) < 0)
         return "failed";
     if (after != BH_KEY_GONE) {
