@@ -4,16 +4,13 @@ import errno
 import fcntl
 import json
 import os
-import socket
-import ssl
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-import control
 import janitor
-from harness import (BIN, MIB, PATIENCE_SEC, Child, Mount, bulkhead, edit_config, free_address,
+from harness import (BIN, MIB, Child, Mount, bulkhead, edit_config, free_address,
                      fsync_path, is_mounted, read_config, refused, run, succeeded, wait_until,
                      write_synced)
 
@@ -85,7 +82,7 @@ def test_tenants_and_volumes(realm):
     volume = realm.json("volume", "show", "acme/models")
     assert (volume["quota_bytes"], volume["cipher"]) == (10 << 30, "aes-256-gcm")
     assert volume["key_reference"] == f"file:{key.name}"
-    assert realm.json("tenant", "show", "acme") == {"name": "acme", "volumes": 1}
+    assert realm.json("tenant", "show", "acme").items() >= {"name": "acme", "volumes": 1}.items()
     assert names(realm.json("volume", "list")) == ["acme/models", "demo/data"]
     realm.cli("volume", "set", "acme/models", "--quota", "100M")
     assert "100.0M" in realm.cli("volume", "show", "acme/models")
@@ -110,6 +107,72 @@ def test_tenants_and_volumes(realm):
     assert "acme" not in realm.cli("tenant", "list")
 
 
+def test_settings_of_tenants_and_volumes(make_realm):
+    def shown(noun, name, *keys):
+        row = realm.json(noun, "show", name)
+        return [row[key] for key in keys]
+
+    realm = make_realm("--servers", "3", "--ec", "2+1")
+    quotas = ("quota_bytes", "quota_inodes")
+    realm.cli("tenant", "create", "acme", "--quota", "1T", "--quota-inodes", "1000")
+    realm.cli("tenant", "set", "acme", "--quota", "2T")
+    assert shown("tenant", "acme", *quotas) == [2 << 40, 1000]
+    realm.cli("tenant", "set", "acme", "--quota-inodes", "none")
+    assert shown("tenant", "acme", *quotas) == [2 << 40, None]
+    assert "nobody" in realm.refuses("tenant", "set", "nobody", "--quota", "1G")
+    write_synced(realm.mnt / "file", os.urandom(MIB))
+    wait_until(lambda: shown("tenant", "demo", "used_bytes", "inodes") == [MIB, 2])
+    assert [line.split() for line in realm.cli("tenant", "list").splitlines()[1:]] == [
+        ["acme", "0", "0", "2.0T", "0", "-"], ["demo", "1", "1.0M", "-", "2", "-"]]
+
+    settings = (*quotas, "protect", "audit_opens")
+    realm.cli("volume", "create", "acme/v", "--storageset", "default", "--quota", "1G",
+              "--quota-inodes", "50", "--protect", "on")
+    realm.cli("volume", "set", "acme/v", "--audit-opens", "on")
+    assert shown("volume", "acme/v", *settings) == [1 << 30, 50, True, True]
+    assert "--protect off" in realm.refuses("volume", "delete", "acme/v", "--force")
+    realm.cli("volume", "set", "acme/v", "--protect", "off", "--quota-inodes", "none")
+    assert shown("volume", "acme/v", *settings) == [1 << 30, None, False, True]
+
+    # A name is one step of a path, whatever it holds.
+    for name in ("acme/volumes/v", "acme?force=true", "..", "acme%2f", "\udcff"):
+        realm.refuses("tenant", "delete", name)
+    realm.cli("volume", "delete", "acme/v")
+
+
+def test_credentials_are_listed_renewed_and_revoked(make_realm, workspace):
+    realm = make_realm("--servers", "3", "--ec", "2+1")
+    host = workspace / "host.pem"
+    make = ("volume", "credential", "demo/data", "--out")
+    realm.cli(*make, host, "--label", "rack 7", "--read-only", "--root-squash", "--expires", "900")
+    realm.cli(*make, workspace / "other.pem")
+    assert "seconds" in realm.refuses(*make, workspace / "brief.pem", "--expires", "1")
+    first, second = realm.json("credential", "list", "demo/data")
+    assert first.items() >= {"label": "rack 7", "read_only": True, "root_squash": True,
+                             "life_sec": 900}.items()
+    assert not second["read_only"] and not second["root_squash"]
+    assert realm.json("credential", "show", "demo/data", str(first["id"])) == first
+    assert "rack 7" in realm.cli("credential", "list", "demo/data")
+
+    link = workspace / "link.pem"
+    link.symlink_to(host)
+    host.chmod(0o640)
+    node = realm.servers[0].home / "credential"
+    for file, arguments in ((host, [link]), (realm.directory / "credential", []), (node, [node])):
+        old, mode = file.read_text(), file.stat().st_mode
+        assert "good until" in realm.cli("credential", "renew", *arguments)
+        assert file.read_text() != old and file.stat().st_mode == mode
+    assert link.is_symlink()
+
+    realm.cli("credential", "revoke", "demo/data", str(first["id"]))
+    old = host.read_text()
+    assert "revoked" in realm.refuses("credential", "renew", host)
+    assert host.read_text() == old
+    realm.cli("credential", "delete", "demo/data", str(second["id"]))
+    assert "credential list" in realm.refuses("credential", "delete", "demo/data", "1")
+    assert realm.json("credential", "list", "demo/data") == []
+
+
 def test_keys_of_new_volumes(realm, workspace):
     def create(volume, storageset="default"):
         return "volume", "create", volume, "--storageset", storageset
@@ -131,31 +194,6 @@ def test_keys_of_new_volumes(realm, workspace):
     assert set(realm.directory.glob("keys/*")) == keys
     for volume in ("demo/own", "demo/plain"):
         write_synced(realm.mount(volume=volume).path / "file", b"works")
-
-
-def test_a_change_whose_reply_is_lost_is_applied_once(realm):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(realm.mds.home / "credential")
-
-    def relay(listener, deliver):
-        with context.wrap_socket(listener.accept()[0], server_side=True) as caller:
-            with control.connect_as_admin(realm) as mds:
-                mds.sendall(control.read_frame(caller))
-                reply = control.read_frame(mds)
-            if deliver:
-                caller.sendall(reply)
-
-    config = realm.directory / "relayed"
-    config.write_text(realm.config.read_text())
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
-        listener.settimeout(PATIENCE_SEC)
-        edit_config(config, mds=f"127.0.0.1:{listener.getsockname()[1]}")
-        creating = pool.submit(realm.cli, "--config", config, "volume", "create", "demo/once",
-                               "--storageset", "default")
-        relay(listener, deliver=False)
-        relay(listener, deliver=True)
-        assert "Created" in creating.result()
-    assert key_file(realm, "demo/once").exists()
 
 
 def test_mount_detaches_and_umount_ends_it(realm, workspace):

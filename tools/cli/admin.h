@@ -1,8 +1,7 @@
-/* The CLI's calls to the MDS. Each goes to the one that serves it. */
+/* A command's session with the realm, and the shapes that most of its requests have. */
 #pragma once
 
 #include "client/settings.h"
-#include "common/route.h"
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
 
@@ -28,37 +27,18 @@ typedef struct bh_admin bh_admin_t;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_admin_t, bh_admin_clear)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* Later calls go to this volume, but for those that only the realm or the cluster answers. */
-void bh_admin_attach(struct bh_admin *admin, const struct bh_volume_name *name);
+/* The API's path for TENANT/VOLUME, with `rest` after it; for g_free. */
+int bh_admin_volume_path(const char *volume, const char *rest, char **path, struct bh_error *error);
 
-/* Repeats the request over a failover, for a while. Free the reply with bh_reply_free. */
-int bh_admin_call(struct bh_admin *admin, Bh__Request *request, Bh__Reply **reply,
-                  struct bh_error *error);
-void bh_reply_free(Bh__Reply *reply);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__Reply, bh_reply_free)
-
-/* Applies a change once, and prints the MDS's warning. `certificate`, for g_free, may be NULL. */
-int bh_admin_change(struct bh_admin *admin, Bh__AdminRequest request, char **certificate,
-                    struct bh_error *error);
-
-/* Makes a key pair here, has the request certify it, and writes the credential to `path`. */
-int bh_admin_certify(struct bh_admin *admin, Bh__AdminRequest request, const char *path,
+/* Makes a key pair here, has a POST of `body` certify it, and writes the credential to `file`. */
+int bh_admin_certify(struct bh_admin *admin, const char *path, json_t *body, const char *file,
                      struct bh_error *error);
-
-/* All pages of a STATUS or a _LIST, as bh_describe_reply lays them out. */
-int bh_admin_query(struct bh_admin *admin, Bh__AdminRequest request, json_t **report,
-                   struct bh_error *error);
-
-/* The same three for a command that makes only one request. */
-int bh_admin_change_once(const struct bh_call *call, Bh__AdminRequest request,
-                         struct bh_error *error);
-/* Writes the file that --out names, and never replaces one. */
-int bh_admin_certify_once(const struct bh_call *call, Bh__AdminRequest request,
+/* The same for a whole command. It writes the file that --out names, and never replaces one. */
+int bh_admin_certify_once(const struct bh_call *call, const char *path, json_t *body,
                           struct bh_error *error);
-int bh_admin_query_once(const struct bh_call *call, Bh__AdminRequest request, json_t **report,
-                        struct bh_error *error);
 
-/* A request that borrows both strings, either of which may be NULL. */
-Bh__AdminRequest bh_admin_request(Bh__AdminRequest__Verb verb, const char *tenant,
-                                  const char *name);
-#define BH_VERB(name) BH__ADMIN_REQUEST__VERB__##name
+/* All of a command that prints one object, or a list. */
+int bh_admin_show(const struct bh_call *call, const char *path, struct bh_error *error);
+struct bh_column;
+int bh_admin_list(const struct bh_call *call, const char *path, const struct bh_column *columns,
+                  struct bh_error *error);

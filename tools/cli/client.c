@@ -1,7 +1,8 @@
-#include "tools/cli/admin.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
+#include "tools/cli/rest.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 static const struct bh_column client_columns[] = {
@@ -15,6 +16,9 @@ static const struct bh_column client_columns[] = {
     {"lock_count", "LOCKS"},
     {"request_count", "REQUESTS"},
     {"recall_count", "RECALLS"},
+    {"credential", "CREDENTIAL"},
+    {"address", "ADDRESS"},
+    {"root_squash", "ROOT-SQUASH"},
     {"mount_point", "MOUNT"},
     {0},
 };
@@ -28,29 +32,19 @@ static const struct bh_column lock_columns[] = {
 static int list_volume(struct bh_admin *admin, const char *volume, json_t *clients,
                        struct bh_error *error)
 {
-    struct bh_volume_name name;
-    int rc = bh_spelling_volume(volume, &name, error);
-    if (rc < 0)
-        return rc;
-    bh_admin_attach(admin, &name);
-
-    Bh__ListClients body = BH__LIST_CLIENTS__INIT;
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_LIST_CLIENTS;
-    request.list_clients = &body;
-    g_autoptr(Bh__Reply) reply = NULL;
-    rc = bh_admin_call(admin, &request, &reply, error);
-    for (size_t i = 0; rc == 0 && reply->clients && i < reply->clients->n_clients; i++)
-        json_array_append_new(clients, bh_describe_client(volume, reply->clients->clients[i]));
+    g_autofree char *path = NULL;
+    g_autoptr(json_t) found = NULL;
+    int rc = bh_admin_volume_path(volume, "/clients", &path, error);
+    if (rc == 0)
+        rc = bh_rest_list(admin, path, &found, error);
+    json_array_extend(clients, found);
     return rc;
 }
 
 static int list_realm(struct bh_admin *admin, json_t *clients, struct bh_error *error)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc =
-        bh_admin_query(admin, bh_admin_request(BH_VERB(VOLUME_LIST), NULL, NULL), &report, error);
-    const json_t *volumes = json_object_get(report, "volumes");
+    g_autoptr(json_t) volumes = NULL;
+    int rc = bh_rest_list(admin, "/v1/volumes", &volumes, error);
     for (size_t i = 0; rc == 0 && i < json_array_size(volumes); i++) {
         const json_t *volume = json_array_get(volumes, i);
         if (bh_number_of(volume, "clients") > 0)
@@ -98,23 +92,18 @@ int bh_run_client_list(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_client_evict(const struct bh_call *call, struct bh_error *error)
 {
-    struct bh_volume_name name;
-    Bh__EvictClient body = BH__EVICT_CLIENT__INIT;
+    uint64_t id;
+    int rc =
+        bh_spelling_number("a client's ID", bh_call_argument(call, 1), 1, UINT64_MAX, &id, error);
+    if (rc != 0)
+        return rc;
+    g_autofree char *rest = g_strdup_printf("/clients/%" PRIu64, id);
+    g_autofree char *path = NULL;
     g_auto(bh_admin_t) admin = {0};
-    int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
-    if (rc == 0)
-        rc = bh_spelling_number("a client's ID", bh_call_argument(call, 1), 1, UINT64_MAX,
-                                &body.client, error);
+    rc = bh_admin_volume_path(bh_call_argument(call, 0), rest, &path, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
-    if (rc < 0)
-        return rc;
-    bh_admin_attach(&admin, &name);
-
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_EVICT_CLIENT;
-    request.evict_client = &body;
-    g_autoptr(Bh__Reply) reply = NULL;
-    rc = bh_admin_call(&admin, &request, &reply, error);
+    if (rc == 0)
+        rc = bh_rest_call(&admin, "DELETE", path, NULL, NULL, error);
     return rc == -ENOENT && admin.reply_lost ? 0 : rc;
 }

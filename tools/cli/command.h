@@ -55,7 +55,6 @@ enum bh_option {
     BH_OPTION_TENANT,
     BH_OPTION_VOLUME,
     BH_OPTION_PASSWORD_FILE,
-    BH_OPTION_CODE,
     BH_OPTION_VLAN,
     BH_OPTION_SUBNET,
     BH_OPTION_SERVER_RANGE,
@@ -121,7 +120,10 @@ void bh_help_print(const struct bh_call *call);
 char *bh_help_usage(const struct bh_command *command);
 
 bh_command_function bh_run_local_up, bh_run_local_down, bh_run_realm_init, bh_run_mount;
-bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_delete;
+bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_show, bh_run_tenant_set,
+    bh_run_tenant_delete;
+bh_command_function bh_run_credential_list, bh_run_credential_show, bh_run_credential_revoke,
+    bh_run_credential_renew;
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
     bh_run_volume_delete, bh_run_volume_credential;
 bh_command_function bh_run_client_list, bh_run_client_evict;

@@ -2,6 +2,9 @@
 
 #include <limits.h>
 
+#define QUOTAS (WITH(QUOTA) | WITH(QUOTA_INODES))
+#define SETTINGS (QUOTAS | WITH(PROTECT) | WITH(AUDIT_OPENS))
+
 const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)", NULL},
     [BH_OPTION_MDS] = {"mds", "N",
@@ -76,7 +79,6 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_VOLUME] = {"volume", "VOLUME", "only this volume", NULL},
     [BH_OPTION_PASSWORD_FILE] = {"password-file", "FILE",
                                  "holds the password, or - for standard input", NULL},
-    [BH_OPTION_CODE] = {"code", "CODE", "from the authenticator, or a recovery code", NULL},
     [BH_OPTION_VLAN] = {"vlan", "ID", "the 802.1Q tag, from 1 to 4094", NULL},
     [BH_OPTION_SUBNET] = {"subnet", "CIDR", "the addresses, such as 10.7.0.0/24", NULL},
     [BH_OPTION_SERVER_RANGE] = {"server-range", "FIRST-LAST",
@@ -104,32 +106,47 @@ static const struct bh_command general_commands[] = {
      "Unmount and stop that realm; its data stays"},
     {"mount", NULL, "TENANT/VOLUME PATH", 2, 2, 0,
      WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
-         WITH(FOREGROUND) | WITH(KERNEL),
+         WITH(PASSPHRASE_FILE) | WITH(FOREGROUND) | WITH(KERNEL),
      bh_run_mount, "Mount a volume with a client of its own; umount ends it"},
     {"doctor", NULL, "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_doctor,
      "Check this host and its way to the realm, and name each cure"},
     {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
      "Write the credentials and config files of a new realm"},
 
-    {"tenant", "create", "TENANT", 1, 1, 0, 0, bh_run_tenant_create, "Add a tenant"},
-    {"tenant", "list", "", 0, 0, 0, REPORTS, bh_run_tenant_list, "List the tenants"},
-    {"tenant", "show", "TENANT", 1, 1, 0, REPORTS, bh_run_tenant_list, "Show a tenant"},
+    {"tenant", "create", "TENANT", 1, 1, 0, QUOTAS, bh_run_tenant_create, "Add a tenant"},
+    {"tenant", "list", "", 0, 0, 0, REPORTS, bh_run_tenant_list,
+     "List the tenants, with what they use"},
+    {"tenant", "show", "TENANT", 1, 1, 0, REPORTS, bh_run_tenant_show, "Show a tenant"},
+    {"tenant", "set", "TENANT", 1, 1, 0, QUOTAS, bh_run_tenant_set,
+     "Change the quotas on all of a tenant's volumes together"},
     {"tenant", "delete", "TENANT", 1, 1, 0, 0, bh_run_tenant_delete,
      "Remove a tenant that has no volumes"},
 
     {"volume", "create", "TENANT/VOLUME", 1, 1, WITH(STORAGESET),
-     WITH(QUOTA) | WITH(CIPHER) | WITH(KEY_FILE), bh_run_volume_create,
-     "Make an empty volume and its key file"},
+     SETTINGS | WITH(CIPHER) | WITH(KEY) | WITH(KEY_FILE) | WITH(PASSPHRASE_FILE),
+     bh_run_volume_create, "Make an empty volume and its key file"},
     {"volume", "list", "[TENANT]", 0, 1, 0, REPORTS, bh_run_volume_list, "List the volumes"},
     {"volume", "show", "TENANT/VOLUME", 1, 1, 0, REPORTS, bh_run_volume_show, "Show a volume"},
-    {"volume", "set", "TENANT/VOLUME", 1, 1, 0, WITH(QUOTA) | WITH(MAX_BANDWIDTH) | WITH(MAX_IOPS),
-     bh_run_volume_set, "Change a volume's quota"},
+    {"volume", "set", "TENANT/VOLUME", 1, 1, 0, SETTINGS | WITH(MAX_BANDWIDTH) | WITH(MAX_IOPS),
+     bh_run_volume_set, "Change a volume's quotas, protection or auditing"},
     {"volume", "delete", "TENANT/VOLUME", 1, 1, 0, WITH(FORCE), bh_run_volume_delete,
      "Destroy a volume that is not mounted; its key file stays"},
-    {"volume", "credential", "TENANT/VOLUME", 1, 1, WITH(OUT), 0, bh_run_volume_credential,
+    {"volume", "credential", "TENANT/VOLUME", 1, 1, WITH(OUT),
+     WITH(LABEL) | WITH(ROOT_SQUASH) | WITH(READ_ONLY) | WITH(EXPIRES), bh_run_volume_credential,
      "Write a credential that can only mount this volume"},
     {"volume", "clone", "", 0, UINT_MAX, 0, 0, NULL,
      "Clones are not built: copy the files to a new volume"},
+
+    {"credential", "list", "TENANT/VOLUME", 1, 1, 0, REPORTS, bh_run_credential_list,
+     "List the credentials that can mount a volume"},
+    {"credential", "show", "TENANT/VOLUME ID", 2, 2, 0, REPORTS, bh_run_credential_show,
+     "Show a credential"},
+    {"credential", "revoke", "TENANT/VOLUME ID", 2, 2, 0, 0, bh_run_credential_revoke,
+     "End a credential for good, and every mount that uses it"},
+    {"credential", "delete", "TENANT/VOLUME ID", 2, 2, 0, 0, bh_run_credential_revoke,
+     "The same as 'credential revoke'"},
+    {"credential", "renew", "[FILE]", 0, 1, 0, 0, bh_run_credential_renew,
+     "Give the config's credential, or the one in FILE, a new key and certificate"},
 
     {"client", "list", "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_client_list,
      "List the mounted clients and their locks"},

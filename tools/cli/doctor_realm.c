@@ -5,6 +5,7 @@
 #include "common/tcp.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/doctor.h"
+#include "tools/cli/rest.h"
 
 #include <inttypes.h>
 
@@ -132,16 +133,16 @@ static bool check_skew(struct bh_doctor *doctor, const char *whose, int64_t ahea
 }
 
 /* The MDS read its clock at some moment of the call. */
-static int call_and_compare(struct bh_doctor *doctor, struct bh_admin *admin, Bh__Request *request,
-                            Bh__Reply **reply, struct bh_error *error)
+static int call_and_compare(struct bh_doctor *doctor, struct bh_admin *admin, const char *path,
+                            json_t **reply, struct bh_error *error)
 {
     int64_t before_ms = g_get_real_time() / 1000;
-    int rc = bh_admin_call(admin, request, reply, error);
+    int rc = bh_rest_pages(admin, path, reply, error);
     int64_t after_ms = g_get_real_time() / 1000;
     if (rc < 0)
         return rc;
     bh_doctor_note(doctor, "reach", BH_DOCTOR_OK, "an MDS of %s answers", admin->settings.mds);
-    int64_t clock_ms = (*reply)->clock_ms;
+    int64_t clock_ms = json_integer_value(json_object_get(*reply, "clock_ms"));
     if (clock_ms > 0 &&
         check_skew(doctor, "this host", CLAMP(clock_ms, before_ms, after_ms) - clock_ms))
         bh_doctor_note(doctor, "clock", BH_DOCTOR_OK, "this host is within %d s of the MDS",
@@ -153,22 +154,16 @@ static int list_volume_nodes(struct bh_doctor *doctor, struct bh_admin *admin,
                              const struct bh_volume_name *volume, GPtrArray *knocks,
                              struct bh_error *error)
 {
-    Bh__Attach attach = BH__ATTACH__INIT;
-    attach.tenant = (char *)volume->tenant;
-    attach.volume = (char *)volume->volume;
-    attach.want_map = true;
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_ATTACH;
-    request.attach = &attach;
-    g_autoptr(Bh__Reply) reply = NULL;
-    int rc = call_and_compare(doctor, admin, &request, &reply, error);
-    const Bh__StorageMap *map = rc == 0 && reply->health ? reply->health->map : NULL;
-    if (rc == 0 && !map)
-        return bh_fail(error, -EAGAIN, "the MDS does not know the volume's nodes yet: try again");
-    for (size_t i = 0; map && i < map->n_nodes; i++) {
-        const Bh__MapNode *node = map->nodes[i];
-        g_autofree char *name = g_strdup_printf("storage node %" PRIu64, node->id);
-        add_node(doctor, knocks, name, node->id, node->address, node->rdma_addresses);
+    g_autofree char *path =
+        bh_rest_path("/v1/tenants/%s/volumes/%s/map", volume->tenant, volume->volume);
+    g_autoptr(json_t) map = NULL;
+    int rc = call_and_compare(doctor, admin, path, &map, error);
+    const json_t *nodes = json_object_get(map, "nodes");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        g_autofree char *name = g_strdup_printf("storage node %" PRIu64, bh_number_of(node, "id"));
+        add_node(doctor, knocks, name, bh_number_of(node, "id"), bh_text_of(node, "address"),
+                 bh_text_of(node, "rdma_addresses"));
     }
     return rc;
 }
@@ -176,18 +171,11 @@ static int list_volume_nodes(struct bh_doctor *doctor, struct bh_admin *admin,
 static int list_all_nodes(struct bh_doctor *doctor, struct bh_admin *admin, GPtrArray *knocks,
                           struct bh_error *error)
 {
-    Bh__AdminRequest list = bh_admin_request(BH_VERB(NODE_LIST), NULL, NULL);
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_ADMIN;
-    request.admin = &list;
-    g_autoptr(Bh__Reply) reply = NULL;
     g_autoptr(json_t) report = NULL;
-    int rc = call_and_compare(doctor, admin, &request, &reply, error);
+    int rc = call_and_compare(doctor, admin, "/v1/nodes", &report, error);
     if (rc == -EACCES || rc == -EPERM)
         return bh_fail(error, rc, "%s; or name a volume: bulkhead doctor TENANT/VOLUME",
                        error->text);
-    if (rc == 0)
-        rc = bh_admin_query(admin, list, &report, error);
     const json_t *nodes = json_object_get(report, "nodes");
     for (size_t i = 0; rc == 0 && i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);

@@ -6,7 +6,6 @@
 #include "tools/cli/fleet_commands.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #define WAIT_FIRST_POLL_MS 50
@@ -47,103 +46,121 @@ bool bh_wait_again(struct bh_wait *wait, int rc, const struct bh_error *error)
     return true;
 }
 
-int bh_fleet_change(const struct bh_call *call, Bh__AdminRequest request, bh_fleet_test *done,
-                    struct bh_error *error)
+int bh_fleet_change(const struct bh_call *call, const char *method, const char *path, json_t *body,
+                    bh_fleet_test *done, struct bh_error *error)
 {
-    request.force = call->option[BH_OPTION_FORCE] != NULL;
+    g_autofree char *step =
+        bh_rest_path("%s", call->arguments->len ? bh_call_argument(call, 0) : "");
+    g_auto(GStrv) around = g_strsplit(path, "%s", 2);
+    g_autofree char *resource = g_strjoinv(step, around);
+    g_autoptr(json_t) sent = json_incref(body);
+    if (call->option[BH_OPTION_FORCE] && g_str_equal(method, "DELETE")) {
+        bh_rest_path_add(&resource, "force", "true");
+    } else if (call->option[BH_OPTION_FORCE]) {
+        sent = sent ? sent : json_object();
+        json_object_set_new(sent, "force", json_true());
+    }
     struct bh_wait wait;
     g_auto(bh_admin_t) admin = {0};
     int rc = bh_wait_open(call, &wait, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
     if (rc == 0)
-        rc = bh_admin_change(&admin, request, NULL, error);
+        rc = bh_rest_call(&admin, method, resource, sent, NULL, error);
     if (rc < 0 || !call->option[BH_OPTION_WAIT])
         return rc;
     do {
         g_autoptr(json_t) report = NULL;
-        rc = bh_admin_query(&admin, bh_admin_request(BH_VERB(STATUS), NULL, NULL), &report, error);
+        rc = bh_rest_pages(&admin, "/v1/status", &report, error);
         if (rc == 0)
-            rc = done(report, &request, error);
+            rc = done(report, call, error);
     } while (bh_wait_again(&wait, rc, error));
     return rc;
 }
 
 const json_t *bh_fleet_find(const json_t *report, const char *key, const char *name)
 {
-    const json_t *rows = json_object_get(report, key);
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        if (strcmp(bh_text_of(json_array_get(rows, i), "name"), name) == 0)
-            return json_array_get(rows, i);
-    }
-    return NULL;
+    return bh_row_with(json_object_get(report, key), "name", name);
 }
 
 /* For a command whose arguments are a name and then nodes. */
-static Bh__AdminRequest with_nodes(const struct bh_call *call, Bh__AdminRequest__Verb verb)
+static json_t *with_nodes(const struct bh_call *call)
 {
-    Bh__AdminRequest request = bh_admin_request(verb, NULL, bh_call_argument(call, 0));
-    request.nodes = (char **)call->arguments->pdata + 1;
-    request.n_nodes = call->arguments->len - 1;
-    return request;
+    json_t *nodes = json_array();
+    for (unsigned i = 1; i < call->arguments->len; i++)
+        json_array_append_new(nodes, bh_describe_text(bh_call_argument(call, i)));
+    return json_pack("{so}", "nodes", nodes);
 }
 
 int bh_run_storageset_add(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_admin_change_once(call, with_nodes(call, BH_VERB(STORAGESET_ADD)), error);
+    g_autoptr(json_t) body = with_nodes(call);
+    return bh_fleet_change(call, "POST", "/v1/storagesets/%s/add", body, NULL, error);
 }
 
-static int have_left(const json_t *report, const Bh__AdminRequest *request, struct bh_error *error)
+static int have_left(const json_t *report, const struct bh_call *call, struct bh_error *error)
 {
-    const json_t *set = bh_fleet_find(report, "storagesets", request->name);
+    const char *name = bh_call_argument(call, 0);
+    const json_t *set = bh_fleet_find(report, "storagesets", name);
     if (json_array_size(json_object_get(set, "leaving_nodes")) == 0)
         return 0;
     g_autofree char *state = bh_fleet_repair_state(set);
-    return bh_fail(error, -EAGAIN, "nodes are still leaving the StorageSet %s: %s", request->name,
-                   state);
+    return bh_fail(error, -EAGAIN, "nodes are still leaving the StorageSet %s: %s", name, state);
 }
 
 int bh_run_storageset_remove(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_fleet_change(call, with_nodes(call, BH_VERB(STORAGESET_REMOVE)), have_left, error);
+    g_autoptr(json_t) body = with_nodes(call);
+    return bh_fleet_change(call, "POST", "/v1/storagesets/%s/remove", body, have_left, error);
+}
+
+static int read_setting(const char *text, json_t *body, struct bh_error *error)
+{
+    static const char *const keys[] = {"grace_sec", "rebuilds_per_target", "spare_targets", NULL};
+    g_auto(GStrv) parts = g_strsplit(text, "=", 2);
+    if (g_strv_length(parts) != 2 || !g_strv_contains(keys, parts[0]))
+        return bh_fail(error, -EINVAL, "'%.80s' is not a setting: write one of %s=N, %s=N, %s=N",
+                       text, keys[0], keys[1], keys[2]);
+    guint64 value;
+    if (!g_ascii_string_to_unsigned(parts[1], 10, 0, UINT32_MAX, &value, NULL))
+        value = UINT32_MAX; /* the realm refuses it, and names the range */
+    json_object_set_new(body, parts[0], json_integer((json_int_t)value));
+    return 0;
 }
 
 int bh_run_storageset_set(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request =
-        bh_admin_request(BH_VERB(STORAGESET_SET), NULL, bh_call_argument(call, 0));
-    request.settings = (char **)call->arguments->pdata + 1;
-    request.n_settings = call->arguments->len - 1;
-    return bh_admin_change_once(call, request, error);
+    g_autoptr(json_t) body = json_object();
+    int rc = 0;
+    for (unsigned i = 1; rc == 0 && i < call->arguments->len; i++)
+        rc = read_setting(bh_call_argument(call, i), body, error);
+    return rc < 0 ? rc : bh_fleet_change(call, "PATCH", "/v1/storagesets/%s", body, NULL, error);
 }
 
 int bh_run_storageset_create(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request = with_nodes(call, BH_VERB(STORAGESET_CREATE));
-    int rc = bh_spelling_code(call->option[BH_OPTION_EC], &request.data_shards,
-                              &request.parity_shards, error);
-    return rc < 0 ? rc : bh_admin_change_once(call, request, error);
+    uint32_t data_shards;
+    uint32_t parity_shards;
+    int rc = bh_spelling_code(call->option[BH_OPTION_EC], &data_shards, &parity_shards, error);
+    if (rc != 0)
+        return rc;
+    g_autoptr(json_t) body = with_nodes(call);
+    bh_put_text(body, "name", bh_call_argument(call, 0));
+    json_object_set_new(body, "data_shards", json_integer(data_shards));
+    json_object_set_new(body, "parity_shards", json_integer(parity_shards));
+    return bh_rest_call_once(call, "POST", "/v1/storagesets", body, NULL, error);
 }
 
 int bh_run_storageset_list(const struct bh_call *call, struct bh_error *error)
 {
     const char *name = bh_call_argument(call, 0);
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query_once(call, bh_admin_request(BH_VERB(STORAGESET_LIST), NULL, name),
-                                 &report, error);
-    if (rc < 0)
-        return rc;
-    const json_t *sets = json_object_get(report, "storagesets");
-    if (name)
-        bh_report_object(call, json_array_get(sets, 0));
-    else
-        bh_report_list(call, sets, bh_storageset_columns);
-    return 0;
+    if (!name)
+        return bh_admin_list(call, "/v1/storagesets", bh_storageset_columns, error);
+    g_autofree char *path = bh_rest_path("/v1/storagesets/%s", name);
+    return bh_admin_show(call, path, error);
 }
 
 int bh_run_storageset_delete(const struct bh_call *call, struct bh_error *error)
 {
-    const char *name = bh_call_argument(call, 0);
-    return bh_admin_change_once(call, bh_admin_request(BH_VERB(STORAGESET_DELETE), NULL, name),
-                                error);
+    return bh_fleet_change(call, "DELETE", "/v1/storagesets/%s", NULL, NULL, error);
 }

@@ -3,6 +3,7 @@
  * authenticate each other. The MDS lets that credential ask for one thing, once.
  */
 #include "common/address.h"
+#include "tools/cli/describe.h"
 #include "tools/cli/files.h"
 #include "tools/cli/fleet.h"
 #include "tools/cli/fleet_commands.h"
@@ -27,15 +28,6 @@ static void free_token(Bh__JoinToken *token)
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__JoinToken, free_token)
-
-static void print_token(const Bh__JoinToken *token)
-{
-    g_autofree uint8_t *packed = g_malloc(bh__join_token__get_packed_size(token));
-    size_t length = bh__join_token__pack(token, packed);
-    size_t size = sodium_base64_encoded_len(length, TOKEN_ENCODING);
-    g_autofree char *text = g_malloc(size);
-    printf(TOKEN_PREFIX "%s\n", sodium_bin2base64(text, size, packed, length, TOKEN_ENCODING));
-}
 
 /* Whether a config file would give it back unchanged. */
 static bool fits_config(const char *value)
@@ -80,40 +72,18 @@ int bh_run_node_token(const struct bh_call *call, struct bh_error *error)
                                       &expires_sec, error))
         return -EINVAL;
     g_auto(bh_admin_t) admin = {0};
-    g_autofree char *authority = NULL;
     int rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
-    if (rc == 0)
-        rc = bh_credential_authority(admin.settings.credential, &authority, error);
     if (rc < 0)
         return rc;
-
-    uint8_t id[16];
-    char id_text[2 * sizeof(id) + 1];
-    randombytes_buf(id, sizeof(id));
-    Bh__AdminRequest request =
-        bh_admin_request(BH_VERB(NODE_TOKEN), NULL, bh_call_argument(call, 0));
-    request.join_id = sodium_bin2hex(id_text, sizeof(id_text), id, sizeof(id));
-    request.expires_sec = (uint32_t)expires_sec;
-    if (call->option[BH_OPTION_RACK] && strcmp(call->option[BH_OPTION_RACK], "none") != 0)
-        request.rack = (char *)call->option[BH_OPTION_RACK];
-    struct bh_key_pair *pair = bh_key_pair_new();
-    g_autofree uint8_t *public_key = bh_key_pair_public(pair, &request.public_key.len);
-    request.public_key.data = public_key;
-    g_autofree char *certificate = NULL;
-    g_autofree char *credential = NULL;
-    rc = bh_admin_change(&admin, request, &certificate, error);
+    g_autofree char *path = bh_rest_path("/v1/nodes/%s/token", bh_call_argument(call, 0));
+    g_autoptr(json_t) body = bh_fleet_rack(call);
+    json_object_set_new(body, "expires_sec", json_integer((json_int_t)expires_sec));
+    bh_put_text(body, "mds", admin.settings.mds);
+    g_autoptr(json_t) reply = NULL;
+    rc = bh_rest_call(&admin, "POST", path, body, &reply, error);
     if (rc == 0)
-        rc = bh_credential_format(pair, certificate, authority, &credential, error);
-    bh_key_pair_free(pair);
-    if (rc < 0)
-        return rc;
-    Bh__JoinToken token = BH__JOIN_TOKEN__INIT;
-    token.version = TOKEN_VERSION;
-    token.mds = admin.settings.mds;
-    token.node = request.name;
-    token.credential = credential;
-    print_token(&token);
-    return 0;
+        puts(bh_text_of(reply, "token"));
+    return rc;
 }
 
 static int read_token(const char *option, Bh__JoinToken **token, struct bh_error *error)
@@ -163,17 +133,15 @@ static int spend(const Bh__JoinToken *token, const char *credential_path, struct
     g_auto(bh_admin_t) admin = {0};
     admin.settings.mds = g_strdup(token->mds);
     admin.settings.credential = g_strdup_printf("/proc/self/fd/%d", fd);
-    admin.settings.route = g_new(struct bh_route, 1);
-    bh_route_init(admin.settings.route, admin.settings.mds, admin.settings.credential, NULL);
     struct bh_identity identity = {0};
     if (rc == 0 && (bh_credential_identity(admin.settings.credential, &identity, error) < 0 ||
                     identity.role != BH_ROLE_JOIN))
         rc = bh_fail(error, -EINVAL,
                      "the token is damaged: copy all that `bulkhead node token` printed");
-    Bh__AdminRequest request = bh_admin_request(BH_VERB(NODE_JOIN), NULL, token->node);
-    request.join_id = identity.name;
+    g_autofree char *path = bh_rest_path("/v1/nodes/%s/join", token->node);
+    g_autoptr(json_t) body = json_object();
     if (rc == 0)
-        rc = bh_admin_certify(&admin, request, credential_path, error);
+        rc = bh_admin_certify(&admin, path, body, credential_path, error);
     if (fd >= 0)
         close(fd);
     return rc;

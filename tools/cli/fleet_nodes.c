@@ -36,22 +36,18 @@ static const struct bh_column target_columns[] = {
     {0},
 };
 
-/* For a command whose first argument, if any, names a node. */
-static Bh__AdminRequest about_node(const struct bh_call *call, Bh__AdminRequest__Verb verb)
+json_t *bh_fleet_rack(const struct bh_call *call)
 {
-    Bh__AdminRequest request = bh_admin_request(verb, NULL, bh_call_argument(call, 0));
     const char *rack = call->option[BH_OPTION_RACK];
-    if (rack && strcmp(rack, "none") != 0)
-        request.rack = (char *)rack;
-    return request;
+    json_t *body = json_object();
+    bh_put_text(body, "rack", g_strcmp0(rack, "none") == 0 ? NULL : rack);
+    return body;
 }
 
-static int about_target(const struct bh_call *call, Bh__AdminRequest__Verb verb,
-                        Bh__AdminRequest *request, struct bh_error *error)
+static int check_target_id(const struct bh_call *call, struct bh_error *error)
 {
-    *request = bh_admin_request(verb, NULL, NULL);
     return bh_spelling_number("a target's ID", bh_call_argument(call, 0), 1, INT64_MAX,
-                              &request->target, error);
+                              &(uint64_t){0}, error);
 }
 
 static json_t *all_targets(const json_t *report)
@@ -74,10 +70,12 @@ static const json_t *find_target(const json_t *report, uint64_t id)
     return NULL;
 }
 
-static int is_drained(const json_t *report, const Bh__AdminRequest *request, struct bh_error *error)
+static int is_drained(const json_t *report, const struct bh_call *call, struct bh_error *error)
 {
-    const json_t *target = find_target(report, request->target);
-    const char *name = target ? bh_text_of(target, "node") : request->name;
+    const char *word = bh_call_argument(call, 0);
+    bool of_target = g_str_equal(call->noun, "target");
+    const json_t *target = of_target ? find_target(report, g_ascii_strtoull(word, NULL, 10)) : NULL;
+    const char *name = of_target ? bh_text_of(target, "node") : word;
     const json_t *node = bh_fleet_find(report, "nodes", name);
     const char *duty = bh_text_of(target ? target : node, "duty");
     if (!node || strcmp(duty, "drained") == 0)
@@ -95,15 +93,14 @@ static int is_drained(const json_t *report, const Bh__AdminRequest *request, str
     return bh_fail(error, -EAGAIN, "the drain on node %s is not done: %s", name, state);
 }
 
-static int is_scrubbed(const json_t *report, const Bh__AdminRequest *request,
-                       struct bh_error *error)
+static int is_scrubbed(const json_t *report, const struct bh_call *call, struct bh_error *error)
 {
+    const char *name = bh_call_argument(call, 0);
     g_autoptr(json_t) targets = all_targets(report);
     for (size_t i = 0; i < json_array_size(targets); i++) {
         const json_t *target = json_array_get(targets, i);
         const char *node = bh_text_of(target, "node");
-        if (json_is_true(json_object_get(target, "scrub_pending")) &&
-            (!*request->name || strcmp(node, request->name) == 0))
+        if (bh_flag_of(target, "scrub_pending") && (!name || strcmp(node, name) == 0))
             return bh_fail(error, -EAGAIN,
                            "target %" PRIu64 " of node %s is %s, and its scrub is not done: see "
                            "`bulkhead target show`",
@@ -112,13 +109,14 @@ static int is_scrubbed(const json_t *report, const Bh__AdminRequest *request,
     return 0;
 }
 
-static int check(const struct bh_call *call, Bh__AdminRequest request, struct bh_error *error)
+static int check(const struct bh_call *call, const char *nouns, struct bh_error *error)
 {
+    g_autofree char *path = bh_rest_path("/v1/%s/%s/check", nouns, bh_call_argument(call, 0));
     g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query_once(call, request, &report, error);
+    int rc = bh_rest_call_once(call, "GET", path, NULL, &report, error);
     if (rc < 0)
         return rc;
-    bool safe = json_is_true(json_object_get(report, "safe"));
+    bool safe = bh_flag_of(report, "safe");
     g_autofree char *reason = bh_report_text("reason", json_object_get(report, "reason"));
     g_autoptr(json_t) verdict =
         json_pack("{sbso}", "safe", safe, "reason", bh_describe_text(reason));
@@ -131,7 +129,9 @@ static int check(const struct bh_call *call, Bh__AdminRequest request, struct bh
 
 int bh_run_node_add(const struct bh_call *call, struct bh_error *error)
 {
-    int rc = bh_admin_certify_once(call, about_node(call, BH_VERB(NODE_ADD)), error);
+    g_autoptr(json_t) body = bh_fleet_rack(call);
+    bh_put_text(body, "name", bh_call_argument(call, 0));
+    int rc = bh_admin_certify_once(call, "/v1/nodes", body, error);
     if (rc == 0)
         printf("Added the node %s. Move its credential, %s, to that host.\n",
                bh_call_argument(call, 0), call->option[BH_OPTION_OUT]);
@@ -140,17 +140,16 @@ int bh_run_node_add(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_node_list(const struct bh_call *call, struct bh_error *error)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query_once(call, about_node(call, BH_VERB(NODE_LIST)), &report, error);
+    const char *name = bh_call_argument(call, 0);
+    if (!name)
+        return bh_admin_list(call, "/v1/nodes", bh_node_columns, error);
+    g_autofree char *path = bh_rest_path("/v1/nodes/%s", name);
+    g_autoptr(json_t) node = NULL;
+    int rc = bh_rest_call_once(call, "GET", path, NULL, &node, error);
     if (rc < 0)
         return rc;
-    const json_t *nodes = json_object_get(report, "nodes");
-    if (!bh_call_argument(call, 0)) {
-        bh_report_list(call, nodes, bh_node_columns);
-        return 0;
-    }
-    bh_report_object(call, json_array_get(nodes, 0));
-    const json_t *targets = json_object_get(json_array_get(nodes, 0), "targets");
+    bh_report_object(call, node);
+    const json_t *targets = json_object_get(node, "targets");
     if (!call->option[BH_OPTION_JSON] && json_array_size(targets) > 0) {
         putchar('\n');
         bh_report_table(targets, target_columns);
@@ -160,108 +159,95 @@ int bh_run_node_list(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_node_set(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_admin_change_once(call, about_node(call, BH_VERB(NODE_SET)), error);
+    g_autoptr(json_t) body = bh_fleet_rack(call);
+    if (json_object_size(body) == 0)
+        json_object_set_new(body, "rack", json_null());
+    return bh_fleet_change(call, "PATCH", "/v1/nodes/%s", body, NULL, error);
 }
 
 int bh_run_node_check(const struct bh_call *call, struct bh_error *error)
 {
-    return check(call, about_node(call, BH_VERB(NODE_CHECK)), error);
+    return check(call, "nodes", error);
 }
 
 int bh_run_node_maintenance(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request = about_node(call, BH_VERB(NODE_MAINTENANCE));
     const char *word = bh_call_argument(call, 1);
-    request.on = strcmp(word, "on") == 0;
-    if (!request.on && strcmp(word, "off") != 0)
+    bool on = strcmp(word, "on") == 0;
+    if (!on && strcmp(word, "off") != 0)
         return bh_fail(error, -EINVAL, "'%s' is no state of maintenance: write on or off", word);
-    return bh_admin_change_once(call, request, error);
+    g_autoptr(json_t) body = json_pack("{sb}", "on", on);
+    return bh_fleet_change(call, "POST", "/v1/nodes/%s/maintenance", body, NULL, error);
 }
 
 int bh_run_node_drain(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_fleet_change(call, about_node(call, BH_VERB(NODE_DRAIN)), is_drained, error);
+    return bh_fleet_change(call, "POST", "/v1/nodes/%s/drain", NULL, is_drained, error);
 }
 
 int bh_run_node_resume(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_admin_change_once(call, about_node(call, BH_VERB(NODE_RESUME)), error);
+    return bh_fleet_change(call, "POST", "/v1/nodes/%s/resume", NULL, NULL, error);
 }
 
 int bh_run_node_replace(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request = about_node(call, BH_VERB(NODE_REPLACE));
-    request.nodes = (char **)call->arguments->pdata + 1;
-    request.n_nodes = 1;
-    return bh_fleet_change(call, request, is_drained, error);
+    g_autoptr(json_t) body = json_object();
+    bh_put_text(body, "successor", bh_call_argument(call, 1));
+    return bh_fleet_change(call, "POST", "/v1/nodes/%s/replace", body, is_drained, error);
 }
 
 int bh_run_node_scrub(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_fleet_change(call, about_node(call, BH_VERB(NODE_SCRUB)), is_scrubbed, error);
+    const char *path = bh_call_argument(call, 0) ? "/v1/nodes/%s/scrub" : "/v1/scrub";
+    return bh_fleet_change(call, "POST", path, NULL, is_scrubbed, error);
 }
 
 int bh_run_node_delete(const struct bh_call *call, struct bh_error *error)
 {
-    return bh_fleet_change(call, about_node(call, BH_VERB(NODE_DELETE)), NULL, error);
+    return bh_fleet_change(call, "DELETE", "/v1/nodes/%s", NULL, NULL, error);
 }
 
 int bh_run_target_list(const struct bh_call *call, struct bh_error *error)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query_once(call, about_node(call, BH_VERB(NODE_LIST)), &report, error);
-    if (rc < 0)
-        return rc;
-    g_autoptr(json_t) targets = all_targets(report);
-    bh_report_list(call, targets, target_columns);
-    return 0;
+    g_autofree char *path = g_strdup("/v1/targets");
+    bh_rest_path_add(&path, "node", bh_call_argument(call, 0));
+    return bh_admin_list(call, path, target_columns, error);
 }
 
 int bh_run_target_show(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request;
-    g_autoptr(json_t) report = NULL;
-    int rc = about_target(call, BH_VERB(NODE_LIST), &request, error);
-    if (rc == 0)
-        rc = bh_admin_query_once(call, request, &report, error);
-    if (rc < 0)
-        return rc;
-    const json_t *target = find_target(report, request.target);
-    if (!target)
-        return bh_fail(error, -ENOENT, "there is no target %" PRIu64 ": see `bulkhead target list`",
-                       request.target);
-    bh_report_object(call, target);
-    return 0;
+    g_autofree char *path = bh_rest_path("/v1/targets/%s", bh_call_argument(call, 0));
+    int rc = check_target_id(call, error);
+    return rc < 0 ? rc : bh_admin_show(call, path, error);
 }
 
 int bh_run_target_check(const struct bh_call *call, struct bh_error *error)
 {
-    Bh__AdminRequest request;
-    int rc = about_target(call, BH_VERB(TARGET_CHECK), &request, error);
-    return rc < 0 ? rc : check(call, request, error);
+    int rc = check_target_id(call, error);
+    return rc < 0 ? rc : check(call, "targets", error);
 }
 
-static int change_target(const struct bh_call *call, Bh__AdminRequest__Verb verb,
+static int change_target(const struct bh_call *call, const char *method, const char *path,
                          struct bh_error *error)
 {
-    Bh__AdminRequest request;
-    int rc = about_target(call, verb, &request, error);
-    return rc < 0 ? rc : bh_fleet_change(call, request, is_drained, error);
+    int rc = check_target_id(call, error);
+    return rc < 0 ? rc : bh_fleet_change(call, method, path, NULL, is_drained, error);
 }
 
 int bh_run_target_drain(const struct bh_call *call, struct bh_error *error)
 {
-    return change_target(call, BH_VERB(TARGET_DRAIN), error);
+    return change_target(call, "POST", "/v1/targets/%s/drain", error);
 }
 
 int bh_run_target_resume(const struct bh_call *call, struct bh_error *error)
 {
-    return change_target(call, BH_VERB(TARGET_RESUME), error);
+    return change_target(call, "POST", "/v1/targets/%s/resume", error);
 }
 
 int bh_run_target_replace(const struct bh_call *call, struct bh_error *error)
 {
-    int rc = change_target(call, BH_VERB(TARGET_REPLACE), error);
+    int rc = change_target(call, "POST", "/v1/targets/%s/replace", error);
     if (rc == 0)
         puts(
             "When `bulkhead node check` allows it, stop that node's server, mount the new drive at "
@@ -271,7 +257,7 @@ int bh_run_target_replace(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_target_delete(const struct bh_call *call, struct bh_error *error)
 {
-    int rc = change_target(call, BH_VERB(TARGET_DELETE), error);
+    int rc = change_target(call, "DELETE", "/v1/targets/%s", error);
     if (rc == 0)
         puts("The target is no longer used. Take its line out of its server's config.");
     return rc;

@@ -113,12 +113,19 @@ static int query_realm(struct bh_admin *admin, json_t **report, struct bh_error 
 {
     for (uint64_t deadline_ms = bh_now_ms() + SETTLE_MS;;) {
         g_clear_pointer(report, json_decref);
-        int rc =
-            bh_admin_query(admin, bh_admin_request(BH_VERB(STATUS), NULL, NULL), report, error);
-        if (rc < 0 || !json_object_get(*report, "settling") || bh_now_ms() >= deadline_ms)
+        int rc = bh_rest_pages(admin, "/v1/status", report, error);
+        if (rc < 0 || !bh_flag_of(*report, "settling") || bh_now_ms() >= deadline_ms)
             return rc;
         g_usleep(SETTLE_POLL_MS * G_TIME_SPAN_MILLISECOND);
     }
+}
+
+static json_t *describe_member(const json_t *member)
+{
+    return json_pack("{ss ss ss sI sI}", "address", bh_text_of(member, "address"), "state",
+                     bh_flag_of(member, "up") ? "up" : "down", "duty", bh_text_of(member, "state"),
+                     "primaries", (json_int_t)bh_number_of(member, "primaries"), "copies",
+                     (json_int_t)bh_number_of(member, "copies"));
 }
 
 static int query(struct bh_admin *admin, json_t **report, struct bh_error *error)
@@ -126,12 +133,19 @@ static int query(struct bh_admin *admin, json_t **report, struct bh_error *error
     int rc = query_realm(admin, report, error);
     if (rc < 0)
         return rc;
-    g_autoptr(Bh__Reply) reply = NULL;
-    rc = bh_mds_survey(admin, 0, &reply, error);
-    if (rc < 0 && rc != -ENOSYS)
+    g_autoptr(json_t) survey = NULL;
+    rc = bh_mds_survey(admin, &survey, error);
+    if (rc < 0)
         return rc;
-    const Bh__ClusterReply alone = BH__CLUSTER_REPLY__INIT;
-    bh_describe_mds(reply && reply->cluster ? reply->cluster : &alone, *report);
+    json_t *rows = json_array();
+    const json_t *members = bh_mds_is_alone(survey) ? NULL : json_object_get(survey, "mds");
+    for (size_t i = 0; i < json_array_size(members); i++)
+        json_array_append_new(rows, describe_member(json_array_get(members, i)));
+    json_object_set_new(*report, "mds", rows);
+    json_object_set_new(*report, "short_families",
+                        json_integer((json_int_t)bh_number_of(survey, "short_families")));
+    const char *fault = bh_text_of(survey, "etcd_fault");
+    json_object_set_new(*report, "etcd_fault", *fault ? json_string(fault) : json_null());
     return 0;
 }
 
@@ -186,10 +200,8 @@ static void print_status(const struct bh_call *call, const char *mds, json_t *re
     json_t *stopped = json_object_get(report, "volumes");
     if (call->option[BH_OPTION_JSON]) {
         json_object_set(report, "stopped_volumes", stopped);
-        if (!json_object_get(report, "mds_fault"))
-            json_object_set(report, "mds_fault", json_null());
         json_object_del(report, "settling");
-        json_object_del(report, "tenants");
+        json_object_del(report, "clock_ms");
         json_object_del(report, "volumes");
         json_object_set_new(report, "protected", json_boolean(protected));
         bh_report_json(report);

@@ -1,4 +1,5 @@
 #include "client/settings.h"
+#include "common/address.h"
 #include "tools/cli/local.h"
 #include "tools/cli/mount.h"
 #include "tools/cli/report.h"

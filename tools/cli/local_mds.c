@@ -1,6 +1,7 @@
 /* The metadata servers of a local realm. */
 #include "common/clock.h"
 #include "common/config.h"
+#include "tools/cli/describe.h"
 #include "tools/cli/files.h"
 #include "tools/cli/local.h"
 #include "tools/cli/mds.h"
@@ -163,20 +164,18 @@ int bh_local_mds_start(struct bh_local *local, struct bh_error *error)
     return local->plan.mds > 1 ? start_several(local, error) : bh_local_start(&first, 1, error);
 }
 
-static int check_sync(const struct bh_local *local, const Bh__ClusterReply *cluster,
-                      struct bh_error *error)
+static int check_sync(const struct bh_local *local, const json_t *survey, struct bh_error *error)
 {
-    if (*cluster->etcd_fault)
-        return bh_fail(error, -EAGAIN, "%s", cluster->etcd_fault);
+    if (*bh_text_of(survey, "etcd_fault"))
+        return bh_fail(error, -EAGAIN, "%s", bh_text_of(survey, "etcd_fault"));
     for (unsigned i = 0; i < local->plan.mds; i++) {
         g_autofree char *address = address_of(local, i);
-        const Bh__MdsStatus *member = address ? bh_mds_find(cluster, address) : NULL;
-        if (!member || !member->up)
+        if (!address || !bh_flag_of(bh_mds_find(survey, address), "up"))
             return bh_fail(error, -EAGAIN,
                            "mds-%u has not joined the others: see why in %s/mds-%u/log", i,
                            local->directory, i);
     }
-    if (cluster->short_families)
+    if (bh_number_of(survey, "short_families"))
         return bh_fail(error, -EAGAIN,
                        "the MDS are not yet in sync: see 'bulkhead mds list', and their logs");
     return 0;
@@ -187,10 +186,10 @@ int bh_local_mds_await_sync(const struct bh_local *local, struct bh_admin *admin
 {
     uint64_t deadline_ms = bh_now_ms() + SYNC_TIMEOUT_MS;
     while (local->plan.mds > 1) {
-        g_autoptr(Bh__Reply) reply = NULL;
-        int rc = bh_mds_survey(admin, 0, &reply, error);
+        g_autoptr(json_t) survey = NULL;
+        int rc = bh_mds_survey(admin, &survey, error);
         if (rc == 0)
-            rc = check_sync(local, reply->cluster, error);
+            rc = check_sync(local, survey, error);
         if (rc != -EAGAIN || bh_now_ms() >= deadline_ms)
             return rc;
         g_usleep(POLL_MS * G_TIME_SPAN_MILLISECOND);

@@ -4,7 +4,9 @@
 #include "tools/cli/files.h"
 #include "tools/cli/local.h"
 #include "tools/cli/mount.h"
+#include "tools/cli/realm.h"
 #include "tools/cli/report.h"
+#include "tools/cli/rest.h"
 #include "tools/cli/volume.h"
 
 #include <stdio.h>
@@ -111,14 +113,14 @@ static int admit_server(struct bh_admin *admin, const struct bh_local_daemon *se
         return rc;
     if (unlink(credential) == 0)
         bh_report_warning("the node %s was deleted, and is added again", server->name);
-    return bh_admin_certify(admin, bh_admin_request(BH_VERB(NODE_ADD), NULL, server->name),
-                            credential, error);
+    g_autoptr(json_t) body = json_pack("{ss}", "name", server->name);
+    return bh_admin_certify(admin, "/v1/nodes", body, credential, error);
 }
 
 static int fetch_status(struct bh_admin *admin, json_t **status, struct bh_error *error)
 {
     g_clear_pointer(status, json_decref);
-    return bh_admin_query(admin, bh_admin_request(BH_VERB(STATUS), NULL, NULL), status, error);
+    return bh_rest_pages(admin, "/v1/status", status, error);
 }
 
 /* Servers that outlived the MDS take a moment to report to the new one. */
@@ -160,24 +162,20 @@ static int start_servers(const struct bh_local *local, const char *transport,
 static int create_storageset(const struct bh_local *local, struct bh_admin *admin,
                              struct bh_error *error)
 {
-    g_auto(GStrv) nodes = g_new0(char *, local->plan.members + 1);
+    json_t *nodes = json_array();
     for (unsigned i = 0; i < local->plan.members; i++)
-        nodes[i] = g_strdup(bh_local_daemon(local, BH_LOCAL_SERVER, i).name);
-    Bh__AdminRequest request = bh_admin_request(BH_VERB(STORAGESET_CREATE), NULL, STORAGESET);
-    request.data_shards = local->plan.data_shards;
-    request.parity_shards = local->plan.parity_shards;
-    request.nodes = nodes;
-    request.n_nodes = local->plan.members;
-    return bh_admin_change(admin, request, NULL, error);
+        json_array_append_new(nodes, json_string(bh_local_daemon(local, BH_LOCAL_SERVER, i).name));
+    g_autoptr(json_t) body =
+        json_pack("{ss si si so}", "name", STORAGESET, "data_shards", (int)local->plan.data_shards,
+                  "parity_shards", (int)local->plan.parity_shards, "nodes", nodes);
+    return bh_rest_call(admin, "POST", "/v1/storagesets", body, NULL, error);
 }
 
 static int provide_volume(const struct bh_local *local, struct bh_admin *admin,
                           const json_t *status, struct bh_error *error)
 {
-    g_autoptr(json_t) report = NULL;
-    Bh__AdminRequest request =
-        bh_admin_request(BH_VERB(VOLUME_LIST), BH_LOCAL_TENANT, BH_LOCAL_VOLUME);
-    int rc = bh_admin_query(admin, request, &report, error);
+    int rc = bh_rest_call(admin, "GET", "/v1/tenants/" BH_LOCAL_TENANT "/volumes/" BH_LOCAL_VOLUME,
+                          NULL, NULL, error);
     if (rc != -ENOENT)
         return rc;
     if (local->plan.complete)
@@ -185,15 +183,14 @@ static int provide_volume(const struct bh_local *local, struct bh_admin *admin,
                           " was deleted; a new, empty one takes its place");
 
     rc = find_named(status, "storagesets", STORAGESET) ? 0 : create_storageset(local, admin, error);
+    g_autoptr(json_t) tenant = json_pack("{ss}", "name", BH_LOCAL_TENANT);
     if (rc == 0)
-        rc = bh_admin_change(admin, bh_admin_request(BH_VERB(TENANT_CREATE), BH_LOCAL_TENANT, NULL),
-                             NULL, error);
+        rc = bh_rest_call(admin, "POST", "/v1/tenants", tenant, NULL, error);
     if (rc < 0 && rc != -EEXIST)
         return rc;
-    request.verb = BH_VERB(VOLUME_CREATE);
-    request.storageset = STORAGESET;
-    request.cipher = local->plan.cipher;
-    return bh_volume_create(admin, request, NULL, error);
+    const struct bh_volume_name name = {BH_LOCAL_TENANT, BH_LOCAL_VOLUME};
+    g_autoptr(json_t) volume = json_pack("{ss}", "storageset", STORAGESET);
+    return bh_volume_create(admin, NULL, &name, local->plan.cipher, volume, error);
 }
 
 static int start_client(const struct bh_local *local, struct bh_error *error)
@@ -222,7 +219,8 @@ static int start_client(const struct bh_local *local, struct bh_error *error)
     return rc < 0 ? rc : bh_local_start(&client, 1, error);
 }
 
-static int announce(const struct bh_local *local, const json_t *status, struct bh_error *error)
+static int announce(const struct bh_local *local, const char *mds, const json_t *status,
+                    struct bh_error *error)
 {
     struct statfs space;
     if (statfs(local->mount_point, &space) < 0)
@@ -234,8 +232,10 @@ static int announce(const struct bh_local *local, const json_t *status, struct b
                           bh_text_of(set, "state"));
     g_autofree char *config = g_shell_quote(local->config);
     printf(BH_LOCAL_TENANT "/" BH_LOCAL_VOLUME " is mounted at %s\n"
-                           "To administer the realm: export BULKHEAD_CONFIG=%s\n",
-           local->mount_point, config);
+                           "To administer the realm: export BULKHEAD_CONFIG=%s\n"
+                           "Its REST API is at https://%s/v1, and %s/" BH_REALM_CERTIFICATE
+                           " vouches for it\n",
+           local->mount_point, config, mds, local->directory);
     return 0;
 }
 
@@ -247,6 +247,8 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
     int rc = open_realm(call, &local, error);
     if (rc == 0)
         rc = bh_local_mds_start(&local, error);
+    if (rc == 0)
+        rc = bh_realm_write_certificate(local.directory, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, local.config, error);
     admin.patience_ms = START_TIMEOUT_MS; /* a run that was cut off may have left it starting */
@@ -263,7 +265,7 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
     if (rc == 0)
         rc = start_client(&local, error);
     if (rc == 0)
-        rc = announce(&local, status, error);
+        rc = announce(&local, bh_rest_latest(&admin), status, error);
     bh_local_close(&local);
     return rc;
 }

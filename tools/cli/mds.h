@@ -3,14 +3,12 @@
 
 #include "tools/cli/admin.h"
 
-/*
- * On success `reply` has `cluster`, which also locates `family`; the realm is family 0. -ENOSYS if
- * the MDS runs alone.
- */
-int bh_mds_survey(struct bh_admin *admin, uint64_t family, Bh__Reply **reply,
-                  struct bh_error *error);
+/* As GET /v1/mds: the members in "mds", and the realm's placement. */
+int bh_mds_survey(struct bh_admin *admin, json_t **survey, struct bh_error *error);
+/* Whether the MDS runs without etcd. */
+bool bh_mds_is_alone(const json_t *survey);
 /* NULL if no member has that address. */
-const Bh__MdsStatus *bh_mds_find(const Bh__ClusterReply *cluster, const char *address);
+const json_t *bh_mds_find(const json_t *survey, const char *address);
 
 /* Writes into `directory` what one more MDS needs, after the config file `model`; its config last.
  */

@@ -1,5 +1,7 @@
 /* The files of one more MDS. Only an MDS has the authority's key, so they come from one's own. */
+#include "common/address.h"
 #include "common/config.h"
+#include "tools/cli/describe.h"
 #include "tools/cli/files.h"
 #include "tools/cli/mds.h"
 #include "tools/cli/realm.h"
@@ -72,11 +74,10 @@ int bh_mds_write_files(const char *model, const char *listen, const char *direct
 /* A new MDS takes the place of any other at its address, which is meant only for a dead one. */
 static int check_vacant(struct bh_admin *admin, const char *listen, struct bh_error *error)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
-    if (bh_mds_survey(admin, 0, &reply, error) != 0)
+    g_autoptr(json_t) survey = NULL;
+    if (bh_mds_survey(admin, &survey, error) != 0 || bh_mds_is_alone(survey))
         return 0;
-    const Bh__MdsStatus *member = bh_mds_find(reply->cluster, listen);
-    if (member && member->up)
+    if (bh_flag_of(bh_mds_find(survey, listen), "up"))
         return bh_fail(error, -EADDRINUSE, "an MDS is running at %s: give --listen another address",
                        listen);
     return 0;

@@ -5,6 +5,7 @@
 #include "tools/cli/files.h"
 #include "tools/cli/launch.h"
 #include "tools/cli/spelling.h"
+#include "tools/cli/volume_key.h"
 
 #include <mntent.h>
 #include <stdio.h>
@@ -138,6 +139,8 @@ int bh_run_mount(const struct bh_call *call, struct bh_error *error)
         rc = bh_launch_find("bulkhead-client", &program, error);
     if (rc == 0)
         rc = prepare_mount_point(bh_call_argument(call, 1), &mount_point, error);
+    if (rc == 0)
+        rc = bh_key_pass_on(call, error);
     if (rc == 0)
         rc = bh_settings_load(call->option[BH_OPTION_CONFIG], &settings, error);
     if (rc != 0)

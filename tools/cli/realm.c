@@ -27,6 +27,17 @@ static int write_credentials(const char *directory, struct bh_error *error)
     return rc;
 }
 
+int bh_realm_write_certificate(const char *directory, struct bh_error *error)
+{
+    g_autofree char *path = g_build_filename(directory, BH_REALM_CERTIFICATE, NULL);
+    g_autofree char *credential = g_build_filename(directory, "credential", NULL);
+    if (bh_file_exists(path))
+        return 0;
+    g_autofree char *certificate = NULL;
+    int rc = bh_credential_authority(credential, &certificate, error);
+    return rc < 0 ? rc : bh_file_replace(path, certificate, error);
+}
+
 /* An address that means "every interface" is no use to a caller. */
 static char *reachable_address(const char *listen)
 {
@@ -76,13 +87,15 @@ int bh_run_realm_init(const struct bh_call *call, struct bh_error *error)
                        listen);
 
     g_autofree char *directory = g_canonicalize_filename(bh_call_argument(call, 0), NULL);
-    static const char *const names[] = {"config", "credential", BH_REALM_MDS};
+    static const char *const names[] = {"config", "credential", BH_REALM_MDS, BH_REALM_CERTIFICATE};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         g_autofree char *path = g_build_filename(directory, names[i], NULL);
         if (bh_file_exists(path))
             return bh_fail(error, -EEXIST, "%s exists and is kept: choose a new directory", path);
     }
     int rc = bh_realm_write_files(directory, listen, error);
+    if (rc == 0)
+        rc = bh_realm_write_certificate(directory, error);
     if (rc < 0)
         return rc;
 

@@ -68,7 +68,7 @@ static int read_refusal(const struct bh_admin *admin, struct bh_https_exchange *
         return bh_fail(error, -EPROTO,
                        "the MDS at %s answered with HTTP status %ld: check its version and log",
                        bh_rest_latest(admin), exchange->status);
-    exchange->reply_lost |= json_is_true(json_object_get(refusal, "maybe_applied"));
+    exchange->reply_lost |= bh_flag_of(refusal, "maybe_applied");
     int code = (int)CLAMP(bh_number_of(refusal, "errno"), 1, ERRNO_MAX);
     return bh_fail(error, code == EREMOTE ? -EHOSTUNREACH : -code, "%s",
                    bh_text_of(refusal, "message"));

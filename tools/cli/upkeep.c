@@ -1,7 +1,9 @@
 #include "tools/cli/upkeep.h"
 
+#include "common/message_json.h"
 #include "mds/store/files.h"
 #include "tools/cli/describe.h"
+#include "tools/cli/rest.h"
 
 #include <signal.h>
 #include <sodium.h>
@@ -15,24 +17,20 @@ int bh_upkeep_open(struct bh_upkeeper *keeper, const struct bh_call *call, struc
 {
     *keeper = (struct bh_upkeeper){.call = call, .error = error};
     keeper->volumes = g_array_new(FALSE, FALSE, sizeof(struct bh_listed_volume));
-    int rc = bh_admin_open(&keeper->realm, call->option[BH_OPTION_CONFIG], error);
-    return rc < 0 ? rc : bh_admin_open(&keeper->volume, call->option[BH_OPTION_CONFIG], error);
+    return bh_admin_open(&keeper->realm, call->option[BH_OPTION_CONFIG], error);
 }
 
 void bh_upkeep_clear(struct bh_upkeeper *keeper)
 {
     bh_fabric_unref(keeper->fabric);
     bh_admin_clear(&keeper->realm);
-    bh_admin_clear(&keeper->volume);
     g_clear_pointer(&keeper->volumes, g_array_unref);
 }
 
 int bh_upkeep_list_volumes(struct bh_upkeeper *keeper)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query(&keeper->realm, bh_admin_request(BH_VERB(VOLUME_LIST), NULL, NULL),
-                            &report, keeper->error);
-    const json_t *rows = json_object_get(report, "volumes");
+    g_autoptr(json_t) rows = NULL;
+    int rc = bh_rest_list(&keeper->realm, "/v1/volumes", &rows, keeper->error);
     g_array_set_size(keeper->volumes, 0);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
@@ -66,36 +64,34 @@ const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *
     return NULL;
 }
 
-static int attach(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume)
+/* NULL if it is malformed. The copy owns its parts. */
+static Bh__UpkeepReply *read_reply(const json_t *object)
 {
-    if (keeper->attached == volume->family)
-        return 0;
-    struct bh_volume_name name;
-    int rc = bh_spelling_volume(volume->name, &name, keeper->error);
-    if (rc < 0)
-        return rc;
-    bh_admin_attach(&keeper->volume, &name);
-    keeper->attached = volume->family;
-    return 0;
+    g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
+    Bh__UpkeepReply reply = BH__UPKEEP_REPLY__INIT;
+    if (!json_is_object(object) || bh_message_from_json(object, &reply.base, arena, NULL) < 0)
+        return NULL;
+    g_autofree uint8_t *packed = g_malloc(bh__upkeep_reply__get_packed_size(&reply) + 1);
+    return bh__upkeep_reply__unpack(NULL, bh__upkeep_reply__pack(&reply, packed), packed);
 }
 
 int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
-                   Bh__UpkeepRequest *request, Bh__Reply **reply)
+                   Bh__UpkeepRequest *request, Bh__UpkeepReply **reply)
 {
-    Bh__Request envelope = BH__REQUEST__INIT;
-    envelope.body_case = BH__REQUEST__BODY_UPKEEP;
-    envelope.upkeep = request;
-    g_autoptr(Bh__Reply) answer = NULL;
-    int rc = volume ? attach(keeper, volume) : 0;
+    g_autofree char *path = NULL;
+    g_autoptr(json_t) body = json_pack("{so}", "request", bh_message_to_json(&request->base));
+    g_autoptr(json_t) object = NULL;
+    int rc = volume ? bh_admin_volume_path(volume->name, "/upkeep", &path, keeper->error) : 0;
     if (rc == 0)
-        rc = bh_admin_call(volume ? &keeper->volume : &keeper->realm, &envelope, &answer,
-                           keeper->error);
+        rc = bh_rest_call(&keeper->realm, "POST", path ? path : "/v1/upkeep", body, &object,
+                          keeper->error);
     if (rc != 0)
         return volume ? bh_fail(keeper->error, rc, "%s: %s", volume->name, keeper->error->text)
                       : rc;
-    if (!answer->upkeep)
+    g_autoptr(Bh__UpkeepReply) answer = read_reply(json_object_get(object, "reply"));
+    if (!answer)
         return bh_fail(keeper->error, -EPROTO, "the MDS sent a malformed reply: check its version");
-    if (volume && answer->upkeep->family != volume->family)
+    if (volume && answer->family != volume->family)
         return bh_fail(keeper->error, -ENOENT, "%s was replaced meanwhile: try again",
                        volume->name);
     if (reply)
@@ -103,10 +99,10 @@ int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *vo
     return 0;
 }
 
-int bh_upkeep_get_backup(struct bh_upkeeper *keeper, uint64_t backup, Bh__Reply **reply)
+int bh_upkeep_get_backup(struct bh_upkeeper *keeper, uint64_t backup, Bh__UpkeepReply **reply)
 {
     int rc = bh_upkeep_call(keeper, NULL, BH_UPKEEP(LIST, .backup = backup), reply);
-    if (rc == 0 && (*reply)->upkeep->n_backups != 1)
+    if (rc == 0 && (*reply)->n_backups != 1)
         return bh_fail(keeper->error, -EPROTO, "the MDS sent a malformed reply: check its version");
     return rc;
 }
@@ -162,19 +158,19 @@ static int read_pieces(struct bh_upkeeper *keeper, const struct bh_listed_volume
         if (interrupted)
             return bh_fail(keeper->error, -EINTR,
                            "interrupted, so there is no backup: run it again");
-        g_autoptr(Bh__Reply) reply = NULL;
+        g_autoptr(Bh__UpkeepReply) reply = NULL;
         int rc =
             bh_upkeep_call(keeper, volume,
                            BH_UPKEEP(READ, .reader = reader, .offset = file->length_bytes), &reply);
         if (rc != 0)
             return rc;
-        ProtobufCBinaryData piece = reply->upkeep->piece;
+        ProtobufCBinaryData piece = reply->piece;
         rc = bh_files_write(fd, piece.data, piece.len, file->length_bytes);
         if (rc < 0)
             return write_failure(keeper, rc);
         crypto_generichash_update(&hash, piece.data, piece.len);
         file->length_bytes += piece.len;
-        last = reply->upkeep->last;
+        last = reply->last;
     }
     crypto_generichash_final(&hash, file->digest, sizeof file->digest);
     return ftruncate(fd, (off_t)file->length_bytes) < 0 ? write_failure(keeper, -errno) : 0;
@@ -186,12 +182,12 @@ int bh_upkeep_download(struct bh_upkeeper *keeper, const struct bh_listed_volume
 {
     int rc = -ESTALE;
     for (int attempt = 0; rc == -ESTALE && attempt < DOWNLOAD_ATTEMPTS; attempt++) {
-        g_autoptr(Bh__Reply) reply = NULL;
+        g_autoptr(Bh__UpkeepReply) reply = NULL;
         rc = bh_upkeep_call(keeper, volume, opening, &reply);
         if (rc != 0)
             return rc;
-        *tick = reply->upkeep->tick;
-        rc = read_pieces(keeper, volume, reply->upkeep->reader, fd, file);
+        *tick = reply->tick;
+        rc = read_pieces(keeper, volume, reply->reader, fd, file);
     }
     return rc;
 }

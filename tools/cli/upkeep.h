@@ -3,7 +3,15 @@
 
 #include "mds/upkeep/manifest.h"
 #include "mds/upkeep/terms.h"
+#include "proto/backup.pb-c.h"
 #include "tools/cli/admin.h"
+
+static inline void bh_upkeep_reply_free(Bh__UpkeepReply *reply)
+{
+    bh__upkeep_reply__free_unpacked(reply, NULL);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__UpkeepReply, bh_upkeep_reply_free)
 
 struct bh_listed_volume {
     uint64_t family;
@@ -16,9 +24,7 @@ typedef struct bh_upkeeper {
     const struct bh_call *call;
     struct bh_error *error; /* for every failure */
     struct bh_admin realm;
-    struct bh_admin volume;
     struct bh_fabric *fabric; /* NULL until shards are read */
-    uint64_t attached;        /* the family of `volume` */
     GArray *volumes;          /* of struct bh_listed_volume, by name */
 } bh_upkeeper_t;
 
@@ -47,11 +53,11 @@ static inline const struct bh_listed_volume *bh_upkeep_volume(const struct bh_up
                           .verb = BH__UPKEEP_REQUEST__VERB__##name,                                \
                           __VA_ARGS__})
 
-/* Asks a volume, or with NULL the realm. `reply` may be NULL; on success it has `upkeep`. */
+/* Asks a volume, or with NULL the realm. `reply` may be NULL. */
 int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
-                   Bh__UpkeepRequest *request, Bh__Reply **reply);
-/* The realm's record of a backup, with its families, as (*reply)->upkeep->backups[0]. */
-int bh_upkeep_get_backup(struct bh_upkeeper *keeper, uint64_t backup, Bh__Reply **reply);
+                   Bh__UpkeepRequest *request, Bh__UpkeepReply **reply);
+/* The realm's record of a backup, with its families, as (*reply)->backups[0]. */
+int bh_upkeep_get_backup(struct bh_upkeeper *keeper, uint64_t backup, Bh__UpkeepReply **reply);
 bool bh_upkeep_covers(const Bh__BackupRecord *backup, uint64_t family);
 bool bh_upkeep_has_pin(const Bh__UpkeepReply *listing, uint64_t backup);
 

@@ -45,13 +45,13 @@ static int by_age(const void *a, const void *b)
 int bh_run_backup_list(const struct bh_call *call, struct bh_error *error)
 {
     g_auto(bh_upkeeper_t) keeper = {0};
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = bh_upkeep_open(&keeper, call, error);
     if (rc == 0)
         rc = bh_upkeep_call(&keeper, NULL, BH_UPKEEP(LIST), &reply);
     if (rc != 0)
         return rc;
-    Bh__UpkeepReply *list = reply->upkeep;
+    Bh__UpkeepReply *list = reply;
     if (list->n_backups)
         qsort((void *)list->backups, list->n_backups, sizeof(void *), by_age);
     g_autoptr(json_t) rows = json_array();
@@ -80,20 +80,20 @@ static int name_backup(const char *text, uint64_t *backup, struct bh_error *erro
 static int describe_pin(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                         uint64_t backup, json_t *rows)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = volume->stopped ? 0 : bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &reply);
     json_array_append_new(
-        rows, json_pack("{so so? so?}", "name", bh_describe_text(volume->name), "pinned",
-                        reply ? json_boolean(bh_upkeep_has_pin(reply->upkeep, backup)) : NULL,
-                        "retained_bytes",
-                        reply ? json_integer((json_int_t)reply->upkeep->retained_bytes) : NULL));
+        rows,
+        json_pack("{so so? so?}", "name", bh_describe_text(volume->name), "pinned",
+                  reply ? json_boolean(bh_upkeep_has_pin(reply, backup)) : NULL, "retained_bytes",
+                  reply ? json_integer((json_int_t)reply->retained_bytes) : NULL));
     return rc;
 }
 
 int bh_run_backup_show(const struct bh_call *call, struct bh_error *error)
 {
     g_auto(bh_upkeeper_t) keeper = {0};
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     uint64_t id;
     int rc = name_backup(bh_call_argument(call, 0), &id, error);
     if (rc == 0)
@@ -104,7 +104,7 @@ int bh_run_backup_show(const struct bh_call *call, struct bh_error *error)
         rc = bh_upkeep_list_volumes(&keeper);
     if (rc != 0)
         return rc;
-    const Bh__BackupRecord *backup = reply->upkeep->backups[0];
+    const Bh__BackupRecord *backup = reply->backups[0];
     g_autoptr(json_t) object = describe(backup);
     json_t *rows = json_array();
     json_object_set_new(object, "volumes", rows);
@@ -124,7 +124,7 @@ int bh_run_backup_show(const struct bh_call *call, struct bh_error *error)
 
 int bh_upkeep_delete_backup(struct bh_upkeeper *keeper, uint64_t backup)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = bh_upkeep_get_backup(keeper, backup, &reply);
     /* First, so that the realm never calls a backup complete that has lost a pin. */
     if (rc == 0)
@@ -137,7 +137,7 @@ int bh_upkeep_delete_backup(struct bh_upkeeper *keeper, uint64_t backup)
         /* Every volume, since one that was released while stopped or being taken has a pin. */
         if (!volume->stopped)
             rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(UNPIN, .backup = backup), NULL);
-        else if (bh_upkeep_covers(reply->upkeep->backups[0], volume->family))
+        else if (bh_upkeep_covers(reply->backups[0], volume->family))
             stopped = volume;
         if (rc == -ENOENT) /* deleted since it was listed */
             rc = 0;
@@ -163,8 +163,8 @@ int bh_run_backup_delete(const struct bh_call *call, struct bh_error *error)
 int bh_run_backup_release(const struct bh_call *call, struct bh_error *error)
 {
     g_auto(bh_upkeeper_t) keeper = {0};
-    g_autoptr(Bh__Reply) backups = NULL;
-    g_autoptr(Bh__Reply) pins = NULL;
+    g_autoptr(Bh__UpkeepReply) backups = NULL;
+    g_autoptr(Bh__UpkeepReply) pins = NULL;
     int rc = bh_upkeep_open(&keeper, call, error);
     if (rc == 0)
         rc = bh_upkeep_list_volumes(&keeper);
@@ -179,14 +179,13 @@ int bh_run_backup_release(const struct bh_call *call, struct bh_error *error)
         rc = bh_upkeep_call(&keeper, volume, BH_UPKEEP(LIST), &pins);
     if (rc == 0)
         rc = bh_upkeep_call(&keeper, NULL, BH_UPKEEP(LIST), &backups);
-    for (size_t i = 0; rc == 0 && i < backups->upkeep->n_backups; i++)
+    for (size_t i = 0; rc == 0 && i < backups->n_backups; i++)
         rc = bh_upkeep_call(
             &keeper, NULL,
-            BH_UPKEEP(EXCLUDE, .backup = backups->upkeep->backups[i]->id, .family = volume->family),
-            NULL);
-    for (size_t i = 0; rc == 0 && pins && i < pins->upkeep->n_pins; i++)
-        rc = bh_upkeep_call(&keeper, volume,
-                            BH_UPKEEP(UNPIN, .backup = pins->upkeep->pins[i]->backup), NULL);
+            BH_UPKEEP(EXCLUDE, .backup = backups->backups[i]->id, .family = volume->family), NULL);
+    for (size_t i = 0; rc == 0 && pins && i < pins->n_pins; i++)
+        rc = bh_upkeep_call(&keeper, volume, BH_UPKEEP(UNPIN, .backup = pins->pins[i]->backup),
+                            NULL);
     if (rc == 0 && !pins)
         bh_report_warning("%s is stopped, so it keeps its pins: if it is served again, repeat this",
                           volume->name);

@@ -16,7 +16,8 @@ const struct bh_command bh_upkeep_commands[] = {
     {"backup", "resume", "", 0, 0, 0, WITH(FORCE), bh_run_backup_resume,
      "After bulkhead-mds --restore: find and check the data, then allow mounts"},
 
-    {"fsck", NULL, "[TENANT/VOLUME]", 0, 1, 0, WITH(DEEP) | WITH(KEY_FILE) | REPORTS, bh_run_fsck,
+    {"fsck", NULL, "[TENANT/VOLUME]", 0, 1, 0,
+     WITH(DEEP) | WITH(KEY_FILE) | WITH(PASSPHRASE_FILE) | REPORTS, bh_run_fsck,
      "Check metadata and shards, and list damaged files; exits 2 if degraded, 3 if damaged"},
     {0},
 };

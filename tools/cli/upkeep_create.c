@@ -39,10 +39,10 @@ static int cannot_write(struct creation *creation, int code)
 /* Finishes what interrupted commands left. One that cannot be finished now stays listed. */
 static int reap(struct bh_upkeeper *keeper)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = bh_upkeep_call(keeper, NULL, BH_UPKEEP(LIST), &reply);
-    for (size_t i = 0; rc == 0 && i < reply->upkeep->n_backups; i++) {
-        const Bh__BackupRecord *old = reply->upkeep->backups[i];
+    for (size_t i = 0; rc == 0 && i < reply->n_backups; i++) {
+        const Bh__BackupRecord *old = reply->backups[i];
         if (old->state == BH__BACKUP_RECORD__STATE__DELETING ||
             (old->state == BH__BACKUP_RECORD__STATE__INCOMPLETE && old->expires_sec < time(NULL)))
             bh_upkeep_delete_backup(keeper, old->id);
@@ -112,9 +112,9 @@ static int save_all(struct creation *creation, const Bh__UpkeepReply *begun)
 
 static int check_claims(struct creation *creation)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = bh_upkeep_get_backup(&creation->keeper, creation->manifest.backup, &reply);
-    if (rc == 0 && reply->upkeep->backups[0]->n_families + 1 != creation->manifest.files->len)
+    if (rc == 0 && reply->backups[0]->n_families + 1 != creation->manifest.files->len)
         return bh_fail(creation->keeper.error, -EAGAIN,
                        "a volume was released while it was being backed up: run this again");
     return rc;
@@ -166,7 +166,7 @@ static void abandon(struct creation *creation)
 static int make(struct creation *creation)
 {
     struct bh_upkeeper *keeper = &creation->keeper;
-    g_autoptr(Bh__Reply) begun = NULL;
+    g_autoptr(Bh__UpkeepReply) begun = NULL;
     g_autofree char *shown = g_utf8_make_valid(creation->out, -1);
     int rc =
         bh_upkeep_call(keeper, NULL,
@@ -175,7 +175,7 @@ static int make(struct creation *creation)
                        &begun);
     if (rc != 0)
         return rc;
-    rc = save_all(creation, begun->upkeep);
+    rc = save_all(creation, begun);
     if (rc == 0)
         rc = seal(creation);
     if (rc != 0)

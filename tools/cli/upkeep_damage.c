@@ -3,6 +3,7 @@
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
 #include "tools/cli/upkeep_survey.h"
+#include "tools/cli/volume_key.h"
 
 #define LISTED_RANGES 1000000
 
@@ -87,26 +88,24 @@ static uint64_t find_ranges(const struct bh_check *check, const GArray *damages,
 static int open_keys(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                      const struct bh_check *check, struct bh_keys **keys)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &reply);
     if (rc != 0)
         return rc;
     Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
-    info.realm = reply->upkeep->realm;
+    info.realm = reply->realm;
     info.family = check->family.family;
     info.volume = check->family.volume;
     info.cipher = (Bh__Cipher)check->family.cipher;
     struct bh_image_pair pair;
     if (bh_image_find(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_WRAPPED_KEY), &pair))
         info.wrapped_key = (ProtobufCBinaryData){pair.value.length, (uint8_t *)pair.value.data};
-    g_autofree char *path = g_strdup(keeper->call->option[BH_OPTION_KEY_FILE]);
+    info.key_reference = reply->key_reference;
+    g_auto(bh_keyring_t) ring = bh_key_ring_of(keeper->call, &keeper->realm.settings);
     struct bh_error cause;
-    if (!path && info.cipher != BH__CIPHER__NO_CIPHER)
-        rc = bh_key_reference_path(reply->upkeep->key_reference,
-                                   keeper->realm.settings.key_directory, &path, &cause);
-    if (rc == 0)
-        rc = bh_keys_open(&info, path, keys, &cause);
-    if (rc != 0 && keeper->call->option[BH_OPTION_KEY_FILE])
+    rc = bh_keys_unlock(&info, &ring, keys, &cause);
+    if (rc != 0 && (keeper->call->option[BH_OPTION_KEY_FILE] ||
+                    keeper->call->option[BH_OPTION_PASSPHRASE_FILE]))
         bh_report_warning("%s: files are listed by inode number: %s", volume->name, cause.text);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
+#include "tools/cli/rest.h"
 #include "tools/cli/upkeep_survey.h"
 
 #include <stdio.h>
@@ -42,12 +43,10 @@ static void add_unchecked(struct findings *findings, const char *name, const cha
 static int deepen_if_rotten(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                             bool *deep)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query(&keeper->realm,
-                            bh_admin_request(BH_VERB(STORAGESET_LIST), NULL, volume->storageset),
-                            &report, keeper->error);
-    *deep = bh_number_of(json_array_get(json_object_get(report, "storagesets"), 0),
-                         "damaged_shards") > 0;
+    g_autofree char *path = bh_rest_path("/v1/storagesets/%s", volume->storageset);
+    g_autoptr(json_t) set = NULL;
+    int rc = bh_rest_call(&keeper->realm, "GET", path, NULL, &set, keeper->error);
+    *deep = bh_number_of(set, "damaged_shards") > 0;
     if (*deep)
         bh_report_warning("StorageSet %s has damaged shards, so all of %s is read",
                           volume->storageset, volume->name);
@@ -186,9 +185,9 @@ static int verify_volume(struct bh_upkeeper *keeper, const Bh__BackupRecord *rec
         add_unchecked(findings, file->volume, "stopped", BH_VERDICT_UNAVAILABLE);
         return 0;
     }
-    g_autoptr(Bh__Reply) pins = NULL;
+    g_autoptr(Bh__UpkeepReply) pins = NULL;
     int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &pins);
-    if (rc == 0 && !bh_upkeep_has_pin(pins->upkeep, record->id)) {
+    if (rc == 0 && !bh_upkeep_has_pin(pins, record->id)) {
         add_unchecked(findings, file->volume, "unpinned", BH_VERDICT_DAMAGED);
         return 0;
     }
@@ -211,12 +210,12 @@ static int verify_backup(const struct bh_call *call, struct findings *findings,
     if (rc != 0)
         return rc;
     g_auto(bh_upkeeper_t) keeper = {0};
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     rc = bh_upkeep_open(&keeper, call, error);
     if (rc == 0)
         rc = bh_upkeep_get_backup(&keeper, manifest.backup, &reply);
     if (rc == -ENOENT ||
-        (rc == 0 && reply->upkeep->backups[0]->state != BH__BACKUP_RECORD__STATE__COMPLETE))
+        (rc == 0 && reply->backups[0]->state != BH__BACKUP_RECORD__STATE__COMPLETE))
         return bh_fail(error, -ESTALE,
                        "backup %016" PRIx64 " was deleted, or is of another realm, so its data may "
                        "be gone: make a new one",
@@ -224,13 +223,12 @@ static int verify_backup(const struct bh_call *call, struct findings *findings,
     if (rc != 0)
         return bh_fail(error, rc, "the backup's files are intact, but its data is unchecked: %s",
                        error->text);
-    if (manifest.files->len > 1 && !reply->upkeep->backups[0]->n_families)
+    if (manifest.files->len > 1 && !reply->backups[0]->n_families)
         return bh_fail(error, -ESTALE,
                        "all the backup's volumes were released: delete it, and make a new one");
     rc = bh_upkeep_list_volumes(&keeper);
     for (guint i = 0; rc == 0 && i + 1 < manifest.files->len; i++)
-        rc = verify_volume(&keeper, reply->upkeep->backups[0], bh_manifest_file(&manifest, i),
-                           findings);
+        rc = verify_volume(&keeper, reply->backups[0], bh_manifest_file(&manifest, i), findings);
     return rc;
 }
 

@@ -54,14 +54,14 @@ static bool take_map(struct bh_prober *prober, ProtobufCBinaryData packed)
 
 int bh_prober_ask(struct bh_prober *prober, GArray *chunks)
 {
-    g_autoptr(Bh__Reply) reply = NULL;
+    g_autoptr(Bh__UpkeepReply) reply = NULL;
     Bh__UpkeepRequest *request = BH_UPKEEP(ASK, .map_epoch = prober->map ? prober->map->epoch : 0,
                                            .n_chunks = chunks ? chunks->len : 0,
                                            .chunks = chunks ? (uint64_t *)chunks->data : NULL);
     int rc = bh_upkeep_call(prober->keeper, prober->volume, request, &reply);
     if (rc != 0)
         return rc;
-    const Bh__UpkeepReply *answer = reply->upkeep;
+    const Bh__UpkeepReply *answer = reply;
     if (!answer->capability || bh_fleet_set_capability(prober->fleet, answer->capability) < 0 ||
         !take_map(prober, answer->map))
         return bh_fail(prober->keeper->error, -EPROTO,

@@ -29,22 +29,22 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(resumption_t, clear)
 
 static const Bh__BackupRecord *backup_at(const struct resumption *resumption, guint index)
 {
-    return ((const Bh__Reply *)resumption->backups->pdata[index])->upkeep->backups[0];
+    return ((const Bh__UpkeepReply *)resumption->backups->pdata[index])->backups[0];
 }
 
 static int load_realm(struct resumption *resumption)
 {
     struct bh_upkeeper *keeper = &resumption->keeper;
-    g_autoptr(Bh__Reply) list = NULL;
+    g_autoptr(Bh__UpkeepReply) list = NULL;
     int rc = bh_upkeep_call(keeper, NULL, BH_UPKEEP(LIST), &list);
-    for (size_t i = 0; rc == 0 && i < list->upkeep->n_backups; i++) {
-        Bh__Reply *reply = NULL;
-        rc = bh_upkeep_get_backup(keeper, list->upkeep->backups[i]->id, &reply);
+    for (size_t i = 0; rc == 0 && i < list->n_backups; i++) {
+        Bh__UpkeepReply *reply = NULL;
+        rc = bh_upkeep_get_backup(keeper, list->backups[i]->id, &reply);
         g_ptr_array_add(resumption->backups, reply);
     }
     if (rc == 0)
         rc = bh_upkeep_list_volumes(keeper);
-    if (rc == 0 && list->upkeep->held)
+    if (rc == 0 && list->held)
         rc = bh_locate_slots(keeper, &resumption->slots);
     return rc;
 }
@@ -99,13 +99,13 @@ static int check_volume(struct resumption *resumption, const struct bh_listed_vo
                      volume->name);
         return object(keeper, "restore it with --volume from another backup, delete it");
     }
-    g_autoptr(Bh__Reply) pins = NULL;
+    g_autoptr(Bh__UpkeepReply) pins = NULL;
     int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &pins);
-    if (rc != 0 || !pins->upkeep->held)
+    if (rc != 0 || !pins->held)
         return rc;
     g_ptr_array_add(resumption->held, (void *)volume);
     for (guint i = 0; rc == 0 && i < resumption->backups->len; i++) {
-        if (!is_orphaned(backup_at(resumption, i), pins->upkeep))
+        if (!is_orphaned(backup_at(resumption, i), pins))
             continue;
         bh_error_set(keeper->error, "the newer backup %016" PRIx64 " loses its data of %s",
                      backup_at(resumption, i)->id, volume->name);
@@ -118,20 +118,20 @@ static int check_volume(struct resumption *resumption, const struct bh_listed_vo
 static int reconcile(struct resumption *resumption, const struct bh_listed_volume *volume)
 {
     struct bh_upkeeper *keeper = &resumption->keeper;
-    g_autoptr(Bh__Reply) pins = NULL;
+    g_autoptr(Bh__UpkeepReply) pins = NULL;
     g_autoptr(GHashTable) claimed = g_hash_table_new(NULL, NULL);
     int rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &pins);
     for (guint i = 0; rc == 0 && i < resumption->backups->len; i++) {
         const Bh__BackupRecord *backup = backup_at(resumption, i);
-        if (is_orphaned(backup, pins->upkeep))
+        if (is_orphaned(backup, pins))
             rc = bh_upkeep_call(keeper, NULL,
                                 BH_UPKEEP(EXCLUDE, .backup = backup->id, .family = volume->family),
                                 NULL);
         else if (bh_upkeep_covers(backup, volume->family))
             g_hash_table_add(claimed, GSIZE_TO_POINTER(backup->id));
     }
-    for (size_t i = 0; rc == 0 && i < pins->upkeep->n_pins; i++) {
-        uint64_t backup = pins->upkeep->pins[i]->backup;
+    for (size_t i = 0; rc == 0 && i < pins->n_pins; i++) {
+        uint64_t backup = pins->pins[i]->backup;
         if (!g_hash_table_contains(claimed, GSIZE_TO_POINTER(backup)))
             rc = bh_upkeep_call(keeper, volume, BH_UPKEEP(UNPIN, .backup = backup), NULL);
     }
@@ -179,9 +179,9 @@ static int end_holds(struct resumption *resumption)
 
 int bh_run_backup_resume(const struct bh_call *call, struct bh_error *error)
 {
-    g_auto(resumption_t)
-        resumption = {.backups = g_ptr_array_new_with_free_func((GDestroyNotify)bh_reply_free),
-                      .held = g_ptr_array_new()};
+    g_auto(resumption_t) resumption = {
+        .backups = g_ptr_array_new_with_free_func((GDestroyNotify)bh_upkeep_reply_free),
+        .held = g_ptr_array_new()};
     int rc = bh_upkeep_open(&resumption.keeper, call, error);
     if (rc == 0)
         rc = load_realm(&resumption);

@@ -4,11 +4,10 @@
 #include "common/clock.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
+#include "tools/cli/rest.h"
+#include "tools/cli/volume_key.h"
 
-#include <inttypes.h>
-#include <sodium.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define DRAIN_WAIT_MS 3000
@@ -20,129 +19,110 @@ static const struct bh_column columns[] = {
     {"inodes", "INODES"}, {"clients", "CLIENTS"}, {0},
 };
 
-/* The name is random so that a volume never gets the key of a deleted one of the same name. */
-static int make_key(const struct bh_settings *settings, const Bh__AdminRequest *request,
-                    char **reference, char **path, struct bh_error *error)
+static int read_switch(const struct bh_call *call, enum bh_option option, const char *key,
+                       json_t *body, struct bh_error *error)
 {
-    if (!settings->key_directory)
-        return bh_fail(error, -EINVAL,
-                       "there is nowhere to put the volume's key: add 'key_directory = DIR' to %s, "
-                       "or give --key-file",
-                       settings->path);
-    uint64_t unique;
-    randombytes_buf(&unique, sizeof unique);
-    g_autofree char *name =
-        g_strdup_printf("%s-%s-%016" PRIx64 ".key", request->tenant, request->name, unique);
-    g_strcanon(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.", '_');
-    *reference = g_strconcat("file:", name, NULL);
-    int rc = bh_key_reference_path(*reference, settings->key_directory, path, error);
-    return rc < 0 ? rc : bh_key_file_create(*path, error);
+    const char *word = call->option[option];
+    if (word && !g_str_equal(word, "on") && !g_str_equal(word, "off"))
+        return bh_fail(error, -EINVAL, "--%s cannot be '%s': write on or off",
+                       bh_options[option].name, word);
+    if (word)
+        json_object_set_new(body, key, json_boolean(g_str_equal(word, "on")));
+    return 0;
 }
 
-static int adopt_key(const char *key_file, char **reference, char **path, struct bh_error *error)
+static json_t *describe_limit(uint64_t limit)
 {
-    *path = g_canonicalize_filename(key_file, NULL);
-    *reference = g_strconcat("file:", *path, NULL);
-    return bh_key_file_check(*path, error);
+    return limit ? json_integer((json_int_t)MIN(limit, INT64_MAX)) : json_null();
+}
+
+int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error)
+{
+    const char *bytes = call->option[BH_OPTION_QUOTA];
+    const char *inodes = call->option[BH_OPTION_QUOTA_INODES];
+    uint64_t quota_bytes = 0;
+    uint64_t quota_inodes = 0;
+    int rc = bytes ? bh_spelling_quota(bytes, &quota_bytes, error) : 0;
+    if (rc == 0 && inodes && g_ascii_strcasecmp(inodes, "none") != 0)
+        rc = bh_spelling_number("--quota-inodes", inodes, 1, INT64_MAX, &quota_inodes, error);
+    if (bytes)
+        json_object_set_new(body, "quota_bytes", describe_limit(quota_bytes));
+    if (inodes)
+        json_object_set_new(body, "quota_inodes", describe_limit(quota_inodes));
+    if (rc == 0)
+        rc = read_switch(call, BH_OPTION_PROTECT, "protect", body, error);
+    return rc < 0 ? rc : read_switch(call, BH_OPTION_AUDIT_OPENS, "audit_opens", body, error);
 }
 
 /* Whether it is certain that the request changed nothing. */
 static bool was_refused(const struct bh_admin *admin, int rc)
 {
-    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT, EINVAL, EACCES, EPERM};
+    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT,      EINVAL,
+                                   EACCES,       EPERM,  EKEYREJECTED};
     for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
         if (rc == -refusals[i])
             return !admin->reply_lost;
     return false;
 }
 
-/* Wraps a volume key now, so that no mount with another key file can do so first. */
-static int bind_key(const struct bh_admin *admin, const Bh__AdminRequest *volume, const char *path,
-                    struct bh_error *error)
+static int create_plain(struct bh_admin *admin, const struct bh_call *call, const char *path,
+                        const json_t *body, struct bh_error *error)
 {
-    g_auto(bh_admin_t) own = {0};
-    g_autoptr(Bh__Reply) attached = NULL;
-    g_autoptr(Bh__Reply) stored = NULL;
-    g_autoptr(GBytes) wrapped = NULL;
-    Bh__Attach attach = BH__ATTACH__INIT;
-    attach.tenant = volume->tenant;
-    attach.volume = volume->name;
-    Bh__Request request = BH__REQUEST__INIT;
-    request.body_case = BH__REQUEST__BODY_ATTACH;
-    request.attach = &attach;
-    int rc = bh_admin_open(&own, admin->settings.path, error);
-    if (rc == 0)
-        rc = bh_admin_call(&own, &request, &attached, error);
-    if (rc < 0)
-        return rc;
-    if (!attached || !attached->volume ||
-        strcmp(attached->volume->key_reference, volume->key_reference) != 0)
-        return bh_fail(error, -ESTALE, "the volume was replaced meanwhile");
-    rc = bh_keys_wrap_new(attached->volume, path, &wrapped, error);
-    if (rc < 0)
-        return rc;
-
-    Bh__StoreKey store = BH__STORE_KEY__INIT;
-    store.wrapped_key.data = (uint8_t *)g_bytes_get_data(wrapped, &store.wrapped_key.len);
-    request.body_case = BH__REQUEST__BODY_STORE_KEY;
-    request.store_key = &store;
-    return bh_admin_call(&own, &request, &stored, error);
+    static const enum bh_option about_keys[] = {BH_OPTION_KEY, BH_OPTION_KEY_FILE,
+                                                BH_OPTION_PASSPHRASE_FILE};
+    for (size_t i = 0; call && i < G_N_ELEMENTS(about_keys); i++)
+        if (call->option[about_keys[i]])
+            return bh_fail(error, -EINVAL, "a volume with no cipher has no key: drop --%s",
+                           bh_options[about_keys[i]].name);
+    return bh_rest_call(admin, "POST", path, body, NULL, error);
 }
 
-int bh_volume_create(struct bh_admin *admin, Bh__AdminRequest request, const char *key_file,
+int bh_volume_create(struct bh_admin *admin, const struct bh_call *call,
+                     const struct bh_volume_name *name, Bh__Cipher cipher, json_t *body,
                      struct bh_error *error)
 {
-    request.root_uid = geteuid();
-    request.root_gid = getegid();
-    if (request.cipher == BH__CIPHER__NO_CIPHER) {
-        if (key_file)
-            return bh_fail(error, -EINVAL, "a volume with no cipher has no key: drop --key-file");
-        int rc = bh_admin_change(admin, request, NULL, error);
+    g_autofree char *path = bh_rest_path("/v1/tenants/%s/volumes", name->tenant);
+    bh_put_text(body, "name", name->volume);
+    bh_put_text(body, "cipher", bh_spelling_cipher_name(cipher));
+    json_object_set_new(body, "root_uid", json_integer(geteuid()));
+    json_object_set_new(body, "root_gid", json_integer(getegid()));
+    if (cipher == BH__CIPHER__NO_CIPHER) {
+        int rc = create_plain(admin, call, path, body, error);
         if (rc == 0)
-            printf("Created the volume %s/%s, which is NOT encrypted.\n", request.tenant,
-                   request.name);
+            printf("Created the volume %s/%s, which is NOT encrypted.\n", name->tenant,
+                   name->volume);
         return rc;
     }
 
-    g_autofree char *reference = NULL;
-    g_autofree char *path = NULL;
-    int rc = key_file ? adopt_key(key_file, &reference, &path, error)
-                      : make_key(&admin->settings, &request, &reference, &path, error);
+    g_auto(bh_volume_key_t) key = {0};
+    int rc = bh_volume_key_choose(&key, call, admin, name->tenant, name->volume, error);
     if (rc < 0)
         return rc;
-    request.key_reference = reference;
-    rc = bh_admin_change(admin, request, NULL, error);
-    if (rc == 0 && bind_key(admin, &request, path, error) < 0)
-        fprintf(stderr, "warning: the first mount will bind the volume to its key: %s\n",
-                error->text);
+    bh_put_text(body, "key_reference", key.reference);
+    rc = bh_rest_call(admin, "POST", path, body, NULL, error);
     if (rc == 0)
-        printf("Created the volume %s/%s. Its key is %s\n"
-               "Back that file up: if it is lost, so is all the data in the volume.\n",
-               request.tenant, request.name, path);
-    else if (!key_file && was_refused(admin, rc))
-        unlink(path);
-    else if (!key_file)
-        bh_error_set(error, "%s; its key is kept in %s", error->text, path);
+        bh_volume_key_bind(&key, admin, name->tenant, name->volume);
+    else
+        bh_volume_key_abandon(&key, was_refused(admin, rc), error);
     return rc;
 }
 
 int bh_run_volume_create(const struct bh_call *call, struct bh_error *error)
 {
-    const char *cipher = call->option[BH_OPTION_CIPHER];
-    const char *quota = call->option[BH_OPTION_QUOTA];
     struct bh_volume_name name = {0};
-    Bh__AdminRequest request = bh_admin_request(BH_VERB(VOLUME_CREATE), name.tenant, name.volume);
-    request.storageset = (char *)call->option[BH_OPTION_STORAGESET];
+    Bh__Cipher cipher = BH__CIPHER__AES_256_XTS;
+    g_autoptr(json_t) body = json_object();
+    bh_put_text(body, "storageset", call->option[BH_OPTION_STORAGESET]);
     g_auto(bh_admin_t) admin = {0};
 
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
-    if (rc == 0 && cipher)
-        rc = bh_spelling_cipher(cipher, &request.cipher, error);
-    if (rc == 0 && quota)
-        rc = bh_spelling_quota(quota, &request.quota_bytes, error);
+    if (rc == 0 && call->option[BH_OPTION_CIPHER])
+        rc = bh_spelling_cipher(call->option[BH_OPTION_CIPHER], &cipher, error);
+    if (rc == 0)
+        rc = bh_volume_read_settings(call, body, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
-    return rc < 0 ? rc : bh_volume_create(&admin, request, call->option[BH_OPTION_KEY_FILE], error);
+    return rc < 0 ? rc : bh_volume_create(&admin, call, &name, cipher, body, error);
 }
 
 void bh_volume_print_stopped(const json_t *volumes)
@@ -164,27 +144,31 @@ void bh_volume_print_stopped(const json_t *volumes)
 int bh_run_volume_list(const struct bh_call *call, struct bh_error *error)
 {
     const char *tenant = bh_call_argument(call, 0);
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query_once(call, bh_admin_request(BH_VERB(VOLUME_LIST), tenant, NULL),
-                                 &report, error);
+    g_autofree char *path =
+        tenant ? bh_rest_path("/v1/tenants/%s/volumes", tenant) : g_strdup("/v1/volumes");
+    g_autoptr(json_t) volumes = NULL;
+    int rc = bh_rest_list_once(call, path, &volumes, error);
     if (rc < 0)
         return rc;
-    bh_report_list(call, json_object_get(report, "volumes"), columns);
+    bh_report_list(call, volumes, columns);
     if (!call->option[BH_OPTION_JSON])
-        bh_volume_print_stopped(json_object_get(report, "volumes"));
+        bh_volume_print_stopped(volumes);
     return 0;
+}
+
+static char *path_of(const struct bh_volume_name *name)
+{
+    return bh_rest_path("/v1/tenants/%s/volumes/%s", name->tenant, name->volume);
 }
 
 /* Adds "key_file": where this host looks for the key, if it can tell. */
 static int fetch(struct bh_admin *admin, const struct bh_volume_name *name, json_t **volume,
                  struct bh_error *error)
 {
-    g_autoptr(json_t) report = NULL;
-    int rc = bh_admin_query(
-        admin, bh_admin_request(BH_VERB(VOLUME_LIST), name->tenant, name->volume), &report, error);
+    g_autofree char *resource = path_of(name);
+    int rc = bh_rest_call(admin, "GET", resource, NULL, volume, error);
     if (rc < 0)
         return rc;
-    *volume = json_incref(json_array_get(json_object_get(report, "volumes"), 0));
     g_autofree char *path = NULL;
     rc = bh_key_reference_path(bh_text_of(*volume, "key_reference"), admin->settings.key_directory,
                                &path, NULL);
@@ -209,17 +193,16 @@ int bh_run_volume_show(const struct bh_call *call, struct bh_error *error)
 
 int bh_run_volume_set(const struct bh_call *call, struct bh_error *error)
 {
-    const char *quota = call->option[BH_OPTION_QUOTA];
-    if (!quota)
-        return bh_fail(error, -EINVAL, "there is nothing to set: give --quota");
-    struct bh_volume_name name = {0};
-    Bh__AdminRequest request = bh_admin_request(BH_VERB(VOLUME_SET), name.tenant, name.volume);
-    int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
+    g_autoptr(json_t) body = json_object();
+    g_autofree char *path = NULL;
+    int rc = bh_volume_read_settings(call, body, error);
+    if (rc == 0 && json_object_size(body) == 0)
+        return bh_fail(
+            error, -EINVAL,
+            "there is nothing to set: give --quota, --quota-inodes, --protect or --audit-opens");
     if (rc == 0)
-        rc = bh_spelling_quota(quota, &request.quota_bytes, error);
-    request.changes = (char *[]){"quota_bytes"};
-    request.n_changes = 1;
-    return rc < 0 ? rc : bh_admin_change_once(call, request, error);
+        rc = bh_admin_volume_path(bh_call_argument(call, 0), "", &path, error);
+    return rc < 0 ? rc : bh_rest_call_once(call, "PATCH", path, body, NULL, error);
 }
 
 /* umount returns before the client has committed and left, so give it a moment. */
@@ -229,6 +212,11 @@ static int fetch_unmounted(struct bh_admin *admin, const struct bh_volume_name *
     uint64_t deadline_ms = bh_now_ms() + DRAIN_WAIT_MS;
     for (;;) {
         int rc = fetch(admin, name, volume, error);
+        if (rc == 0 && bh_flag_of(*volume, "protect"))
+            return bh_fail(error, -EPERM,
+                           "the volume %s/%s is protected: first run 'bulkhead volume set %s/%s "
+                           "--protect off'",
+                           name->tenant, name->volume, name->tenant, name->volume);
         if (rc < 0 || bh_number_of(*volume, "clients") == 0)
             return rc;
         if (bh_now_ms() >= deadline_ms)
@@ -263,23 +251,11 @@ int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
                        "the volume %s/%s holds files: add --force to destroy them with it",
                        name.tenant, name.volume);
 
-    rc = bh_admin_change(&admin, bh_admin_request(BH_VERB(VOLUME_DELETE), name.tenant, name.volume),
-                         NULL, error);
+    g_autofree char *path = path_of(&name);
+    bh_rest_path_add(&path, "force", call->option[BH_OPTION_FORCE] ? "true" : NULL);
+    rc = bh_rest_call(&admin, "DELETE", path, NULL, NULL, error);
     if (rc == 0 && *bh_text_of(volume, "key_file"))
         printf("Deleted the volume %s/%s. Its key file is left in place: %s\n", name.tenant,
                name.volume, bh_text_of(volume, "key_file"));
-    return rc;
-}
-
-int bh_run_volume_credential(const struct bh_call *call, struct bh_error *error)
-{
-    struct bh_volume_name name = {0};
-    int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
-    if (rc == 0)
-        rc = bh_admin_certify_once(
-            call, bh_admin_request(BH_VERB(VOLUME_CREDENTIAL), name.tenant, name.volume), error);
-    if (rc == 0)
-        printf("Wrote %s. With it and the volume's key, a host can mount %s/%s and no other.\n",
-               call->option[BH_OPTION_OUT], name.tenant, name.volume);
     return rc;
 }

@@ -2,11 +2,15 @@
 
 #include "tools/cli/admin.h"
 
+/* Puts those of --quota, --quota-inodes, --protect and --audit-opens that are given into `body`. */
+int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error);
+
 /*
- * Sends a VOLUME_CREATE for the calling user, and says where the key is. Unless the volume has no
- * cipher, a NULL `key_file` means a new one in the key directory.
+ * Makes a volume for the calling user, and says where its key is. `body` has its StorageSet and
+ * settings. `call`, which may be NULL, can name the key; otherwise one is made.
  */
-int bh_volume_create(struct bh_admin *admin, Bh__AdminRequest request, const char *key_file,
+int bh_volume_create(struct bh_admin *admin, const struct bh_call *call,
+                     const struct bh_volume_name *name, Bh__Cipher cipher, json_t *body,
                      struct bh_error *error);
 
 /* Prints the cause for each of these volumes that is stopped, and nothing if none is. */
