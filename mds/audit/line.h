@@ -12,6 +12,7 @@
 #define BH_AUDIT_PUBLIC_KEY_BYTES 32
 #define BH_AUDIT_SECRET_KEY_BYTES 64
 #define BH_AUDIT_LINE_MAX_BYTES (256 << 10)
+#define BH_AUDIT_MAX_RETENTION_DAYS 36525
 
 /* All strings are for g_free. */
 char *bh_audit_hex(const void *bytes, size_t length);

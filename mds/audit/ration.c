@@ -73,7 +73,8 @@ static char *key_of(const struct kind *kind, const Bh__AuditEvent *event)
     if (kind == &strangers)
         return g_strdup_printf("%u", g_str_hash(actor->address) % STRANGER_SLICES);
     if (actor->tenant[0])
-        return g_strdup_printf("%s of %s", kind->name, actor->tenant);
+        return g_strdup_printf("%s of %s's %s", kind->name, actor->tenant,
+                               actor->volume[0] ? "mounts" : "people");
     if (family && (kind == &refusals || !event->tenant[0]))
         return g_strdup_printf("%s in %" PRIu64, kind->name, family);
     if (kind != &refusals && event->tenant[0])

@@ -11,7 +11,6 @@
 #define STATE_VERSION 1
 #define SEED_BYTES 32
 #define DEFAULT_RETENTION_DAYS 2192 /* any six years */
-#define MAX_RETENTION_DAYS 36525
 #define MAX_SENDERS 256
 #define BATCH_MAX_EVENTS 1024
 #define STEP_RECORDS 256
@@ -163,7 +162,9 @@ static int append(struct bh_office_call *call)
     bool fresh = note_batch(call->realm, request);
     for (size_t i = 0; fresh && i < request->n_events; i++) {
         g_autoptr(Bh__AuditEvent) event = bh_audit_event_copy(request->events[i]);
-        bh_audit_file(call->realm, event);
+        /* The sender has rationed it, but could not tell which tenant a refused mount is of. */
+        if (!event->refusal[0] || bh_audit_pay_for(call->realm, event))
+            bh_audit_file(call->realm, event);
     }
     return bh_records_commit(call->realm, call->error);
 }
@@ -179,9 +180,9 @@ static int set_retention(struct bh_office_call *call)
     bh_audit_event_detail(log->event, "former_retention_days=%u", state.retention_days);
     if (actor->role != BH__ROLE__REALM_ADMIN || actor->tenant[0])
         return bh_fail(call->error, -EACCES, "only a realm admin may set this: ask one");
-    if (days < 1 || days > MAX_RETENTION_DAYS)
+    if (days < 1 || days > BH_AUDIT_MAX_RETENTION_DAYS)
         return bh_fail(call->error, -EINVAL, "records are kept from 1 to %d days: give that many",
-                       MAX_RETENTION_DAYS);
+                       BH_AUDIT_MAX_RETENTION_DAYS);
     state.retention_days = days;
     bh_audit_state_save(call->realm, &state);
     bh_realm_audit_changing(call->realm);

@@ -74,5 +74,7 @@ int bh_audit_read(struct bh_office_call *call);
 
 /* audit_request.c */
 
+/* Charges its source. False for a refusal that is only counted; a change must have its record. */
+bool bh_audit_pay_for(struct bh_realm *realm, Bh__AuditEvent *event);
 /* Stages an event from mds/audit/event.h in the chains that it belongs to. It may be changed. */
 void bh_audit_file(struct bh_realm *realm, Bh__AuditEvent *event);

@@ -15,26 +15,31 @@ static const Bh__VolumeRecord *volume_of(const struct bh_realm *realm, uint64_t 
     return g_hash_table_lookup(realm->volumes_by_family, &family);
 }
 
+/* A mount's certificate names only its family. */
+static void confine_actor(const struct bh_realm *realm, Bh__Actor *actor)
+{
+    const Bh__VolumeRecord *own = volume_of(realm, bh_audit_actor_family(actor));
+    if (!own)
+        return;
+    bh_audit_event_set(&actor->tenant, own->tenant, BH_AUDIT_NAME_BYTES);
+    bh_audit_event_set(&actor->volume, own->name, BH_AUDIT_NAME_BYTES);
+}
+
 /* An actor's own tenant comes first: another must not learn who tried to reach it. */
 static const char *owner_of(struct bh_realm *realm, Bh__AuditEvent *event)
 {
-    uint64_t own_family = bh_audit_actor_family(event->actor);
-    const Bh__VolumeRecord *own = volume_of(realm, own_family);
-    if (!event->tenant[0] && !event->family)
-        event->family = own_family;
+    confine_actor(realm, event->actor);
+    const char *own = event->actor->tenant;
     const Bh__VolumeRecord *volume = volume_of(realm, event->family);
-    if (!event->tenant[0] && volume && (!own_family || own == volume) &&
-        (!event->actor->tenant[0] || g_str_equal(event->actor->tenant, volume->tenant))) {
+    if (!event->tenant[0] && volume && (!own[0] || g_str_equal(own, volume->tenant))) {
         bh_audit_event_set(&event->tenant, volume->tenant, BH_AUDIT_NAME_BYTES);
         bh_audit_event_set(&event->volume, volume->name, BH_AUDIT_NAME_BYTES);
     } else if (!event->tenant[0] && event->family) {
         bh_audit_event_detail(event, "family=%" PRIu64, event->family);
     }
-    if (event->actor->tenant[0])
-        return event->actor->tenant;
-    if (own)
-        return own->tenant;
-    return own_family && event->refusal[0] ? "" : event->tenant;
+    /* The credential of a deleted volume may be a former tenant's. */
+    bool stray = !own[0] && bh_audit_actor_family(event->actor) && event->refusal[0];
+    return own[0] || stray ? own : event->tenant;
 }
 
 void bh_audit_file(struct bh_realm *realm, Bh__AuditEvent *event)
@@ -45,9 +50,9 @@ void bh_audit_file(struct bh_realm *realm, Bh__AuditEvent *event)
     bh_audit_append(realm, chain && event->time_ms > chain->after_ms ? chain : NULL, event);
 }
 
-/* Only a refusal can be left out, since a change must have its record. */
-static bool pay_for(struct bh_realm *realm, const Bh__AuditEvent *event)
+bool bh_audit_pay_for(struct bh_realm *realm, Bh__AuditEvent *event)
 {
+    confine_actor(realm, event->actor);
     struct bh_audit_rations *rations = realm->audit->rations;
     uint64_t now_ms = bh_now_ms();
     struct bh_audit_source *source = bh_audit_source_of(rations, event, now_ms);
@@ -62,7 +67,7 @@ static bool pay_for(struct bh_realm *realm, const Bh__AuditEvent *event)
 void bh_realm_audit_stage(struct bh_realm *realm, const Bh__AuditEvent *event)
 {
     g_autoptr(Bh__AuditEvent) copy = bh_audit_event_copy(event);
-    if (pay_for(realm, copy))
+    if (bh_audit_pay_for(realm, copy))
         bh_audit_file(realm, copy);
 }
 
@@ -92,19 +97,27 @@ void bh_realm_audit_begin(struct bh_realm *realm, const Bh__Request *request)
         request->body_case == BH__REQUEST__BODY_ADMIN && is_idle_repeat(realm, request->admin);
 }
 
+/* What can be repeated without end. Revoking cannot, so a culprit can always be shut out. */
+static bool is_rationed(const struct bh_audit_log *log)
+{
+    const Bh__Request *request = log->request;
+    if (request->body_case == BH__REQUEST__BODY_ADMIN)
+        return log->event && request->admin->verb != VERB(CREDENTIAL_REVOKE);
+    return request->body_case == BH__REQUEST__BODY_ACCESS &&
+           (request->access->verb == BH__ACCESS_REQUEST__VERB__TOKEN_CREATE ||
+            request->access->verb == BH__ACCESS_REQUEST__VERB__USER_CREATE ||
+            request->access->verb == BH__ACCESS_REQUEST__VERB__USER_RESET);
+}
+
 int bh_realm_audit_admit(struct bh_realm *realm, struct bh_error *error)
 {
-    const Bh__Request *request = realm->audit->request;
-    const Bh__Actor *actor = request->actor;
-    if (!actor || (!actor->tenant[0] && !bh_audit_actor_family(actor)))
+    struct bh_audit_log *log = realm->audit;
+    if (!is_rationed(log))
         return 0;
-    /* A tenant can always shut a culprit out. */
-    bool adds = request->body_case == BH__REQUEST__BODY_ADMIN
-                    ? realm->audit->event && request->admin->verb != VERB(CREDENTIAL_REVOKE)
-                    : request->body_case != BH__REQUEST__BODY_AUDIT;
-    g_autoptr(Bh__AuditEvent) change = bh_audit_event_new(actor, "");
-    if (!adds ||
-        bh_audit_source_has_room(bh_audit_source_of(realm->audit->rations, change, bh_now_ms())))
+    g_autoptr(Bh__AuditEvent) change = bh_audit_event_new(log->request->actor, "");
+    confine_actor(realm, change->actor);
+    if (!change->actor->tenant[0] ||
+        bh_audit_source_has_room(bh_audit_source_of(log->rations, change, bh_now_ms())))
         return 0;
     return bh_fail(error, -EAGAIN,
                    "these changes come too fast for the audit log: make a few a second at most");
@@ -138,7 +151,7 @@ void bh_realm_audit_changing(struct bh_realm *realm)
     }
     if (verb == VERB(TENANT_CREATE) || verb == VERB(TENANT_DELETE))
         record_tenant_change(realm, event, verb == VERB(TENANT_DELETE));
-    else if (pay_for(realm, event))
+    else if (bh_audit_pay_for(realm, event))
         bh_audit_file(realm, event);
 }
 
@@ -151,7 +164,7 @@ void bh_realm_audit_end(struct bh_realm *realm, int status, const struct bh_erro
         return;
     if (event && status < 0)
         bh_audit_event_set(&event->refusal, error->text, BH_AUDIT_TEXT_BYTES);
-    if (event && (status < 0 || !log->recorded) && pay_for(realm, event))
+    if (event && (status < 0 || !log->recorded) && bh_audit_pay_for(realm, event))
         bh_audit_file(realm, event);
     if (log->staged && bh_store_pending_bytes(realm->store))
         bh_records_commit(realm, &(struct bh_error){0});
