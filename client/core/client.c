@@ -130,13 +130,12 @@ static int drain_and_leave(struct bh_client *client)
     struct timed_caller timed = {{.gives_up = is_overdue}, bh_now_ms() + DRAIN_MS};
     int rc = bh_journal_commit(client, &timed.caller, client->journal.last_number);
     timed.until_ms = bh_now_ms() + LEAVE_MS;
-    while (bh_opens_batch(client) && client->session.channel &&
-           bh_session_refresh(client, &timed.caller) == 0)
-        continue;
+    Bh__Opens *opens = bh_opens_last_batch(client, &timed.caller);
     client->leaving = true;
     if (rc == 0 && client->session.channel) {
         Bh__Leave leave = BH__LEAVE__INIT;
         leave.next_chunk = client->session.chunk_ids.next;
+        leave.opens = opens;
         struct bh_call call = BH_CALL(LEAVE, leave, &leave);
         timed.until_ms = bh_now_ms() + (client->session.thread_count ? LEAVE_MS : 0);
         bh_call_run(client, &timed.caller, &call);

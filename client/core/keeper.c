@@ -46,7 +46,7 @@ static void send_heartbeat(struct bh_client *client)
     struct bh_session *session = &client->session;
     Bh__Heartbeat heartbeat = BH__HEARTBEAT__INIT;
     heartbeat.map_epoch = session->map_epoch;
-    heartbeat.opens = bh_opens_batch(client);
+    heartbeat.opens = client->leaving ? NULL : bh_opens_batch(client);
     session->heartbeat_has_opens = heartbeat.opens != NULL;
     struct bh_call call = BH_CALL(HEARTBEAT, heartbeat, &heartbeat);
     call.request.id = session->heartbeat_id = ++session->last_request;

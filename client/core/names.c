@@ -71,6 +71,7 @@ struct create {
     const struct bh_new_inode *wanted;
     /* From the last attempt. It counts as open, so that no other host can purge it meanwhile. */
     struct bh_inode *inode;
+    bool claimed; /* of the quota */
 };
 
 static void let_go(struct create *create)
@@ -106,12 +107,26 @@ static int inherit_acl(const struct bh_inode *parent, uint32_t umask, struct bh_
     return bh_xattrs_store(parent->client, set, change);
 }
 
+/* Anew for each attempt, since an eviction voids it. A name that exists is the better error. */
+static int claim_inode(struct bh_client *client, struct bh_caller *caller, struct create *create)
+{
+    bh_quota_unclaim(client, BH_INODES, create->claimed);
+    int rc = bh_quota_claim(client, caller, BH_INODES, 1, false);
+    create->claimed = rc == 0;
+    struct bh_target target;
+    if (rc == -EDQUOT && bh_resolve(create->parent, caller, create->name, &target) == 0)
+        return target.ino ? -EEXIST : rc;
+    return rc;
+}
+
 static int prepare_create(struct bh_client *client, struct bh_caller *caller,
                           struct bh_change *change, void *context)
 {
     struct create *create = context;
     struct bh_inode *parent = create->parent;
-    int rc = bh_reserve(client, caller, &client->session.inode_ids);
+    int rc = claim_inode(client, caller, create);
+    if (rc == 0)
+        rc = bh_reserve(client, caller, &client->session.inode_ids);
     if (rc < 0)
         return rc;
     change->op.ino = client->session.inode_ids.next++;
@@ -146,26 +161,14 @@ static int prepare_create(struct bh_client *client, struct bh_caller *caller,
     return 0;
 }
 
-/* A name that exists is reported as such, even when the quota is used up. */
-static int claim_inode(struct bh_inode *parent, struct bh_caller *caller, const char *name)
-{
-    int rc = bh_quota_claim(parent->client, caller, BH_INODES, 1, false);
-    struct bh_target target;
-    return rc == -EDQUOT && bh_resolve(parent, caller, name, &target) == 0 && target.ino ? -EEXIST
-                                                                                         : rc;
-}
-
 int bh_client_create(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
                      const char *name, const struct bh_new_inode *wanted, struct bh_stat *stat)
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
-    struct create create = {directory, name, wanted, NULL};
-    int rc = client->options.read_only ? -EROFS : claim_inode(directory, caller, name);
-    if (rc < 0)
-        return rc;
-    rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);
-    bh_quota_unclaim(client, BH_INODES, 1);
+    struct create create = {directory, name, wanted, NULL, false};
+    int rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);
+    bh_quota_unclaim(client, BH_INODES, create.claimed);
     if (rc == 0)
         rc = bh_attributes_give(create.inode, caller, stat);
     if (rc == 0)

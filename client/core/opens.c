@@ -91,3 +91,14 @@ void bh_opens_delivered(struct bh_client *client)
     if (client->opens.waiting.length >= HURRY_AT)
         bh_session_want_health(client);
 }
+
+Bh__Opens *bh_opens_last_batch(struct bh_client *client, struct bh_caller *caller)
+{
+    const struct bh_opens *opens = &client->opens;
+    const struct bh_session *session = &client->session;
+    int rc = 0;
+    while (rc == 0 && session->channel && bh_opens_batch(client) &&
+           (opens->waiting.length || opens->dropped))
+        rc = bh_session_refresh(client, caller);
+    return session->heartbeat_id && session->heartbeat_has_opens ? NULL : bh_opens_batch(client);
+}

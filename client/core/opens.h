@@ -13,3 +13,5 @@ void bh_opens_note(struct bh_client *client, const struct bh_caller *caller, uin
 /* What to send, or NULL. It is the same batch, and stays good, until bh_opens_delivered. */
 Bh__Opens *bh_opens_batch(struct bh_client *client);
 void bh_opens_delivered(struct bh_client *client);
+/* Delivers all but what a Leave can carry, and returns that, or NULL. */
+Bh__Opens *bh_opens_last_batch(struct bh_client *client, struct bh_caller *caller);

@@ -150,6 +150,11 @@ int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_r
     return rc;
 }
 
+void bh_quota_prolong(struct bh_client *client, enum bh_resource resource, uint64_t amount)
+{
+    client->grants[resource].claimed += amount;
+}
+
 void bh_quota_unclaim(struct bh_client *client, enum bh_resource resource, uint64_t amount)
 {
     client->grants[resource].claimed -= amount;

@@ -14,6 +14,8 @@ bool bh_quota_has_room(const struct bh_client *client, enum bh_resource resource
 /* Waits for a grant if need be; -EDQUOT if there is none. `paged` as for bh_space_take. */
 int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_resource resource,
                    uint64_t amount, bool paged);
+/* A second claim on the same amount, for a request that outlasts its call. */
+void bh_quota_prolong(struct bh_client *client, enum bh_resource resource, uint64_t amount);
 /* Ends a claim that succeeded, whatever came of the call. */
 void bh_quota_unclaim(struct bh_client *client, enum bh_resource resource, uint64_t amount);
 

@@ -57,10 +57,12 @@ static void on_mutated(struct bh_client *client, struct bh_call *call, const Bh_
                        int result)
 {
     struct submission *submission = (struct submission *)call;
+    uint64_t inodes = submission->change->op.kind == BH__OP__KIND__CREATE;
+    if (submission->abandoned)
+        bh_quota_unclaim(client, BH_INODES, inodes);
     if (result == 0) {
         bh_change_apply(client, submission->change);
         bh_view_take_inodes(client, reply->view);
-        uint64_t inodes = submission->change->op.kind == BH__OP__KIND__CREATE;
         bh_quota_spend(client, BH_INODES, inodes);
         bh_quota_retire(client, BH_INODES, inodes);
     }
@@ -100,6 +102,7 @@ static int run_remotely(struct bh_client *client, struct bh_caller *caller,
         return submission->call.result;
     bh_call_cancel(client, &submission->call);
     submission->abandoned = true;
+    bh_quota_prolong(client, BH_INODES, submission->change->op.kind == BH__OP__KIND__CREATE);
     return rc;
 }
 

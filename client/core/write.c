@@ -80,9 +80,12 @@ static ssize_t write_run(struct bh_inode *inode, struct bh_caller *caller, uint6
     return evicted ? -EIO : (ssize_t)extent.length;
 }
 
-/* Returns the bytes written; `offset` becomes where they went. */
+/*
+ * Returns the bytes written; `offset` becomes where they went. -ERESTART if the count of
+ * `evictions` has risen before it could begin, which voids its claim.
+ */
 static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
-                            const uint8_t *data, size_t length, unsigned flags)
+                            const uint8_t *data, size_t length, unsigned flags, uint64_t evictions)
 {
     struct bh_inode *inode = handle->inode;
     /* An append must know the size, and pages that stay behind must be current. */
@@ -105,6 +108,8 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
         *offset = inode->attr.size;
 
     ssize_t step = *offset > BH_FILE_MAX_BYTES - length ? -EFBIG : 0;
+    if (evictions != inode->client->session.evictions)
+        step = -ERESTART;
     size_t done = 0;
     while (step >= 0 && done < length) {
         step = write_run(inode, caller, *offset + done, data + done, length - done);
@@ -112,6 +117,25 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     }
     end_writing(inode);
     return step < 0 && (step != -EINTR || !done) ? step : (ssize_t)done;
+}
+
+static ssize_t claim_and_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
+                               const uint8_t *data, size_t length, unsigned flags)
+{
+    struct bh_client *client = handle->inode->client;
+    uint64_t cost = bh_quota_cost(client, length);
+    int rc = bh_handle_check(handle) ?: bh_space_take(client, caller, length, flags & BH_IO_PAGED);
+    if (rc == 0)
+        rc = bh_quota_claim(client, caller, BH_BYTES, cost, flags & BH_IO_PAGED);
+    if (rc < 0)
+        return rc;
+    uint64_t evictions = client->session.evictions;
+    if (!(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
+        rc = bh_attributes_drop_privileges(handle->inode, caller, flags & BH_IO_UNPRIVILEGED);
+    ssize_t done =
+        rc < 0 ? rc : buffer_write(handle, caller, offset, data, length, flags, evictions);
+    bh_quota_unclaim(client, BH_BYTES, cost);
+    return done;
 }
 
 ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
@@ -122,18 +146,10 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
         return -EBADF;
     BH_LOCKED(client);
     struct bh_inode *inode = handle->inode;
-    int rc = bh_handle_check(handle);
-    if (rc == 0)
-        rc = bh_space_take(client, caller, length, flags & BH_IO_PAGED);
-    uint64_t cost = bh_quota_cost(client, length);
-    if (rc == 0)
-        rc = bh_quota_claim(client, caller, BH_BYTES, cost, flags & BH_IO_PAGED);
-    if (rc < 0)
-        return rc;
-    if (!(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
-        rc = bh_attributes_drop_privileges(inode, caller, flags & BH_IO_UNPRIVILEGED);
-    ssize_t done = rc < 0 ? rc : buffer_write(handle, caller, &offset, data, length, flags);
-    bh_quota_unclaim(client, BH_BYTES, cost);
+    ssize_t done;
+    do
+        done = claim_and_write(handle, caller, &offset, data, length, flags);
+    while (done == -ERESTART);
     if (done <= 0)
         return done;
 
@@ -143,8 +159,7 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
         outer->drop_pages(outer->context, inode->ino, offset, (uint64_t)done);
         bh_lock(client);
     }
-    if (flags & BH_IO_SYNC)
-        rc = bh_handle_commit(handle, caller);
+    int rc = flags & BH_IO_SYNC ? bh_handle_commit(handle, caller) : 0;
     if (rc == 0)
         rc = bh_handle_check(handle);
     return rc < 0 ? rc : done;

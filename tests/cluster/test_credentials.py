@@ -133,14 +133,14 @@ def test_root_squash(make_realm):
 def test_renewal(make_realm):
     realm = make_realm(*SMALL)
     began = time.monotonic()
-    config = issue(realm, "host", "--life", "10s")
+    config = issue(realm, "host", "--expires", "10")
     credential = config.with_suffix(".pem")
     credential.chmod(0o640)
     original = credential.read_text()
     mounts = [realm.mount(config=config) for _ in range(2)]
 
     # A name with no room for a temporary file's suffix cannot be replaced, even by root.
-    stuck = issue(realm, "stuck", "--life", "10s")
+    stuck = issue(realm, "stuck", "--expires", "10")
     fixed = stuck.with_suffix(".pem").rename(stuck.with_name("x" * 255))
     edit_config(stuck, credential=fixed)
     warner = realm.mount(config=stuck)
