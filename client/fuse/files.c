@@ -33,7 +33,7 @@ static int check_open(struct bh_request *request, int flags)
 static void on_open(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    struct bh_handle *handle;
+    struct bh_handle *handle = NULL;
     bool keep_pages = false;
     int rc = check_open(&request, file->flags);
     if (rc == 0)

@@ -61,7 +61,7 @@ static void on_forget(fuse_req_t fuse, fuse_ino_t node, uint64_t count)
 static void make(fuse_req_t fuse, fuse_ino_t parent, const char *name, struct bh_new_inode wanted)
 {
     struct bh_request request = bh_request_of(fuse, parent);
-    struct bh_stat stat;
+    struct bh_stat stat = {0};
     int rc = bh_squash_check_create(request.client, &request.caller, request.ino, &wanted.mode);
     if (rc == 0)
         rc = bh_client_create(request.client, &request.caller, request.ino, name, &wanted, &stat);
@@ -125,7 +125,7 @@ static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode
     struct bh_request request = bh_request_of(fuse, parent);
     struct bh_handle *handle = NULL;
     struct bh_new_inode wanted = {.mode = mode, .open_flags = file->flags, .handle = &handle};
-    struct bh_stat stat;
+    struct bh_stat stat = {0};
     int rc;
     do {
         rc = bh_squash_check_create(request.client, &request.caller, request.ino, &wanted.mode);
@@ -150,7 +150,7 @@ static void on_create(fuse_req_t fuse, fuse_ino_t parent, const char *name, mode
 static void on_link(fuse_req_t fuse, fuse_ino_t node, fuse_ino_t parent, const char *name)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    struct bh_stat stat;
+    struct bh_stat stat = {0};
     uint64_t to = bh_mount_ino(request.mount, parent);
     int rc = bh_squash_check_link(request.client, &request.caller, request.ino, to);
     if (rc == 0)
