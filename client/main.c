@@ -1,4 +1,5 @@
 /* bulkhead-client: mounts one volume through FUSE. */
+#include "client/crypto/guard.h"
 #include "client/fuse/mount.h"
 #include "common/clock.h"
 #include "common/daemon.h"
@@ -165,6 +166,7 @@ int main(int argc, char **argv)
     if (rc == 0 && arguments.version) {
         puts("bulkhead-client " BH_VERSION);
     } else if (rc == 0 && (rc = bh_settings_load(arguments.config, &settings, &error)) == 0) {
+        bh_guard_process(&settings);
         /* The core's threads inherit this, which leaves the signals to the mount's main thread. */
         sigset_t stopping;
         sigemptyset(&stopping);

@@ -82,8 +82,11 @@ static int start_parts(struct bh_client *client, struct bh_error *error)
 int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
                     struct bh_error *error)
 {
+    int rc = bh_settings_need_credential(options->settings, error);
+    if (rc < 0)
+        return rc;
     struct bh_client *client = new_client(options);
-    int rc = bh_fabric_new(&options->settings->fabric, true, &client->fabric, error);
+    rc = bh_fabric_new(&options->settings->fabric, true, &client->fabric, error);
     bh_lock(client);
     if (rc == 0)
         rc = bh_join(client, error);

@@ -123,10 +123,10 @@ def test_root_squash(make_realm):
     (top / "setuid").write_text("changed")
     assert stat.S_IMODE((realm.mnt / "setuid").stat().st_mode) == 0o777
 
+    libbulkhead.run_scene(squashes_in_the_library, realm)
     succeeded(run("setfacl", "-m", f"u:{NOBODY}:r", realm.mnt / "secret"))
     assert (top / "secret").read_text() == "root's"
     fsync_path(top)
-    libbulkhead.run_scene(squashes_in_the_library, realm)
     assert "evicted" not in realm.mds.log.read_text()
 
 
