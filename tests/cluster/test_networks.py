@@ -4,6 +4,7 @@ import hashlib
 import socket
 import ssl
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +24,7 @@ def hosts():
     """Three, of which the first two are on the bridge that the daemons use."""
     lan.assert_own_namespace()
     lan.ip("link add name trunk up type bridge")
+    Path("/proc/sys/net/ipv4/conf/trunk/promote_secondaries").write_text("1")
     with lan.hosts(3) as made:
         for host in made[:2]:
             lan.ip(f"link set {host.port} master trunk")
@@ -96,11 +98,10 @@ def places(realm, tenant):
 
 
 def is_served(host, address, source):
-    """A node hangs up on nonsense after its hello, and an MDS after an alert or at once."""
+    """Whether a node's hello arrives."""
     try:
         with dial(host, address, source) as connection:
             connection.settimeout(1)
-            connection.sendall(b"?" * 200)
             return bool(connection.recv(1))
     except (ConnectionError, TimeoutError):
         return False
