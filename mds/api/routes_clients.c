@@ -93,8 +93,8 @@ static int show_map(struct bh_api_call *call)
     int status = bh_api_find_network(call, &network);
     if (status != 0)
         return status;
-    if (call->actor->role == BH__ROLE__MOUNT_ONLY &&
-        !bh_network_admits(network, &call->caller->local, &call->caller->remote))
+    bool inside = bh_network_admits(network, &call->caller->local, &call->caller->remote);
+    if (!inside && call->actor->role == BH__ROLE__MOUNT_ONLY)
         return bh_fail(&call->error, -EACCES,
                        "the volume is served only on its tenant's network: connect from %s",
                        network->subnet);
@@ -107,7 +107,7 @@ static int show_map(struct bh_api_call *call)
     if (!reply->health || !reply->health->map)
         return bh_fail(&call->error, -EAGAIN,
                        "the MDS does not know the volume's nodes yet: try again");
-    bh_network_translate_map(network, reply->health->map);
+    bh_network_translate_map(inside ? network : NULL, reply->health->map);
     bh_api_answer(call, reply->health->map);
     return json_object_set_new(call->reply, "clock_ms", json_integer(reply->clock_ms));
 }

@@ -5,6 +5,7 @@
     admin.with_token(token).request("GET", "/v1/status").status
 """
 
+import contextlib
 import dataclasses
 import http.client
 import json
@@ -39,7 +40,7 @@ class Refused(Exception):
 
 
 class Rest:
-    """Each request has a connection of its own."""
+    """Each request has a connection of its own, unless it is given one."""
 
     def __init__(self, address, authority, credential=None, token=None):
         """`authority` is PEM text, and `credential` a path."""
@@ -69,20 +70,19 @@ class Rest:
         return http.client.HTTPSConnection(self.address, context=self.context,
                                            timeout=PATIENCE_SEC)
 
-    def request(self, method, path, body=None, headers=None):
+    def request(self, method, path, body=None, headers=None, connection=None):
         """`body` is bytes, or what JSON can hold. Any status is returned."""
+        if not connection:
+            with contextlib.closing(self.connect()) as own:
+                return self.request(method, path, body, headers, own)
         headers = dict(headers or {})
         if self.token:
             headers["Authorization"] = f"Bearer {self.token}"
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
-        connection = self.connect()
-        try:
-            connection.request(method, path, body, headers)
-            response = connection.getresponse()
-            return Response(response.status, response.headers, response.read())
-        finally:
-            connection.close()
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        return Response(response.status, response.headers, response.read())
 
     def call(self, method, path, body=None, query=None):
         query = {key: json.dumps(value) if isinstance(value, bool) else value
