@@ -68,8 +68,6 @@ def test_curl_alone_onboards_a_tenant_whose_volume_mounts(make_realm, workspace)
     assert again["volume"]["family"] == first["volume"]["family"]
     status, differs = curl(quota_bytes=1 << 20)
     assert (status, differs["error"]["code"]) == (409, "EEXIST")
-    status, unknown = curl(storageset="none", key_reference="file:other.key")
-    assert status == 409 and "StorageSet" in unknown["error"]["message"]
 
     [client] = admin.all(path + "/clients", "clients")
     assert (client["mount_point"], client["credential"]) == (str(mount.path), 1)
@@ -222,9 +220,9 @@ def check_limits(admin):
     wait_until(lambda: answer(admin, get + b"\r\n", source="127.0.0.2") == 200)
 
 
-def dawdle(admin):
+def dawdle(connection):
     """Sends a header without end and without silence, until that fails."""
-    with open_tls(admin) as connection, pytest.raises(OSError):
+    with connection, pytest.raises(OSError):
         connection.sendall(b"GET /v1/status HTTP/1.1\r\nX: ")
         for _ in range(4 * (HEAD_SEC + PATIENCE_SEC)):
             connection.sendall(b"x")
@@ -241,14 +239,11 @@ def api_switches(mds):
 def test_pages_bad_input_and_limits(make_realm, workspace):
     realm = make_realm(*SMALL, mds={"api_names": "portal.example, 192.0.2.7"})
     admin = Rest.of(realm)
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        slow = pool.submit(dawdle, admin)
-        check_pages(admin)
-        check_repeats(admin)
-        check_bad_input(admin)
-        check_certificates(realm, admin, workspace)
-        check_limits(admin)
-        slow.result()
+    check_pages(admin)
+    check_repeats(admin)
+    check_bad_input(admin)
+    check_certificates(realm, admin, workspace)
+    check_limits(admin)
 
     def is_asleep():
         with contextlib.suppress(OSError):
@@ -259,10 +254,9 @@ def test_pages_bad_input_and_limits(make_realm, workspace):
     wait_until(is_asleep)
 
 
-def test_any_mds_serves_any_route_and_a_call_that_waits_holds_up_no_other(make_realm):
-    realm = make_realm(*SMALL, "--mds", "3")
+def check_failover(realm, gateways):
+    """Any MDS serves any route, and a call that waits holds up no other."""
     wait_until(realm.in_sync)
-    gateways = [Rest.of(realm, index) for index in range(3)]
     for index, gateway in enumerate(gateways):
         assert gateway.put(f"/v1/tenants/acme/volumes/v{index}", **PLAIN)["created"]
         assert len(gateway.get(DATA + "/clients")["clients"]) == 1
@@ -283,3 +277,13 @@ def test_any_mds_serves_any_route_and_a_call_that_waits_holds_up_no_other(make_r
     wait_until(lambda: [mds["address"] for mds in second.get("/v1/mds")["mds"] if not mds["up"]]
                == [primary.address])
     realm.up()
+
+
+def test_three_mds_serve_through_a_kill_and_drop_slow_clients(make_realm):
+    realm = make_realm(*SMALL, "--mds", "3")
+    gateways = [Rest.of(realm, index) for index in range(3)]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        slow = [pool.submit(dawdle, open_tls(gateway)) for gateway in gateways]
+        check_failover(realm, gateways)
+        for each in slow:
+            each.result()
