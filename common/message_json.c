@@ -30,6 +30,7 @@ static json_t *take_text(char *text)
     return value;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): only as deep as the message types nest */
 static json_t *read_value(const ProtobufCFieldDescriptor *field, const void *at)
 {
     switch (field->type) {
@@ -218,3 +219,4 @@ int bh_message_from_json(const json_t *object, ProtobufCMessage *message, GPtrAr
     }
     return 0;
 }
+/* NOLINTEND(misc-no-recursion) */

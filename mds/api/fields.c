@@ -66,6 +66,7 @@ static const char *judge(const struct bh_api_field *field, const json_t *value)
     }
 }
 
+/* NOLINTBEGIN(misc-no-recursion): only as deep as the tables nest */
 static int check_object(struct bh_api_call *call, const struct bh_api_field *fields, json_t *object,
                         const char *prefix);
 
@@ -192,7 +193,7 @@ int bh_api_parse_body(struct bh_api_call *call, const char *text, size_t length)
     if (nests_too_deep(text, length))
         return bh_fail(&call->error, -EINVAL, "the body nests deeper than %d: see /v1/openapi.json",
                        BH_API_MAX_DEPTH);
-    json_error_t fault;
+    json_error_t fault = {0};
     g_autoptr(json_t) body =
         length ? json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault)
                : json_object();
@@ -204,3 +205,4 @@ int bh_api_parse_body(struct bh_api_call *call, const char *text, size_t length)
     json_object_update(call->body, body);
     return check_object(call, call->route->body, call->body, "");
 }
+/* NOLINTEND(misc-no-recursion) */

@@ -27,6 +27,7 @@ static json_t *array_of(json_t *item)
     return json_pack("{ss so}", "type", "array", "items", item);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): only as deep as the tables and message types nest */
 static json_t *message_schema(const ProtobufCMessageDescriptor *type);
 
 /* As common/message_json.h maps it. */
@@ -271,3 +272,4 @@ char *bh_api_openapi(void)
     free(text);
     return file;
 }
+/* NOLINTEND(misc-no-recursion) */
