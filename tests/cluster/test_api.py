@@ -81,8 +81,12 @@ def test_curl_alone_onboards_a_tenant_whose_volume_mounts(make_realm, workspace)
     assert certificate.public_key().public_numbers() == key.public_key().public_numbers()
     assert mount.unmount() == 0
 
+    assert refusal(own.post, path + "/credentials").status == 403
     admin.delete(path + "/credentials/1")
     assert refusal(own.get, path).status == refusal(own.post, "/v1/renew").status == 401
+    wait_until(lambda: {f"POST {path}/credentials", f"GET {path}"} <= {
+        record["subject"] for record in admin.all("/v1/tenants/acme/audit/records", "records")
+        if record["action"] == "api.call" and record["refusal"]})
     wait_until(lambda: admin.get(path)["inodes"] == 2)
     assert refusal(admin.delete, path).code == "ENOTEMPTY"
     admin.delete(path, force=True)

@@ -21,7 +21,7 @@ EVERY_ROLE = "realm_admin operator tenant_admin mount_only auditor billing"
 # Who may do what, as docs/access.md puts it. The first that matches holds.
 RULES = [
     ("GET /v1/openapi.json|POST /v1/(login|password|recovery-codes|enrol.*)", "anyone"),
-    ("GET /v1/whoami|POST /v1/logout", EVERY_ROLE),
+    ("GET /v1/(whoami|audit/key)|POST /v1/logout", EVERY_ROLE),
     ("POST /v1/nodes/{node}/join", "join"),
     ("POST /v1/renew", "certificate"),
     (".*/upkeep", "realm_admin"),
@@ -134,7 +134,6 @@ def make_callers(realm, admin, workspace):
 
 
 def try_route(callers, strangers, method, path, operation):
-    """Returns how many refusals that made."""
     body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
     example = body.get("example")
     if path.endswith("/network") and example:  # it would touch the host's interfaces
@@ -142,7 +141,6 @@ def try_route(callers, strangers, method, path, operation):
     names = {"tenant": "target", "volume": "data"}
     if path.endswith("/join"):
         names["node"] = "joiner"
-    refusals = len(strangers)
     for stranger in strangers:
         response = stranger.send(method, path, example, **names)
         assert (response.status, response.headers["WWW-Authenticate"]) == (401, "Bearer"), path
@@ -152,7 +150,6 @@ def try_route(callers, strangers, method, path, operation):
         assert caller.tenant != "rival" or not re.search(rb"\btarget\b", response.data), where
         if not caller.may(method, path):
             assert response.status == 403, where
-            refusals += 1
             if caller.tenant == "rival" and "{tenant}" in path:
                 absent = caller.send(method, path, example, tenant="nobody", volume="nothing")
                 assert (absent.status, absent.data) == (403, response.data), where
@@ -161,7 +158,6 @@ def try_route(callers, strangers, method, path, operation):
         elif schema := operation["responses"][str(response.status)]["content"].get(
                 "application/json", {}).get("schema"):
             assert conforms(response.json, schema), where
-    return refusals
 
 
 def test_each_route_admits_just_its_roles_and_no_other_tenant(make_realm, workspace):
