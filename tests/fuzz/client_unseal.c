@@ -12,6 +12,8 @@ static struct bh_keys *keys[2];
 static struct bh_cipher *ciphers[2];
 static char key_path[32];
 static int key_fd;
+static struct bh_settings settings;
+static struct bh_keyring ring = {.settings = &settings, .key_file = key_path};
 
 static void set_key_file(const void *data, size_t size)
 {
@@ -34,11 +36,12 @@ static void set_up(void)
     set_good_key_file();
     volume.realm = (ProtobufCBinaryData){sizeof(realm), realm};
     g_autoptr(GBytes) wrapped = NULL;
-    bh_assert(!bh_keys_wrap_new(&volume, key_path, &wrapped, NULL));
+    g_autofree char *reference = g_strconcat("file:", key_path, NULL);
+    bh_assert(!bh_keys_wrap(&volume, NULL, &ring, reference, &wrapped, NULL));
     volume.wrapped_key.data = (uint8_t *)g_bytes_get_data(wrapped, &volume.wrapped_key.len);
     for (size_t i = 0; i < 2; i++) {
         volume.cipher = i ? BH__CIPHER__AES_256_XTS : BH__CIPHER__NO_CIPHER;
-        bh_assert(!bh_keys_open(&volume, key_path, &keys[i], NULL));
+        bh_assert(!bh_keys_unlock(&volume, &ring, &keys[i], NULL));
         ciphers[i] = bh_cipher_new(keys[i]);
     }
 }
@@ -65,8 +68,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct bh_keys *forged;
     volume.wrapped_key = input;
     set_good_key_file();
-    bh_assert(bh_keys_open(&volume, key_path, &forged, NULL) < 0);
+    bh_assert(bh_keys_unlock(&volume, &ring, &forged, NULL) < 0);
     set_key_file(data, size);
+    bh_key_file_check(key_path, NULL);
+    g_autofree char *locked =
+        g_strdup_printf("bulkhead-locked-key:%.*s", (int)size, size ? (const char *)data : "");
+    set_key_file(locked, strlen(locked));
     bh_key_file_check(key_path, NULL);
     return 0;
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define FILE_KEY_HEX "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f"
 
@@ -17,10 +18,13 @@ static char *directory;
 static char *key_path;
 static uint8_t wrapped[61];
 static struct bh_error error;
+static struct bh_settings settings;
+static struct bh_keyring ring = {.settings = &settings};
 
 static void set_up(void)
 {
     directory = g_dir_make_tmp("bulkhead-crypto-XXXXXX", NULL);
+    settings.key_directory = directory;
     key_path = g_build_filename(directory, "key", NULL);
     ck_assert(g_file_set_contents(key_path, FILE_KEY_HEX "\n", -1, NULL));
 }
@@ -87,12 +91,18 @@ static Bh__VolumeInfo known_volume(Bh__Cipher cipher)
     return volume;
 }
 
+static int unlock(const Bh__VolumeInfo *volume, const char *path, struct bh_keys **keys)
+{
+    g_auto(bh_keyring_t) named = {.settings = &settings, .key_file = path};
+    return bh_keys_unlock(volume, &named, keys, &error);
+}
+
 static struct bh_keys *known_keys(int cipher)
 {
     Bh__VolumeInfo volume = known_volume((Bh__Cipher)cipher);
     struct bh_keys *keys;
     const char *path = cipher == BH__CIPHER__NO_CIPHER ? NULL : key_path;
-    ck_assert_msg(!bh_keys_open(&volume, path, &keys, &error), "%s", error.text);
+    ck_assert_msg(!unlock(&volume, path, &keys), "%s", error.text);
     return keys;
 }
 
@@ -212,7 +222,7 @@ END_TEST
 static void expect_open(const Bh__VolumeInfo *volume, const char *path, int code, const char *words)
 {
     struct bh_keys *keys = NULL;
-    ck_assert_int_eq(bh_keys_open(volume, path, &keys, &error), code);
+    ck_assert_int_eq(unlock(volume, path, &keys), code);
     ck_assert_msg(!code || strstr(error.text, words), "%s", error.text);
     bh_keys_free(keys);
 }
@@ -220,19 +230,20 @@ static void expect_open(const Bh__VolumeInfo *volume, const char *path, int code
 START_TEST(a_new_key_opens_only_its_own_volume)
 {
     g_autofree char *path = g_build_filename(directory, "a", "b", "new", NULL);
-    ck_assert_int_eq(bh_key_file_create(path, &error), 0);
+    g_autofree char *reference = NULL;
+    ck_assert_int_eq(bh_provider_create(&ring, "file:a/b/new", "", &reference, &error), 0);
     struct stat status;
     ck_assert(!stat(path, &status) && (status.st_mode & 0777) == 0600 && status.st_size == 65);
 
     Bh__VolumeInfo volume = known_volume(BH__CIPHER__AES_256_GCM);
     g_autoptr(GBytes) made = NULL;
-    ck_assert_int_eq(bh_keys_wrap_new(&volume, path, &made, &error), 0);
+    ck_assert_int_eq(bh_keys_wrap(&volume, NULL, &ring, reference, &made, &error), 0);
     ck_assert_uint_eq(g_bytes_get_size(made), sizeof(wrapped));
     memcpy(wrapped, g_bytes_get_data(made, NULL), sizeof(wrapped));
-    ck_assert_int_eq(bh_key_file_create(path, &error), -EEXIST);
+    ck_assert_int_eq(bh_provider_create(&ring, reference, "", &reference, &error), -EEXIST);
     expect_open(&volume, path, 0, "");
     expect_open(&volume, key_path, -EKEYREJECTED, "wrong key");
-    expect_open(&volume, NULL, -ENOKEY, "name its key file");
+    expect_open(&volume, NULL, -EINVAL, "not a key reference");
 
     Bh__VolumeInfo other = volume;
     other.family++;
@@ -301,6 +312,53 @@ START_TEST(references_stay_in_the_key_directory)
 }
 END_TEST
 
+START_TEST(only_what_this_host_names_is_destroyed)
+{
+    g_autofree char *inside = g_build_filename(directory, "keys", NULL);
+    g_autofree char *link = g_build_filename(inside, "link", NULL);
+    g_autofree char *absolute = g_strconcat("file:", key_path, NULL);
+    g_autofree char *alias = g_strconcat("file:", inside, "/own", NULL);
+    g_autofree char *own = NULL;
+    settings.key_directory = inside;
+    ck_assert_int_eq(bh_provider_create(&ring, "file:own", "", &own, &error), 0);
+    ck_assert_int_eq(symlink(key_path, link), 0);
+
+    enum bh_key_state state;
+    const char *refused[] = {absolute, alias, "file:link", "file:./own"};
+    for (size_t i = 0; i < G_N_ELEMENTS(refused); i++) {
+        ck_assert_int_eq(bh_provider_destroy(&ring, refused[i], &error), -EPERM);
+        ck_assert(!bh_provider_check(&ring, refused[i], &state, &error) && state == BH_KEY_PRESENT);
+    }
+    ck_assert_int_eq(bh_provider_destroy(&ring, "file:../key", &error), -EINVAL);
+
+    struct bh_keyring named = {.settings = &settings, .key_file = key_path};
+    for (int repeat = 0; repeat < 2; repeat++) {
+        ck_assert_int_eq(bh_provider_destroy(&ring, own, &error), 0);
+        ck_assert_int_eq(bh_provider_destroy(&named, absolute, &error), 0);
+    }
+    ck_assert(!bh_provider_check(&ring, own, &state, &error) && state == BH_KEY_GONE);
+    ck_assert(!bh_provider_check(&ring, absolute, &state, &error) && state == BH_KEY_GONE);
+    ck_assert_int_eq(bh_provider_check(&ring, "file:link", &state, &error), -ENOENT);
+}
+END_TEST
+
+START_TEST(a_locked_key_file_has_bounded_costs)
+{
+    const struct {
+        const char *head; /* version, passes, memory */
+        int code;
+    } cases[] = {{"01 03000000 00000100", 0},       {"02 03000000 00000100", -EPROTONOSUPPORT},
+                 {"01 00000000 00000100", -EINVAL}, {"01 11000000 00000100", -EINVAL},
+                 {"01 03000000 01001000", -EINVAL}, {"01 03000000 07000000", -EINVAL},
+                 {"01 03000000 000001", -EINVAL}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autofree char *text = g_strdup_printf("bulkhead-locked-key:%s%0152d", cases[i].head, 0);
+        ck_assert(g_file_set_contents(key_path, text, -1, NULL));
+        ck_assert_int_eq(bh_key_file_check(key_path, &error), cases[i].code);
+    }
+}
+END_TEST
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -309,5 +367,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_changed_or_moved_value_does_not_unseal);
     tcase_add_test(tests, a_new_key_opens_only_its_own_volume);
     tcase_add_test(tests, key_files_are_text);
+    tcase_add_test(tests, a_locked_key_file_has_bounded_costs);
+    tcase_add_test(tests, only_what_this_host_names_is_destroyed);
     tcase_add_test(tests, references_stay_in_the_key_directory);
 }
