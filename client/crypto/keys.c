@@ -146,27 +146,3 @@ int bh_keys_wrap(const Bh__VolumeInfo *volume, const struct bh_keys *keys, struc
         *wrapped = g_bytes_new(&stored, sizeof(stored));
     return rc;
 }
-
-/* PLACEHOLDER: until their callers have moved. */
-int bh_keys_wrap_new(const Bh__VolumeInfo *volume, const char *key_path, GBytes **wrapped,
-                     struct bh_error *error)
-{
-    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}};
-    g_autofree char *reference = g_strconcat("file:", key_path, NULL);
-    return bh_keys_wrap(volume, NULL, &ring, reference, wrapped, error);
-}
-
-int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_keys **keys,
-                 struct bh_error *error)
-{
-    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}, .key_file = key_path};
-    return bh_keys_unlock(volume, &ring, keys, error);
-}
-
-int bh_key_file_create(const char *path, struct bh_error *error)
-{
-    g_auto(bh_keyring_t) ring = {.settings = &(struct bh_settings){0}};
-    g_autofree char *place = g_strconcat("file:", path, NULL);
-    g_autofree char *reference = NULL;
-    return bh_provider_create(&ring, place, "", &reference, error);
-}

@@ -32,10 +32,3 @@ void bh_keys_free(struct bh_keys *keys);
  */
 int bh_keys_wrap(const Bh__VolumeInfo *volume, const struct bh_keys *keys, struct bh_keyring *ring,
                  const char *reference, GBytes **wrapped, struct bh_error *error);
-
-/* PLACEHOLDER: until their callers have moved. */
-int bh_key_file_create(const char *path, struct bh_error *error);
-int bh_keys_wrap_new(const Bh__VolumeInfo *volume, const char *key_path, GBytes **wrapped,
-                     struct bh_error *error);
-int bh_keys_open(const Bh__VolumeInfo *volume, const char *key_path, struct bh_keys **keys,
-                 struct bh_error *error);

@@ -145,16 +145,15 @@ static int destroy(struct bh_keyring *ring, const char *reference, struct bh_err
     return rc;
 }
 
-static int find_wrapping_key(struct bh_keyring *ring, const char *reference,
-                             uint8_t key[BH_KEY_BYTES], struct bh_error *error)
+static int find_wrapping_key(struct bh_keyring *ring, const char *path, uint8_t key[BH_KEY_BYTES],
+                             struct bh_error *error)
 {
-    g_autofree char *path = NULL;
     g_autoptr(bh_key_file_t) file = NULL;
-    int rc = bh_key_reference_path(reference, ring->settings->key_directory, &path, error);
-    if (rc < 0 || (rc = bh_key_file_read(path, &file, error)) < 0)
+    int rc = bh_key_file_read(path, &file, error);
+    if (rc < 0)
         return rc;
     if (bh_key_file_form(file) == BH_KEY_FILE_DESTROYED)
-        return bh_provider_fail_gone(reference, error);
+        return bh_provider_fail_gone(path, error);
     if (bh_key_file_form(file) == BH_KEY_FILE_LOCKED &&
         (rc = find_passphrase(ring, path, false, error)) == 0)
         rc = bh_key_file_unlock(file, path, ring->passphrase, error);
@@ -166,13 +165,17 @@ static int find_wrapping_key(struct bh_keyring *ring, const char *reference,
 static int transform(struct bh_keyring *ring, const char *reference, struct bh_wrapping *wrapping,
                      struct bh_error *error)
 {
+    g_autofree char *path = NULL;
+    int rc = bh_key_reference_path(reference, ring->settings->key_directory, &path, error);
+    if (rc < 0)
+        return rc;
     uint8_t *outer = bh_guarded_new(BH_KEY_BYTES);
-    int rc = find_wrapping_key(ring, reference, outer, error);
+    rc = find_wrapping_key(ring, path, outer, error);
     if (rc == 0 && wrapping->wrap)
         bh_envelope_close(&wrapping->envelope, outer, bh_wrapping_bound(wrapping), wrapping->key);
     if (rc == 0 && !bh_envelope_open(&wrapping->envelope, outer, bh_wrapping_bound(wrapping),
                                      wrapping->opened))
-        rc = bh_provider_fail_wrong_key(reference, error);
+        rc = bh_provider_fail_wrong_key(path, error);
     bh_guarded_free(outer);
     return rc;
 }
