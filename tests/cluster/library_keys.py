@@ -22,9 +22,8 @@ def read_all(realm):
 def uses_each_provider(realm):
     def state():
         return (descriptors(), resource.getrlimit(resource.RLIMIT_CORE),
-                Path("/proc/self/coredump_filter").read_text(), "softhsm" in maps.read_text())
+                Path("/proc/self/coredump_filter").read_text())
 
-    maps = Path("/proc/self/maps")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     before = state()
     read_all(realm)

@@ -7,12 +7,12 @@ import json
 import os
 import pty
 import re
+import resource
 import select
 import socket
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -308,8 +308,8 @@ def test_where_keys_lie_in_memory(realm, kmip, token, passphrase):
     for volume in library_keys.VOLUMES:
         kind = volume.split("/")[1]
         reference = realm.cli("key", "create", kind).strip()
-        admin.put(key_path(volume).removesuffix("/key"), storageset="default",
-                  key_reference=reference, cipher="aes-256-gcm" if kind == "kmip" else "aes-256-xts")
+        admin.put(key_path(volume).removesuffix("/key"), key_reference=reference,
+                  storageset="default", cipher="aes-256-gcm" if kind == "kmip" else "aes-256-xts")
         assert admin.get(key_path(volume))["wrapped_key"] == ""
         with contextlib.closing(capture.Relay(realm)) as relay:
             config = write_config(realm.directory / kind, **{**read_config(realm.config),
@@ -319,7 +319,7 @@ def test_where_keys_lie_in_memory(realm, kmip, token, passphrase):
                 write_synced(mount.path / str(index), os.urandom(5000))
             write_synced(mount.path / "proof", volume.encode())
             assert len([file.read_bytes() for file in mount.path.iterdir()]) == 13
-            assert re.search(r"core file size +1 +1 ", Path(f"/proc/{mount.pid}/limits").read_text())
+            assert resource.prlimit(mount.pid, resource.RLIMIT_CORE) == (1, 1)
 
             # Rewrapping under a key that the test knows reveals the volume key.
             (realm.directory / "keys" / kind).write_text(os.urandom(32).hex())
