@@ -11,7 +11,7 @@
 /* Above this, only a source that has little in the queue gets more in. */
 #define QUEUE_CROWDED_BYTES (16U << 20)
 #define SMALL_SHARE_BYTES (64U << 10)
-#define BATCH_BYTES (256U << 10)
+#define BATCH_BYTES (128U << 10) /* the realm signs it in one go */
 #define GATHER_MS 20
 #define RETRY_MS 250
 #define CALL_TIMEOUT_MS 30000
