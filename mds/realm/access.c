@@ -6,6 +6,7 @@
 #include <liboath/oath.h>
 #include <string.h>
 
+#define HALF_RECEIPT_BYTES (BH_RECEIPT_BYTES / 2)
 #define SWEEP_INTERVAL_SEC 60
 #define LONGEST_SLEEP_SEC 3600 /* the wall clock may be stepped meanwhile */
 
@@ -30,19 +31,20 @@ int bh_access_commit(struct bh_access_call *call)
     return commit(call->realm, call->error);
 }
 
-static bool is_among(const struct bh_access_call *call, const void *receipts, size_t count)
+static const uint8_t *find_receipt(const struct bh_access_call *call, const void *receipts,
+                                   size_t count, size_t compared_bytes)
 {
     for (size_t i = 0; call->request->request_token.len > 0 && i < count; i++) {
         const uint8_t *receipt = (const uint8_t *)receipts + i * BH_RECEIPT_BYTES;
-        if (memcmp(receipt, call->receipt, BH_RECEIPT_BYTES) == 0)
-            return true;
+        if (memcmp(receipt, call->receipt, compared_bytes) == 0)
+            return receipt;
     }
-    return false;
+    return NULL;
 }
 
 bool bh_access_was_tried(const struct bh_access_call *call)
 {
-    return is_among(call, call->access->recent_tries, BH_ACCESS_RECENT_TRIES);
+    return find_receipt(call, call->access->recent_tries, BH_ACCESS_RECENT_TRIES, BH_RECEIPT_BYTES);
 }
 
 void bh_access_note_try(struct bh_access_call *call)
@@ -64,24 +66,31 @@ static const struct verb {
     bh_access_step *answer;
     const char *action;
     bool for_strangers;
+    const char *cure; /* for a caller that has lost the answer, and with it a new secret */
 } verbs[] = {
 #define VERB(name) [BH__ACCESS_REQUEST__VERB__##name]
-    VERB(AUTHENTICATE) = {NULL, bh_access_authenticate, "", true},
-    VERB(ATTEMPT) = {NULL, bh_access_attempt, "", true},
-    VERB(LOGIN) = {bh_access_login, bh_access_answer_login, "login", true},
-    VERB(SET_PASSWORD) = {bh_access_set_password, NULL, "user.password", true},
-    VERB(RENEW_RECOVERY) = {bh_access_renew_recovery, NULL, "user.recovery-codes", true},
-    VERB(ENROL_START) = {bh_access_start_enrolment, NULL, "user.enrol-start", true},
-    VERB(ENROL) = {bh_access_enrol, bh_access_answer_user, "user.enrol", true},
-    VERB(LOGOUT) = {bh_access_logout, NULL, "logout", false},
-    VERB(USER_CREATE) = {bh_access_create_user, bh_access_answer_new_user, "user.create", false},
-    VERB(USER_LIST) = {NULL, bh_access_list_users, "", false},
-    VERB(USER_DELETE) = {bh_access_delete_user, NULL, "user.delete", false},
-    VERB(USER_RESET) = {bh_access_reset_user, bh_access_answer_user, "user.reset", false},
-    VERB(TOKEN_CREATE) = {bh_access_create_token, bh_access_answer_new_token, "token.create",
-                          false},
-    VERB(TOKEN_LIST) = {NULL, bh_access_list_tokens, "", false},
-    VERB(TOKEN_REVOKE) = {bh_access_revoke_token, NULL, "token.revoke", false},
+    VERB(AUTHENTICATE) = {NULL, bh_access_authenticate, NULL, true, NULL},
+    VERB(ATTEMPT) = {NULL, bh_access_attempt, NULL, true, NULL},
+    VERB(LOGIN) = {bh_access_login, bh_access_answer_login, "login", true,
+                   "log in with a new code"},
+    VERB(SET_PASSWORD) = {bh_access_set_password, NULL, "user.password", true,
+                          "log in with the new password"},
+    VERB(RENEW_RECOVERY) = {bh_access_renew_recovery, NULL, "user.recovery-codes", true,
+                            "ask again with a new code"},
+    VERB(ENROL_START) = {bh_access_start_enrolment, NULL, "user.enrol-start", true, "start again"},
+    VERB(ENROL) = {bh_access_enrol, bh_access_answer_user, "user.enrol", true,
+                   "get new recovery codes with `bulkhead user recovery-codes`"},
+    VERB(LOGOUT) = {bh_access_logout, NULL, "logout", false, NULL},
+    VERB(USER_CREATE) = {bh_access_create_user, bh_access_answer_new_user, "user.create", false,
+                         "reset the user for a new invitation"},
+    VERB(USER_LIST) = {NULL, bh_access_list_users, NULL, false, NULL},
+    VERB(USER_DELETE) = {bh_access_delete_user, NULL, "user.delete", false, NULL},
+    VERB(USER_RESET) = {bh_access_reset_user, bh_access_answer_user, "user.reset", false,
+                        "reset the user again"},
+    VERB(TOKEN_CREATE) = {bh_access_create_token, bh_access_answer_new_token, "token.create", false,
+                          "revoke that token, and make another"},
+    VERB(TOKEN_LIST) = {NULL, bh_access_list_tokens, NULL, false, NULL},
+    VERB(TOKEN_REVOKE) = {bh_access_revoke_token, NULL, "token.revoke", false, NULL},
 #undef VERB
 };
 
@@ -100,7 +109,13 @@ static void record_refusal(struct bh_access_call *call, const struct verb *verb)
 
 static int change(struct bh_access_call *call, const struct verb *verb)
 {
-    if (is_among(call, call->realm->receipts, BH_RECEIPT_SLOTS))
+    const uint8_t *receipt = find_receipt(call, call->realm->receipts, BH_RECEIPT_SLOTS,
+                                          verb->cure ? HALF_RECEIPT_BYTES : BH_RECEIPT_BYTES);
+    if (receipt && memcmp(receipt, call->receipt, BH_RECEIPT_BYTES) != 0)
+        return bh_fail(call->error, -EALREADY,
+                       "this has been done already, and its answer cannot be given again: %s",
+                       verb->cure);
+    if (receipt)
         return 0;
     /* What has expired must not count towards a limit, or hold on to a name. */
     if (!verb->for_strangers && call->access->expiry_sec <= call->now_sec) {
@@ -113,7 +128,8 @@ static int change(struct bh_access_call *call, const struct verb *verb)
     call->event.action = (char *)verb->action;
     call->event.tenant = call->actor->tenant;
     int status = verb->change(call);
-    if (status < 0)
+    /* The gateway records what it answers with 401 or 403, but for a stranger's tries. */
+    if (status < 0 && (verb->for_strangers || (status != -EACCES && status != -EKEYREJECTED)))
         record_refusal(call, verb);
     return status;
 }
@@ -126,11 +142,24 @@ static int check_working(const struct bh_realm *realm, struct bh_error *error)
     return status;
 }
 
-static void digest_request(struct bh_access_call *call)
+static void digest_request(const Bh__AccessRequest *request, uint8_t digest[HALF_RECEIPT_BYTES])
 {
-    g_autofree uint8_t *packed = g_malloc(bh__access_request__get_packed_size(call->request));
-    size_t length = bh__access_request__pack(call->request, packed);
-    crypto_generichash(call->receipt, sizeof(call->receipt), packed, length, NULL, 0);
+    g_autofree uint8_t *packed = g_malloc(bh__access_request__get_packed_size(request));
+    size_t length = bh__access_request__pack(request, packed);
+    crypto_generichash(digest, HALF_RECEIPT_BYTES, packed, length, NULL, 0);
+}
+
+/*
+ * When a caller repeats itself, the gateway makes new secrets. So the first half of a receipt
+ * leaves them out.
+ */
+static void make_receipt(struct bh_access_call *call)
+{
+    Bh__AccessRequest asked = *call->request;
+    asked.digest.len = asked.totp_secret.len = asked.recovery_digests.len = 0;
+    asked.verified_hash = asked.password_hash = "";
+    digest_request(&asked, call->receipt);
+    digest_request(call->request, call->receipt + HALF_RECEIPT_BYTES);
 }
 
 int bh_realm_access_serve(struct bh_office_call *call, int64_t now_sec)
@@ -149,7 +178,7 @@ int bh_realm_access_serve(struct bh_office_call *call, int64_t now_sec)
     if ((uint32_t)own.request->verb >= G_N_ELEMENTS(verbs))
         return bh_fail(call->error, -EOPNOTSUPP, "the MDS does not know this command: upgrade it");
     if (own.request->request_token.len > 0)
-        digest_request(&own);
+        make_receipt(&own);
     const struct verb *verb = &verbs[own.request->verb];
     int status = check_working(call->realm, call->error);
     if (status == 0 && verb->change)
