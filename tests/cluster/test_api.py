@@ -94,11 +94,12 @@ def test_curl_alone_onboards_a_tenant_whose_volume_mounts(make_realm, workspace)
 
 
 def check_pages(admin):
-    for index in range(5):
-        admin.put(f"/v1/tenants/t{index % 2}/volumes/v{index}", **PLAIN)
+    admin.post("/v1/tenants", name="t1")
+    for index in range(3):
+        admin.put(f"/v1/tenants/t0/volumes/v{index}", **PLAIN)
     for index in range(11):
         admin.post(DATA + "/credentials", label=f"host-{index}")
-    for path, key, count in [("/v1/volumes", "volumes", 6), ("/v1/tenants", "tenants", 3),
+    for path, key, count in [("/v1/volumes", "volumes", 4), ("/v1/tenants", "tenants", 3),
                              ("/v1/tenants/t0/volumes", "volumes", 3), ("/v1/nodes", "nodes", 3),
                              ("/v1/status", "nodes", 3), ("/v1/targets", "targets", 3),
                              (DATA + "/credentials", "credentials", 11)]:
