@@ -1,13 +1,6 @@
 bulkhead_library(bh_mds bh_common ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl
                  PkgConfig::libmicrohttpd PkgConfig::liboath PkgConfig::gnutls)
 
-foreach(area access audit network erase keys) # PLACEHOLDER
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/api/routes_${area}.c)
-    string(APPEND more_routes "bh_api_${area}_routes,")
-  endif()
-endforeach()
-set_source_files_properties(api/router.c PROPERTIES COMPILE_DEFINITIONS "MORE_ROUTES=${more_routes}")
-
 add_executable(bulkhead-mds main.c)
 target_link_libraries(bulkhead-mds bh_mds)
 

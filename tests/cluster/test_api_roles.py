@@ -147,7 +147,9 @@ def try_route(callers, strangers, method, path, operation):
     for caller in callers:
         response = caller.send(method, path, example, **names)
         where = (method, path, caller.roles, caller.tenant, caller.volume, response.data)
-        assert caller.tenant != "rival" or not re.search(rb"\btarget\b", response.data), where
+        # The rival's audit log quotes its own attempts, but it never names the sibling.
+        foreign = rb"sibling" if "/audit/" in path else rb"sibling|\btarget\b"
+        assert caller.tenant != "rival" or not re.search(foreign, response.data), where
         if not caller.may(method, path):
             assert response.status == 403, where
             if caller.tenant == "rival" and "{tenant}" in path:
