@@ -211,7 +211,7 @@ def check_refusals(realm, workspace):
     records = [(record["action"], bool(record.get("refusal")))
                for record in realm.json("audit", "list", "--tenant", "acme")
                if "eras" in record["action"]]
-    assert records[::-1] == [("erasure.plan", True)] * 2 + [
+    assert records == [("erasure.plan", True)] * 2 + [
         ("volume.erase", True), ("volume.erase", False), ("erasure.attest", False),
         ("erasure.complete", False)]
 
