@@ -223,7 +223,7 @@ def check_keys_that_stay(realm):
 
     realm.cli("volume", "create", "acme/b", "--storageset", "default")
     keys = key_files(realm)
-    kept = erase(realm, "acme/b", "--keep-key", "--wait")
+    kept = erase(realm, "acme/b", "--keep-key")
     said = certificate(realm, kept["id"])
     assert said["method"] == "removal only" and "Not every key" in said["not_checked"][0]
     realm.cli("volume", "create", "acme/b", "--storageset", "default", "--key",
@@ -253,7 +253,7 @@ def check_a_repeat_spares_a_later_volume(realm):
     assert first["state"] == "pending" and first["keys"][0]["outcome"] == "unknown"
     realm.cli("volume", "create", "acme/b", "--storageset", "default")
     assert send()["id"] == first["id"] and realm.json("volume", "show", "acme/b")
-    done = realm.json("erasure", "resume", first["id"], "--confirm", "acme/b", "--wait")
+    done = realm.json("erasure", "resume", first["id"], "--confirm", "acme/b")
     assert done["keys"][0]["outcome"] == "destroyed"
     realm.cli("volume", "delete", "acme/b")
 
@@ -263,7 +263,7 @@ def check_tenants_see_only_their_own(realm):
 
     def admin_of(tenant):
         made = admin.post("/v1/tokens", role="tenant-admin", tenant=tenant)
-        return admin.with_token(made["token"])
+        return admin.with_token(made["secret"])
 
     erasures = admin_of("acme").all("/v1/erasures", "erasures", limit=3)
     assert [erasure["volume"] for erasure in erasures] == ["a", "b", "b", "c", "plain"]
