@@ -59,29 +59,42 @@ static uint64_t pause_ms(const struct term *term)
     return (uint64_t)CLAMP(term->wait_ms, 0, REREAD_MS) + randombytes_uniform(spread_ms);
 }
 
+/* The file behind any links, for g_free. Asked first, so that the realm is not troubled in vain. */
+static int find_file(const char *path, char **target, struct stat *status, struct bh_error *error)
+{
+    *target = realpath(path, NULL);
+    if (!*target || stat(*target, status) < 0)
+        return bh_fail(error, -EIO, "cannot find %s: %m; put it back", path);
+    if (geteuid() != 0 && geteuid() != status->st_uid)
+        return bh_fail(error, -EPERM, "%s is another user's: have that user mount with it", path);
+    g_autofree char *directory = g_path_get_dirname(*target);
+    if (eaccess(directory, W_OK) < 0)
+        return bh_fail(error, -EACCES, "cannot write in %s: %m; allow it, or replace %s in time",
+                       directory, path);
+    return 0;
+}
+
 /* Whoever could read the old file must be able to read the new one. */
-static int replace_file(const char *path, const struct bh_key_pair *pair, const char *certificate,
-                        struct bh_error *error)
+static int replace_file(const char *path, const struct stat *old, const struct bh_key_pair *pair,
+                        const char *certificate, struct bh_error *error)
 {
     g_autofree char *authority = NULL;
-    g_autofree char *target = realpath(path, NULL);
-    struct stat old;
-    if (!target || stat(target, &old) < 0)
-        return bh_fail(error, -EIO, "cannot find %s: %m; put it back", path);
-    if (geteuid() != 0 && geteuid() != old.st_uid)
-        return bh_fail(error, -EPERM, "%s is another user's: have that user mount with it", path);
-    int rc = bh_credential_authority(target, &authority, error)
-                 ?: bh_credential_write(target, pair, certificate, authority, error);
-    if (rc == 0 && (lchown(target, old.st_uid, old.st_gid) < 0 ||
-                    fchmodat(AT_FDCWD, target, old.st_mode & 0666, AT_SYMLINK_NOFOLLOW) < 0))
-        bh_log_warning("cannot give %s its old owner and mode: %m; set them by hand", target);
+    int rc = bh_credential_authority(path, &authority, error)
+                 ?: bh_credential_write(path, pair, certificate, authority, error);
+    if (rc == 0 && (lchown(path, old->st_uid, old->st_gid) < 0 ||
+                    fchmodat(AT_FDCWD, path, old->st_mode & 0666, AT_SYMLINK_NOFOLLOW) < 0))
+        bh_log_warning("cannot give %s its old owner and mode: %m; set them by hand", path);
     return rc;
 }
 
 static int renew(struct bh_renewal *renewal, const struct bh_identity *identity,
                  struct bh_error *error)
 {
-    const char *path = renewal->settings->credential;
+    g_autofree char *path = NULL;
+    struct stat old = {0};
+    int rc = find_file(renewal->settings->credential, &path, &old, error);
+    if (rc < 0)
+        return rc;
     struct bh_key_pair *pair = bh_key_pair_new();
     g_autofree char *name = g_strconcat(bh_role_name(identity->role), ":", identity->name, NULL);
     Bh__AdminRequest admin = BH__ADMIN_REQUEST__INIT;
@@ -94,7 +107,7 @@ static int renew(struct bh_renewal *renewal, const struct bh_identity *identity,
     request.admin = &admin;
     struct bh_route_terms terms = {.timeout_ms = CALL_TIMEOUT_MS, .vacancy_ms = CALL_TIMEOUT_MS};
     Bh__Reply *reply = NULL;
-    int rc = bh_route_call(&renewal->route, &request, terms, &reply, error);
+    rc = bh_route_call(&renewal->route, &request, terms, &reply, error);
     bh_route_close(&renewal->route);
 
     /* Another credential that was put there meanwhile stays. */
@@ -102,7 +115,7 @@ static int renew(struct bh_renewal *renewal, const struct bh_identity *identity,
     if (rc == 0)
         rc = bh_credential_identity(path, &present, error);
     if (rc == 0 && g_str_equal(present.name, identity->name))
-        rc = replace_file(path, pair, reply->admin ? reply->admin->certificate : "", error);
+        rc = replace_file(path, &old, pair, reply->admin ? reply->admin->certificate : "", error);
     bh__reply__free_unpacked(reply, NULL);
     bh_key_pair_free(pair);
     return rc;

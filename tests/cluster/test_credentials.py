@@ -1,6 +1,7 @@
 """Mount credentials: their reach, their options, revoking and renewing them."""
 
 import errno
+import json
 import os
 import stat
 import time
@@ -25,6 +26,11 @@ def issue(realm, name, *options, volume="demo/data"):
 
 def credentials_in_use(realm):
     return sorted(client["credential"] or 0 for client in realm.json("client", "list", "demo/data"))
+
+
+def audited(realm, action):
+    lines = realm.cli("audit", "export", "--tenant", "demo").splitlines()
+    return [record for record in map(json.loads, lines) if record.get("action") == action]
 
 
 def test_reach_and_revocation(make_realm, workspace):
@@ -61,6 +67,30 @@ def test_reach_and_revocation(make_realm, workspace):
     second.thaw()
     wait_until(lambda: "this mount has ended" in second.log.read_text())
     assert credentials_in_use(realm) == [0, 3]
+    wait_until(lambda: any(record["actor"]["name"].endswith(".2") and "revoked" in str(record)
+                           for record in audited(realm, "evict")))
+
+
+def test_opens_are_audited(make_realm):
+    realm = make_realm(*SMALL)
+    realm.mnt.chmod(0o755)
+    (realm.mnt / "unseen").touch()
+    realm.cli("volume", "set", "demo/data", "--audit-opens", "on")
+    host = realm.mount()
+    paths = [host.path / f"secret-name-{index}" for index in range(1100)]
+    for path in paths:
+        path.touch(0o644)
+    assert as_user(1000, lambda: paths[0].read_text() + paths[0].read_text()) == ""
+    subjects = [f"inode {path.stat().st_ino}" for path in paths]
+    assert host.unmount() == 0
+
+    wait_until(lambda: audited(realm, "unmount"))
+    opens = audited(realm, "open")
+    assert [r["subject"] for r in opens if r["details"]["access"] == "write"] == subjects
+    reads = [record for record in opens if record["details"]["uid"] == "1000"]
+    assert {(r["subject"], r["details"]["host"]) for r in reads} == {(subjects[0], os.uname()[1])}
+    assert sum(int(record["details"]["count"]) for record in reads) == 2
+    assert "secret-name" not in str(opens)
 
 
 def lay_out_roots_files(root):
