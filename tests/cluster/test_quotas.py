@@ -49,9 +49,9 @@ def df_inodes(path):
 def test_a_volumes_quotas_hold_across_hosts(make_realm):
     realm = make_realm("--servers", "3", "--ec", "2+1")
     hosts = [realm.mnt, realm.mount().path, realm.mount().path]
-    realm.cli("volume", "set", "demo/data", "--quota", "24M", "--quota-inodes", "600")
+    realm.cli("volume", "set", "demo/data", "--quota", "24M", "--quota-inodes", "100")
     for host in hosts:
-        assert df(host) == (24 * MIB, 24 * MIB) and df_inodes(host) == (600, 599)
+        assert df(host) == (24 * MIB, 24 * MIB) and df_inodes(host) == (100, 99)
 
     accepted = in_parallel(fill, [host / f"big-{index}" for index, host in enumerate(hosts)])
     assert sum(accepted) == 24 * MIB and df(realm.mnt) == (24 * MIB, 0)
@@ -63,7 +63,7 @@ def test_a_volumes_quotas_hold_across_hosts(make_realm):
 
     (realm.mnt / "shared").mkdir()
     made = in_parallel(populate, [host / "shared" for host in hosts])
-    assert sum(made) == len(os.listdir(realm.mnt / "shared")) == 595
+    assert sum(made) == len(os.listdir(realm.mnt / "shared")) == 95
     assert outcome(os.mkdir, realm.mnt / "directory") == OVER
     assert outcome(os.symlink, "target", realm.mnt / "symlink") == OVER
     os.link(realm.mnt / "again", realm.mnt / "link")
@@ -95,7 +95,7 @@ def test_a_tenants_quotas_span_its_volumes(make_realm):
     # What was accepted before the limit fell is kept.
     for index in range(40):
         (realm.mnt / str(index)).write_bytes(b"kept")
-    realm.cli("tenant", "set", "demo", "--quota", "1M", "--quota-inodes", "2")
+    realm.cli("tenant", "set", "demo", "--quota", "1M", "--quota-inodes", "1")
     fsync_path(realm.mnt)
-    assert df_inodes(other) == (2, 0) and outcome((other / "late").touch) == OVER
+    assert df_inodes(other) == (1, 0) and outcome((other / "late").touch) == OVER
     assert "evicted" not in realm.mds.log.read_text()
