@@ -77,7 +77,7 @@ static int ask(struct bh_api_call *call, const Bh__AuditReply **answer)
     Bh__Reply *reply;
     if (status == 0)
         status = bh_api_ask_realm(call, BH_API_REQUEST(AUDIT, audit, &request), &reply);
-    if (status < 0)
+    if (status != 0)
         return status;
     *answer = reply->audit;
     return reply->audit && (call->route->list || reply->audit->status)

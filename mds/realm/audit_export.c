@@ -275,7 +275,7 @@ int bh_audit_read(struct bh_office_call *call)
     const Bh__AuditRequest *request = call->request->audit;
     g_autoptr(Bh__AuditChain) chain = NULL;
     int status = find_chain(call, &chain);
-    if (status < 0)
+    if (status != 0)
         return status;
     size_t records = request->limit ? MIN(request->limit, PAGE_RECORDS) : PAGE_RECORDS;
     Bh__AuditReply *reply = bh_arena_message(call->arena, &bh__audit_reply__descriptor);
