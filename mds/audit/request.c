@@ -53,6 +53,15 @@ static void add_key_reference(Bh__AuditEvent *event, const char *reference)
     add_text(event, "key_reference", strstr(lower, "pin-value") ? "(holds a PIN)" : reference);
 }
 
+static void add_network(Bh__AuditEvent *event, const Bh__Network *network)
+{
+    if (!network)
+        return;
+    add_number(event, "vlan", network->vlan);
+    add_text(event, "subnet", network->subnet);
+    add_text(event, "servers", network->servers);
+}
+
 static bool changes(const Bh__AdminRequest *request, const char *field)
 {
     for (size_t i = 0; i < request->n_changes; i++) {
@@ -85,10 +94,7 @@ static void add_volume_details(Bh__AuditEvent *event, const Bh__AdminRequest *re
         add_flag(event, "read_only", request->credential->read_only, false);
         add_number(event, "life_sec", request->credential->life_sec);
     }
-    if (request->network) {
-        add_number(event, "vlan", request->network->vlan);
-        add_text(event, "subnet", request->network->subnet);
-    }
+    add_network(event, request->network);
 }
 
 static void add_fleet_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
@@ -185,6 +191,18 @@ static Bh__AuditEvent *for_other_refusal(const Bh__Request *request)
     return bh_audit_event_new(request->actor, action);
 }
 
+static Bh__AuditEvent *for_network(const Bh__Actor *actor, const Bh__NetworkRequest *request)
+{
+    bool creates = request->verb == BH__NETWORK_REQUEST__VERB__CREATE;
+    if (!creates && request->verb != BH__NETWORK_REQUEST__VERB__DELETE)
+        return NULL;
+    Bh__AuditEvent *event =
+        bh_audit_event_new(actor, creates ? "network.create" : "network.delete");
+    SET(tenant, request->tenant);
+    add_network(event, request->network);
+    return event;
+}
+
 Bh__AuditEvent *bh_audit_event_for(const Bh__Request *request, bool refused)
 {
     Bh__AuditEvent *event;
@@ -195,6 +213,8 @@ Bh__AuditEvent *bh_audit_event_for(const Bh__Request *request, bool refused)
         return for_upkeep(request->actor, request->upkeep, refused);
     case BH__REQUEST__BODY_CLUSTER:
         return for_cluster(request->actor, request->cluster, refused);
+    case BH__REQUEST__BODY_NETWORK:
+        return refused ? for_other_refusal(request) : for_network(request->actor, request->network);
     case BH__REQUEST__BODY_STORE_KEY:
         return bh_audit_event_new(request->actor, "volume.store_key");
     case BH__REQUEST__BODY_EVICT_CLIENT:
