@@ -2,12 +2,14 @@
 #include "mds/api/api.h"
 
 #include "mds/api/exchange.h"
+#include "mds/api/identify.h"
 #include "mds/api/watch.h"
 
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/x509_vfy.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <string.h>
@@ -26,6 +28,7 @@
 
 struct bh_api {
     struct bh_api_options options;
+    X509_STORE *trust;
     struct bh_api_watch *watch;
     pthread_mutex_t lock;
     struct MHD_Daemon *daemon; /* under the lock; NULL once stopped */
@@ -52,7 +55,7 @@ static void on_connection(void *context, struct MHD_Connection *http, void **slo
         *slot = connection = g_new0(struct connection, 1);
         int fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         connection->watched.fd = fd;
-        bh_api_caller_init(&connection->watched.caller, &api->options, fd);
+        bh_api_caller_init(&connection->watched.caller, &api->options, api->trust, fd);
         bh_api_watch_add(api->watch, &connection->watched);
         bh_api_watch_allow(api->watch, &connection->watched, HEAD_MS);
     } else if (connection) {
@@ -241,6 +244,7 @@ int bh_api_start(const struct bh_api_options *options, struct bh_api **api, stru
 
     struct bh_api *made = g_new0(struct bh_api, 1);
     made->options = *options;
+    made->trust = bh_api_trust_new(options->authority);
     made->watch = bh_api_watch_new();
     pthread_mutex_init(&made->lock, NULL);
     made->daemon = start_daemon(made, key, certificate);
@@ -272,6 +276,7 @@ void bh_api_free(struct bh_api *api)
     if (!api)
         return;
     bh_api_watch_free(api->watch);
+    X509_STORE_free(api->trust);
     pthread_mutex_destroy(&api->lock);
     g_free(api);
 }

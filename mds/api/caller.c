@@ -12,9 +12,11 @@ static void free_reply(void *reply)
     bh__reply__free_unpacked(reply, NULL);
 }
 
-void bh_api_caller_init(struct bh_api_caller *caller, const struct bh_api_options *options, int fd)
+void bh_api_caller_init(struct bh_api_caller *caller, const struct bh_api_options *options,
+                        X509_STORE *trust, int fd)
 {
     caller->options = options;
+    caller->trust = trust;
     getsockname(fd, (struct sockaddr *)&caller->local, &(socklen_t){sizeof caller->local});
     getpeername(fd, (struct sockaddr *)&caller->remote, &(socklen_t){sizeof caller->remote});
     bh_route_init(&caller->realm, options->address, options->credential_path, NULL);

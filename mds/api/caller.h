@@ -8,6 +8,7 @@
 /* Its connection's thread owns it, but for bh_api_caller_cancel. */
 struct bh_api_caller {
     const struct bh_api_options *options;
+    X509_STORE *trust;
     struct sockaddr_storage local;
     struct sockaddr_storage remote;
     /* Not shared between callers, because a backup's reader ends with its control connection. */
@@ -16,7 +17,8 @@ struct bh_api_caller {
     GPtrArray *replies; /* of the call under way */
 };
 
-void bh_api_caller_init(struct bh_api_caller *caller, const struct bh_api_options *options, int fd);
+void bh_api_caller_init(struct bh_api_caller *caller, const struct bh_api_options *options,
+                        X509_STORE *trust, int fd);
 void bh_api_caller_cancel(struct bh_api_caller *caller);
 void bh_api_caller_clear(struct bh_api_caller *caller);
 

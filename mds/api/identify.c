@@ -47,25 +47,30 @@ static int identify_bearer(struct bh_api_call *call, const char *authorization)
     return 0;
 }
 
+X509_STORE *bh_api_trust_new(const struct bh_authority *authority)
+{
+    g_autofree char *pem = bh_authority_certificate(authority);
+    BIO *source = BIO_new_mem_buf(pem, -1);
+    X509 *certificate = PEM_read_bio_X509(source, NULL, NULL, NULL);
+    X509_STORE *trust = X509_STORE_new();
+    bh_assert(certificate && trust && X509_STORE_add_cert(trust, certificate));
+    X509_free(certificate);
+    BIO_free(source);
+    return trust;
+}
+
 /* TLS has proved only that the caller has its key. It is checked at each call, as it may expire. */
 static int verify(struct bh_api_call *call, ProtobufCBinaryData der, struct bh_identity *identity)
 {
-    g_autofree char *pem = bh_authority_certificate(call->caller->options->authority);
-    BIO *source = BIO_new_mem_buf(pem, -1);
-    X509 *authority = PEM_read_bio_X509(source, NULL, NULL, NULL);
-    X509_STORE *store = X509_STORE_new();
     X509_STORE_CTX *check = X509_STORE_CTX_new();
-    bh_assert(authority && store && check && X509_STORE_add_cert(store, authority));
+    bh_assert(check);
     X509 *shown = d2i_X509(NULL, &(const unsigned char *){der.data}, (long)der.len);
-    bool valid = shown && X509_STORE_CTX_init(check, store, shown, NULL) &&
+    bool valid = shown && X509_STORE_CTX_init(check, call->caller->trust, shown, NULL) &&
                  X509_STORE_CTX_set_purpose(check, X509_PURPOSE_SSL_CLIENT) &&
                  X509_verify_cert(check) == 1 && bh_certificate_identity(shown, identity) == 0;
     int fault = X509_STORE_CTX_get_error(check);
     X509_STORE_CTX_free(check);
-    X509_STORE_free(store);
     X509_free(shown);
-    X509_free(authority);
-    BIO_free(source);
     ERR_clear_error();
     if (valid)
         return 0;
