@@ -83,7 +83,11 @@ static int close_visit(struct bh_access_call *call, struct visit *visit)
     actor->volume = call->event.volume;
     actor->address = call->actor->address;
     call->event.actor = actor;
-    bh_throttle_refund(call->access->throttle, visit->attempt);
+    /* TOTP limits its own rate, but each recovery code can be traded for ten more. */
+    if (call->request->recovery_digest.len > 0)
+        bh_throttle_pardon(call->access->throttle, visit->attempt);
+    else
+        bh_throttle_refund(call->access->throttle, visit->attempt);
     remember_origin(visit);
     visit->user.recovery_codes_left =
         (uint32_t)(visit->record.recovery_digests.len / BH_ACCESS_DIGEST_BYTES);

@@ -270,6 +270,17 @@ START_TEST(strangers_cannot_keep_a_user_out)
 }
 END_TEST
 
+START_TEST(recovery_codes_are_not_traded_without_end)
+{
+    now_sec += HOUR;
+    int trades = 0;
+    for (; trades < 40 && wait_of("ada", NULL) == 0; trades++)
+        ck_assert_int_eq(
+            ASK(RENEW_RECOVERY, .name = "ada", .verified = HASH, .recovery = "spare-1"), 0);
+    ck_assert_int_eq(trades, 30);
+}
+END_TEST
+
 static int make_token(char *by, char *secret, Bh__Role role, char *tenant, char *volume)
 {
     return ASK(TOKEN_CREATE, .by = by, .secret = secret, .role = role, .tenant = tenant,
@@ -493,6 +504,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, logins_end);
     tcase_add_loop_test(tests, tries_are_throttled_alike_for_any_name, 0, 2);
     tcase_add_test(tests, strangers_cannot_keep_a_user_out);
+    tcase_add_test(tests, recovery_codes_are_not_traded_without_end);
     tcase_add_test(tests, nobody_grants_more_than_it_has);
     tcase_add_test(tests, a_tenant_sees_only_its_own);
     tcase_add_test(tests, nothing_outlives_the_token_that_made_it);
