@@ -12,6 +12,14 @@
 #define STEP_SEC 30
 #define CODE_DIGITS 6
 #define TOTP_SECRET_BYTES 20
+#define SEALING_CONTEXT "bulkhead totp secrets 1"
+
+/* A TOTP secret as it is stored. Its key comes from the authority's, which no backup has. */
+struct sealed_secret {
+    uint8_t nonce[crypto_secretbox_NONCEBYTES];
+    uint8_t box[crypto_secretbox_MACBYTES + TOTP_SECRET_BYTES];
+};
+_Static_assert(sizeof(struct sealed_secret) == 60, "it is a stored format");
 
 /* A user's record, opened for editing. */
 struct visit {
@@ -95,20 +103,48 @@ static int close_visit(struct bh_access_call *call, struct visit *visit)
     return bh_access_commit(call);
 }
 
+static ProtobufCBinaryData seal(struct bh_access_call *call,
+                                const uint8_t secret[TOTP_SECRET_BYTES])
+{
+    uint8_t key[crypto_secretbox_KEYBYTES];
+    bh_authority_derive(call->realm->authority, SEALING_CONTEXT, strlen(SEALING_CONTEXT), key);
+    struct sealed_secret *sealed = bh_arena_take(call->arena, 1, sizeof(*sealed));
+    randombytes_buf(sealed->nonce, sizeof(sealed->nonce));
+    crypto_secretbox_easy(sealed->box, secret, TOTP_SECRET_BYTES, sealed->nonce, key);
+    sodium_memzero(key, sizeof(key));
+    return (ProtobufCBinaryData){sizeof(*sealed), (uint8_t *)sealed};
+}
+
+static bool unseal(const struct bh_access_call *call, ProtobufCBinaryData stored,
+                   uint8_t secret[TOTP_SECRET_BYTES])
+{
+    const struct sealed_secret *sealed = (const void *)stored.data;
+    if (stored.len != sizeof(*sealed))
+        return false;
+    uint8_t key[crypto_secretbox_KEYBYTES];
+    bh_authority_derive(call->realm->authority, SEALING_CONTEXT, strlen(SEALING_CONTEXT), key);
+    int status =
+        crypto_secretbox_open_easy(secret, sealed->box, sizeof(sealed->box), sealed->nonce, key);
+    sodium_memzero(key, sizeof(key));
+    return status == 0;
+}
+
 /* The steps on either side allow for clocks that differ, and for slow typing. */
 static bool spend_code(struct bh_access_call *call, Bh__UserRecord *record)
 {
     const char *code = call->request->code;
-    if (strlen(code) != CODE_DIGITS || record->totp_secret.len == 0)
+    uint8_t secret[TOTP_SECRET_BYTES];
+    if (strlen(code) != CODE_DIGITS || !unseal(call, record->totp_secret, secret))
         return false;
     int64_t present = call->now_sec / STEP_SEC, matched = 0;
     for (int64_t step = present - 1; step <= present + 1; step++) {
         char expected[CODE_DIGITS + 1];
-        if (oath_totp_generate((const char *)record->totp_secret.data, record->totp_secret.len,
-                               step * STEP_SEC, STEP_SEC, 0, CODE_DIGITS, expected) == OATH_OK &&
+        if (oath_totp_generate((const char *)secret, sizeof(secret), step * STEP_SEC, STEP_SEC, 0,
+                               CODE_DIGITS, expected) == OATH_OK &&
             sodium_memcmp(expected, code, CODE_DIGITS) == 0)
             matched = step;
     }
+    sodium_memzero(secret, sizeof(secret));
     if ((uint64_t)matched <= record->last_step)
         return false;
     record->last_step = (uint64_t)matched;
@@ -280,7 +316,7 @@ int bh_access_start_enrolment(struct bh_access_call *call)
     int status = show_invitation(call, &visit);
     if (status < 0)
         return status;
-    visit.record.totp_secret = call->request->totp_secret;
+    visit.record.totp_secret = seal(call, call->request->totp_secret.data);
     bh_throttle_pardon(call->access->throttle, visit.attempt);
     bh_access_put_user(call->realm, &visit.record);
     return bh_access_commit(call);

@@ -1,5 +1,6 @@
-"""Users, logins and tokens, through REST and the CLI. Unit tests hold the rules that need a clock."""
+"""Users, logins and tokens, through REST and the CLI. Unit tests have the timed rules."""
 
+import base64
 import json
 import os
 import pty
@@ -120,9 +121,9 @@ def test_rest(make_realm):
         assert expected in log
     realm.mds.stop()
     stored = b"".join(path.read_bytes() for path in realm.mds.home.rglob("*") if path.is_file())
-    assert b"ada@demo" in stored
+    assert b"ada@demo" in stored and base64.b32decode(phone.secret) not in stored
     for secret in (*secrets, first, second["secret"], invited["invitation"], PASSWORD, spares[1],
-                   spares[1].replace("-", ""), "typed-in-the-wrong-box"):
+                   spares[1].replace("-", ""), phone.secret, "typed-in-the-wrong-box"):
         assert secret not in log and secret.encode() not in stored
 
 
@@ -179,7 +180,8 @@ def test_command_line(make_realm, workspace):
     config, token_file = workspace / "config", workspace / "private/token"
     (workspace / "authority.pem").write_text(api.authority)
     (workspace / "password").write_text(NEW_PASSWORD + "\n")
-    config.write_text(f"mds = {api.address}\nauthority = authority.pem\ntoken_file = {token_file}\n")
+    config.write_text(
+        f"mds = {api.address}\nauthority = authority.pem\ntoken_file = {token_file}\n")
 
     def own(*arguments, lines=()):
         return bulkhead("--config", config, *arguments, input="\n".join(lines))
