@@ -164,6 +164,8 @@ static int show_record(const struct bh_call *call, struct bh_admin *admin, const
         g_autofree char *flat = g_strconcat("actor_", key, NULL);
         json_object_set(record, flat, value);
     }
+    if (actor)
+        json_object_del(record, "actor");
     bh_report_object(call, record);
     return 0;
 }

@@ -161,6 +161,21 @@ static int read_end(struct verifier *verifier)
     return rc;
 }
 
+/* Known members only, since a file that brings its own key could add a verdict of its own. */
+static json_t *summarise(const struct verifier *verifier, const json_t *header)
+{
+    static const char *const keys[] = {"realm",   "tenant", "chain",          "exported",
+                                       "since",   "until",  "first",          "last",
+                                       "expired", "newest", "retention_days", "public_key"};
+    json_t *summary = json_object();
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        json_object_set(summary, keys[i], json_object_get(header, keys[i]) ?: json_null());
+    g_autofree char *head = bh_audit_hex(verifier->prev, sizeof verifier->prev);
+    json_object_set_new(summary, "records", json_integer(verifier->next - verifier->first));
+    json_object_set_new(summary, "head", json_string(head));
+    return summary;
+}
+
 int bh_audit_verify(FILE *file, const uint8_t *public_key, json_t **summary, struct bh_error *error)
 {
     g_autoptr(GString) line = g_string_new("");
@@ -173,13 +188,6 @@ int bh_audit_verify(FILE *file, const uint8_t *public_key, json_t **summary, str
         rc = read_end(&verifier);
     if (rc < 0)
         return rc;
-    for (const char *const *key =
-             (const char *const[]){"type", "format", "version", "prev", "signature", NULL};
-         *key; key++)
-        json_object_del(header, *key);
-    g_autofree char *head = bh_audit_hex(verifier.prev, sizeof verifier.prev);
-    json_object_set_new(header, "records", json_integer(verifier.next - verifier.first));
-    json_object_set_new(header, "head", json_string(head));
-    *summary = g_steal_pointer(&header);
+    *summary = summarise(&verifier, header);
     return 0;
 }
