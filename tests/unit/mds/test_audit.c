@@ -140,7 +140,7 @@ START_TEST(a_change_and_its_record_share_a_commit_and_a_repeat_adds_none)
 START_TEST(no_secret_is_recorded_and_any_text_stays_one_bounded_line)
 {
     Bh__AdminRequest *request = about(VERB(VOLUME_CREATE), "t");
-    request->name = "a\n\"}\xff\xe2\x80\xae";
+    request->name = "a\n\"}\xff\xe2\x80\xa8";
     request->key_reference = "pkcs11:object=k?PIN-value=hunter2";
     request->join_id = "hunter2";
     ck_assert_int_lt(administer(ROOT, request), 0);
