@@ -11,6 +11,7 @@
 
 #define CACHED_KEYS 8
 #define REMEMBERED_KEYS 1024 /* deriving one costs several times what decrypting a unit does */
+#define DERIVED_BYTES MAX(BH_CHUNK_KEY_MAX_BYTES, BH_SEAL_KEY_BYTES)
 #define PREFETCH_BYTES 1024
 #define CACHE_LINE_BYTES 64
 #define TAG_BYTES 16
@@ -52,7 +53,7 @@ struct bh_cipher {
     struct chunk_key cache[CACHED_KEYS];
     uint64_t uses;
     uint64_t derivations;
-    uint8_t *derived;                  /* guarded: a key on its way into a context */
+    uint8_t *derived; /* guarded, for a key on its way; if NULL, the stack must do */
     struct remembered_key *remembered; /* by salt; NULL until enough were derived to decrypt */
     /* A SIV context serves once, and copying a keyed one is cheaper than keying another. */
     EVP_CIPHER_CTX *keyed_siv[2]; /* to decrypt and to encrypt; NULL until first used */
@@ -67,7 +68,7 @@ struct bh_cipher *bh_cipher_new(const struct bh_keys *keys)
     if (cipher->kind != BH__CIPHER__NO_CIPHER) {
         const char *name = cipher->kind == BH__CIPHER__AES_256_GCM ? "AES-256-GCM" : "AES-256-XTS";
         cipher->unit_cipher = EVP_CIPHER_fetch(NULL, name, NULL);
-        cipher->derived = bh_guarded_new(MAX(BH_CHUNK_KEY_MAX_BYTES, BH_SEAL_KEY_BYTES));
+        cipher->derived = bh_guarded_try_new(DERIVED_BYTES);
         cipher->siv = EVP_CIPHER_CTX_new();
         bh_assert(cipher->unit_cipher && cipher->siv);
     }
@@ -84,7 +85,7 @@ void bh_cipher_free(struct bh_cipher *cipher)
     EVP_CIPHER_CTX_free(cipher->keyed_siv[1]);
     EVP_CIPHER_CTX_free(cipher->siv);
     EVP_CIPHER_free(cipher->unit_cipher);
-    sodium_free(cipher->remembered);
+    bh_guarded_free(cipher->remembered);
     bh_guarded_free(cipher->derived);
     g_free(cipher);
 }
@@ -94,25 +95,15 @@ uint32_t bh_cipher_payload_bytes(const struct bh_cipher *cipher)
     return bh_unit_payload(cipher->kind);
 }
 
-/* NULL if there is no memory for it. */
-static struct remembered_key *new_table(void)
-{
-    const size_t size_bytes = REMEMBERED_KEYS * sizeof(struct remembered_key);
-    struct remembered_key *table = sodium_malloc(size_bytes);
-    if (!table)
-        return NULL;
-    bh_secret_lock_pages(table, size_bytes);
-    return memset(table, 0, size_bytes);
-}
-
-static const uint8_t *find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
+static const uint8_t *find_key(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt,
+                               uint8_t *room)
 {
     size_t key_bytes = (size_t)EVP_CIPHER_get_key_length(cipher->unit_cipher);
     if (!encrypt && ++cipher->derivations == CACHED_KEYS)
-        cipher->remembered = new_table();
+        cipher->remembered = bh_guarded_try_new(REMEMBERED_KEYS * sizeof *cipher->remembered);
     if (encrypt || !cipher->remembered) {
-        bh_keys_derive_chunk_key(cipher->keys, salt, cipher->derived, key_bytes);
-        return cipher->derived;
+        bh_keys_derive_chunk_key(cipher->keys, salt, room, key_bytes);
+        return room;
     }
     struct remembered_key *place = &cipher->remembered[(salt[0] | salt[1] << 8) % REMEMBERED_KEYS];
     if (!place->filled || memcmp(place->salt, salt, BH_SALT_BYTES) != 0) {
@@ -141,9 +132,11 @@ static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *sa
         oldest->context = EVP_CIPHER_CTX_new();
         algorithm = cipher->unit_cipher;
     }
-    const uint8_t *key = find_key(cipher, salt, encrypt);
+    uint8_t spare[DERIVED_BYTES];
+    const uint8_t *key = find_key(cipher, salt, encrypt, cipher->derived ? cipher->derived : spare);
     bool ok =
         oldest->context && EVP_CipherInit_ex2(oldest->context, algorithm, key, NULL, encrypt, NULL);
+    sodium_memzero(spare, sizeof(spare));
     bh_secret_wipe_stack();
     bh_assert(ok);
     memcpy(oldest->salt, salt, BH_SALT_BYTES);
@@ -231,12 +224,14 @@ int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES
 
 static EVP_CIPHER_CTX *new_keyed_siv(struct bh_cipher *cipher, bool encrypt)
 {
-    uint8_t *key = cipher->derived;
+    uint8_t spare[DERIVED_BYTES];
+    uint8_t *key = cipher->derived ? cipher->derived : spare;
     bh_keys_derive_seal_key(cipher->keys, key);
     EVP_CIPHER *algorithm = EVP_CIPHER_fetch(NULL, "AES-256-SIV", NULL);
     EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
     bool ok =
         algorithm && context && EVP_CipherInit_ex2(context, algorithm, key, NULL, encrypt, NULL);
+    sodium_memzero(spare, sizeof(spare));
     bh_secret_wipe_stack();
     bh_assert(ok);
     EVP_CIPHER_free(algorithm);

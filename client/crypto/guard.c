@@ -5,7 +5,6 @@
 
 #include <openssl/crypto.h>
 #include <pthread.h>
-#include <sodium.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,8 @@
 #define SLAB_BYTES ((size_t)64 << 10) /* a multiple of any page size */
 #define SMALLEST_BYTES ((size_t)32)
 #define BINS 11 /* up to 32 KiB, which holds a TLS record; what is larger is queued ciphertext */
+#define KEPT_BLOCKS 16
+#define KEPT_BINS 7
 
 struct block {
     size_t size_bytes;  /* as asked for */
@@ -29,6 +30,14 @@ static struct bin {
     GSList *slabs; /* which LeakSanitizer must reach, to see what OpenSSL points to */
 } bins[BINS];
 
+/* Each thread keeps a few small blocks, so that deriving a key or sealing a name takes no lock. */
+static _Thread_local struct {
+    bool registered;
+    unsigned counts[KEPT_BINS];
+    struct block *blocks[KEPT_BINS][KEPT_BLOCKS];
+} kept;
+
+static pthread_key_t thread_end;
 static bool installed;
 static atomic_bool holds_keys;
 static atomic_bool partly_unlocked;
@@ -65,20 +74,57 @@ static void refill(struct bin *bin)
     }
 }
 
+static struct block *take(struct bin *bin)
+{
+    ptrdiff_t index = bin - bins;
+    if (index < KEPT_BINS && kept.counts[index])
+        return kept.blocks[index][--kept.counts[index]];
+    pthread_mutex_lock(&bin->lock);
+    if (!bin->free)
+        refill(bin);
+    struct block *block = bin->free;
+    if (block)
+        bin->free = block->next;
+    pthread_mutex_unlock(&bin->lock);
+    return block;
+}
+
+static void share(struct bin *bin, struct block *block)
+{
+    pthread_mutex_lock(&bin->lock);
+    block->next = bin->free;
+    bin->free = block;
+    pthread_mutex_unlock(&bin->lock);
+}
+
+static void give_back(struct bin *bin, struct block *block)
+{
+    ptrdiff_t index = bin - bins;
+    if (!kept.registered)
+        kept.registered = pthread_setspecific(thread_end, &kept) == 0;
+    if (kept.registered && index < KEPT_BINS && kept.counts[index] < KEPT_BLOCKS)
+        kept.blocks[index][kept.counts[index]++] = block;
+    else
+        share(bin, block);
+}
+
+/* If OpenSSL's own destructor frees more after this one, it is registered and run again. */
+static void share_kept(G_GNUC_UNUSED void *unused)
+{
+    for (size_t i = 0; i < KEPT_BINS; i++)
+        while (kept.counts[i])
+            share(&bins[i], kept.blocks[i][--kept.counts[i]]);
+    kept.registered = false;
+}
+
 static void *allocate(size_t size_bytes, G_GNUC_UNUSED const char *file, G_GNUC_UNUSED int line)
 {
     struct bin *bin = bin_for(size_bytes);
     struct block *block = NULL;
-    if (bin) {
-        pthread_mutex_lock(&bin->lock);
-        if (!bin->free)
-            refill(bin);
-        if ((block = bin->free))
-            bin->free = block->next;
-        pthread_mutex_unlock(&bin->lock);
-    } else if (size_bytes <= SIZE_MAX - sizeof *block) {
+    if (bin)
+        block = take(bin);
+    else if (size_bytes <= SIZE_MAX - sizeof *block)
         block = malloc(sizeof *block + size_bytes);
-    }
     if (!block)
         return NULL;
     block->size_bytes = size_bytes;
@@ -95,11 +141,8 @@ static void release(void *memory, G_GNUC_UNUSED const char *file, G_GNUC_UNUSED 
         free(block);
         return;
     }
-    sodium_memzero(memory, block->size_bytes);
-    pthread_mutex_lock(&bin->lock);
-    block->next = bin->free;
-    bin->free = block;
-    pthread_mutex_unlock(&bin->lock);
+    explicit_bzero(memory, block->size_bytes);
+    give_back(bin, block);
 }
 
 static void *resize(void *memory, size_t size_bytes, const char *file, int line)
@@ -117,7 +160,8 @@ __attribute__((constructor(101))) static void install_heap(void)
 {
     for (size_t i = 0; i < BINS; i++)
         pthread_mutex_init(&bins[i].lock, NULL);
-    installed = CRYPTO_set_mem_functions(allocate, resize, release);
+    installed = pthread_key_create(&thread_end, share_kept) == 0 &&
+                CRYPTO_set_mem_functions(allocate, resize, release);
 }
 
 /*

@@ -23,14 +23,22 @@ gboolean bh_secret_lock_pages(void *memory, size_t size_bytes)
     return syscall(SYS_mlock, start, offset + size_bytes) == 0;
 }
 
-void *bh_guarded_new(size_t size_bytes)
+void *bh_guarded_try_new(size_t size_bytes)
 {
     /* libsodium aligns the end, so only a round size has an aligned start. */
     size_bytes = (size_bytes + 15) / 16 * 16;
     void *memory = sodium_init() < 0 ? NULL : sodium_malloc(size_bytes);
-    bh_assert(memory);
+    if (!memory)
+        return NULL;
     bh_secret_lock_pages(memory, size_bytes);
     return memset(memory, 0, size_bytes);
+}
+
+void *bh_guarded_new(size_t size_bytes)
+{
+    void *memory = bh_guarded_try_new(size_bytes);
+    bh_assert(memory);
+    return memory;
 }
 
 void bh_guarded_free(void *memory)

@@ -14,6 +14,8 @@
  * allows. Never NULL. Freeing wipes it.
  */
 void *bh_guarded_new(size_t size_bytes);
+/* NULL if the process can map no more. */
+void *bh_guarded_try_new(size_t size_bytes);
 void bh_guarded_free(void *memory);
 
 /* Keeps these pages out of core dumps, and returns whether they are out of swap too. */

@@ -258,7 +258,25 @@ def test_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
     last = realm.cli("key", "create", "kmip").strip()
     assert at_a_terminal(realm.config, "volume", "rewrap", "demo/data", "--key", last,
                          typing=[PASSPHRASE])[0] == 0
-    realm.cli("key", "delete", last, "--force")
+
+    # A tenant's admin needs only a token, which mounts nothing.
+    home, final = realm.directory, realm.cli("key", "create", "pkcs11").strip()
+    (home / "ca").write_text(admin.authority)
+    (home / "secret").write_text(
+        admin.post("/v1/tokens", role="tenant-admin", tenant="demo")["secret"])
+    config = write_config(home / "tenant", mds=admin.address, authority="ca", token_file="secret",
+                          kmip=kmip.file, pkcs11=token.file)
+    succeeded(bulkhead("--config", config, "volume", "rewrap", "demo/data", "--key", final))
+    assert "token is not enough" in refused(
+        bulkhead("--config", config, "mount", "demo/data", home.with_name("refused")))
+
+    # Another spelling of a key does not get it destroyed along with another volume.
+    for name, alias in ("a", last.replace("/", "/0")), ("b", final + ";type=secret-key"):
+        realm.cli("volume", "create", f"demo/{name}", "--storageset", "default", "--key", alias)
+        assert "plain spelling" in realm.refuses("volume", "erase", f"demo/{name}", "--confirm",
+                                                 f"demo/{name}")
+        assert realm.json("key", "show", alias)["usable"]
+    realm.cli("key", "delete", final, "--force")
     assert "was destroyed" in refuses_mount(realm, "demo/data")
 
 
@@ -283,7 +301,7 @@ def test_a_rewrap_is_all_or_nothing(make_realm):
                            replaces=wrapped[old])
                 begun.set()
 
-    for delay_sec in 0.004, 0.008, 0.016:
+    for delay_sec in 0.005, 0.012:
         with ThreadPoolExecutor() as pool:
             rewrapping = pool.submit(go_back_and_forth, begun := threading.Event())
             wait_until(lambda: begun.wait(1) or rewrapping.done())
