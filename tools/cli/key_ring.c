@@ -92,7 +92,7 @@ int bh_key_pass_on(const struct bh_call *call, struct bh_error *error)
                                       : bh_secret_read(source, "passphrase", &passphrase, error);
     if (rc == -ENOTTY)
         return bh_fail(error, rc, "there is no terminal to ask at: give --passphrase-file a file");
-    if (rc < 0)
+    if (rc != 0)
         return rc;
     int ends[2];
     if (pipe(ends) < 0 || write(ends[1], passphrase->text, passphrase->length) < 0)
