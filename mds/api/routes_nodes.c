@@ -52,6 +52,10 @@ const struct bh_api_field bh_api_node_fields[] = {
     {0},
 };
 
+static const struct bh_api_field force_fields[] = {
+    {"force", BH_API_FLAG, 0, "Even if data is put at risk or lost"},
+    {0},
+};
 static const struct bh_api_field clock_fields[] = {
     {"clock_ms", BH_API_SIGNED, 0, "The MDS's Unix time"},
     {0},
@@ -73,7 +77,6 @@ static const struct bh_api_field rack_fields[] = {
 };
 static const struct bh_api_field successor_fields[] = {
     {"successor", BH_API_TEXT, BH_API_REQUIRED | BH_API_OWN, "The node that takes its place"},
-    {"force", BH_API_FLAG},
     {0},
 };
 static const struct bh_api_field on_fields[] = {{"on", BH_API_FLAG, BH_API_REQUIRED}, {0}};
@@ -273,11 +276,11 @@ const struct bh_api_route bh_api_node_routes[] = {
     {"PATCH", NODE, "Put a node in a rack", BH_API_OPERATORS, bh_api_relay_only,
      BH_API_VERB(NODE_SET), .body = rack_fields, .example = "{\"rack\": \"r2\"}"},
     {"DELETE", NODE, "Delete a node", BH_API_OPERATORS, bh_api_relay_only, BH_API_VERB(NODE_DELETE),
-     .query = bh_api_force_fields},
+     .query = force_fields},
     {"GET", NODE "/check", "Ask whether a node may be stopped now", BH_API_FLEET_READERS, check,
      BH_API_VERB(NODE_CHECK), .reply = verdict_fields},
     {"POST", NODE "/drain", "Move all data off a node", BH_API_OPERATORS, bh_api_relay_only,
-     BH_API_VERB(NODE_DRAIN), .body = bh_api_force_fields},
+     BH_API_VERB(NODE_DRAIN)},
     {"POST", NODE "/resume", "End a node's drain", BH_API_OPERATORS, bh_api_relay_only,
      BH_API_VERB(NODE_RESUME)},
     {"POST", NODE "/replace", "Move a node's data to its successor", BH_API_OPERATORS, replace_node,
@@ -300,14 +303,14 @@ const struct bh_api_route bh_api_node_routes[] = {
      .query = target_query, .reply = target_fields, .list = "targets"},
     {"GET", TARGET, "Show a target", BH_API_FLEET_READERS, get_target, .reply = target_fields},
     {"DELETE", TARGET, "Give a target up", BH_API_OPERATORS, bh_api_relay_only,
-     BH_API_VERB(TARGET_DELETE), .query = bh_api_force_fields},
+     BH_API_VERB(TARGET_DELETE), .query = force_fields},
     {"GET", TARGET "/check", "Ask whether a target may be stopped now", BH_API_FLEET_READERS, check,
      BH_API_VERB(TARGET_CHECK), .reply = verdict_fields},
     {"POST", TARGET "/drain", "Move all data off a target", BH_API_OPERATORS, bh_api_relay_only,
-     BH_API_VERB(TARGET_DRAIN), .body = bh_api_force_fields},
+     BH_API_VERB(TARGET_DRAIN)},
     {"POST", TARGET "/resume", "End a target's drain", BH_API_OPERATORS, bh_api_relay_only,
-     BH_API_VERB(TARGET_RESUME)},
+     BH_API_VERB(TARGET_RESUME), .body = force_fields},
     {"POST", TARGET "/replace", "Expect a new drive at a target's path", BH_API_OPERATORS,
-     bh_api_relay_only, BH_API_VERB(TARGET_REPLACE), .body = bh_api_force_fields},
+     bh_api_relay_only, BH_API_VERB(TARGET_REPLACE), .body = force_fields},
     {0},
 };

@@ -44,13 +44,8 @@ static const struct bh_api_field settings[] = {
     {"spare_targets", BH_API_NUMBER},
     {0},
 };
-static const struct bh_api_field comers[] = {
+static const struct bh_api_field node_names[] = {
     {"nodes", BH_API_TEXT, BH_API_REQUIRED | BH_API_ARRAY},
-    {0},
-};
-static const struct bh_api_field leavers[] = {
-    {"nodes", BH_API_TEXT, BH_API_REQUIRED | BH_API_ARRAY},
-    {"force", BH_API_FLAG},
     {0},
 };
 
@@ -117,10 +112,10 @@ const struct bh_api_route bh_api_storageset_routes[] = {
     {"DELETE", SET, "Delete a StorageSet that has no volumes", BH_API_OPERATORS, bh_api_relay_only,
      BH_API_VERB(STORAGESET_DELETE)},
     {"POST", SET "/add", "Add nodes to a StorageSet", BH_API_OPERATORS, relay,
-     BH_API_VERB(STORAGESET_ADD), .body = comers, .example = "{\"nodes\": [\"node-7\"]}",
+     BH_API_VERB(STORAGESET_ADD), .body = node_names, .example = "{\"nodes\": [\"node-7\"]}",
      .reply = bh_api_storageset_fields},
     {"POST", SET "/remove", "Take nodes out of a StorageSet", BH_API_OPERATORS, relay,
-     BH_API_VERB(STORAGESET_REMOVE), .body = leavers, .example = "{\"nodes\": [\"node-1\"]}",
+     BH_API_VERB(STORAGESET_REMOVE), .body = node_names, .example = "{\"nodes\": [\"node-1\"]}",
      .reply = bh_api_storageset_fields},
     {0},
 };

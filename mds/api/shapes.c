@@ -5,10 +5,6 @@
 #include <sodium.h>
 #include <string.h>
 
-const struct bh_api_field bh_api_force_fields[] = {
-    {"force", BH_API_FLAG, 0, "Even if data is put at risk or lost"},
-    {0},
-};
 const struct bh_api_field bh_api_public_key_fields[] = {BH_API_PUBLIC_KEY_FIELD, {0}};
 const struct bh_api_field bh_api_issue_fields[] = {BH_API_ISSUE_FIELDS, {0}};
 

@@ -9,7 +9,7 @@
 
 extern const struct bh_api_field bh_api_node_fields[], bh_api_storageset_fields[],
     bh_api_volume_fields[], bh_api_credential_fields[], bh_api_credential_options[],
-    bh_api_tenant_network_fields[], bh_api_force_fields[];
+    bh_api_tenant_network_fields[];
 
 json_t *bh_api_show_node(const Bh__NodeStatus *node);
 json_t *bh_api_show_storageset(const Bh__StorageSetStatus *set);
