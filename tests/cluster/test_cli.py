@@ -59,6 +59,8 @@ def test_nodes_and_storagesets(realm, workspace):
     assert "server-0,server-1,server-2" in realm.cli("storageset", "show", "small")
     assert "2+1" in realm.cli("storageset", "list")
 
+    for verb in ("resume", "replace", "delete"):
+        assert "no target 99" in realm.refuses("target", verb, "99", "--force")
     assert "volumes" in realm.refuses("storageset", "delete", "default")
     assert "StorageSet" in realm.refuses("node", "delete", "server-0")
     for noun, name in (("storageset", "small"), ("node", "extra")):

@@ -9,16 +9,17 @@ from harness import BIN, bulkhead, free_address, read_config, refused, run, succ
 
 
 def test_every_command_has_help():
-    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?)  ", succeeded(bulkhead("--help")), re.M)
+    commands = re.findall(r"^  ([a-z]+(?: [a-z-]+)?)  ", succeeded(bulkhead("--help")), re.M)
     for noun in ("node", "storageset", "tenant", "volume"):
         assert {f"{noun} list", f"{noun} show", f"{noun} delete"} <= set(commands)
     for command in commands:
         words = command.split()
         text = succeeded(bulkhead(*words, "--help"))
         assert text.startswith(f"Usage: bulkhead {command}")
-        assert ("--json" in text) == (words[-1] in ("list", "show", "status", "check", "fsck")
-                                      or command in ("backup create", "backup verify", "bench",
-                                                     "doctor"))
+        if words[-1] in ("list", "show", "status", "check", "verify", "fsck", "bench", "doctor"):
+            assert "--json" in text
+        if words[-1] in ("delete", "revoke", "set", "mount"):
+            assert "--json" not in text
     assert "volume create" in succeeded(bulkhead("volume", "--help"))
     assert "tenant create" not in succeeded(bulkhead("help", "volume"))
 

@@ -199,12 +199,15 @@ static void print_status(const struct bh_call *call, const char *mds, json_t *re
     bool protected = check_protection(report, NULL) == 0;
     json_t *stopped = json_object_get(report, "volumes");
     if (call->option[BH_OPTION_JSON]) {
-        json_object_set(report, "stopped_volumes", stopped);
-        json_object_del(report, "settling");
-        json_object_del(report, "clock_ms");
-        json_object_del(report, "volumes");
-        json_object_set_new(report, "protected", json_boolean(protected));
-        bh_report_json(report);
+        static const char *const keys[] = {"realm", "storagesets",    "nodes",
+                                           "mds",   "short_families", "etcd_fault"};
+        g_autoptr(json_t) shown = json_object();
+        for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+            json_object_set(shown, keys[i], json_object_get(report, keys[i]));
+        json_object_set(shown, "stopped_volumes", stopped);
+        json_object_set(shown, "mds_fault", json_object_get(report, "mds_fault"));
+        json_object_set_new(shown, "protected", json_boolean(protected));
+        bh_report_json(shown);
         return;
     }
     const char *verdict =

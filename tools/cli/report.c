@@ -84,6 +84,16 @@ void bh_report_list(const struct bh_call *call, const json_t *rows, const struct
         bh_report_table(rows, columns);
 }
 
+static void add_line(GPtrArray *cells, const char *outer, const char *key, const json_t *value)
+{
+    if (json_is_object(value) || json_is_object(json_array_get(value, 0)))
+        return;
+    size_t length = strlen(key) - (g_str_has_suffix(key, "_bytes") ? strlen("_bytes") : 0);
+    char *label = g_strdup_printf("%s%s%.*s:", outer, *outer ? " " : "", (int)length, key);
+    g_ptr_array_add(cells, g_strdelimit(label, "_", ' '));
+    g_ptr_array_add(cells, bh_report_text(key, value));
+}
+
 void bh_report_object(const struct bh_call *call, const json_t *object)
 {
     if (call->option[BH_OPTION_JSON]) {
@@ -94,12 +104,10 @@ void bh_report_object(const struct bh_call *call, const json_t *object)
     for (void *at = json_object_iter((json_t *)object); at;
          at = json_object_iter_next((json_t *)object, at)) {
         const char *key = json_object_iter_key(at);
-        const json_t *value = json_object_iter_value(at);
-        if (json_is_object(json_array_get(value, 0)))
-            continue;
-        size_t length = strlen(key) - (g_str_has_suffix(key, "_bytes") ? strlen("_bytes") : 0);
-        g_ptr_array_add(cells, g_strdelimit(g_strdup_printf("%.*s:", (int)length, key), "_", ' '));
-        g_ptr_array_add(cells, bh_report_text(key, value));
+        json_t *value = json_object_iter_value(at);
+        add_line(cells, "", key, value);
+        for (void *in = json_object_iter(value); in; in = json_object_iter_next(value, in))
+            add_line(cells, key, json_object_iter_key(in), json_object_iter_value(in));
     }
     print_grid(cells, 2);
 }

@@ -20,7 +20,7 @@ void bh_report_table(const json_t *rows, const struct bh_column *columns);
 /* An array of objects: as JSON, or as a table. */
 void bh_report_list(const struct bh_call *call, const json_t *rows,
                     const struct bh_column *columns);
-/* One object: as JSON, or as a line for each member but those that hold objects. */
+/* One object: as JSON, or as a line for each member and each of theirs, but arrays of objects. */
 void bh_report_object(const struct bh_call *call, const json_t *object);
 
 /* One line on standard error. */
