@@ -16,7 +16,10 @@ OWN_ADDRESS = "10.9.2.1"
 
 @pytest.fixture
 def host():
-    """The near end of its wire is the daemons' trunk, and has a Soft-RoCE device."""
+    """The near end of its wire is the daemons' trunk, and has a Soft-RoCE device.
+
+    Name it before make_realm: the kernel cannot delete the wire while a daemon has that device.
+    """
     succeeded(run("modprobe", "-a", "8021q", "veth"))
     with lan.hosts(1) as (made,):
         lan.ip(f"link set {made.port} mtu 9000")
@@ -36,7 +39,7 @@ def join(host, vlan, address):
     host.ip(f"address add {address}/24 dev tag{vlan}")
 
 
-def test_tenants_on_vlans(make_realm, host):
+def test_tenants_on_vlans(host, make_realm):
     trunk = {"network_parent": host.port}
     realm = make_realm(*SMALL, mds=trunk, server={**trunk, "rdma_listen": f"{OWN_ADDRESS}:0"})
     lan.ip(f"link add link {host.port} name by-hand up type vlan id 102")
@@ -50,7 +53,7 @@ def test_tenants_on_vlans(make_realm, host):
 
     # From the other VLAN, red's credential fails, and so does an address of red's.
     join(host, 102, "10.2.0.1")
-    edit_config(config, mds="%s:%d" % other_mds, transport="tcp")
+    edit_config(config, mds="%s:%d" % other_mds)
     assert "network" in refused(run(*lan.mount_command(config, host.enter)[1]))
     host.ip("address add 10.1.0.2/24 dev tag102")
     link = json.loads(lan.ip(f"-json link show {host.port}"))[0]["address"]
@@ -62,7 +65,7 @@ def test_tenants_on_vlans(make_realm, host):
 
     join(host, 101, "10.1.0.1")
     dial(host, nodes[0], "10.1.0.1").close()
-    edit_config(config, mds="%s:%d" % mds)
+    edit_config(config, mds="%s:%d" % mds, transport="tcp")
     data = content("red", MIB)
     with lan.mounted(config, host.enter) as path:
         write_synced(path / "file", data)

@@ -107,7 +107,7 @@ def is_served(host, address, source):
         return False
 
 
-def test_a_volume_is_served_on_its_network_only(make_realm, hosts):
+def test_a_volume_is_served_on_its_network_only(hosts, make_realm):
     red, blue, outsider = hosts
     realm = make_realm(*SMALL, mds=ON_TRUNK, server=ON_TRUNK)
     wild = realm.servers[0]
@@ -178,7 +178,7 @@ def test_a_volume_is_served_on_its_network_only(make_realm, hosts):
     assert (realm.mount(volume="red/data").path / "file").read_bytes() == data
 
 
-def test_a_host_says_why_it_cannot_serve(make_realm, hosts):
+def test_a_host_says_why_it_cannot_serve(hosts, make_realm):
     realm = make_realm(*SMALL)
     for server, parent in zip(realm.servers, ("trunk", "absent")):
         server.stop()
@@ -199,7 +199,7 @@ def test_a_host_says_why_it_cannot_serve(make_realm, hosts):
     wait_until(lambda: len(lan.addresses("trunk")) == 1)
 
 
-def test_referrals_and_failover_stay_on_an_ipv6_network(make_realm, hosts):
+def test_referrals_and_failover_stay_on_an_ipv6_network(hosts, make_realm):
     realm = make_realm(*SMALL, "--mds", "3", mds=ON_TRUNK, server=ON_TRUNK)
     config = lan.onboard(realm, "red", "--subnet", "fd00:1::/64")
     hosts[0].ip("address add fd00:1::1/64 dev eth0 nodad")
