@@ -17,11 +17,23 @@ struct bh_network_agent {
     struct bh_route route;
     GThread *thread;
 
-    GMutex lock; /* guards what follows */
-    GCond stop;
-    bool stopping;
+    atomic_bool stopping;
+    GMutex lock;               /* guards the orders */
     Bh__NetworkOrders *orders; /* the latest, or NULL */
 };
+
+static struct {
+    GMutex lock;
+    GCond rung;
+    uint64_t rings;
+} bell;
+
+void bh_network_agents_wake(void)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&bell.lock);
+    bell.rings++;
+    g_cond_broadcast(&bell.rung);
+}
 
 static int poll_realm(struct bh_network_agent *agent, struct bh_error *error)
 {
@@ -52,13 +64,14 @@ static int poll_realm(struct bh_network_agent *agent, struct bh_error *error)
 }
 
 /* False once it is to stop. */
-static bool rest(struct bh_network_agent *agent)
+static bool rest(const struct bh_network_agent *agent, uint64_t *heard_rings)
 {
     gint64 until_us =
         g_get_monotonic_time() + (gint64)bh_ms_until(bh_next_beat_ms(INTERVAL_MS)) * 1000;
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&agent->lock);
-    while (!agent->stopping && g_cond_wait_until(&agent->stop, &agent->lock, until_us))
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&bell.lock);
+    while (bell.rings == *heard_rings && g_cond_wait_until(&bell.rung, &bell.lock, until_us))
         continue;
+    *heard_rings = bell.rings;
     return !agent->stopping;
 }
 
@@ -66,6 +79,7 @@ static void *run(void *argument)
 {
     struct bh_network_agent *agent = argument;
     int last_status = 0;
+    uint64_t heard_rings = 0;
     do {
         struct bh_error error;
         int status = poll_realm(agent, &error);
@@ -73,7 +87,7 @@ static void *run(void *argument)
         if (status < 0 && status != last_status && status != -EHOSTUNREACH && status != -EREMOTE)
             bh_log_warning("cannot learn of tenants' networks: %s", error.text);
         last_status = status;
-    } while (rest(agent));
+    } while (rest(agent, &heard_rings));
     return NULL;
 }
 
@@ -93,7 +107,6 @@ int bh_network_agent_start(const struct bh_network_agent_options *options,
     made->options = *options;
     made->host = host;
     g_mutex_init(&made->lock);
-    g_cond_init(&made->stop);
     bh_route_init(&made->route, options->own_address, options->credential_path, NULL);
     made->thread = g_thread_new("network-agent", run, made);
     *agent = made;
@@ -104,10 +117,8 @@ void bh_network_agent_stop(struct bh_network_agent *agent)
 {
     if (!agent)
         return;
-    g_mutex_lock(&agent->lock);
     agent->stopping = true;
-    g_cond_signal(&agent->stop);
-    g_mutex_unlock(&agent->lock);
+    bh_network_agents_wake();
     bh_route_cancel(&agent->route);
     g_thread_join(agent->thread);
     bh_route_close(&agent->route);
@@ -119,7 +130,6 @@ void bh_network_agent_free(struct bh_network_agent *agent)
     if (!agent)
         return;
     bh__network_orders__free_unpacked(agent->orders, NULL);
-    g_cond_clear(&agent->stop);
     g_mutex_clear(&agent->lock);
     g_free(agent);
 }

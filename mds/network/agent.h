@@ -21,6 +21,9 @@ int bh_network_agent_start(const struct bh_network_agent_options *options,
 void bh_network_agent_stop(struct bh_network_agent *agent);
 void bh_network_agent_free(struct bh_network_agent *agent);
 
+/* Has the agents of this process ask at once. Any thread; it does not wait. */
+void bh_network_agents_wake(void);
+
 /*
  * For a peer that came to `local`: takes over the address of an MDS, and returns for g_free the one
  * that it has on the peer's network, which is empty if it has none. Any thread; it does not wait.

@@ -1,6 +1,8 @@
 #include "mds/realm/network_state.h"
 
 #include "common/address.h"
+#include "mds/network/agent.h"
+#include "mds/realm/audit.h"
 #include "mds/realm/name.h"
 
 #include <sodium.h>
@@ -177,11 +179,14 @@ int bh_realm_network_ensure(struct bh_realm *realm, const char *tenant, const Bh
                  (struct bh_slice){packed, bh__network__pack(&network->record, packed)});
     bh_seats_put(realm);
     status = bh_records_commit(realm, error);
-    if (status < 0)
+    if (status < 0) {
         free_network(network);
-    else
-        publish(realm, tenant, network);
-    return status;
+        return status;
+    }
+    publish(realm, tenant, network);
+    /* A client that comes before the address would wait a second for its next ARP request. */
+    bh_network_agents_wake();
+    return 0;
 }
 
 static void delete_record(struct bh_realm *realm, const char *tenant)
@@ -206,6 +211,7 @@ static int delete_network(struct bh_realm *realm, const char *tenant, struct bh_
     if (status < 0)
         return status;
     delete_record(realm, tenant);
+    bh_realm_audit_changing(realm);
     status = bh_records_commit(realm, error);
     if (status == 0)
         publish(realm, tenant, NULL);
@@ -243,9 +249,11 @@ static int serve_tenant(struct bh_office_call *call, Bh__NetworkReply *reply)
         return bh_fail(call->error, -ENOENT, "there is no tenant %s: see `bulkhead tenant list`",
                        tenant);
     if (request->verb == BH__NETWORK_REQUEST__VERB__CREATE) {
+        const Bh__Network *wanted = request->network ?: &(Bh__Network)BH__NETWORK__INIT;
         reply->created = !find(realm, tenant);
-        status = bh_realm_network_ensure(
-            realm, tenant, request->network ?: &(Bh__Network)BH__NETWORK__INIT, call->error);
+        if (reply->created && bh_realm_network_check(realm, tenant, wanted, NULL) == 0)
+            bh_realm_audit_changing(realm);
+        status = bh_realm_network_ensure(realm, tenant, wanted, call->error);
     } else if (!find(realm, tenant)) {
         status = bh_fail(call->error, -ENOENT,
                          "tenant %s has no network: see `bulkhead network list`", tenant);
