@@ -51,7 +51,7 @@ def main() -> None:
     options = parser.parse_args()
     with local_realm(options.scratch.resolve()) as realm:
         mds = realm.report("mds", "list")[0]["address"]
-        token = realm.cli("token", "create", "portal", "--role", "realm-admin").strip()
+        token = realm.cli("token", "create", "--role", "realm-admin").strip()
         times = [onboard_and_mount(realm, mds, token, f"t{n}") for n in range(options.volumes)]
         for name, column in zip(("credential", "first durable write"), zip(*times)):
             print(f"{name}: median {statistics.median(column):.2f} s, most {max(column):.2f} s")
