@@ -490,6 +490,7 @@ int bh_certificate_identity(const X509 *certificate, struct bh_identity *identit
     for (enum bh_role each = BH_ROLE_MDS; each <= BH_ROLE_JOIN; each++) {
         if (strcmp(role, role_names[each]) == 0) {
             identity->role = each;
+            identity->expires_sec = unix_sec(X509_get0_notAfter(certificate));
             return 0;
         }
     }

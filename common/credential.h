@@ -25,6 +25,7 @@ enum bh_role {
 struct bh_identity {
     enum bh_role role;
     char name[BH_NAME_MAX_BYTES + 1];
+    int64_t expires_sec; /* Unix time */
 };
 
 const char *bh_role_name(enum bh_role role);

@@ -101,8 +101,8 @@ static int attach(struct routing *routing)
         return elsewhere(routing, BH_REALM_FAMILY);
     if (!family)
         family = bh_realm_find_volume(dispatch->realm, request->tenant, request->volume);
-    /* One answer whether or not the volume exists, unless it is the credential's own. */
-    if (!may_know_of(session, family ? family : request->family))
+    /* One answer whether or not the volume exists. */
+    if (!may_know_of(session, family))
         return bh_fail(&routing->error, -EACCES,
                        "this credential is not for a volume %.64s/%.64s: check the name, or ask "
                        "the realm's admin for that volume's credential",
@@ -166,12 +166,19 @@ static int to_realm(struct routing *routing)
     return 0;
 }
 
+static int unrecorded(struct routing *routing)
+{
+    return bh_fail(&routing->error, -EAGAIN,
+                   "these changes come too fast for the audit log: make a few a second at most");
+}
+
 static int to_cluster(struct routing *routing)
 {
     if (!routing->dispatch->cluster)
         return bh_fail(&routing->error, -ENOSYS,
                        "this MDS runs alone: set `etcd` in its config to have several");
-    bh_audit_post_request(routing->request, 0, NULL);
+    if (!bh_audit_post_request(routing->request, 0, NULL))
+        return unrecorded(routing);
     bh_cluster_submit(routing->dispatch->cluster, routing->peer, routing->request);
     return 0;
 }
@@ -184,8 +191,9 @@ static int to_family(struct routing *routing)
     if (!routing->session->family)
         return bh_fail(&routing->error, -ENOTCONN,
                        "this connection has no volume: attach to one first");
-    if (routing->request->actor)
-        bh_audit_post_request(routing->request, routing->session->family, NULL);
+    if (routing->request->actor &&
+        !bh_audit_post_request(routing->request, routing->session->family, NULL))
+        return unrecorded(routing);
     bh_families_submit(routing->dispatch->families, routing->session->family, routing->peer,
                        routing->request);
     return 0;
@@ -201,13 +209,14 @@ static bool is_own_join(const struct routing *routing)
            strcmp(request->admin->join_id, identity->name) == 0;
 }
 
-/* Anyone may ask for a new certificate of the name that it has shown. */
+/* Anyone may ask for a new certificate of the name that it has shown, until that expires. */
 static bool is_own_renewal(const struct routing *routing)
 {
     const Bh__Request *request = routing->request;
     return request->body_case == BH__REQUEST__BODY_ADMIN &&
            request->admin->verb == BH__ADMIN_REQUEST__VERB__CREDENTIAL_RENEW &&
-           strcmp(request->admin->name, request->actor->name) == 0;
+           strcmp(request->admin->name, request->actor->name) == 0 &&
+           time(NULL) <= routing->session->identity.expires_sec;
 }
 
 /* Only an MDS may speak for another. The request's own allocator is malloc. */

@@ -17,7 +17,9 @@
 #include <unistd.h>
 
 #define MAX_CONNECTIONS 512U
-#define ADDRESS_SHARE 8     /* one address may have this share of them */
+#define ADDRESS_SHARE 8 /* one address may have this share of them */
+#define PARTY_SHARE 4   /* and so may one tenant, or all strangers */
+#define STRANGERS "?"
 #define DESCRIPTOR_SHARE 16 /* of the limit on open files, since each needs a few */
 #define MIN_CONNECTIONS 64U
 #define HEAD_BYTES (32U << 10)
@@ -30,6 +32,7 @@ struct bh_api {
     struct bh_api_options options;
     X509_STORE *trust;
     struct bh_api_watch *watch;
+    unsigned party_share;
     pthread_mutex_t lock;
     struct MHD_Daemon *daemon; /* under the lock; NULL once stopped */
 };
@@ -57,6 +60,7 @@ static void on_connection(void *context, struct MHD_Connection *http, void **slo
         connection->watched.fd = fd;
         bh_api_caller_init(&connection->watched.caller, &api->options, api->trust, fd);
         bh_api_watch_add(api->watch, &connection->watched);
+        bh_api_watch_count(api->watch, &connection->watched, STRANGERS, api->party_share);
         bh_api_watch_allow(api->watch, &connection->watched, HEAD_MS);
     } else if (connection) {
         bh_api_watch_remove(api->watch, &connection->watched);
@@ -142,6 +146,10 @@ static enum MHD_Result begin(struct bh_api *api, struct MHD_Connection *http, co
     connection->exchange = exchange;
     bh_api_watch_allow(api->watch, &connection->watched, 0);
     bh_api_exchange_begin(exchange, &head);
+    if (*exchange->actor.name)
+        bh_api_watch_count(api->watch, &connection->watched,
+                           exchange->actor.role ? exchange->actor.tenant : STRANGERS,
+                           api->party_share);
     bh_api_watch_allow(api->watch, &connection->watched, TRANSFER_MS);
 
     const char *length = header(http, MHD_HTTP_HEADER_CONTENT_LENGTH);
@@ -211,6 +219,7 @@ static struct MHD_Daemon *start_daemon(struct bh_api *api, const char *key, cons
     bh_assert(getrlimit(RLIMIT_NOFILE, &files) == 0);
     unsigned most =
         (unsigned)CLAMP(files.rlim_cur / DESCRIPTOR_SHARE, MIN_CONNECTIONS, MAX_CONNECTIONS);
+    api->party_share = most / PARTY_SHARE;
     g_autofree char *authority = bh_authority_certificate(api->options.authority);
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key},

@@ -1,5 +1,6 @@
 #include "mds/api/exchange.h"
 
+#include "common/clock.h"
 #include "mds/api/caller.h"
 #include "mds/api/fields.h"
 #include "mds/api/identify.h"
@@ -12,6 +13,7 @@
 #include <string.h>
 
 #define LOGGED_LINE_BYTES 256
+#define ADMISSION_MS 500
 
 static const struct {
     int code;
@@ -82,18 +84,28 @@ static void choose_token(struct bh_api_exchange *exchange, const char *key)
                        NULL, 0);
 }
 
+static int admit(struct bh_api_exchange *exchange)
+{
+    struct bh_api_call *call = &exchange->call;
+    unsigned standing = 0;
+    int status = call->route->roles & BH_API_ANYONE
+                     ? 0
+                     : bh_api_identify(call, exchange->head.authorization,
+                                       exchange->head.certificate, &standing);
+    exchange->admitted_ms = bh_now_ms();
+    return status == 0 ? bh_api_authorise(call, standing) : status;
+}
+
 void bh_api_exchange_begin(struct bh_api_exchange *exchange, const struct bh_api_head *head)
 {
     struct bh_api_call *call = &exchange->call;
     const char *mark = strchrnul(head->target, '?');
     g_autofree char *path = g_strndup(head->target, (size_t)(mark - head->target));
     exchange->request_line = g_strconcat(head->method, " ", path, NULL);
-    unsigned standing = 0;
+    exchange->head = *head;
     int status = bh_api_find_route(call, head->method, path, exchange->allowed);
-    if (status == 0 && !(call->route->roles & BH_API_ANYONE))
-        status = bh_api_identify(call, head->authorization, head->certificate, &standing);
     if (status == 0)
-        status = bh_api_authorise(call, standing);
+        status = admit(exchange);
     if (status == 0)
         status = bh_api_parse_query(call, *mark ? mark + 1 : "");
     if (status == 0 && call->route->flags & BH_API_BULKY)
@@ -106,7 +118,10 @@ void bh_api_exchange_begin(struct bh_api_exchange *exchange, const struct bh_api
 static int handle(struct bh_api_exchange *exchange)
 {
     struct bh_api_call *call = &exchange->call;
-    int status = bh_api_parse_body(call, (char *)exchange->body->data, exchange->body->len);
+    /* A body that was held back must not carry the call past a revocation. */
+    int status = bh_now_ms() > exchange->admitted_ms + ADMISSION_MS ? admit(exchange) : 0;
+    if (status == 0)
+        status = bh_api_parse_body(call, (char *)exchange->body->data, exchange->body->len);
     if (status < 0)
         return status;
     if (call->route->list) {
@@ -129,6 +144,13 @@ static unsigned status_of(const struct bh_api_call *call, int result)
     return 500;
 }
 
+/* Someone may give a token's secret in place of its id. */
+static char *without_secrets(const char *text)
+{
+    g_autoptr(GRegex) secret = g_regex_new("\\b(bh[til]_)[0-9a-f_]{16,}", 0, 0, NULL);
+    return g_regex_replace(secret, text, -1, 0, "\\1...", 0, NULL);
+}
+
 static void audit_refusal(const struct bh_api_exchange *exchange, char *message)
 {
     const struct bh_api_call *call = &exchange->call;
@@ -139,7 +161,8 @@ static void audit_refusal(const struct bh_api_exchange *exchange, char *message)
     event.action = "api.call";
     event.tenant = *call->tenant ? (char *)call->tenant : call->actor->tenant;
     event.volume = (char *)call->volume;
-    event.subject = line;
+    g_autofree char *subject = without_secrets(line);
+    event.subject = subject;
     event.refusal = message;
     bh_audit_post(&event);
 }

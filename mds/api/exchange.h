@@ -18,6 +18,8 @@ struct bh_api_head {
 struct bh_api_exchange {
     struct bh_api_call call;
     Bh__Actor actor;
+    struct bh_api_head head;
+    uint64_t admitted_ms;
     int result; /* so far */
     char *request_line;
     GString *allowed; /* the path's methods */
@@ -30,7 +32,8 @@ struct bh_api_exchange {
 struct bh_api_exchange *bh_api_exchange_new(struct bh_api_caller *caller);
 void bh_api_exchange_free(struct bh_api_exchange *exchange);
 
-/* Finds the route and admits the caller, or notes why not. It may wait for the realm. */
+/* Finds the route and admits the caller, or notes why not. It may wait for the realm. The head's
+ * contents must last until the finish. */
 void bh_api_exchange_begin(struct bh_api_exchange *exchange, const struct bh_api_head *head);
 /* Runs the handler, unless the request is refused. Returns the response's body. */
 GBytes *bh_api_exchange_finish(struct bh_api_exchange *exchange, unsigned *status,

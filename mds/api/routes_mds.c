@@ -65,6 +65,10 @@ static int show_placement(struct bh_api_call *call, uint64_t family,
     json_object_update_new(call->reply,
                            *cluster ? bh_api_show(placement_fields, *cluster)
                                     : json_pack("{ss s[s]}", "primary", own, "in_sync", own));
+    for (const char *const *name =
+             (const char *[]){"families", "short_families", "etcd_fault", NULL};
+         *call->actor->tenant && *name; name++)
+        json_object_del(call->reply, *name); /* they are the whole realm's */
     return 0;
 }
 

@@ -202,9 +202,10 @@ static int invite_node(struct bh_api_call *call)
                        "'mds' must say where the node finds the MDS: give HOST:PORT,...");
     Bh__AdminRequest request;
     int status = bh_api_prepare(call, &request);
-    char id[2 * 16 + 1];
-    request.join_id =
-        sodium_bin2hex(id, sizeof id, call->request_token.data, call->request_token.len);
+    uint8_t random[16];
+    char id[2 * sizeof random + 1];
+    randombytes_buf(random, sizeof random); /* so that a repeat cannot revive a spent token */
+    request.join_id = sodium_bin2hex(id, sizeof id, random, sizeof random);
     if (!bh_api_given(call, "expires_sec"))
         request.expires_sec = TOKEN_LIFE_SEC;
     if (status == 0)

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #include <pthread.h>
+#include <string.h>
 
 #define NEVER UINT64_MAX
 
@@ -87,6 +88,23 @@ void bh_api_watch_remove(struct bh_api_watch *watch, struct bh_api_watched *watc
 {
     pthread_mutex_lock(&watch->lock);
     g_queue_unlink(&watch->all, &watched->link);
+    pthread_mutex_unlock(&watch->lock);
+}
+
+void bh_api_watch_count(struct bh_api_watch *watch, struct bh_api_watched *watched,
+                        const char *party, unsigned share)
+{
+    pthread_mutex_lock(&watch->lock);
+    bool joins = *party && strcmp(watched->party, party) != 0;
+    g_strlcpy(watched->party, party, sizeof watched->party);
+    unsigned count = 0;
+    for (GList *at = watch->all.tail; joins && at; at = at->prev) {
+        struct bh_api_watched *each = at->data;
+        if (each == watched || strcmp(each->party, party) != 0 || ++count < share)
+            continue;
+        shutdown(each->fd, SHUT_RDWR);
+        each->party[0] = '\0';
+    }
     pthread_mutex_unlock(&watch->lock);
 }
 

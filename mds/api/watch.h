@@ -14,6 +14,7 @@ struct bh_api_watched {
     /* Under the watch's lock. */
     GList link;
     uint64_t deadline_ms;
+    char party[BH_NAME_MAX_BYTES + 2]; /* empty if it counts towards no share */
 };
 
 struct bh_api_watch *bh_api_watch_new(void);
@@ -25,6 +26,9 @@ void bh_api_watch_free(struct bh_api_watch *watch);
 void bh_api_watch_add(struct bh_api_watch *watch, struct bh_api_watched *watched);
 /* Before its socket is closed. */
 void bh_api_watch_remove(struct bh_api_watch *watch, struct bh_api_watched *watched);
+/* Counts it as one of a party, whose oldest is ended if that makes more than `share`. */
+void bh_api_watch_count(struct bh_api_watch *watch, struct bh_api_watched *watched,
+                        const char *party, unsigned share);
 /* It has that long from now; 0 is for ever. */
 void bh_api_watch_allow(struct bh_api_watch *watch, struct bh_api_watched *watched,
                         uint64_t time_ms);

@@ -140,8 +140,10 @@ static Bh__AuditEvent *for_admin(const Bh__Actor *actor, const Bh__AdminRequest 
             G_CHECKSUM_SHA256, request->public_key.data, request->public_key.len);
         add_text(event, "public_key_sha256", digest);
     }
-    add_volume_details(event, request);
-    add_fleet_details(event, request);
+    if (request->verb != ADMIN(CREDENTIAL_RENEW)) { /* whose other fields anyone could fill */
+        add_volume_details(event, request);
+        add_fleet_details(event, request);
+    }
     return event;
 }
 

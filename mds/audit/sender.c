@@ -175,14 +175,14 @@ void bh_audit_stop(void)
     g_free(sender);
 }
 
-/* Takes the event. */
-static void enqueue(Bh__AuditEvent *event)
+/* Takes the event. False if it is only counted. */
+static bool enqueue(Bh__AuditEvent *event)
 {
     g_autoptr(Bh__AuditEvent) owned = event;
     size_t cost_bytes = bh_audit_cost_bytes(event);
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
     if (!current)
-        return;
+        return true;
     if (current->asleep)
         g_cond_broadcast(&changed);
     uint64_t now_ms = bh_now_ms();
@@ -191,13 +191,14 @@ static void enqueue(Bh__AuditEvent *event)
     size_t room_bytes = *share_bytes < SMALL_SHARE_BYTES ? QUEUE_MAX_BYTES : QUEUE_CROWDED_BYTES;
     if (!bh_audit_source_has_room(source) || current->queued_bytes + cost_bytes > room_bytes) {
         bh_audit_rations_drop(current->rations, source, event, now_ms);
-        return;
+        return false;
     }
     bh_audit_source_charge(source, cost_bytes);
     *share_bytes += cost_bytes;
     current->queued_bytes += cost_bytes;
     struct item item = {g_steal_pointer(&owned), source, cost_bytes};
     g_queue_push_tail(&current->queue, g_memdup2(&item, sizeof item));
+    return true;
 }
 
 void bh_audit_post(const Bh__AuditEvent *event)
@@ -205,14 +206,14 @@ void bh_audit_post(const Bh__AuditEvent *event)
     enqueue(bh_audit_event_copy(event));
 }
 
-void bh_audit_post_request(const Bh__Request *request, uint64_t family, const char *refusal)
+bool bh_audit_post_request(const Bh__Request *request, uint64_t family, const char *refusal)
 {
     Bh__AuditEvent *event = bh_audit_event_for(request, refusal != NULL);
     if (!event)
-        return;
+        return true;
     bh_audit_event_set(&event->refusal, refusal, BH_AUDIT_TEXT_BYTES);
     event->asked = !refusal;
     if (family)
         event->family = family;
-    enqueue(event);
+    return enqueue(event);
 }

@@ -3,6 +3,8 @@
 
 #include "proto/control.pb-c.h"
 
+#include <stdbool.h>
+
 /* One for the process. `address` reaches this MDS. Without it, events are dropped. */
 void bh_audit_start(const char *address, const char *credential_path);
 /* Delivers what is left, if it can do so soon. This MDS must still be listening. */
@@ -13,5 +15,6 @@ void bh_audit_post(const Bh__AuditEvent *event);
 /*
  * For each request that does not go to the realm, as it arrives; it has an actor unless it is a
  * mount's routine. `refusal` may be NULL. Records refusals and admins' actions. `family` may be 0.
+ * False if it had to drop the record, and then the request must not be carried out.
  */
-void bh_audit_post_request(const Bh__Request *request, uint64_t family, const char *refusal);
+bool bh_audit_post_request(const Bh__Request *request, uint64_t family, const char *refusal);

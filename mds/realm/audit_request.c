@@ -103,6 +103,8 @@ static bool is_rationed(const struct bh_audit_log *log)
     const Bh__Request *request = log->request;
     if (request->body_case == BH__REQUEST__BODY_ADMIN)
         return log->event && request->admin->verb != VERB(CREDENTIAL_REVOKE);
+    if (request->body_case == BH__REQUEST__BODY_ERASE)
+        return request->erase->verb == BH__ERASE_REQUEST__VERB__ATTEST;
     return request->body_case == BH__REQUEST__BODY_ACCESS &&
            (request->access->verb == BH__ACCESS_REQUEST__VERB__TOKEN_CREATE ||
             request->access->verb == BH__ACCESS_REQUEST__VERB__USER_CREATE ||
@@ -116,7 +118,7 @@ int bh_realm_audit_admit(struct bh_realm *realm, struct bh_error *error)
         return 0;
     g_autoptr(Bh__AuditEvent) change = bh_audit_event_new(log->request->actor, "");
     confine_actor(realm, change->actor);
-    if (!change->actor->tenant[0] ||
+    if ((!change->actor->tenant[0] && change->actor->role != BH__ROLE__NO_ROLE) ||
         bh_audit_source_has_room(bh_audit_source_of(log->rations, change, bh_now_ms())))
         return 0;
     return bh_fail(error, -EAGAIN,

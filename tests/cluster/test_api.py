@@ -225,6 +225,41 @@ def check_limits(admin):
     wait_until(lambda: answer(admin, get + b"\r\n", source="127.0.0.2") == 200)
 
 
+def check_crowds(admin):
+    """Strangers at many addresses push out only each other."""
+    host, port = admin.address.split(":")
+    get = b"GET /v1/status HTTP/1.1\r\nHost: x\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        crowd = []
+        for index in range(9 * ADDRESS_CONNECTIONS):
+            crowd.append(stack.enter_context(socket.create_connection(
+                (host, int(port)), HEAD_SEC - 2, (f"127.0.1.{1 + index % 100}", 0))))
+            crowd[-1].sendall(b"\x16")
+            if index >= 3 * ADDRESS_CONNECTIONS:
+                with contextlib.suppress(ConnectionError):
+                    while crowd[index - 3 * ADDRESS_CONNECTIONS].recv(KIB):
+                        pass
+        assert answer(admin, get) == 200
+
+
+def check_late_bodies_and_secrets(realm, admin):
+    made = admin.post("/v1/tokens", role="realm-admin")
+    body = b'{"name": "late"}'
+    with open_tls(admin) as connection:
+        connection.sendall(f"POST /v1/tenants HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\n"
+                           f"Authorization: Bearer {made['secret']}\r\n"
+                           f"Content-Length: {len(body)}\r\n\r\n".encode())
+        assert b" 100 " in connection.recv(KIB)
+        admin.delete(f"/v1/tokens/{made['id']}")
+        time.sleep(0.6)
+        connection.sendall(body)
+        assert b" 401 " in connection.recv(KIB)
+    stranger = Rest(admin.address, admin.authority)
+    assert stranger.request("DELETE", f"/v1/tokens/{made['secret']}").status == 401
+    wait_until(lambda: "DELETE /v1/tokens/bht_" in realm.cli("audit", "export"))
+    assert made["secret"][-16:] not in realm.cli("audit", "export")
+
+
 def dawdle(connection):
     """Sends a header without end and without silence, until that fails."""
     with connection, pytest.raises(OSError):
@@ -249,6 +284,8 @@ def test_pages_bad_input_and_limits(make_realm, workspace):
     check_bad_input(admin)
     check_certificates(realm, admin, workspace)
     check_limits(admin)
+    check_crowds(admin)
+    check_late_bodies_and_secrets(realm, admin)
 
     def is_asleep():
         with contextlib.suppress(OSError):

@@ -199,6 +199,11 @@ START_TEST(a_mount_reaches_only_its_own_volume)
     Bh__Join join = BH__JOIN__INIT;
     ck_assert_int_eq(attach(mount, "theirs"), -EACCES);
     struct bh_error when_absent = error;
+    Bh__Attach probe = BH__ATTACH__INIT;
+    probe.tenant = "t";
+    probe.volume = "theirs";
+    probe.family = UINT64_C(1) << 32 | 1; /* its own */
+    ck_assert_int_eq(call(mount, KIND(ATTACH), &probe), -EACCES);
     ck_assert_int_eq(attach(admin, "theirs"), -ENOENT);
     ck_assert_int_eq(administer(VERB(VOLUME_CREATE), "theirs"), 0);
     ck_assert_int_eq(attach(mount, "theirs"), -EACCES);
