@@ -137,7 +137,9 @@ int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_r
         if (!crowded && is_granted(client, resource, amount))
             break;
         if (paged && !bh_live(client)) {
-            rc = bh_quota_has_room(client, resource, amount) ? 0 : -EDQUOT;
+            /* It cannot wait. The MDS takes this much with no grant: see bh_allowance_show. */
+            bool fits = !crowded || !limit_of(client, resource);
+            rc = fits && bh_quota_has_room(client, resource, amount) ? 0 : -EDQUOT;
             break;
         }
         if (crowded)

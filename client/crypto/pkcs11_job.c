@@ -136,6 +136,18 @@ static int transform(const struct visit *visit, CK_OBJECT_HANDLE key)
                : fail(visit, "unwrap the volume's key, which may be another key's", result);
 }
 
+static int read_label(const struct visit *visit, CK_OBJECT_HANDLE key)
+{
+    struct bh_pkcs11_job *job = visit->job;
+    CK_ATTRIBUTE label = {CKA_LABEL, job->label, sizeof job->label};
+    CK_RV result = visit->module->C_GetAttributeValue(visit->session, key, &label, 1);
+    if (result != CKR_OK && result != CKR_BUFFER_TOO_SMALL)
+        return fail(visit, "give the key's label", result);
+    job->label_bytes =
+        result == CKR_OK && label.ulValueLen <= sizeof job->label ? label.ulValueLen : 0;
+    return 0;
+}
+
 static int work(const struct visit *visit)
 {
     struct bh_pkcs11_job *job = visit->job;
@@ -150,6 +162,8 @@ static int work(const struct visit *visit)
                                          : transform(visit, key);
     if (job->state == BH_KEY_GONE)
         return 0;
+    if (job->task == BH_PKCS11_READ_LABEL)
+        return read_label(visit, key);
     if (!job->typed && g_strcmp0(job->plain, job->reference) != 0)
         return bh_provider_fail_alias(job->reference, &job->error);
     CK_RV result = visit->module->C_DestroyObject(visit->session, key);

@@ -5,11 +5,14 @@
 
 #include <p11-kit/uri.h>
 
+#define BH_PKCS11_LABEL_MAX_BYTES 1024
+
 enum bh_pkcs11_task {
     BH_PKCS11_CREATE,
     BH_PKCS11_CHECK,
     BH_PKCS11_DESTROY,
     BH_PKCS11_TRANSFORM,
+    BH_PKCS11_READ_LABEL,
 };
 
 /* It owns all that it points to, since it may outlive whoever asked for it. */
@@ -25,6 +28,8 @@ struct bh_pkcs11_job {
     struct bh_wrapping *wrapping;
 
     enum bh_key_state state;
+    uint8_t label[BH_PKCS11_LABEL_MAX_BYTES];
+    size_t label_bytes; /* 0 if it has none that fits, or is gone */
     struct bh_error error;
 };
 

@@ -62,6 +62,23 @@ int bh_provider_check(struct bh_keyring *ring, const char *reference, enum bh_ke
     return provider ? provider->check(ring, reference, state, error) : -EINVAL;
 }
 
+char *bh_provider_plain(struct bh_keyring *ring, const char *reference)
+{
+    const struct bh_provider *provider = provider_of(reference, NULL);
+    return (provider ? provider->plain(ring, reference) : NULL) ?: g_strdup(reference);
+}
+
+int bh_provider_same(struct bh_keyring *ring, const char *plain, const char *other,
+                     struct bh_error *error)
+{
+    const struct bh_provider *provider = provider_of(plain, error);
+    if (!provider)
+        return -EINVAL;
+    if (provider != provider_of(other, NULL))
+        return 0;
+    return strcmp(plain, other) == 0 ? 1 : provider->same(ring, plain, other, error);
+}
+
 int bh_provider_destroy(struct bh_keyring *ring, const char *reference, struct bh_error *error)
 {
     const struct bh_provider *provider = provider_of(reference, error);

@@ -47,6 +47,19 @@ int bh_provider_check(struct bh_keyring *ring, const char *reference, enum bh_ke
                       struct bh_error *error);
 
 /*
+ * For g_free: the spelling that creating this key would have given, if that names it too, and else
+ * a copy of `reference`. That is the one to store, since the realm compares references as text.
+ */
+char *bh_provider_plain(struct bh_keyring *ring, const char *reference);
+
+/*
+ * 1 if `other`, however it is spelt, names here the key that bh_provider_plain gave `plain` for; 0
+ * if it names another, or none. It visits no server or token but that key's own.
+ */
+int bh_provider_same(struct bh_keyring *ring, const char *plain, const char *other,
+                     struct bh_error *error);
+
+/*
  * Succeeds too if the key is gone already. The realm keeps volumes from sharing a reference, so
  * unless that was typed, -EPERM for any but the one spelling that creating the key would give. A
  * file must thus be file:NAME, or the ring's key_file. It is overwritten before it is removed.

@@ -180,4 +180,43 @@ static int transform(struct bh_keyring *ring, const char *reference, struct bh_w
     return rc;
 }
 
-const struct bh_provider bh_file_provider = {"file", create, check, destroy, transform};
+static bool find_file(const struct bh_keyring *ring, const char *reference, struct stat *status)
+{
+    g_autofree char *path = NULL;
+    return bh_key_reference_path(reference, ring->settings->key_directory, &path, NULL) == 0 &&
+           stat(path, status) == 0;
+}
+
+/* By inode, since overwriting a file reaches its hard links too. */
+static int same(struct bh_keyring *ring, const char *plain, const char *other,
+                struct bh_error *error G_GNUC_UNUSED)
+{
+    struct stat first;
+    struct stat second;
+    return find_file(ring, plain, &first) && find_file(ring, other, &second) &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* A link is not replaced by its target, which may be what changes when a secret is installed. */
+static char *plain(struct bh_keyring *ring, const char *reference)
+{
+    const char *directory = ring->settings->key_directory;
+    g_autofree char *given = NULL;
+    if (!directory || bh_key_reference_path(reference, directory, &given, NULL) < 0)
+        return NULL;
+    g_autofree char *path = g_canonicalize_filename(given, NULL);
+    g_autofree char *written = g_canonicalize_filename(directory, NULL);
+    g_autofree char *real = realpath(directory, NULL);
+    const char *homes[] = {written, real};
+    for (size_t i = 0; i < G_N_ELEMENTS(homes); i++) {
+        if (!homes[i] || !g_str_has_prefix(path, homes[i]) || path[strlen(homes[i])] != '/')
+            continue;
+        g_autofree char *name = g_strconcat(FILE_SCHEME, path + strlen(homes[i]) + 1, NULL);
+        if (same(ring, name, reference, NULL))
+            return g_steal_pointer(&name);
+    }
+    return NULL;
+}
+
+const struct bh_provider bh_file_provider = {"file",    create, check, destroy,
+                                             transform, plain,  same};

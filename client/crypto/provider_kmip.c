@@ -136,4 +136,38 @@ static int transform(struct bh_keyring *ring, const char *reference, struct bh_w
     return rc;
 }
 
-const struct bh_provider bh_kmip_provider = {"kmip", create, check, destroy, transform};
+/* With the id as the server writes it. Leaves `spelt` alone if the server shows no such key. */
+static int spell(struct bh_keyring *ring, const char *reference, char **spelt,
+                 struct bh_error *error)
+{
+    g_autoptr(bh_kmip_link_t) link = NULL;
+    struct bh_kmip_request request = {BH_KMIP_GET_ATTRIBUTES, id_of(reference), NULL};
+    struct bh_kmip_response response;
+    int rc = open_for(ring, reference, &link, error);
+    if (rc < 0 || (rc = bh_kmip_link_call(link, request, &response, error)) < 0)
+        return rc;
+    if (!response.reason && *response.id)
+        *spelt = g_strconcat(SCHEME, bh_kmip_link_name(link), "/", response.id, NULL);
+    return 0;
+}
+
+static char *plain(struct bh_keyring *ring, const char *reference)
+{
+    char *spelt = NULL;
+    spell(ring, reference, &spelt, &(struct bh_error){0});
+    return spelt;
+}
+
+static int same(struct bh_keyring *ring, const char *plain, const char *other,
+                struct bh_error *error)
+{
+    if (strncmp(plain, other, strcspn(plain, "/") + 1) != 0 ||
+        !bh_kmip_id_valid(id_of(other), strlen(id_of(other))))
+        return 0;
+    g_autofree char *spelt = NULL;
+    int rc = spell(ring, other, &spelt, error);
+    return rc < 0 ? rc : g_strcmp0(spelt, plain) == 0;
+}
+
+const struct bh_provider bh_kmip_provider = {"kmip",    create, check, destroy,
+                                             transform, plain,  same};

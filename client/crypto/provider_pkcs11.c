@@ -235,4 +235,51 @@ static int transform(struct bh_keyring *ring, const char *reference, struct bh_w
     return rc;
 }
 
-const struct bh_provider bh_pkcs11_provider = {"pkcs11", create, check, destroy, transform};
+/* Visits the token only if the reference has no label. Leaves `spelt` alone if it finds none. */
+static int spell_by_label(struct bh_keyring *ring, struct errand *errand, char **spelt,
+                          struct bh_error *error)
+{
+    struct bh_pkcs11_job *job = &errand->job;
+    if (job->plain) {
+        *spelt = g_strdup(job->plain);
+        return 0;
+    }
+    int rc = load_token(ring, job, error);
+    if (rc == 0)
+        rc = run_in_time(errand, ring->settings->key_timeout_sec, error);
+    if (rc == 0 && job->label_bytes)
+        *spelt = spell(job->token, job->label, job->label_bytes);
+    return rc;
+}
+
+static char *plain(struct bh_keyring *ring, const char *reference)
+{
+    g_autoptr(errand_t) errand = new_errand(BH_PKCS11_READ_LABEL);
+    g_autofree char *spelt = NULL;
+    struct bh_error ignored;
+    if (take_reference(&errand->job, reference, &ignored) < 0 ||
+        spell_by_label(ring, errand, &spelt, &ignored) < 0 || !spelt || !strcmp(spelt, reference))
+        return NULL;
+    /* What it leaves out may be what tells two keys or tokens apart. */
+    enum bh_key_state state = BH_KEY_GONE;
+    check(ring, spelt, &state, &ignored);
+    return state == BH_KEY_PRESENT ? g_steal_pointer(&spelt) : NULL;
+}
+
+static int same(struct bh_keyring *ring, const char *plain, const char *other,
+                struct bh_error *error)
+{
+    g_autoptr(errand_t) errand = new_errand(BH_PKCS11_READ_LABEL);
+    if (take_reference(&errand->job, other, NULL) < 0)
+        return 0;
+    g_autofree char *token = token_of(errand->job.uri);
+    g_autofree char *start = spell(token, "", 0);
+    g_autofree char *spelt = NULL;
+    int rc = g_str_has_prefix(plain, start) ? spell_by_label(ring, errand, &spelt, error) : 0;
+    if (rc == -EINVAL || rc == -ENODEV) /* it matches several keys, or no token */
+        return 0;
+    return rc < 0 ? rc : g_strcmp0(spelt, plain) == 0;
+}
+
+const struct bh_provider bh_pkcs11_provider = {"pkcs11",  create, check, destroy,
+                                               transform, plain,  same};

@@ -31,6 +31,10 @@ struct bh_provider {
     int (*destroy)(struct bh_keyring *ring, const char *reference, struct bh_error *error);
     int (*transform)(struct bh_keyring *ring, const char *reference, struct bh_wrapping *wrapping,
                      struct bh_error *error);
+    /* NULL if it knows no plainer spelling. */
+    char *(*plain)(struct bh_keyring *ring, const char *reference);
+    int (*same)(struct bh_keyring *ring, const char *plain, const char *other,
+                struct bh_error *error);
 };
 
 extern const struct bh_provider bh_file_provider, bh_kmip_provider, bh_pkcs11_provider;

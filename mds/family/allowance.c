@@ -31,6 +31,11 @@ void bh_allowance_trust(struct bh_allowance *allowance, enum bh_resource resourc
         bh_quota_held_max(resource) + bh_quota_grant_max(resource) + rounding(resource);
 }
 
+void bh_allowance_show(struct bh_allowance *allowance, uint64_t room_bytes)
+{
+    allowance->shown = MAX(allowance->shown, MIN(room_bytes, bh_quota_held_max(BH_BYTES)));
+}
+
 void bh_allowance_hold(struct bh_allowance *allowance, uint64_t held)
 {
     held = MIN(held, allowance->promised + allowance->credit);
@@ -55,9 +60,10 @@ uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_resource res
 
 bool bh_allowance_spend(struct bh_allowance *allowance, uint64_t amount)
 {
-    uint64_t beyond = amount - MIN(amount, allowance->promised);
+    uint64_t beyond = amount - MIN(amount, MAX(allowance->promised, allowance->shown));
     bool covered = beyond <= allowance->credit;
-    allowance->promised -= amount - beyond;
+    allowance->promised -= MIN(amount, allowance->promised);
+    allowance->shown -= MIN(amount, allowance->shown);
     allowance->credit -= MIN(beyond, allowance->credit);
     return covered;
 }

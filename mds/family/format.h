@@ -15,7 +15,7 @@ enum bh_tag {
     /* In the family's database. */
     BH_TAG_FAMILY = 'F',      /* struct bh_family_record */
     BH_TAG_WRAPPED_KEY = 'K', /* as the client sent it */
-    BH_TAG_KEY_SOURCE = 'S',  /* the key reference, once it has been replaced */
+    BH_TAG_KEY_SOURCE = 'S',  /* the reference that the key is wrapped under */
     BH_TAG_CLIENT = 'C',      /* client: the packed Join that made it */
     BH_TAG_PROGRESS = 'P',    /* client: struct bh_progress_record */
     BH_TAG_GEOMETRY = 'G',    /* chunk: struct bh_geometry_record */

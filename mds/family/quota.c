@@ -35,6 +35,8 @@ void bh_quota_describe(struct bh_family *family, struct bh_tenant_client *client
         if (!limits[resource].most)
             bh_allowance_trust(&client->allowances[resource], resource);
     }
+    if (limits[BH_BYTES].most)
+        bh_allowance_show(&client->allowances[BH_BYTES], bh_limit_room(limits[BH_BYTES]));
     usage->quota_bytes = limits[BH_BYTES].most;
     usage->quota_used_bytes = limits[BH_BYTES].used;
     usage->quota_inodes = limits[BH_INODES].most;

@@ -40,10 +40,15 @@ static bool same_bytes(ProtobufCBinaryData a, ProtobufCBinaryData b)
     return a.len == b.len && (!a.len || memcmp(a.data, b.data, a.len) == 0);
 }
 
-static void put_stored(struct bh_family *family, enum bh_tag tag, const void *data, size_t length)
+/* Always together: after a restore of the family alone, the realm may have a later reference. */
+static void store_pair(struct bh_family *family, ProtobufCBinaryData wrapped, const char *reference)
 {
-    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(tag),
-                 (struct bh_slice){data, length});
+    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_WRAPPED_KEY),
+                 (struct bh_slice){wrapped.data, wrapped.len});
+    if (reference[0])
+        bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_KEY_SOURCE),
+                     (struct bh_slice){reference, strlen(reference)});
+    bh_family_commit(family);
 }
 
 static int refuse(const struct bh_family *family, struct bh_served_call *call, const char *why)
@@ -73,9 +78,7 @@ static int replace(struct bh_family *family, struct bh_served_call *call,
     if (!same_bytes(stored->wrapped_key, request->replaces))
         return bh_fail(&call->error, -ESTALE,
                        "the volume's key was rewrapped meanwhile: try again");
-    put_stored(family, BH_TAG_WRAPPED_KEY, request->wrapped_key.data, request->wrapped_key.len);
-    put_stored(family, BH_TAG_KEY_SOURCE, reference, strlen(reference));
-    bh_family_commit(family);
+    store_pair(family, request->wrapped_key, reference);
     return 0;
 }
 
@@ -95,7 +98,6 @@ int bh_serve_store_key(struct bh_family *family, struct bh_served_call *call, Bh
         return refuse(family, call,
                       "a read-only credential cannot give the volume its key: mount it once with "
                       "one that may write");
-    put_stored(family, BH_TAG_WRAPPED_KEY, request->wrapped_key.data, request->wrapped_key.len);
-    bh_family_commit(family);
+    store_pair(family, request->wrapped_key, reply->volume->key_reference);
     return bh_serve_volume(family, call, reply);
 }

@@ -13,6 +13,7 @@
 
 #define KEY_REFERENCE_MAX_BYTES 1024
 #define FIRST_VOLUME 1
+#define TENANT_MAX_VOLUMES 1024
 
 static int check_changes(struct bh_admin_call *call, const char *const *known)
 {
@@ -108,6 +109,10 @@ static int check_reference(struct bh_admin_call *call, const Bh__VolumeRecord *o
                        "volume %s/%s already uses that key: give each volume its own",
                        other->tenant, other->name);
     }
+    if (bh_realm_erase_awaits_key(call->realm, reference))
+        return bh_records_check(call->realm, call->error)
+                   ?: bh_fail(call->error, -EINVAL,
+                              "an erasure is about to destroy that key: give the volume a new one");
     return 0;
 }
 
@@ -135,6 +140,10 @@ int bh_admin_check_volume(struct bh_admin_call *call)
     if (bh_model_volume(realm, request->tenant, request->name))
         return bh_fail(call->error, -EEXIST, "volume %s/%s already exists: choose another name",
                        request->tenant, request->name);
+    const struct bh_tenant *tenant = g_tree_lookup(realm->tenants, request->tenant);
+    if (tenant && tenant->volume_count >= TENANT_MAX_VOLUMES)
+        return bh_fail(call->error, -ENOSPC, "a tenant has at most %d volumes: delete one first",
+                       TENANT_MAX_VOLUMES);
     if (g_tree_nnodes(realm->volumes) >= BH_REALM_MAX_VOLUMES ||
         call->header.last_family == UINT32_MAX)
         return bh_fail(call->error, -ENOSPC, "a realm has at most %d volumes: delete one first",

@@ -143,19 +143,49 @@ static void add_targets(struct call *call, const Bh__StorageSetRecord *set,
     }
 }
 
+static int count_open(const struct bh_realm *realm, const char *tenant)
+{
+    int count = 0;
+    for (GTreeNode *at = g_tree_node_first(realm->erasures->open); at; at = g_tree_node_next(at)) {
+        const struct bh_open_erasure *open = g_tree_node_value(at);
+        count += strcmp(open->record->tenant, tenant) == 0;
+    }
+    return count;
+}
+
+/* No tenant can use up the others' room, nor all of them together the realm admins'. */
+static int check_room(struct call *call)
+{
+    const char *tenant = call->actor->tenant;
+    int open = g_tree_nnodes(call->realm->erasures->open);
+    if (tenant[0] && count_open(call->realm, tenant) >= BH_ERASURES_MAX_OPEN_OF_TENANT)
+        return bh_fail(call->error, -ENOSPC,
+                       "%d erasures of tenant %s are recent or wait for a server: try again in two "
+                       "hours, or ask a realm admin to erase it",
+                       BH_ERASURES_MAX_OPEN_OF_TENANT, tenant);
+    if (tenant[0] && open >= BH_ERASURES_MAX_OPEN - BH_ERASURES_KEPT_FOR_REALM)
+        return bh_fail(
+            call->error, -ENOSPC,
+            "too many of the realm's erasures are recent or wait for a server: try again "
+            "in two hours, or ask a realm admin to erase it");
+    if (open >= BH_ERASURES_MAX_OPEN)
+        return bh_fail(call->error, -ENOSPC,
+                       "%d erasures are recent or wait for a server: bring back or remove those "
+                       "that are down, and try again in two hours",
+                       BH_ERASURES_MAX_OPEN);
+    return 0;
+}
+
 static int draft(struct call *call, const Bh__VolumeRecord *volume, Bh__ErasureRecord **drafted)
 {
     struct bh_realm *realm = call->realm;
     int status = bh_admin_check_unprotected(volume, call->error);
     if (status == 0)
         status = bh_realm_backup_allows_delete(realm, volume->family, call->error);
+    if (status == 0)
+        status = check_room(call);
     if (status < 0)
         return status;
-    if (g_tree_nnodes(realm->erasures->open) >= BH_ERASURES_MAX_OPEN)
-        return bh_fail(call->error, -ENOSPC,
-                       "%d erasures are recent or wait for a server: bring back or remove those "
-                       "that are down, and try again in two hours",
-                       BH_ERASURES_MAX_OPEN);
     const Bh__StorageSetRecord *set = bh_model_storageset_of(realm, volume->family)->record;
     Bh__ErasureRecord *record = bh_arena_message(call->arena, &bh__erasure_record__descriptor);
     record->version = BH_ERASURE_VERSION;
@@ -236,11 +266,13 @@ static Bh__ErasureKey *find_key(const Bh__ErasureRecord *record, const char *ref
     return NULL;
 }
 
-/* A key that is gone stays so, and one that was kept can only go. */
+/* A settled key only moves on: from kept to absent, and from either to destroyed. */
 static bool supersedes(const Bh__ErasureKey *told, const Bh__ErasureKey *key)
 {
     if (!bh_erasure_key_is_settled(key))
         return told->outcome != key->outcome || strcmp(told->detail, key->detail) != 0;
+    if (key->outcome == BH__ERASURE_KEY__OUTCOME__ABSENT)
+        return told->outcome == BH__ERASURE_KEY__OUTCOME__DESTROYED;
     return key->outcome == BH__ERASURE_KEY__OUTCOME__KEPT && told->outcome != key->outcome &&
            bh_erasure_key_is_settled(told);
 }

@@ -9,5 +9,8 @@ void bh_realm_erase_orders(struct bh_realm *realm, const struct bh_node *node,
 Bh__EraseOrders *bh_realm_erase_mds_orders(struct bh_realm *realm, const Bh__EraseReport *report,
                                            GPtrArray *arena);
 
+/* Whether an erasure, open or not, has yet to settle that key. A failing store says yes. */
+bool bh_realm_erase_awaits_key(struct bh_realm *realm, const char *reference);
+
 /* Adds to the change that deletes a tenant what hides its erasures from a later one of its name. */
 void bh_realm_erase_forget(struct bh_realm *realm, const char *tenant);

@@ -11,6 +11,7 @@
 #define RECORDS "Er"
 #define NAMES "En"
 #define FLOORS "Et"
+#define DOOMED_KEYS "Ek"
 /* Twice a capability's life. The last MDS to stop serving a family may just have issued one. */
 #define BARRED_SEC 7200
 
@@ -144,6 +145,41 @@ void bh_erasure_audit(struct bh_realm *realm, const Bh__ErasureRecord *record, B
     bh_realm_audit_stage(realm, &event);
 }
 
+static char *doomed_key(const char *reference, const char *end)
+{
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, reference, -1);
+    return g_strconcat(DOOMED_KEYS, digest, end, NULL);
+}
+
+static void index_keys(struct bh_realm *realm, const Bh__ErasureRecord *record)
+{
+    g_autofree char *id = g_strdup_printf("%016" PRIx64, record->family);
+    for (size_t i = 0; i < record->n_keys; i++) {
+        g_autofree char *key = doomed_key(record->keys[i]->reference, id);
+        if (bh_erasure_key_is_settled(record->keys[i]))
+            bh_store_delete(realm->store, BH_STORE_FAMILY_DB, slice_of(key));
+        else
+            bh_store_put(realm->store, BH_STORE_FAMILY_DB, slice_of(key), slice_of(""));
+    }
+}
+
+static int note_found(void *found, struct bh_slice key G_GNUC_UNUSED,
+                      struct bh_slice value G_GNUC_UNUSED)
+{
+    *(bool *)found = true;
+    return 0;
+}
+
+bool bh_realm_erase_awaits_key(struct bh_realm *realm, const char *reference)
+{
+    g_autofree char *from = doomed_key(reference, "");
+    g_autofree char *to = doomed_key(reference, "g");
+    bool found = false;
+    int status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, slice_of(from), slice_of(to),
+                               note_found, &found);
+    return status < 0 || found;
+}
+
 int bh_erasure_save(struct bh_realm *realm, Bh__ErasureRecord *record, struct bh_error *error)
 {
     record->changed_sec = time(NULL);
@@ -160,6 +196,7 @@ int bh_erasure_save(struct bh_realm *realm, Bh__ErasureRecord *record, struct bh
     struct bh_slice value = {packed, bh__erasure_record__pack(record, packed)};
     bh_store_put(realm->store, BH_STORE_FAMILY_DB, slice_of(key), value);
     bh_store_put(realm->store, BH_STORE_FAMILY_DB, slice_of(name), slice_of(""));
+    index_keys(realm, record);
     int status = bh_records_commit(realm, error);
     if (status == 0)
         hold_open(realm, value);

@@ -5,6 +5,8 @@
 
 #define BH_ERASURE_VERSION 1
 #define BH_ERASURES_MAX_OPEN 4096
+#define BH_ERASURES_MAX_OPEN_OF_TENANT 128 /* binds only those confined to it */
+#define BH_ERASURES_KEPT_FOR_REALM 1024
 #define BH_ERASURE_DETAIL_BYTES 255
 #define BH_ERASURE_ID_DIGITS 16
 

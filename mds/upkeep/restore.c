@@ -3,6 +3,7 @@
 #include "common/log.h"
 #include "mds/family/family.h"
 #include "mds/family/records.h"
+#include "mds/realm/network_state.h"
 #include "mds/store/files.h"
 #include "mds/upkeep/manifest.h"
 #include "mds/upkeep/terms.h"
@@ -14,6 +15,7 @@
 #define SYNC_BYTES (8U << 20)
 #define ID_ERA_SEC INT64_C(1704067200) /* the start of 2024 */
 #define REALM_HEADER_KEY 'H'
+#define VOLUME_RECORD_KEY 'V'
 #define NEXT_STEP "start the MDS and the storage nodes, then run `bulkhead backup resume`"
 
 typedef struct restore {
@@ -201,6 +203,39 @@ static int mend_realm_header(struct restore *restore, const struct bh_image *ima
     return 0;
 }
 
+/* Families take the ids that are skipped for revoked, so their certificates stay useless. */
+static int mend_volume_records(struct restore *restore, const struct bh_image *image)
+{
+    struct bh_image_pair pair;
+    for (BH_IMAGE_EACH(image, BH_STORE_FAMILY_DB, BH_BARE_KEY(VOLUME_RECORD_KEY), pair)) {
+        Bh__VolumeRecord *volume =
+            bh__volume_record__unpack(NULL, pair.value.length, pair.value.data);
+        if (!volume)
+            return malformed(restore);
+        volume->last_credential = leap(restore, volume->last_credential, 1);
+        put_message(restore, pair.key, &volume->base);
+        if (bh_store_pending_bytes(restore->store) > SYNC_BYTES && flush(restore))
+            return -EIO;
+    }
+    return 0;
+}
+
+/* A capability names its network by id, and may outlast the restore. */
+static int mend_network_ledger(struct restore *restore, const struct bh_image *image)
+{
+    struct bh_slice key = {BH_NETWORK_LEDGER_KEY, strlen(BH_NETWORK_LEDGER_KEY)};
+    struct bh_image_pair pair;
+    bool found = bh_image_find(image, BH_STORE_FAMILY_DB, key, &pair);
+    struct bh_slice value = found ? pair.value : (struct bh_slice){"", 0};
+    Bh__NetworkLedger *ledger = bh__network_ledger__unpack(NULL, value.length, value.data);
+    if (!ledger)
+        return malformed(restore);
+    ledger->version = found ? ledger->version : BH_NETWORK_LEDGER_VERSION;
+    ledger->last_id = (uint32_t)MIN(leap(restore, ledger->last_id, 1000), UINT32_MAX);
+    put_message(restore, key, &ledger->base);
+    return 0;
+}
+
 static int mend_backup_record(struct restore *restore, const struct bh_image *image)
 {
     struct bh_slice key = BH_KEY((enum bh_tag)BH_BACKUP_KEY, restore->manifest.backup);
@@ -221,6 +256,10 @@ static int build_realm(struct restore *restore, const struct bh_manifest_file *f
         result = fill(restore, image, path, 0);
     if (!result)
         result = mend_realm_header(restore, image);
+    if (!result)
+        result = mend_volume_records(restore, image);
+    if (!result)
+        result = mend_network_ledger(restore, image);
     if (!result)
         result = mend_backup_record(restore, image);
     return result ? result : finish(restore);

@@ -85,3 +85,10 @@ class Token:
         self.pin_file.write_text(self.PIN + "\n")
         self.file = write_config(home / "safe.conf", token="safe one", module=MODULE,
                                  pin_file="pin")
+
+    def import_key(self, label, hex_id):
+        """The plain reference of a new key that has an id as well."""
+        (self.home / label).write_bytes(os.urandom(32))
+        succeeded(run("softhsm2-util", "--import", self.home / label, "--aes", "--token",
+                      "safe one", "--label", label, "--id", hex_id, "--pin", self.PIN))
+        return f"pkcs11:token=safe%20one;object={label}"

@@ -10,6 +10,7 @@ import pytest
 
 from harness import (BIN, KIB, MIB, edit_config, fsync_path, read_config, refused, run,
                      succeeded, wait_until, write_synced)
+from rest import Rest
 
 SIZES = [1, 5000, 300 * KIB, 2 * MIB + 17, 9 * MIB]
 
@@ -87,6 +88,10 @@ def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(mak
     later = realm.mount(volume="demo/later")
     write_synced(later.path / "file", bytes(20 * MIB))
     assert later.unmount() == 0
+    later_host = realm.directory / "later.config"
+    later_host.write_text(realm.config.read_text())
+    edit_config(later_host, credential=workspace / "later.pem")
+    realm.cli("volume", "credential", "demo/data", "--out", workspace / "later.pem")
     later_family = realm.json("volume", "show", "demo/later")["family"]
     realm.up()
     write_synced(realm.mnt / "after", bytes(30 * MIB))
@@ -107,6 +112,10 @@ def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(mak
     with contextlib.suppress(OSError):
         os.close(stale)
 
+    realm.cli("volume", "credential", "demo/data", "--out", workspace / "next.pem")
+    assert "revoked" in refused(run(BIN / "bulkhead", "--config", later_host, "mount", "demo/data",
+                                    workspace / "early"))
+
     fresh = realm.mount()
     assert os.listdir(fresh.path) == ["deep"]
     assert "no longer the volume" in realm.client.log.read_text()
@@ -123,6 +132,9 @@ def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(mak
     assert realm.json("volume", "show", "demo/other")["family"] > later_family
     assert realm.json("backup", "verify", backup)["state"] == "clean"
     assert realm.json("fsck", "--deep")["state"] == "clean"
+    # The networks' ledger has a last id, though no network was ever made.
+    realm.cli("backup", "create", "--out", workspace / "second")
+    assert b"WH\x08\x01\x10" in (workspace / "second/realm.image").read_bytes()
 
 
 def test_a_deleted_backup_frees_its_space_and_is_not_trusted(realm, workspace):
@@ -158,12 +170,20 @@ def test_a_deleted_backup_frees_its_space_and_is_not_trusted(realm, workspace):
 
 def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     realm.cli("volume", "create", "demo/other", "--storageset", "default")
+    # Made anew as the API does it, so that its first mount stores its key.
+    realm.unmount()
+    old_key = realm.json("volume", "show", "demo/data")["key_reference"]
+    realm.cli("volume", "delete", "demo/data")
+    Rest.of(realm).post("/v1/tenants/demo/volumes", name="data", storageset="default",
+                        key_reference=old_key, root_uid=os.getuid(), root_gid=os.getgid())
+    realm.up()
     old = fill(realm.mnt, "old")
     ids = {}
     for name in ("dropped", "wanted", "newer"):
         ids[name] = realm.json("backup", "create", "--out", workspace / name)["id"]
     realm.cli("backup", "delete", ids["dropped"])
     fill(realm.mnt, "new")
+    realm.cli("volume", "rewrap", "demo/data", "--key", realm.cli("key", "create").strip())
     other = realm.mount(volume="demo/other")
     kept = fill(other.path, "other")
     family = realm.json("volume", "show", "demo/data")["family"]
@@ -186,6 +206,8 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     realm.cli("backup", "resume", "--force")
     realm.up()
     check(realm.mnt, old)
+    realm.cli("volume", "rewrap", "demo/data", "--key", old_key)
+    assert realm.json("volume", "show", "demo/data")["key_reference"] == old_key
     assert [row["name"] for row in realm.json("backup", "show", ids["newer"])["volumes"]] == [
         "demo/other"]
     # No pin is left behind, not even that of the backup which was deleted meanwhile.

@@ -244,6 +244,38 @@ def check_a_key_that_fails(realm, workspace):
     assert "is complete" in realm.cli(*command, "--key-file", outside) and not outside.exists()
 
 
+def check_keys_with_two_spellings(realm):
+    admin, keys = Rest.of(realm), realm.directory / "keys"
+    realm.cli("key", "create", "file:x.key")
+    realm.cli("volume", "create", "demo/x", "--storageset", "default", "--key-file", keys / "x.key")
+    assert realm.json("volume", "show", "demo/x")["key_reference"] == "file:x.key"
+    assert "already uses" in realm.refuses("volume", "rewrap", "demo/data", "--key", "file:./x.key")
+    (keys / "soft").symlink_to("x.key")
+    os.link(keys / "x.key", keys / "hard")
+    command = "volume", "erase", "demo/x", "--confirm", "demo/x"
+    for alias in f"file:{keys}/x.key", "file:soft", "file:hard":
+        admin.post("/v1/tenants/acme/volumes", name="twin", storageset="default",
+                   key_reference=alias)
+        assert "also the key of volume acme/twin" in realm.refuses(*command, "--force")
+        realm.cli("volume", "delete", "acme/twin")
+
+
+def check_keys_on_another_host(realm, workspace):
+    keys = realm.directory / "keys"
+    realm.cli("volume", "rewrap", "demo/x", "--key", realm.cli("key", "create").strip())
+    command = "volume", "erase", "demo/x", "--confirm", "demo/x"
+    (keys / "x.key").rename(workspace / "away")
+    assert "file:x.key is not at its provider" in realm.refuses(*command)
+    Rest.of(realm).post("/v1/tenants/demo/volumes/x/erasure", confirm="demo/x")
+    assert "file:x.key is not at its provider" in realm.refuses(*command)
+    assert [key["outcome"] for key in erase(realm, "demo/x", "--force")["keys"]] == [
+        "destroyed", "absent"]
+    (workspace / "away").rename(keys / "x.key")
+    said = realm.cli(*command, "--force")
+    assert said.startswith("This destroys the key file:x.key.\nErasure")
+    assert "Key file:x.key: destroyed" in said and not (keys / "x.key").exists()
+
+
 def check_a_repeat_spares_a_later_volume(realm):
     def send():
         return Rest.of(realm).request("POST", "/v1/tenants/acme/volumes/b/erasure",
@@ -269,12 +301,13 @@ def check_tenants_see_only_their_own(realm):
     assert [erasure["volume"] for erasure in erasures] == ["a", "b", "b", "c", "plain"]
     realm.cli("tenant", "delete", "acme")
     realm.cli("tenant", "create", "acme")
-    for stranger in admin_of("demo"), admin_of("acme"):
+    realm.cli("tenant", "create", "rival")
+    for stranger in admin_of("rival"), admin_of("acme"):
         assert stranger.get("/v1/erasures")["erasures"] == []
         for path in (f"/v1/erasures/{erasures[0]['id']}", "/v1/tenants/acme/volumes/a/erasure",
                      f"/v1/erasures/{erasures[0]['id']}/certificate"):
             assert stranger.request("GET", path).status in (403, 404)
-    assert len(realm.json("erasure", "list")) == 5
+    assert len(realm.json("erasure", "list")) == 6
 
 
 def test_guards_and_keys(make_realm, workspace):
@@ -284,4 +317,6 @@ def test_guards_and_keys(make_realm, workspace):
     check_keys_that_stay(realm)
     check_a_key_that_fails(realm, workspace)
     check_a_repeat_spares_a_later_volume(realm)
+    check_keys_with_two_spellings(realm)
+    check_keys_on_another_host(realm, workspace)
     check_tenants_see_only_their_own(realm)

@@ -209,6 +209,28 @@ def test_a_pkcs11_token(workspace, token):
     assert host.show(reference)["state"] == "gone" and host.show(other)["usable"]
 
 
+def check_erasing(realm, kind, reference, *aliases):
+    """No spelling of a key gets it destroyed while another volume has it."""
+    def erase(volume):
+        return "volume", "erase", volume, "--confirm", volume
+
+    def create(name, alias):
+        Rest.of(realm).post("/v1/tenants/demo/volumes", name=name, storageset="default",
+                            key_reference=alias)
+
+    create("alone", aliases[0])
+    assert "plain spelling" in realm.refuses(*erase("demo/alone"))
+    realm.cli("volume", "erase", "demo/alone", "--keep-key")
+    realm.cli("volume", "create", f"demo/{kind}", "--storageset", "default", "--key", aliases[0])
+    for alias in aliases:
+        create("twin", alias)
+        assert "also the key of volume demo/twin" in realm.refuses(*erase(f"demo/{kind}"))
+        realm.cli("volume", "delete", "demo/twin")
+    [key] = realm.json(*erase(f"demo/{kind}"))["keys"]
+    assert (key["reference"], key["outcome"]) == (reference, "destroyed")
+    assert realm.json("key", "show", reference)["state"] == "gone"
+
+
 def test_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
     admin = Rest.of(realm)
     first = admin.get(key_path("demo/data"))
@@ -270,12 +292,11 @@ def test_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
     assert "token is not enough" in refused(
         bulkhead("--config", config, "mount", "demo/data", home.with_name("refused")))
 
-    # Another spelling of a key does not get it destroyed along with another volume.
-    for name, alias in ("a", last.replace("/", "/0")), ("b", final + ";type=secret-key"):
-        realm.cli("volume", "create", f"demo/{name}", "--storageset", "default", "--key", alias)
-        assert "plain spelling" in realm.refuses("volume", "erase", f"demo/{name}", "--confirm",
-                                                 f"demo/{name}")
-        assert realm.json("key", "show", alias)["usable"]
+    doomed = realm.cli("key", "create", "kmip").strip()
+    check_erasing(realm, "kmip", doomed, doomed.replace("/", "/0"))
+    doomed = token.import_key("doomed", "07")
+    check_erasing(realm, "pkcs11", doomed, "pkcs11:token=safe%20one;id=%07",
+                  doomed + ";type=secret-key")
     realm.cli("key", "delete", final, "--force")
     assert "was destroyed" in refuses_mount(realm, "demo/data")
 

@@ -20,6 +20,19 @@ static char *name_of(const json_t *erasure)
     return g_strconcat(bh_text_of(erasure, "tenant"), "/", bh_text_of(erasure, "volume"), NULL);
 }
 
+/* Whoever administers the volume has chosen these references, so the caller must see them. */
+static void name_keys(const struct bh_call *call, const json_t *erasure, FILE *out)
+{
+    const json_t *keys = json_object_get(erasure, "keys");
+    for (size_t i = 0; !call->option[BH_OPTION_KEEP_KEY] && i < json_array_size(keys); i++) {
+        const json_t *key = json_array_get(keys, i);
+        g_autofree char *reference = bh_report_text("reference", json_object_get(key, "reference"));
+        if (bh_erase_key_is_due(call, key))
+            fprintf(out, "This destroys the key %s.\n", reference);
+    }
+    fflush(out);
+}
+
 static int confirm(const struct bh_call *call, const json_t *erasure, struct bh_error *error)
 {
     g_autofree char *name = name_of(erasure);
@@ -29,18 +42,15 @@ static int confirm(const struct bh_call *call, const json_t *erasure, struct bh_
         return bh_fail(error, -EINVAL, "erasing cannot be undone: add --confirm %s", name);
     if (!given) {
         fprintf(stderr, "This destroys all of %s for good, and cuts off its mounts.\n", name);
-        const json_t *keys = json_object_get(erasure, "keys");
-        for (size_t i = 0; !call->option[BH_OPTION_KEEP_KEY] && i < json_array_size(keys); i++) {
-            g_autofree char *reference =
-                bh_report_text("reference", json_object_get(json_array_get(keys, i), "reference"));
-            fprintf(stderr, "It destroys the key %s.\n", reference);
-        }
+        name_keys(call, erasure, stderr);
         fprintf(stderr, "Type %s to go on: ", name);
         given = fgets(line, sizeof line, stdin) ? g_strstrip(line) : "";
     }
     if (strcmp(given, name) != 0)
         return bh_fail(error, -EINVAL, "nothing was erased: the confirmation must be exactly %s",
                        name);
+    if (call->option[BH_OPTION_CONFIRM])
+        name_keys(call, erasure, call->option[BH_OPTION_JSON] ? stderr : stdout);
     return 0;
 }
 

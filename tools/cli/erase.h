@@ -14,11 +14,12 @@ int bh_erase_refresh(struct bh_admin *admin, const char *method, const char *pat
 
 /* erase_keys.c. `erasure` and `key` are as the API shows them. */
 
-/* Whether this call is to settle it. One that was kept takes --force. */
+/* Whether this call is to settle it. One that was kept or absent takes --force. */
 bool bh_erase_key_is_due(const struct bh_call *call, const json_t *key);
-/* Before anything is changed: fails unless this host can destroy all that it should. */
-int bh_erase_check_keys(const struct bh_call *call, const struct bh_admin *admin,
-                        const json_t *erasure, struct bh_error *error);
+/* Before anything is changed: fails unless this host can destroy all that it should, and
+ * no volume that the caller sees has one of them too. */
+int bh_erase_check_keys(const struct bh_call *call, struct bh_admin *admin, const json_t *erasure,
+                        struct bh_error *error);
 /* Destroys them, or with --keep-key does not, tells the realm, and replaces `erasure`. */
 int bh_erase_destroy_keys(const struct bh_call *call, struct bh_admin *admin, json_t **erasure,
                           struct bh_error *error);

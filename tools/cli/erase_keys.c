@@ -6,9 +6,9 @@
 bool bh_erase_key_is_due(const struct bh_call *call, const json_t *key)
 {
     const char *outcome = bh_text_of(key, "outcome");
-    if (strcmp(outcome, "kept") == 0)
+    if (strcmp(outcome, "kept") == 0 || strcmp(outcome, "absent") == 0)
         return call->option[BH_OPTION_FORCE] && !call->option[BH_OPTION_KEEP_KEY];
-    return strcmp(outcome, "destroyed") != 0 && strcmp(outcome, "absent") != 0;
+    return strcmp(outcome, "destroyed") != 0;
 }
 
 static int check_key(struct bh_keyring *ring, const json_t *key, enum bh_key_state *state,
@@ -20,25 +20,63 @@ static int check_key(struct bh_keyring *ring, const json_t *key, enum bh_key_sta
     return bh_provider_check(ring, reference, state, error);
 }
 
-int bh_erase_check_keys(const struct bh_call *call, const struct bh_admin *admin,
-                        const json_t *erasure, struct bh_error *error)
+static int check_volume(struct bh_keyring *ring, const char *plain, const json_t *volume,
+                        struct bh_error *error)
+{
+    const json_t *others = json_object_get(volume, "other_key_references");
+    for (size_t i = 0; i <= json_array_size(others); i++) {
+        const char *other = i ? json_string_value(json_array_get(others, i - 1))
+                              : bh_text_of(volume, "key_reference");
+        int rc = other ? bh_provider_same(ring, plain, other, error) : 0;
+        if (rc > 0)
+            return bh_fail(error, -EBUSY, "%.130s is also the key of volume %.130s, as %.130s",
+                           plain, bh_text_of(volume, "name"), other);
+        if (rc < 0)
+            return rc;
+    }
+    return 0;
+}
+
+/* The realm compares references as text. Only a host can tell where two spellings lead. */
+static int check_unshared(struct bh_keyring *ring, const char *reference, const json_t *erasure,
+                          const json_t *volumes, struct bh_error *error)
+{
+    g_autofree char *plain = bh_provider_plain(ring, reference);
+    uint64_t own = g_ascii_strtoull(bh_text_of(erasure, "id"), NULL, 16);
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < json_array_size(volumes); i++) {
+        const json_t *volume = json_array_get(volumes, i);
+        if ((uint64_t)json_integer_value(json_object_get(volume, "family")) != own)
+            rc = check_volume(ring, plain, volume, error);
+    }
+    return rc;
+}
+
+int bh_erase_check_keys(const struct bh_call *call, struct bh_admin *admin, const json_t *erasure,
+                        struct bh_error *error)
 {
     g_auto(bh_keyring_t) ring = bh_key_ring_of(call, &admin->settings);
-    bool planned = strcmp(bh_text_of(erasure, "state"), "planned") == 0;
+    g_autoptr(json_t) volumes = NULL;
     const json_t *keys = json_object_get(erasure, "keys");
     for (size_t i = 0; !call->option[BH_OPTION_KEEP_KEY] && i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
         const char *reference = bh_text_of(key, "reference");
         if (!bh_erase_key_is_due(call, key))
             continue;
-        enum bh_key_state state;
-        int rc = check_key(&ring, key, &state, error);
+        int rc = volumes ? 0 : bh_rest_list(admin, "/v1/volumes", &volumes, error);
+        if (rc < 0)
+            return rc;
+        enum bh_key_state state = BH_KEY_GONE;
+        rc = check_key(&ring, key, &state, error);
+        if (rc == 0 && state != BH_KEY_GONE)
+            rc = check_unshared(&ring, reference, erasure, volumes, error);
         if (rc < 0)
             return bh_fail(error, rc,
                            "%.400s; nothing was changed, and --keep-key would leave the key",
                            error->text);
-        /* More likely than not, the key is on another host. */
-        if (planned && i == 0 && state == BH_KEY_GONE && !call->option[BH_OPTION_FORCE])
+        /* It may be on another host. Nothing tells that from a key that an earlier try destroyed.
+         */
+        if (state == BH_KEY_GONE && !call->option[BH_OPTION_FORCE])
             return bh_fail(error, -ENOKEY,
                            "the volume's key %.200s is not at its provider: erase from a host that "
                            "has it, add --keep-key or, if it is gone already, add --force",

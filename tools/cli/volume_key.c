@@ -25,7 +25,8 @@ static void clear_stored(struct stored_key *stored)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(stored_key_t, clear_stored)
 
-static int fetch_stored(struct bh_admin *admin, const char *path, struct stored_key *stored, struct bh_error *error)
+static int fetch_stored(struct bh_admin *admin, const char *path, struct stored_key *stored,
+                        struct bh_error *error)
 {
     int rc = bh_rest_call(admin, "GET", path, NULL, &stored->reply, error);
     if (rc < 0)
@@ -33,7 +34,8 @@ static int fetch_stored(struct bh_admin *admin, const char *path, struct stored_
     Bh__VolumeInfo *info = &stored->info;
     bh__volume_info__init(info);
     info->realm.data = g_base64_decode(bh_text_of(stored->reply, "realm"), &info->realm.len);
-    info->wrapped_key.data = g_base64_decode(bh_text_of(stored->reply, "wrapped_key"), &info->wrapped_key.len);
+    info->wrapped_key.data =
+        g_base64_decode(bh_text_of(stored->reply, "wrapped_key"), &info->wrapped_key.len);
     info->family = g_ascii_strtoull(bh_text_of(stored->reply, "family"), NULL, 10);
     info->key_reference = (char *)bh_text_of(stored->reply, "key_reference");
     return bh_spelling_cipher(bh_text_of(stored->reply, "cipher"), &info->cipher, error);
@@ -41,7 +43,8 @@ static int fetch_stored(struct bh_admin *admin, const char *path, struct stored_
 
 static json_t *describe_wrapped(const char *reference, GBytes *wrapped)
 {
-    g_autofree char *text = g_base64_encode(g_bytes_get_data(wrapped, NULL), g_bytes_get_size(wrapped));
+    g_autofree char *text =
+        g_base64_encode(g_bytes_get_data(wrapped, NULL), g_bytes_get_size(wrapped));
     return json_pack("{so ss}", "key_reference", bh_describe_text(reference), "wrapped_key", text);
 }
 
@@ -67,12 +70,14 @@ int bh_volume_key_choose(struct bh_volume_key *key, const struct bh_call *call,
         return bh_provider_create(&key->ring, "file", hint, &key->reference, error);
     }
     g_autofree char *path = reference ? NULL : g_canonicalize_filename(key->ring.key_file, NULL);
-    key->reference = reference ? g_strdup(reference) : g_strconcat("file:", path, NULL);
+    g_autofree char *given = reference ? g_strdup(reference) : g_strconcat("file:", path, NULL);
+    key->reference = bh_provider_plain(&key->ring, given);
     return bh_provider_try(&key->ring, key->reference, error);
 }
 
 /* Wraps a volume key now, so that no mount with another key file can do so first. */
-static int bind_key(struct bh_volume_key *key, struct bh_admin *admin, const char *path, struct bh_error *error)
+static int bind_key(struct bh_volume_key *key, struct bh_admin *admin, const char *path,
+                    struct bh_error *error)
 {
     g_auto(stored_key_t) stored = {0};
     g_autoptr(GBytes) wrapped = NULL;
@@ -116,9 +121,20 @@ void bh_volume_key_clear(struct bh_volume_key *key)
     g_clear_pointer(&key->reference, g_free);
 }
 
-static int wrap_again(const struct bh_call *call, const struct bh_settings *settings, const Bh__VolumeInfo *info, GBytes **wrapped, struct bh_error *error)
+/* For g_free. The volume's own spelling is kept, so that a repeat adds no second one. */
+static char *choose_spelling(const struct bh_call *call, const struct bh_settings *settings,
+                             const Bh__VolumeInfo *info)
 {
-    const char *reference = call->option[BH_OPTION_KEY];
+    const char *given = call->option[BH_OPTION_KEY];
+    g_auto(bh_keyring_t) ring = bh_key_ring_of(call, settings);
+    return strcmp(given, info->key_reference) == 0 ? g_strdup(given)
+                                                   : bh_provider_plain(&ring, given);
+}
+
+static int wrap_again(const struct bh_call *call, const struct bh_settings *settings,
+                      const Bh__VolumeInfo *info, const char *reference, GBytes **wrapped,
+                      struct bh_error *error)
+{
     g_auto(bh_keyring_t) ring = bh_key_ring_of(call, settings);
     /* After a rewrap that was cut short, the family is done and only the realm is behind. */
     if (info->wrapped_key.len && strcmp(info->key_reference, reference) == 0 && !ring.key_file) {
@@ -139,19 +155,22 @@ static int wrap_again(const struct bh_call *call, const struct bh_settings *sett
 
 int bh_run_volume_rewrap(const struct bh_call *call, struct bh_error *error)
 {
-    const char *reference = call->option[BH_OPTION_KEY];
     struct bh_volume_name name = {0};
     g_auto(bh_admin_t) admin = {0};
     g_auto(stored_key_t) stored = {0};
     g_autoptr(GBytes) wrapped = NULL;
-    if (!g_utf8_validate(reference, -1, NULL))
+    if (!g_utf8_validate(call->option[BH_OPTION_KEY], -1, NULL))
         return bh_fail(error, -EINVAL, "a key reference is UTF-8 text: rename the key");
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
     if (rc < 0 || (rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error)) < 0)
         return rc;
     g_autofree char *path = bh_rest_path(KEY_PATH, name.tenant, name.volume);
     rc = fetch_stored(&admin, path, &stored, error);
-    if (rc < 0 || (rc = wrap_again(call, &admin.settings, &stored.info, &wrapped, error)) < 0)
+    if (rc < 0)
+        return rc;
+    g_autofree char *reference = choose_spelling(call, &admin.settings, &stored.info);
+    rc = wrap_again(call, &admin.settings, &stored.info, reference, &wrapped, error);
+    if (rc < 0)
         return rc;
 
     g_autofree char *rewrap_path = g_strconcat(path, "/rewrap", NULL);
@@ -162,6 +181,7 @@ int bh_run_volume_rewrap(const struct bh_call *call, struct bh_error *error)
         return bh_fail(error, rc, "%s; keep both keys until a rewrap succeeds", error->text);
     printf("The key of %s/%s is wrapped under %s\n", name.tenant, name.volume, reference);
     if (strcmp(stored.info.key_reference, reference) != 0)
-        puts("The old key is left in place. Backups of the metadata made before now still need it.");
+        puts(
+            "The old key is left in place. Backups of the metadata made before now still need it.");
     return 0;
 }

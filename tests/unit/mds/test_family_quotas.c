@@ -65,6 +65,9 @@ START_TEST(a_client_is_believed_only_so_far)
     ck_assert(bh_allowance_spend(&allowance, allowance.promised));
     bh_allowance_hold(&allowance, UINT64_MAX);
     ck_assert(!bh_allowance_spend(&allowance, 1));
+    bh_allowance_show(&allowance, UINT64_MAX);
+    ck_assert(bh_allowance_spend(&allowance, bh_quota_held_max(BH_BYTES)));
+    ck_assert(!bh_allowance_spend(&allowance, 1));
 }
 END_TEST
 
@@ -132,6 +135,23 @@ START_TEST(writes_with_no_grant_stop_at_the_limit)
 }
 END_TEST
 
+/* Its lease has run out, and the replies that told of less room were lost. */
+START_TEST(pages_that_fitted_the_room_it_heard_of_are_taken)
+{
+    rig_start(RIG_LONG_MS, RIG_LONG_MS);
+    rig_set_quota(QUOTA(.tenant_bytes = 2 * BH_UNIT_BYTES));
+    struct bh_peer *a = rig_join('a');
+    uint64_t ino = rig_make_file(a, "file")->attr->ino;
+    uint64_t chunk = rig_reserve(a, BH__RESERVE__KIND__CHUNKS);
+    rig_set_quota(QUOTA(.tenant_bytes = 2 * BH_UNIT_BYTES, .others_bytes = 2 * BH_UNIT_BYTES));
+    for (uint64_t i = 0; i < 3; i++) {
+        ck_assert_uint_eq(RIG_CALL(a, HEARTBEAT, Heartbeat, heartbeat)->error, 0);
+        Bh__Op *op = rig_write_op(ino, i * BH_UNIT_BYTES, chunk + i);
+        ck_assert_uint_eq(rig_commit(a, &op, 1, 0), i < 2 ? 0 : ESHUTDOWN);
+    }
+}
+END_TEST
+
 START_TEST(what_was_accepted_under_no_limit_is_taken)
 {
     rig_start(RIG_LONG_MS, RIG_LONG_MS);
@@ -187,6 +207,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_client_is_believed_only_so_far);
     tcase_add_test(tests, what_was_granted_is_taken_and_no_more);
     tcase_add_test(tests, writes_with_no_grant_stop_at_the_limit);
+    tcase_add_test(tests, pages_that_fitted_the_room_it_heard_of_are_taken);
     tcase_add_test(tests, what_was_accepted_under_no_limit_is_taken);
     tcase_add_test(tests, grants_outlive_a_restart_and_end_with_their_client);
 }

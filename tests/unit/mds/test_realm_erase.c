@@ -1,5 +1,5 @@
 /* Whom the erase office orders to purge, and whose word it takes. */
-#include "mds/realm/erase.h"
+#include "mds/realm/erase_state.h"
 #include "tests/unit/mds/realm_fixture.h"
 #include "tests/unit/unit.h"
 
@@ -7,7 +7,9 @@
 
 static uint64_t family;
 
-static Bh__EraseReply *ask(Bh__EraseRequest__Verb verb)
+/* `confined_to` is the actor's tenant, and `key` what it attests, if anything. */
+static int request_as(char *confined_to, Bh__EraseRequest__Verb verb, Bh__ErasureKey *key,
+                      Bh__Reply *answer)
 {
     g_autofree char *id = g_strdup_printf("%016" PRIx64, family);
     Bh__EraseRequest body = BH__ERASE_REQUEST__INIT;
@@ -16,14 +18,21 @@ static Bh__EraseReply *ask(Bh__EraseRequest__Verb verb)
     body.volume = "v";
     body.id = id;
     body.confirm = "t/v";
+    body.keys = &key;
+    body.n_keys = key != NULL;
     Bh__Actor actor = BH__ACTOR__INIT;
+    actor.tenant = confined_to;
     Bh__Request request = BH__REQUEST__INIT;
     request.actor = &actor;
     request.erase = &body;
-    Bh__Reply answer = BH__REPLY__INIT;
-    int status =
-        bh_erase_office.serve(&(struct bh_office_call){realm, &request, arena, &answer, &error});
-    ck_assert_msg(status == 0, "%s", error.text);
+    bh__reply__init(answer);
+    return bh_erase_office.serve(&(struct bh_office_call){realm, &request, arena, answer, &error});
+}
+
+static Bh__EraseReply *ask(Bh__EraseRequest__Verb verb)
+{
+    Bh__Reply answer;
+    ck_assert_msg(request_as("", verb, NULL, &answer) == 0, "%s", error.text);
     return answer.erase;
 }
 
@@ -107,10 +116,81 @@ START_TEST(a_stray_drive_purges_only_what_was_erased)
     ck_assert_uint_eq(orders.erasures->purge[0], family);
 }
 
+#define OUTCOME(name) BH__ERASURE_KEY__OUTCOME__##name
+
+/* Returns what the realm then holds to be so. */
+static Bh__ErasureKey__Outcome attest(Bh__ErasureKey__Outcome outcome)
+{
+    Bh__ErasureKey key = BH__ERASURE_KEY__INIT;
+    key.reference = "v";
+    key.outcome = outcome;
+    Bh__Reply answer;
+    ck_assert_int_eq(request_as("", BH__ERASE_REQUEST__VERB__ATTEST, &key, &answer), 0);
+    return show()->keys[0]->outcome;
+}
+
+START_TEST(a_key_is_nobody_elses_until_it_is_settled)
+{
+    create_volume("w");
+    family = create_volume("v");
+    ask(BH__ERASE_REQUEST__VERB__START);
+    ck_assert_int_eq(attest(OUTCOME(FAILED)), OUTCOME(FAILED));
+    stop();
+    start();
+    g_tree_remove_all(realm->erasures->open); /* as two hours after the last place was verified */
+    ck_assert_int_eq(ADMIN(VOLUME_ONBOARD, .tenant = "u", .name = "x", .set = "s", .key = "v"),
+                     -EINVAL);
+    ck_assert_int_eq(ADMIN(VOLUME_RESERVE_KEY, .tenant = "t", .name = "w", .key = "v"), -EINVAL);
+    ck_assert_ptr_nonnull(strstr(error.text, "an erasure"));
+
+    ck_assert_int_eq(attest(OUTCOME(ABSENT)), OUTCOME(ABSENT));
+    ck_assert_int_eq(attest(OUTCOME(KEPT)), OUTCOME(ABSENT));
+    ck_assert_int_eq(attest(OUTCOME(DESTROYED)), OUTCOME(DESTROYED));
+    ck_assert_int_eq(attest(OUTCOME(ABSENT)), OUTCOME(DESTROYED));
+    ck_assert_int_eq(ADMIN(VOLUME_RESERVE_KEY, .tenant = "t", .name = "w", .key = "v"), 0);
+}
+
+/* In memory only, since each real one would cost a store. */
+static void open_erasures(const char *tenant, int count)
+{
+    for (int i = 0; i < count; i++) {
+        struct bh_open_erasure *open = g_new(struct bh_open_erasure, 1);
+        open->record = bh__erasure_record__unpack(NULL, 0, (const uint8_t *)"");
+        open->record->tenant = g_strdup(tenant);
+        open->record->family = (uint64_t)g_tree_nnodes(realm->erasures->open) + 1;
+        open->nodes = g_hash_table_new(NULL, NULL);
+        g_tree_insert(realm->erasures->open, &open->record->family, open);
+    }
+}
+
+static int plan_as(char *confined_to)
+{
+    Bh__Reply answer;
+    return request_as(confined_to, BH__ERASE_REQUEST__VERB__PLAN, NULL, &answer);
+}
+
+START_TEST(tenants_leave_room_for_others_to_erase)
+{
+    family = create_volume("v");
+    open_erasures("other", BH_ERASURES_MAX_OPEN_OF_TENANT);
+    open_erasures("t", BH_ERASURES_MAX_OPEN_OF_TENANT - 1);
+    ck_assert_int_eq(plan_as("t"), 0);
+    open_erasures("t", 1);
+    ck_assert(plan_as("t") == -ENOSPC && plan_as("") == 0);
+
+    g_tree_remove_all(realm->erasures->open);
+    open_erasures("other", BH_ERASURES_MAX_OPEN - BH_ERASURES_KEPT_FOR_REALM);
+    ck_assert(plan_as("t") == -ENOSPC && plan_as("") == 0);
+    open_erasures("other", BH_ERASURES_KEPT_FOR_REALM);
+    ck_assert_int_eq(plan_as(""), -ENOSPC);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_node_vouches_only_for_its_own_targets);
     tcase_add_test(tests, a_lost_target_keeps_it_pending_until_it_returns);
     tcase_add_test(tests, a_stray_drive_purges_only_what_was_erased);
+    tcase_add_test(tests, a_key_is_nobody_elses_until_it_is_settled);
+    tcase_add_test(tests, tenants_leave_room_for_others_to_erase);
 }

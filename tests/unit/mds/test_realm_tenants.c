@@ -118,6 +118,18 @@ START_TEST(every_key_that_wrapped_a_volume_stays_its_own)
     ck_assert_int_eq(ONBOARD(.set = "s", .key = "v"), -EINVAL);
 }
 
+/* The count is set by hand, since each real volume would cost a store. */
+START_TEST(a_tenant_has_only_so_many_volumes)
+{
+    struct bh_tenant *tenant = g_tree_lookup(realm->tenants, "t");
+    tenant->volume_count = 1023;
+    create_volume("last");
+    ck_assert_int_eq(ON_V(VOLUME_CREATE, .set = "s", .key = "k"), -ENOSPC);
+    ck_assert_int_eq(ON_V(VOLUME_ONBOARD, .set = "s", .key = "k"), -ENOSPC);
+    ck_assert_ptr_nonnull(strstr(error.text, "a tenant has at most 1024"));
+    ck_assert_int_eq(ONBOARD(.set = "s", .key = "k"), 0);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -125,4 +137,5 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_revoked_credential_never_returns);
     tcase_add_test(tests, a_tenants_volumes_share_its_quota);
     tcase_add_test(tests, every_key_that_wrapped_a_volume_stays_its_own);
+    tcase_add_test(tests, a_tenant_has_only_so_many_volumes);
 }
