@@ -32,7 +32,8 @@ static int ask(const struct nlmsghdr *message, mnl_cb_t take, void *context)
     if (!kernel)
         return -errno;
     g_autofree char *reply = g_malloc(REPLY_BYTES);
-    int step = mnl_socket_sendto(kernel, message, message->nlmsg_len) < 0 ? MNL_CB_ERROR : MNL_CB_OK;
+    int step =
+        mnl_socket_sendto(kernel, message, message->nlmsg_len) < 0 ? MNL_CB_ERROR : MNL_CB_OK;
     while (step == MNL_CB_OK) {
         ssize_t length = mnl_socket_recvfrom(kernel, reply, REPLY_BYTES);
         step = length < 0 ? MNL_CB_ERROR : mnl_cb_run(reply, length, 0, 0, take, context);

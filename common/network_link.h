@@ -10,7 +10,7 @@ struct bh_device {
     int index;
     char name[IF_NAMESIZE];
     bool up;
-    int parent;    /* these two are 0 unless it is an 802.1Q device */
+    int parent; /* these two are 0 unless it is an 802.1Q device */
     uint32_t vlan;
     bool ours; /* it has the name that bh_netlink_add_vlan gives */
 };

@@ -108,8 +108,8 @@ static bool accept_one(struct bh_listener *listener)
     connection->link.data = connection;
     connection->session.connection = ++listener->last_connection;
     connection->deadline_ms = bh_now_ms() + listener->options.handshake_timeout_ms;
-    getnameinfo((struct sockaddr *)&remote, sizeof(remote), connection->host, sizeof(connection->host),
-                NULL, 0, NI_NUMERICHOST);
+    getnameinfo((struct sockaddr *)&remote, sizeof(remote), connection->host,
+                sizeof(connection->host), NULL, 0, NI_NUMERICHOST);
     connection->peer = bh_peer_new(listener->context, fd, listener->epoll_fd, connection);
     if (connection->peer)
         g_queue_push_tail_link(&listener->handshaking, &connection->link);

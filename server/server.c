@@ -172,14 +172,14 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
     server->sweeper = bh_sweeper_start(settings, server->targets);
     server->repair = bh_repair_start(settings, server->fabric, server->targets, server->service,
                                      server->sweeper);
-    server->reporter =
-        bh_reporter_start(settings, server->rdma ? bh_rdma_listener_addresses(server->rdma) : "",
-                          server->targets, server->service, server->sweeper, server->repair, server->host);
+    server->reporter = bh_reporter_start(
+        settings, server->rdma ? bh_rdma_listener_addresses(server->rdma) : "", server->targets,
+        server->service, server->sweeper, server->repair, server->host);
     rc = bh_reporter_await(server->reporter, cancel_fd, error);
     if (rc < 0)
         return rc;
-    return bh_network_start(server->gate, server->rdma, server->service, &limits,
-                            &server->network, error);
+    return bh_network_start(server->gate, server->rdma, server->service, &limits, &server->network,
+                            error);
 }
 
 int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,

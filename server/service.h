@@ -14,7 +14,8 @@ struct bh_service;
 struct bh_service *bh_service_new(GPtrArray *targets);
 void bh_service_free(struct bh_service *service);
 
-/* Takes ids, keys and networks. -EPROTO, and no change, if they are malformed. One thread at a time. */
+/* Takes ids, keys and networks. -EPROTO, and no change, if they are malformed. One thread at a
+ * time. */
 int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 
 /* The id of the target at `index`; 0 before the first orders. */

@@ -11,7 +11,7 @@ struct bh_server_settings {
     char *path; /* of the file, absolute */
     char *listen;
     char *advertise;
-    char *rdma_listen; /* or NULL */
+    char *rdma_listen;    /* or NULL */
     char *network_parent; /* or NULL */
     struct bh_fabric_settings fabric;
     char *mds;

@@ -37,7 +37,9 @@ static int ask_family(struct bh_api_call *call, Bh__Request *request, const Bh__
     if (rc < 0)
         return rc;
     *volume = reply->volume;
-    return *volume ? 0 : bh_fail(&call->error, -EPROTO, "the volume's MDS sent a malformed reply: check its version");
+    return *volume ? 0
+                   : bh_fail(&call->error, -EPROTO,
+                             "the volume's MDS sent a malformed reply: check its version");
 }
 
 static int fetch(struct bh_api_call *call, const Bh__VolumeInfo **volume)
@@ -63,7 +65,8 @@ static bool same(ProtobufCBinaryData one, ProtobufCBinaryData other)
 }
 
 /* The family decides. Looking first spares a hopeless rewrap one of the volume's references. */
-static int read_change(struct bh_api_call *call, Bh__StoreKey *change, const Bh__VolumeInfo **volume)
+static int read_change(struct bh_api_call *call, Bh__StoreKey *change,
+                       const Bh__VolumeInfo **volume)
 {
     int rc = bh_api_fill(call, &change->base);
     if (rc < 0 || (rc = fetch(call, volume)) < 0)
@@ -71,10 +74,12 @@ static int read_change(struct bh_api_call *call, Bh__StoreKey *change, const Bh_
     if (!change->wrapped_key.len || !*change->key_reference)
         return bh_fail(&call->error, -EINVAL, "wrapped_key and key_reference may not be empty");
     if (same((*volume)->wrapped_key, change->replaces) ||
-        (same((*volume)->wrapped_key, change->wrapped_key) && strcmp((*volume)->key_reference, change->key_reference) == 0))
+        (same((*volume)->wrapped_key, change->wrapped_key) &&
+         strcmp((*volume)->key_reference, change->key_reference) == 0))
         return 0;
     call->status = 409;
-    return bh_fail(&call->error, -ESTALE, "the volume has another wrapped key by now: read it, and rewrap that one");
+    return bh_fail(&call->error, -ESTALE,
+                   "the volume has another wrapped key by now: read it, and rewrap that one");
 }
 
 static int store_key(struct bh_api_call *call)
@@ -83,7 +88,8 @@ static int store_key(struct bh_api_call *call)
     const Bh__VolumeInfo *volume;
     int rc = read_change(call, &change, &volume);
     if (rc == 0 && strcmp(volume->key_reference, change.key_reference) != 0)
-        return bh_fail(&call->error, -EINVAL, "that is not the volume's key reference: use its own, or rewrap");
+        return bh_fail(&call->error, -EINVAL,
+                       "that is not the volume's key reference: use its own, or rewrap");
     if (rc == 0)
         rc = ask_family(call, BH_API_REQUEST(STORE_KEY, store_key, &change), &volume);
     if (rc == 0)
@@ -116,19 +122,29 @@ static int rewrap(struct bh_api_call *call)
     for (int i = 0; rc == 0 && i < RECORD_ATTEMPTS; i++) {
         char *recorded = volume->key_reference;
         rc = tell_realm(call, BH__ADMIN_REQUEST__VERB__VOLUME_SET_KEY, recorded);
-        if (rc == 0 && (rc = fetch(call, &volume)) == 0 && strcmp(recorded, volume->key_reference) == 0) {
+        if (rc == 0 && (rc = fetch(call, &volume)) == 0 &&
+            strcmp(recorded, volume->key_reference) == 0) {
             bh_api_answer(call, volume);
             return 0;
         }
     }
-    return rc < 0 ? rc : bh_fail(&call->error, -EBUSY, "others are rewrapping this volume's key too: try again when they are done");
+    return rc < 0
+               ? rc
+               : bh_fail(
+                     &call->error, -EBUSY,
+                     "others are rewrapping this volume's key too: try again when they are done");
 }
 
 const struct bh_api_route bh_api_keys_routes[] = {
     {"GET", KEY_PATH, "Read a volume's wrapped key", BH_API_ADMINS, show_key, .reply = key_fields},
-    {"PUT", KEY_PATH, "Store a volume's first wrapped key", BH_API_ADMINS, store_key, .body = store_fields,
-     .example = "{\"key_reference\": \"file:example.key\", \"wrapped_key\": \"AQID\"}", .reply = key_fields},
-    {"POST", KEY_PATH "/rewrap", "Replace a volume's wrapped key and its key reference", BH_API_ADMINS, rewrap, .body = rewrap_fields,
-     .example = "{\"key_reference\": \"kmip:vault/42\", \"wrapped_key\": \"BAUG\", \"replaces\": \"AQID\"}", .reply = key_fields},
+    {"PUT", KEY_PATH, "Store a volume's first wrapped key", BH_API_ADMINS, store_key,
+     .body = store_fields,
+     .example = "{\"key_reference\": \"file:example.key\", \"wrapped_key\": \"AQID\"}",
+     .reply = key_fields},
+    {"POST", KEY_PATH "/rewrap", "Replace a volume's wrapped key and its key reference",
+     BH_API_ADMINS, rewrap, .body = rewrap_fields,
+     .example = "{\"key_reference\": \"kmip:vault/42\", \"wrapped_key\": \"BAUG\", \"replaces\": "
+                "\"AQID\"}",
+     .reply = key_fields},
     {0},
 };

@@ -101,9 +101,9 @@ static gpointer accept_connections(gpointer context)
     return NULL;
 }
 
-int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma, struct bh_service *service,
-                     const struct bh_network_limits *limits, struct bh_network **network,
-                     struct bh_error *error)
+int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma,
+                     struct bh_service *service, const struct bh_network_limits *limits,
+                     struct bh_network **network, struct bh_error *error)
 {
     bh_assert(limits->threads > 0 && limits->threads <= BH_NETWORK_MAX_THREADS);
     struct bh_network *made = g_new0(struct bh_network, 1);

@@ -25,8 +25,8 @@ struct bh_network_limits bh_network_default_limits(uint32_t threads);
 uint64_t bh_network_pinned_bytes(const struct bh_network_limits *limits);
 
 /* Borrows the service, the gate and `rdma`, which may be NULL. */
-int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma, struct bh_service *service,
-                     const struct bh_network_limits *limits, struct bh_network **network,
-                     struct bh_error *error);
+int bh_network_start(struct bh_gate *gate, struct bh_rdma_listener *rdma,
+                     struct bh_service *service, const struct bh_network_limits *limits,
+                     struct bh_network **network, struct bh_error *error);
 /* Closes every connection, waits for the drives to finish what they began, and frees it. */
 void bh_network_stop(struct bh_network *network);

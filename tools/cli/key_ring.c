@@ -21,7 +21,8 @@ static void restore_and_end(int number)
 }
 
 /* One read is one line. Flushing afterwards keeps the rest of a long one from the shell. */
-static int ask_once(const char *prompt, const char *path, struct bh_secret **secret, struct bh_error *error)
+static int ask_once(const char *prompt, const char *path, struct bh_secret **secret,
+                    struct bh_error *error)
 {
     static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     sighandler_t before[G_N_ELEMENTS(endings)];
@@ -41,7 +42,8 @@ static int ask_once(const char *prompt, const char *path, struct bh_secret **sec
     for (size_t i = 0; i < G_N_ELEMENTS(endings); i++)
         signal(endings[i], before[i]);
     if (!whole)
-        return bh_fail(error, -EINVAL, "that is no passphrase: type 1 to %d bytes, then Enter", BH_SECRET_MAX_BYTES);
+        return bh_fail(error, -EINVAL, "that is no passphrase: type 1 to %d bytes, then Enter",
+                       BH_SECRET_MAX_BYTES);
     line->length = (size_t)length - 1;
     *secret = g_steal_pointer(&line);
     return 0;
@@ -61,7 +63,8 @@ static int ask(const char *path, bool is_new, struct bh_secret **secret, struct 
     if (rc == 0 && is_new)
         rc = ask_once("The same again for", path, &second, error);
     close(terminal);
-    if (second && (first->length != second->length || sodium_memcmp(first->text, second->text, first->length) != 0))
+    if (second && (first->length != second->length ||
+                   sodium_memcmp(first->text, second->text, first->length) != 0))
         return bh_fail(error, -EINVAL, "the two passphrases differ: try again");
     if (rc == 0)
         *secret = g_steal_pointer(&first);

@@ -80,9 +80,9 @@ START_TEST(bounds_what_a_message_may_allocate)
     const char empty_op[] = {0x12, 0};
     ck_assert(unpacks(&bh__commit__descriptor, empty_op, 2, 4096));
     ck_assert(!unpacks(&bh__commit__descriptor, empty_op, 2, 400000));
-    const char unknown_field[] = {0x78, 0};
-    ck_assert(unpacks(&bh__request__descriptor, unknown_field, 2, 100));
-    ck_assert(!unpacks(&bh__request__descriptor, unknown_field, 2, 1000000));
+    const char unknown_field[] = {(char)0xf8, 0x7f, 0};
+    ck_assert(unpacks(&bh__request__descriptor, unknown_field, 3, 100));
+    ck_assert(!unpacks(&bh__request__descriptor, unknown_field, 3, 1000000));
     /* Each repeat of the list is merged with a copy of all the earlier ones. */
     const char list_of_one[] = {0x0a, 2, 0x10, 1};
     ck_assert(unpacks(&bh__ask_dead__descriptor, list_of_one, 4, 10));
