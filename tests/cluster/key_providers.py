@@ -88,7 +88,7 @@ class Token:
 
     def import_key(self, label, hex_id):
         """The plain reference of a new key that has an id as well."""
-        (self.home / label).write_bytes(os.urandom(32))
+        (self.home / label).write_text(os.urandom(16).hex())  # the tool reads it as a line of text
         succeeded(run("softhsm2-util", "--import", self.home / label, "--aes", "--token",
                       "safe one", "--label", label, "--id", hex_id, "--pin", self.PIN))
         return f"pkcs11:token=safe%20one;object={label}"
