@@ -35,9 +35,10 @@ static uint8_t terms; /* the input's choice of policy and quota, by bits */
 /* The first peer is an admin's, and the others have the credential of their index. */
 const struct bh_peer_origin *bh_peer_origin(const struct bh_peer *peer)
 {
-    static const struct bh_peer_origin origins[PEERS] = {{.identity = {BH_ROLE_ADMIN, "admin"}},
-                                                         {.identity = {BH_ROLE_MOUNT, "1.1"}},
-                                                         {.identity = {BH_ROLE_MOUNT, "1.2"}}};
+    static const struct bh_peer_origin origins[PEERS] = {
+        {.identity = {.role = BH_ROLE_ADMIN, .name = "admin"}},
+        {.identity = {.role = BH_ROLE_MOUNT, .name = "1.1"}},
+        {.identity = {.role = BH_ROLE_MOUNT, .name = "1.2"}}};
     return &origins[peer - peers];
 }
 
