@@ -102,3 +102,11 @@ WRAP(g_atomic_rc_box_release_full, void, void *box, GDestroyNotify clear)
     box_clearer = clear;
     REAL(g_atomic_rc_box_release_full)(box, clear_box);
 }
+
+/* Whoever drops the last reference frees the elements. GLib does not say who that will be. */
+WRAP(g_ptr_array_unref, void, GPtrArray *array)
+{
+    __tsan_release(array);
+    __tsan_acquire(array);
+    REAL(g_ptr_array_unref)(array);
+}
