@@ -74,6 +74,8 @@ def test_a_dead_node_is_rebuilt_on_a_seventh_under_writes(make_realm):
             writer.done.set()
         job.result()
     wait_until(lambda: storageset(realm)["rebuilding_slots"] == 0)
+    # Otherwise the first node, if it returns before the next two, rightly takes their slots.
+    realm.cli("storageset", "set", "default", "grace_sec=600")
     check_without(realm, servers[1:3], writer.files)
 
     realm.up()
