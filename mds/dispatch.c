@@ -14,6 +14,7 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     switch (kind) {
     case BH__REQUEST__BODY_NODE_REPORT:
     case BH__REQUEST__BODY_ASK_DEAD:
+    case BH__REQUEST__BODY_COMPACT:
         return role == BH_ROLE_NODE;
     case BH__REQUEST__BODY_MDS_REPORT:
     case BH__REQUEST__BODY_PEER_CALL:
@@ -23,6 +24,7 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     case BH__REQUEST__BODY_AUDIT:
     case BH__REQUEST__BODY_NETWORK:
     case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_MEMBERS:
         return role == BH_ROLE_MDS;
     case BH__REQUEST__BODY_CLUSTER:
     case BH__REQUEST__BODY_UPKEEP:
@@ -32,6 +34,7 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
         return role == BH_ROLE_ADMIN || role == BH_ROLE_MDS;
     case BH__REQUEST__BODY_ATTACH:
     case BH__REQUEST__BODY_STORE_KEY:
+    case BH__REQUEST__BODY_MEASURE:
         return role == BH_ROLE_ADMIN || role == BH_ROLE_MDS || role == BH_ROLE_MOUNT;
     case BH__REQUEST__BODY_JOIN:
     case BH__REQUEST__BODY_REASSERT:
@@ -49,6 +52,8 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     case BH__REQUEST__BODY_SET_LOCK:
     case BH__REQUEST__BODY_TEST_LOCK:
     case BH__REQUEST__BODY_CANCEL:
+    case BH__REQUEST__BODY_FLUSHED:
+    case BH__REQUEST__BODY_LIST_SNAPSHOTS:
         return role == BH_ROLE_ADMIN || role == BH_ROLE_MOUNT;
     default:
         return false;

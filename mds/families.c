@@ -155,6 +155,12 @@ struct bh_family_stats bh_families_local_stats(struct bh_families *families, uin
     return bh_worker_stats(worker_of(families, family), family);
 }
 
+struct bh_volume_stats bh_families_local_volume_stats(struct bh_families *families, uint64_t family,
+                                                      uint64_t volume)
+{
+    return bh_worker_volume_stats(worker_of(families, family), family, volume);
+}
+
 void bh_families_borrow(struct bh_families *families, Bh__VolumeInfo *volume, struct bh_loan *loan)
 {
     struct bh_job job = {

@@ -37,10 +37,21 @@ struct bh_realm_link {
 };
 
 struct bh_family_stats {
-    uint64_t used_bytes;
-    uint64_t inodes;
+    uint64_t used_bytes; /* held by all members together */
+    uint64_t inodes;     /* of all volumes */
     uint32_t clients;
     struct bh_error failure; /* why the family is stopped; empty if it is not */
+};
+
+/* Of one volume. Zeros if the family does not have it. */
+struct bh_volume_stats {
+    uint64_t used_bytes; /* by its files, shared or not */
+    uint64_t own_bytes;  /* that no snapshot or other volume holds */
+    uint64_t inodes;
+    uint32_t clients; /* those of its snapshots too */
+    uint32_t snapshots;
+    int64_t last_used_sec; /* while it has no clients */
+    int64_t retained_until_sec;
 };
 
 /* With several MDS, the realm's calls below reach a family wherever it is, through these. */
@@ -99,6 +110,9 @@ int bh_families_check_room(const struct bh_families *families, struct bh_error *
 struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family);
 /* Zeros for a family that is not served here. */
 struct bh_family_stats bh_families_local_stats(struct bh_families *families, uint64_t family);
+
+struct bh_volume_stats bh_families_local_volume_stats(struct bh_families *families, uint64_t family,
+                                                      uint64_t volume);
 
 /*
  * Takes a request that the peer is allowed to make of this family: AskDead, Attach, or any that

@@ -62,7 +62,7 @@ target_link_libraries(sim_cluster bh_mds)
 foreach(function bh_replica_release bh_replica_step bh_replica_swapped bh_primary_step
                  bh_follower_receive bh_rules_may_list bh_rules_listings_suffice
                  bh_rules_slot_is_foreign bh_rules_may_drop bh_repair_finish
-                 bh_clients_chunk_is_open bh_extents_chunk_units bh_pins_is_retained)
+                 bh_clients_chunk_is_open bh_shares_is_held bh_pins_is_retained)
   target_link_options(sim_cluster PRIVATE -Wl,--wrap=${function})
 endforeach()
 set_target_properties(sim_cluster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)

@@ -8,6 +8,8 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
+#define NOT_ITS_CREDENTIAL "this credential is not for this volume: ask for its own"
+
 static const Bh__Credential *find_credential(const Bh__Policy *policy, uint64_t id)
 {
     for (size_t i = 0; policy && i < policy->n_credentials; i++) {
@@ -32,6 +34,41 @@ const Bh__Credential *bh_admission_credential(const struct bh_family *family,
                                               const struct bh_peer *peer)
 {
     return find_credential(family->policy, credential_id(family, &bh_peer_origin(peer)->identity));
+}
+
+const Bh__VolumePolicy *bh_admission_rules(const struct bh_family *family, uint64_t volume)
+{
+    static const Bh__VolumePolicy none = BH__VOLUME_POLICY__INIT;
+    for (size_t i = 0; family->policy && i < family->policy->n_volumes; i++) {
+        if (family->policy->volumes[i]->id == volume)
+            return family->policy->volumes[i];
+    }
+    return &none;
+}
+
+uint64_t bh_admission_asked_volume(const struct bh_family *family,
+                                   const struct bh_served_call *call)
+{
+    if (call->request->body_case != BH__REQUEST__BODY_ATTACH)
+        return call->session ? call->session->volume : 0;
+    const Bh__Attach *attach = call->request->attach;
+    for (size_t i = 0; !attach->volume_id && family->policy && i < family->policy->n_volumes; i++) {
+        if (g_str_equal(family->policy->volumes[i]->name, attach->volume))
+            return family->policy->volumes[i]->id;
+    }
+    return attach->volume_id;
+}
+
+int bh_admission_volume(const struct bh_family *family, struct bh_served_call *call,
+                        uint64_t *volume)
+{
+    const Bh__Credential *credential = bh_admission_credential(family, call->peer);
+    *volume = bh_admission_asked_volume(family, call);
+    if (!credential || credential->volume == *volume)
+        return 0;
+    bh_error_set(&call->error, NOT_ITS_CREDENTIAL);
+    bh_trail_refusal(family, call);
+    return -EACCES;
 }
 
 static bool is_inside(const Bh__Policy *policy, const struct bh_peer *peer)
@@ -86,13 +123,16 @@ void bh_admission_refresh(struct bh_family *family)
     bh_calls_advance(family);
 }
 
-static int judge(const struct bh_family *family, const struct bh_peer *peer, struct bh_error *error)
+static int judge(const struct bh_family *family, struct bh_served_call *call)
 {
+    const struct bh_peer *peer = call->peer;
+    struct bh_error *error = &call->error;
+    const char *volume = bh_admission_rules(family, bh_admission_asked_volume(family, call))->name;
     const Bh__Policy *policy = family->policy;
     const struct bh_identity *identity = &bh_peer_origin(peer)->identity;
     uint64_t id = credential_id(family, identity);
     if (identity->role == BH_ROLE_MOUNT && !id)
-        return bh_fail(error, -EACCES, "this credential is not for this volume: ask for its own");
+        return bh_fail(error, -EACCES, NOT_ITS_CREDENTIAL);
     if (!policy || id > policy->last_credential)
         return bh_fail(error, -EAGAIN,
                        "the MDS has yet to hear of this volume or credential from the realm: try "
@@ -100,12 +140,12 @@ static int judge(const struct bh_family *family, const struct bh_peer *peer, str
     if (id && !find_credential(policy, id))
         return bh_fail(error, -EKEYREVOKED,
                        "credential %" PRIu64 " of %s/%s has been revoked: ask for a new one", id,
-                       policy->tenant, policy->volume);
+                       policy->tenant, volume);
     if (!is_inside(policy, peer))
         return bh_fail(error, -EACCES,
                        "%s/%s is served only on its tenant's network: mount it from there, with "
                        "that network's addresses in `mds`",
-                       policy->tenant, policy->volume);
+                       policy->tenant, volume);
     return 0;
 }
 
@@ -118,7 +158,7 @@ int bh_admission_check(struct bh_family *family, struct bh_served_call *call)
         return 0;
     if (session && family->policy && session->admitted_serial == family->policy->serial)
         return 0;
-    int result = judge(family, call->peer, &call->error);
+    int result = judge(family, call);
     if (session && !result)
         session->admitted_serial = family->policy->serial;
     /* A client takes such an answer only while it connects. */

@@ -1,11 +1,14 @@
 #include "mds/family/calls.h"
 
 #include "mds/family/admission.h"
+#include "mds/family/kin.h"
 #include "mds/family/pins.h"
 #include "mds/family/reclaim.h"
 
 #define CALL_OF(pointer, member)                                                                   \
     ((struct bh_served_call *)((char *)(pointer)-offsetof(struct bh_served_call, member)))
+
+#define MAX_CHORES 256
 
 enum requirement {
     NOTHING,
@@ -19,38 +22,49 @@ static bh_handler serve_cancel;
 static const struct kind {
     bh_handler *handler;
     enum requirement requirement;
-    bool silent;
+    enum {
+        ANSWERED,
+        SILENT,
+        CHORE
+    } manner;
 } kinds[] = {
-    [BH__REQUEST__BODY_ASK_DEAD] = {bh_serve_ask_dead, NOTHING, false},
-    [BH__REQUEST__BODY_ATTACH] = {bh_serve_attach, NOTHING, false},
-    [BH__REQUEST__BODY_STORE_KEY] = {bh_serve_store_key, ATTACHED, false},
-    [BH__REQUEST__BODY_JOIN] = {bh_serve_join, ATTACHED, false},
-    [BH__REQUEST__BODY_REASSERT] = {bh_serve_reassert, JOINED, false},
-    [BH__REQUEST__BODY_HEARTBEAT] = {bh_serve_heartbeat, JOINED, false},
-    [BH__REQUEST__BODY_LEAVE] = {bh_serve_leave, JOINED, false},
-    [BH__REQUEST__BODY_RESERVE] = {bh_serve_reserve, JOINED, false},
-    [BH__REQUEST__BODY_ACQUIRE] = {bh_serve_acquire, SETTLED, false},
-    [BH__REQUEST__BODY_UPGRADE] = {bh_serve_upgrade, JOINED, false},
-    [BH__REQUEST__BODY_LOOKUP] = {bh_serve_lookup, SETTLED, false},
-    [BH__REQUEST__BODY_LIST] = {bh_serve_list, SETTLED, false},
-    [BH__REQUEST__BODY_GET_EXTENTS] = {bh_serve_get_extents, JOINED, false},
-    [BH__REQUEST__BODY_COMMIT] = {bh_serve_commit, JOINED, false},
-    [BH__REQUEST__BODY_MUTATE] = {bh_serve_mutate, SETTLED, false},
-    [BH__REQUEST__BODY_RELEASE] = {bh_serve_release, JOINED, true},
-    [BH__REQUEST__BODY_SET_LOCK] = {bh_serve_set_lock, SETTLED, false},
-    [BH__REQUEST__BODY_TEST_LOCK] = {bh_serve_test_lock, SETTLED, false},
-    [BH__REQUEST__BODY_CANCEL] = {serve_cancel, JOINED, true},
-    [BH__REQUEST__BODY_LIST_CLIENTS] = {bh_serve_list_clients, ATTACHED, false},
-    [BH__REQUEST__BODY_EVICT_CLIENT] = {bh_serve_evict_client, ATTACHED, false},
-    [BH__REQUEST__BODY_UPKEEP] = {bh_serve_upkeep, ATTACHED, false},
+    [BH__REQUEST__BODY_ASK_DEAD] = {bh_serve_ask_dead, NOTHING, ANSWERED},
+    [BH__REQUEST__BODY_ATTACH] = {bh_serve_attach, NOTHING, ANSWERED},
+    [BH__REQUEST__BODY_STORE_KEY] = {bh_serve_store_key, ATTACHED, ANSWERED},
+    [BH__REQUEST__BODY_JOIN] = {bh_serve_join, ATTACHED, ANSWERED},
+    [BH__REQUEST__BODY_REASSERT] = {bh_serve_reassert, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_HEARTBEAT] = {bh_serve_heartbeat, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_LEAVE] = {bh_serve_leave, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_RESERVE] = {bh_serve_reserve, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_ACQUIRE] = {bh_serve_acquire, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_UPGRADE] = {bh_serve_upgrade, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_LOOKUP] = {bh_serve_lookup, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_LIST] = {bh_serve_list, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_GET_EXTENTS] = {bh_serve_get_extents, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_COMMIT] = {bh_serve_commit, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_MUTATE] = {bh_serve_mutate, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_RELEASE] = {bh_serve_release, JOINED, SILENT},
+    [BH__REQUEST__BODY_SET_LOCK] = {bh_serve_set_lock, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_TEST_LOCK] = {bh_serve_test_lock, SETTLED, ANSWERED},
+    [BH__REQUEST__BODY_CANCEL] = {serve_cancel, JOINED, SILENT},
+    [BH__REQUEST__BODY_LIST_CLIENTS] = {bh_serve_list_clients, ATTACHED, ANSWERED},
+    [BH__REQUEST__BODY_EVICT_CLIENT] = {bh_serve_evict_client, ATTACHED, ANSWERED},
+    [BH__REQUEST__BODY_UPKEEP] = {bh_serve_upkeep, ATTACHED, ANSWERED},
+    [BH__REQUEST__BODY_FLUSHED] = {bh_serve_flushed, JOINED, SILENT},
+    [BH__REQUEST__BODY_MEMBERS] = {bh_serve_members, ATTACHED, CHORE},
+    [BH__REQUEST__BODY_LIST_SNAPSHOTS] = {bh_serve_list_snapshots, JOINED, ANSWERED},
+    [BH__REQUEST__BODY_MEASURE] = {bh_serve_measure, ATTACHED, CHORE},
+    [BH__REQUEST__BODY_COMPACT] = {bh_serve_compact, NOTHING, ANSWERED},
 };
 
 static struct kind kind_of(const Bh__Request *request)
 {
     size_t body = request->body_case;
+    if (request->snapshot)
+        return (struct kind){bh_serve_past, JOINED, ANSWERED};
     /* Until all clients are back, nobody knows how much of a quota they hold. */
     if (body == BH__REQUEST__BODY_RESERVE && request->reserve->least)
-        return (struct kind){bh_serve_reserve, SETTLED, false};
+        return (struct kind){bh_serve_reserve, SETTLED, ANSWERED};
     return body < G_N_ELEMENTS(kinds) ? kinds[body] : (struct kind){0};
 }
 
@@ -68,8 +82,15 @@ static void dispose(struct bh_family *family, struct bh_served_call *call)
         g_queue_unlink(&call->client->calls, &call->of_client);
         family->waiting_calls--;
     }
-    bh_leases_withdraw(family->leases, &call->lease);
-    bh_locks_cancel(family->locks, &call->lock);
+    if (call->chore.data)
+        g_queue_unlink(&family->chores, &call->chore);
+    if (call->state)
+        call->end_state(family, call->state);
+    if (call->member) {
+        bh_leases_withdraw(call->member->leases, &call->lease);
+        bh_locks_cancel(call->member->locks, &call->lock);
+        bh_kin_stir(family, call->member);
+    }
     bh_peer_request_free(call->peer, call->request);
     bh_peer_unref(call->peer);
     g_free(call);
@@ -86,7 +107,7 @@ static void answer(struct bh_family *family, struct bh_served_call *call, int re
     letter.error = -result;
     if (result && call->error.text[0])
         letter.message = bh_arena_text(&family->outbox.arena, call->error.text);
-    if (letter.id && !kind_of(call->request).silent)
+    if (letter.id && kind_of(call->request).manner != SILENT)
         bh_outbox_reply(&family->outbox, call->peer, &letter);
     dispose(family, call);
 }
@@ -134,11 +155,25 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
     return result ? result : kind.handler(family, call, reply);
 }
 
+static int keep_chore(struct bh_family *family, struct bh_served_call *call)
+{
+    if (family->chores.length >= MAX_CHORES)
+        return bh_fail(&call->error, -EBUSY,
+                       "%d such requests are waiting for this volume: try again later", MAX_CHORES);
+    call->chore.data = call;
+    g_queue_push_tail_link(&family->chores, &call->chore);
+    return -EINPROGRESS;
+}
+
 static void run(struct bh_family *family, struct bh_served_call *call)
 {
+    if (call->member)
+        bh_kin_stir(family, call->member);
     Bh__Reply reply = BH__REPLY__INIT;
     int result = evaluate(family, call, &reply);
-    if (result == -EINPROGRESS && !call->of_client.data) {
+    if (result == -EINPROGRESS && !call->client) {
+        result = keep_chore(family, call);
+    } else if (result == -EINPROGRESS && !call->of_client.data) {
         if (call->client->calls.length < BH_CLIENT_MAX_REQUESTS) {
             call->of_client.data = call;
             g_queue_push_tail_link(&call->client->calls, &call->of_client);
@@ -158,8 +193,10 @@ void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request 
     call->peer = peer;
     call->request = request;
     call->session = g_hash_table_lookup(family->sessions, peer);
-    call->client = call->session ? call->session->client : NULL;
+    if (call->session && kind_of(request).manner != CHORE)
+        call->client = call->session->client;
     if (call->client) {
+        call->member = call->client->member;
         call->lease.client = call->client->id;
         call->client->heard_ms = family->now_ms;
         call->client->request_count++;
@@ -180,18 +217,59 @@ static void send_recall(struct bh_family *family, const struct bh_lease_action *
     client->recall_count++;
 }
 
-static void carry_out_actions(struct bh_family *family)
+static void carry_out_actions_of(struct bh_family *family, struct bh_member *member)
 {
-    for (struct bh_lock_wait *wait; (wait = bh_locks_next_granted(family->locks));)
+    for (struct bh_lock_wait *wait; (wait = bh_locks_next_granted(member->locks));)
         answer(family, CALL_OF(wait, lock), 0, NULL);
-    for (struct bh_lease_action action; bh_leases_next_action(family->leases, &action);) {
+    for (struct bh_lease_action action; bh_leases_next_action(member->leases, &action);) {
         if (action.kind == BH_LEASE_RECALL)
             send_recall(family, &action);
         else if (action.kind == BH_LEASE_WAKE)
             run(family, CALL_OF(action.request, lease));
         else
-            bh_reclaim_unused(family, action.ino);
+            bh_reclaim_unused(member, action.ino);
     }
+}
+
+static void carry_out_actions(struct bh_family *family)
+{
+    for (GList *link; (link = g_queue_pop_head_link(&family->stirred));)
+        carry_out_actions_of(family, g_steal_pointer(&link->data));
+}
+
+uint64_t bh_calls_run_chores(struct bh_family *family)
+{
+    if (!family->chores.length)
+        return UINT64_MAX;
+    family->chores_ms = family->now_ms;
+    /* Those that were there at the start, in order. One that fails the store ends them all. */
+    for (guint left = family->chores.length; left && family->chores.head; left--) {
+        struct bh_served_call *call =
+            g_steal_pointer(&g_queue_pop_head_link(&family->chores)->data);
+        call->again_ms = 0;
+        run(family, call);
+    }
+    bh_calls_advance(family);
+    uint64_t next_ms = UINT64_MAX;
+    for (GList *link = family->chores.head; link; link = link->next)
+        next_ms = MIN(next_ms, ((struct bh_served_call *)link->data)->again_ms ?: UINT64_MAX);
+    return next_ms;
+}
+
+void bh_calls_drop_chores(struct bh_family *family, const struct bh_peer *peer)
+{
+    for (GList *link = family->chores.head; link;) {
+        struct bh_served_call *call = link->data;
+        link = link->next;
+        if (!peer || call->peer == peer)
+            dispose(family, call);
+    }
+}
+
+void bh_calls_fail_chores(struct bh_family *family)
+{
+    while (family->chores.head)
+        answer(family, family->chores.head->data, -EIO, NULL);
 }
 
 void bh_calls_advance(struct bh_family *family)

@@ -13,6 +13,17 @@ void bh_calls_advance(struct bh_family *family);
 void bh_calls_abort(struct bh_family *family, struct bh_tenant_client *client, int error);
 
 /*
+ * A chore is a request that belongs to no client and may take many rounds. Its handler returns
+ * -EINPROGRESS, and is called again in each round.
+ */
+
+/* Returns when one of them next wants a round, or UINT64_MAX. */
+uint64_t bh_calls_run_chores(struct bh_family *family);
+/* Ends those of a peer, or with NULL all, unanswered. */
+void bh_calls_drop_chores(struct bh_family *family, const struct bh_peer *peer);
+void bh_calls_fail_chores(struct bh_family *family);
+
+/*
  * Serves one kind of request. Fills `reply` from the outbox's arena and returns 0, or returns a
  * negative errno: -EINPROGRESS once it waits for leases or a lock. Leaves no change under way.
  */
@@ -23,6 +34,8 @@ bh_handler bh_serve_attach, bh_serve_store_key, bh_serve_join, bh_serve_reassert
 bh_handler bh_serve_acquire, bh_serve_upgrade, bh_serve_lookup, bh_serve_list, bh_serve_get_extents,
     bh_serve_release;
 bh_handler bh_serve_commit, bh_serve_mutate;
+bh_handler bh_serve_past, bh_serve_list_snapshots, bh_serve_flushed, bh_serve_members,
+    bh_serve_measure, bh_serve_compact;
 bh_handler bh_serve_set_lock, bh_serve_test_lock;
 bh_handler bh_serve_ask_dead, bh_serve_list_clients, bh_serve_evict_client, bh_serve_upkeep;
 

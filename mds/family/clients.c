@@ -2,6 +2,7 @@
 
 #include "common/log.h"
 #include "mds/family/calls.h"
+#include "mds/family/kin.h"
 #include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/trail.h"
@@ -88,16 +89,22 @@ void bh_clients_save(struct bh_family *family, const struct bh_tenant_client *cl
 }
 
 /* Takes `identity`. */
-static struct bh_tenant_client *remember(struct bh_family *family, uint64_t id, Bh__Join *identity)
+static struct bh_tenant_client *remember(struct bh_family *family, struct bh_member *member,
+                                         uint64_t id, Bh__Join *identity)
 {
     struct bh_tenant_client *client = g_new0(struct bh_tenant_client, 1);
     client->id = id;
     client->identity = identity;
+    client->member = member;
+    client->of_member.data = client;
+    g_queue_push_tail_link(&member->clients, &client->of_member);
+    member->branch->client_count++;
+    client->flush_done = family->last_flush;
     client->heard_ms = family->now_ms;
     client->reasserted_locks = g_array_new(FALSE, FALSE, sizeof(Bh__Lock));
     g_hash_table_insert(family->clients, &client->id, client);
-    bh_leases_add_client(family->leases, id);
-    bh_leases_suspend(family->leases, id, 0);
+    bh_leases_add_client(client->member->leases, id);
+    bh_leases_suspend(client->member->leases, id, 0);
     family->next_expiry_ms = family->now_ms;
     return client;
 }
@@ -105,8 +112,11 @@ static struct bh_tenant_client *remember(struct bh_family *family, uint64_t id, 
 static void forget(struct bh_family *family, struct bh_tenant_client *client)
 {
     bh_quota_hold(family, client, 0, 0);
-    bh_leases_remove_client(family->leases, client->id);
-    bh_locks_replace(family->locks, client->id, NULL, 0);
+    bh_leases_remove_client(client->member->leases, client->id);
+    bh_locks_replace(client->member->locks, client->id, NULL, 0);
+    bh_kin_stir(family, client->member);
+    g_queue_unlink(&client->member->clients, &client->of_member);
+    client->member->branch->client_count--;
     g_hash_table_remove(family->clients, &client->id);
     bh__join__free_unpacked(client->identity, NULL);
     g_array_unref(client->reasserted_locks);
@@ -125,10 +135,13 @@ static Bh__Join *put_identity(struct bh_family *family, uint64_t id, const Bh__J
     return copy;
 }
 
-struct bh_tenant_client *bh_clients_add(struct bh_family *family, const Bh__Join *identity)
+struct bh_tenant_client *bh_clients_add(struct bh_family *family, struct bh_member *member,
+                                        const Bh__Join *identity)
 {
     uint64_t id = family->record.next_client++;
-    struct bh_tenant_client *client = remember(family, id, put_identity(family, id, identity));
+    struct bh_tenant_client *client =
+        remember(family, member, id, put_identity(family, id, identity));
+    bh_kin_note_use(family, member->branch);
     client->progress.lease_ms = family->setting->lease_ms;
     bh_clients_save(family, client);
     bh_family_save(family);
@@ -167,9 +180,13 @@ static int load_client(void *context, struct bh_slice key, struct bh_slice value
     if (bh_key_last_number(family->store, key, 1, &id))
         return -EIO;
     Bh__Join *identity = bh__join__unpack(NULL, value.length, value.data);
-    if (!identity)
+    struct bh_member *member =
+        identity ? bh_kin_of_volume(family, identity->volume, identity->snapshot) : NULL;
+    if (!member) {
+        bh__join__free_unpacked(identity, NULL);
         return bh_store_stop(family->store, "a client's record is malformed");
-    struct bh_tenant_client *client = remember(family, id, identity);
+    }
+    struct bh_tenant_client *client = remember(family, member, id, identity);
     client->awaited = true;
     family->awaited_clients++;
     for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++)
@@ -213,8 +230,10 @@ void bh_clients_unload(struct bh_family *family)
 void bh_clients_disconnect(struct bh_family *family, struct bh_tenant_client *client)
 {
     bh_calls_abort(family, client, 0);
-    bh_leases_suspend(family->leases, client->id, 0);
+    bh_leases_suspend(client->member->leases, client->id, 0);
     g_array_set_size(client->reasserted_locks, 0);
+    client->flush_sent = 0;
+    bh_kin_stir(family, client->member);
     if (client->session)
         client->session->client = NULL;
     client->session = NULL;
@@ -251,6 +270,7 @@ void bh_clients_end(struct bh_family *family, struct bh_tenant_client *client, c
     bh_clients_close_chunks(family, client, UINT64_MAX);
     bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_CLIENT, client->id));
     bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_PROGRESS, client->id));
+    bh_kin_note_use(family, client->member->branch);
     bh_family_commit(family);
 
     bh_trail_client(family, client, reason ? "evict" : "unmount", reason);
@@ -276,6 +296,11 @@ bool bh_clients_lapsed(const struct bh_family *family, const struct bh_tenant_cl
     return family->now_ms > client->heard_ms + lease_time_ms(family, client);
 }
 
+static bool hinders_chore(const struct bh_family *family, const struct bh_tenant_client *client)
+{
+    return family->chores.length && client->wanted_ms == family->chores_ms;
+}
+
 /* Why the client must go, or NULL and a lowered `next_ms`. */
 static const char *verdict(const struct bh_family *family, const struct bh_tenant_client *client,
                            uint64_t *next_ms)
@@ -285,8 +310,9 @@ static const char *verdict(const struct bh_family *family, const struct bh_tenan
     uint64_t lease_end_ms = client->heard_ms + lease_ms;
     if (now_ms > lease_end_ms && client->awaited)
         return "it did not come back after the MDS restarted";
-    if (now_ms > lease_end_ms && (bh_leases_hinders(family->leases, client->id) ||
-                                  bh_locks_hinders(family->locks, client->id)))
+    if (now_ms > lease_end_ms &&
+        (bh_leases_hinders(client->member->leases, client->id) ||
+         bh_locks_hinders(client->member->locks, client->id) || hinders_chore(family, client)))
         return "it fell silent while others waited for it";
     uint64_t timeout_ms = client->heard_ms + MAX(family->setting->client_timeout_ms, lease_ms);
     if (now_ms > timeout_ms)
@@ -303,15 +329,16 @@ static const char *verdict(const struct bh_family *family, const struct bh_tenan
  */
 static void warn_if_slow(const struct bh_family *family, struct bh_tenant_client *client)
 {
-    uint64_t asked_ms = client->awaited ? family->opened_ms
-                                        : bh_leases_oldest_recall_ms(family->leases, client->id);
+    uint64_t asked_ms = client->awaited
+                            ? family->opened_ms
+                            : bh_leases_oldest_recall_ms(client->member->leases, client->id);
     if (asked_ms == UINT64_MAX ||
         family->now_ms - asked_ms <= PATIENCE_LEASES * lease_time_ms(family, client)) {
         client->reported_slow = false;
         return;
     }
     if (client->reported_slow ||
-        !(client->awaited || bh_leases_hinders(family->leases, client->id)))
+        !(client->awaited || bh_leases_hinders(client->member->leases, client->id)))
         return;
     client->reported_slow = true;
     bh_log_warning("family %" PRIx64 ": client %" PRIu64

@@ -13,7 +13,8 @@ int bh_clients_load(struct bh_family *family);
 void bh_clients_unload(struct bh_family *family);
 
 /* Records a new client. */
-struct bh_tenant_client *bh_clients_add(struct bh_family *family, const Bh__Join *identity);
+struct bh_tenant_client *bh_clients_add(struct bh_family *family, struct bh_member *member,
+                                        const Bh__Join *identity);
 /* It has come back under another identity. */
 void bh_clients_rename(struct bh_family *family, struct bh_tenant_client *client,
                        const Bh__Join *identity);

@@ -59,6 +59,7 @@ static int add_extent(struct bh_volume *volume, Bh__Attr *attr, const struct bh_
                  BH_KEY(BH_TAG_REFERENCE, extent->chunk, attr->ino, end_of(extent)),
                  (struct bh_slice){0});
     attr->allocated_bytes += extent->length;
+    attr->extent_count++;
     return count_units(volume, extent->chunk, (int64_t)bh_extent_units(volume, extent));
 }
 
@@ -68,6 +69,7 @@ static int remove_extent(struct bh_volume *volume, Bh__Attr *attr, const struct 
     bh_store_delete(volume->store, volume->id,
                     BH_KEY(BH_TAG_REFERENCE, extent->chunk, attr->ino, end_of(extent)));
     attr->allocated_bytes -= extent->length;
+    attr->extent_count--;
     return count_units(volume, extent->chunk, -(int64_t)bh_extent_units(volume, extent));
 }
 

@@ -3,10 +3,13 @@
 #include "mds/family/admission.h"
 #include "mds/family/calls.h"
 #include "mds/family/clients.h"
+#include "mds/family/compact.h"
+#include "mds/family/kin.h"
 #include "mds/family/pins.h"
 #include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/rounds.h"
+#include "mds/family/shares.h"
 
 #include <inttypes.h>
 
@@ -33,8 +36,14 @@ void bh_family_save(struct bh_family *family)
 
 void bh_family_commit(struct bh_family *family)
 {
-    bh_reclaim_settle(family);
-    bh_volume_commit(&family->volume);
+    bh_store_commit(family->store);
+}
+
+void bh_member_commit(struct bh_family *family, struct bh_member *member)
+{
+    bh_compact_note_change(family, member);
+    bh_reclaim_settle(family, member);
+    bh_volume_commit(&member->volume);
 }
 
 int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
@@ -52,7 +61,9 @@ int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeIn
                                                  .cipher = volume->cipher,
                                                  .next_client = 1,
                                                  .next_ino = BH_RANGE_INODES,
-                                                 .next_chunk = BH_RANGE_CHUNKS});
+                                                 .next_chunk = BH_RANGE_CHUNKS,
+                                                 .next_member = volume->volume + 1});
+    bh_kin_format(store, volume);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     struct bh_volume first;
@@ -93,19 +104,23 @@ static int load(struct bh_family *family)
     if (result)
         return result;
     if (record->family != family->info->family || record->volume != family->info->volume ||
-        record->cipher != family->info->cipher || !bh_store_has(family->store, record->volume))
+        record->cipher != family->info->cipher)
         return bh_store_stop(family->store, "it belongs to another volume");
     if (!record->next_client || !record->next_ino || record->next_ino % BH_RANGE_INODES ||
         !record->next_chunk || record->next_chunk % BH_RANGE_CHUNKS)
         return bh_store_stop(family->store, "its counters are impossible");
-    result = bh_volume_load(&family->volume);
+    result = bh_kin_load(family);
+    if (!result)
+        result = bh_shares_load(family);
+    if (!result)
+        result = bh_compact_load(family);
     if (!result)
         result = bh_pins_load(family);
     family->info->restore = family->upkeep->record.restore;
     if (!result)
         result = bh_clients_load(family);
     if (!result)
-        result = bh_reclaim_load_orphans(family);
+        result = bh_kin_load_orphans(family);
     if (!result)
         bh_admission_refresh(family);
     if (!result && family->upkeep->record.held)
@@ -115,8 +130,9 @@ static int load(struct bh_family *family)
 
 void bh_family_publish_stats(struct bh_family *family)
 {
-    family->used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
-    family->inode_count = family->volume.usage.inodes;
+    bh_kin_publish(family);
+    family->used_bytes = bh_shares_held_units(family) * BH_UNIT_BYTES;
+    family->inode_count = bh_kin_inodes(family);
     family->client_count = g_hash_table_size(family->clients);
     bh_quota_charge(family);
 }
@@ -124,17 +140,18 @@ void bh_family_publish_stats(struct bh_family *family)
 static void destroy(struct bh_family *family)
 {
     bh_rounds_drop(family);
+    bh_calls_drop_chores(family, NULL);
     bh_clients_unload(family);
-    bh_leases_free(family->leases);
-    bh_locks_free(family->locks);
+    bh_compact_unload(family);
+    bh_shares_unload(family);
+    bh_kin_unload(family);
     bh_outbox_destroy(&family->outbox);
     g_hash_table_unref(family->sessions);
     g_hash_table_unref(family->clients);
     g_hash_table_unref(family->chunk_owners);
-    g_hash_table_unref(family->orphans);
     g_ptr_array_unref(family->died);
     bh_pins_free(family->upkeep);
-    bh_volume_destroy(&family->volume);
+    g_mutex_clear(&family->stats_lock);
     if (!family->loan)
         bh_store_close(family->store);
     bh__volume_info__free_unpacked(family->info, NULL);
@@ -156,14 +173,12 @@ int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo
     opened->info = copy_info(volume);
     opened->store = store;
     opened->loan = loan;
-    bh_volume_init(&opened->volume, store, volume->volume, volume->cipher);
-    opened->leases = bh_leases_new();
-    opened->locks = bh_locks_new();
+    g_mutex_init(&opened->stats_lock);
+    bh_kin_init(opened);
     bh_outbox_init(&opened->outbox);
     opened->sessions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     opened->clients = g_hash_table_new(g_int64_hash, g_int64_equal);
     opened->chunk_owners = g_hash_table_new(NULL, NULL);
-    opened->orphans = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
     opened->upkeep = bh_pins_new();
     opened->died = g_ptr_array_new();
     opened->opened_ms = opened->now_ms = now_ms;
@@ -222,10 +237,24 @@ void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint6
     family->touched = true;
     if (session->client)
         bh_clients_disconnect(family, session->client);
+    bh_calls_drop_chores(family, peer);
     bh_readers_drop(&family->upkeep->readers, peer);
     g_hash_table_remove(family->sessions, peer);
     bh_peer_unref(peer);
     bh_calls_advance(family);
+}
+
+/* One step of each. Returns when the next is due. */
+static uint64_t do_background_work(struct bh_family *family)
+{
+    uint64_t (*const steps[])(struct bh_family *) = {bh_calls_run_chores, bh_reclaim_purge,
+                                                     bh_shares_step, bh_pins_step, bh_compact_step};
+    uint64_t next_ms = UINT64_MAX;
+    for (size_t i = 0; i < G_N_ELEMENTS(steps) && !bh_store_failure(family->store); i++) {
+        uint64_t due_ms = steps[i](family);
+        next_ms = MIN(next_ms, due_ms);
+    }
+    return next_ms;
 }
 
 uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
@@ -237,22 +266,20 @@ uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms)
     if (!family->policy_seen)
         bh_admission_refresh(family);
     family->touched = family->policy_seen = false;
-    bool purging = false;
     uint64_t upkeep_ms = bh_readers_expire(&family->upkeep->readers, now_ms);
     if (!bh_store_failure(family->store)) {
         if (now_ms >= family->next_expiry_ms || family->waiting_calls) {
             family->next_expiry_ms = bh_clients_expire(family);
             bh_calls_advance(family);
         }
-        purging = bh_reclaim_purge(family);
-        uint64_t pins_ms = bh_pins_step(family);
-        upkeep_ms = MIN(upkeep_ms, pins_ms);
+        uint64_t work_ms = do_background_work(family);
+        upkeep_ms = MIN(upkeep_ms, work_ms);
     }
     bh_family_sync_and_send(family);
     if (now_ms >= family->next_tidy_ms)
         family->next_tidy_ms = bh_store_tidy(family->store) ? now_ms + TIDY_AGAIN_MS : UINT64_MAX;
 
-    family->next_round_ms = purging ? now_ms : MIN(family->next_expiry_ms, family->next_tidy_ms);
+    family->next_round_ms = MIN(family->next_expiry_ms, family->next_tidy_ms);
     family->next_round_ms = MIN(family->next_round_ms, upkeep_ms);
     if (bh_store_failure(family->store)) {
         bh_family_sync_and_send(family);
@@ -276,4 +303,11 @@ struct bh_family_stats bh_family_stats(const struct bh_family *family)
     else
         stats.clients = family->client_count;
     return stats;
+}
+
+struct bh_volume_stats bh_family_volume_stats(struct bh_family *family, uint64_t volume)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&family->stats_lock);
+    const struct bh_branch *branch = bh_kin_branch(family, volume);
+    return branch ? branch->stats : (struct bh_volume_stats){0};
 }

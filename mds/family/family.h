@@ -1,6 +1,6 @@
 /*
- * One tenant's family, as its worker drives it. One thread calls everything but bh_family_stats.
- * The times are the worker's: see worker.h.
+ * One tenant's family, as its worker drives it. One thread calls everything but the two that give
+ * stats. The times are the worker's: see worker.h.
  */
 #pragma once
 
@@ -50,3 +50,4 @@ uint64_t bh_family_end_round(struct bh_family *family, uint64_t now_ms);
 size_t bh_family_client_count(const struct bh_family *family);
 /* As of the last sync. */
 struct bh_family_stats bh_family_stats(const struct bh_family *family);
+struct bh_volume_stats bh_family_volume_stats(struct bh_family *family, uint64_t volume);

@@ -23,7 +23,15 @@ enum bh_tag {
     BH_TAG_PIN = 'B',         /* backup: struct bh_pin_record */
     BH_TAG_RETAINED = 'R',    /* chunk: struct bh_retained_record */
 
-    /* In a volume's. */
+    BH_TAG_BRANCH = 'V',      /* volume: struct bh_branch_record */
+    BH_TAG_MEMBER = 'M',      /* member: struct bh_member_record */
+    BH_TAG_MEMBER_NAME = 'N', /* member: a snapshot's name */
+    BH_TAG_RECEIPT = 'T',     /* the first byte of a request's token: the token */
+    BH_TAG_REVIEW = 'Q',      /* chunk: empty; who holds it may have changed */
+    BH_TAG_ALIAS = 'A',  /* the id that a moved chunk is stored as: the chunk's own, one word */
+    BH_TAG_UNTIDY = 'W', /* see mds/family/compact_format.h */
+
+    /* In a member's. */
     BH_TAG_VOLUME = 'v',    /* struct bh_volume_record */
     BH_TAG_INODE = 'i',     /* ino: struct bh_inode_record */
     BH_TAG_TARGET = 'l',    /* ino: a link's target */
@@ -34,6 +42,7 @@ enum bh_tag {
     BH_TAG_UNITS = 'u',     /* chunk: the units that extents span in it, one word; never zero */
     BH_TAG_REFERENCE = 'b', /* chunk, ino, the offset at which the extent ends: empty */
     BH_TAG_ORPHAN = 'o',    /* ino: empty; outlives the inode until its extents are gone */
+    BH_TAG_SEAL = 's',      /* ino: a sealed file's hash, as the client sent it */
 };
 
 #define BH_STORED_KEY_MAX_BYTES 16384
@@ -48,11 +57,44 @@ enum bh_tag {
 struct bh_family_record {
     uint64_t version;
     uint64_t family;
-    uint64_t volume;
+    uint64_t volume; /* the first one, whose first member had this id too */
     uint64_t cipher;
     uint64_t next_client;
     uint64_t next_ino;
     uint64_t next_chunk;
+    uint64_t next_member;
+    uint64_t held_units; /* by all members together */
+};
+
+/* A volume, as the realm numbers them. It outlives the volume, so that its id stays spent. */
+struct bh_branch_record {
+    uint64_t head;               /* the member that clients change; 0 once the volume is deleted */
+    uint64_t last_used_sec;      /* when it was made, or a client last came or went */
+    uint64_t retention_sec;      /* unless 0, it is write-once */
+    uint64_t retained_until_sec; /* the latest of its files' */
+    uint64_t closed;             /* write-once, and about to be erased */
+    uint64_t reserved[3];
+};
+
+enum bh_member_kind {
+    BH_MEMBER_HEAD = 1,
+    BH_MEMBER_SNAPSHOT = 2,
+    BH_MEMBER_LEAVING = 3, /* deleted; its database stays until its chunks are reviewed */
+};
+
+/* A member's id names its database. Ids rise with each fork, and so serve as a clock. */
+struct bh_member_record {
+    uint64_t volume;
+    uint64_t kind;
+    uint64_t origin; /* the member that it was forked from, which may be gone; 0 for none */
+    uint64_t created_sec;
+    uint64_t scheduled;
+    uint64_t live_units; /* these two as of its fork */
+    uint64_t inodes;
+    uint64_t forked;         /* next_member, after it was last on either side of a fork */
+    uint64_t own_units;      /* that no other member holds */
+    uint64_t reviewed_below; /* while leaving: a chunk id */
+    uint64_t reserved[2];
 };
 
 struct bh_volume_record {
@@ -104,10 +146,17 @@ struct bh_geometry_record {
     __le32 data_shards;
     __le32 shards;
     __u8 slots[BH_STRIPE_MAX_SHARDS];
-    __le64 born; /* the clock of pins when a Commit first named it */
+    __le64 born;      /* the clock of pins when its shards were first named */
+    __le64 stored_as; /* as in Bh__Chunk */
+    /* Only `owner` holds it, if `owned_since` is not before that member's `forked`. */
+    __le64 owner;
+    __le64 owned_since;
+    __le32 held_units; /* its part of the family's */
+    __le32 flags;
 };
 
 #define BH_INODE_HAS_XATTRS 1U
+#define BH_INODE_SEALED 2U
 
 struct bh_inode_record {
     __le64 size;
@@ -128,6 +177,8 @@ struct bh_inode_record {
     __le32 gid;
     __le32 nlink;
     __le32 flags;
+    __le64 extent_count;
+    __le64 retained_until_sec;
 };
 
 struct bh_entry_record {
@@ -146,13 +197,15 @@ struct bh_extent_record {
     __u8 salt[BH_SALT_BYTES];
 };
 
-_Static_assert(sizeof(struct bh_family_record) == 56, "stored format");
+_Static_assert(sizeof(struct bh_family_record) == 72, "stored format");
+_Static_assert(sizeof(struct bh_branch_record) == 64, "stored format");
+_Static_assert(sizeof(struct bh_member_record) == 96, "stored format");
 _Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_progress_record) == 1312, "stored format");
 _Static_assert(sizeof(struct bh_upkeep_record) == 40, "stored format");
 _Static_assert(sizeof(struct bh_pin_record) == 16, "stored format");
 _Static_assert(sizeof(struct bh_retained_record) == 24, "stored format");
-_Static_assert(sizeof(struct bh_geometry_record) == 56, "stored format");
-_Static_assert(sizeof(struct bh_inode_record) == 112, "stored format");
+_Static_assert(sizeof(struct bh_geometry_record) == 88, "stored format");
+_Static_assert(sizeof(struct bh_inode_record) == 128, "stored format");
 _Static_assert(sizeof(struct bh_entry_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_extent_record) == 40, "stored format");

@@ -218,6 +218,17 @@ void bh_leases_created(struct bh_leases *leases, uint64_t client, uint64_t ino)
     bh_lease_set_mode(leases, holder, BH_EXCLUSIVE);
 }
 
+void bh_leases_recall_all(struct bh_leases *leases, uint64_t client, uint64_t now_ms)
+{
+    GHashTableIter holders;
+    g_hash_table_iter_init(&holders, bh_lease_client(leases, client)->holders);
+    for (struct bh_lease_holder *holder;
+         g_hash_table_iter_next(&holders, NULL, (void **)&holder);) {
+        if (holder->mode != BH_NO_LEASE)
+            bh_lease_start_recall(leases, holder, BH_NO_LEASE, now_ms);
+    }
+}
+
 void bh_leases_release(struct bh_leases *leases, uint64_t client, const Bh__Lease *kept)
 {
     struct bh_lease_holder *holder = find_holder(leases, client, kept->ino);

@@ -109,6 +109,8 @@ struct bh_grant bh_leases_offer_exclusive(struct bh_leases *leases, uint64_t cli
 void bh_leases_created(struct bh_leases *leases, uint64_t client, uint64_t ino);
 /* The client changed a directory, or wrote to a file. */
 void bh_leases_changed(struct bh_leases *leases, uint64_t client, uint64_t ino, uint64_t now_ms);
+/* Starts to recall all that the client holds. */
+void bh_leases_recall_all(struct bh_leases *leases, uint64_t client, uint64_t now_ms);
 void bh_leases_release(struct bh_leases *leases, uint64_t client, const Bh__Lease *kept);
 
 /* Questions. */

@@ -1,12 +1,15 @@
 #include "mds/family/quota.h"
 
+#include "mds/family/kin.h"
+#include "mds/family/shares.h"
+
 /* A tenant's volumes may be on different workers, and no two may grant the same room. */
 static GMutex granting;
 
 static uint64_t used(const struct bh_family *family, enum bh_resource resource)
 {
-    const struct bh_volume_record *usage = &family->volume.usage;
-    return resource == BH_BYTES ? usage->live_units * BH_UNIT_BYTES : usage->inodes;
+    return resource == BH_BYTES ? bh_shares_held_units(family) * BH_UNIT_BYTES
+                                : bh_kin_inodes(family);
 }
 
 static struct bh_limit limit_now(const struct bh_family *family, enum bh_resource resource)
@@ -61,7 +64,7 @@ Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *clie
     /* What other volumes were only promised cannot be told from what they hold. */
     limit.used -= limit.others;
     range.first = !range.count && (request->least <= bh_limit_room(limit) ||
-                                   g_hash_table_size(family->orphans) > 0);
+                                   g_hash_table_size(client->member->orphans) > 0);
     return range;
 }
 

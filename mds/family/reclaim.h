@@ -19,10 +19,11 @@ void bh_reclaim_bury(struct bh_family *family, uint64_t id);
 /* These ids have just been closed, in the change under way. */
 void bh_reclaim_closed(struct bh_family *family, struct bh_id_range closed);
 /* Takes over the chunks that the change under way emptied, and the orphans that it made. */
-void bh_reclaim_settle(struct bh_family *family);
+void bh_reclaim_settle(struct bh_family *family, struct bh_member *member);
 
-int bh_reclaim_load_orphans(struct bh_family *family);
+/* In place of those that it had. */
+int bh_reclaim_load_orphans(struct bh_family *family, struct bh_member *member);
 /* Nobody holds this inode any longer. */
-void bh_reclaim_unused(struct bh_family *family, uint64_t ino);
-/* One bounded step. True if more can be purged now. */
-bool bh_reclaim_purge(struct bh_family *family);
+void bh_reclaim_unused(struct bh_member *member, uint64_t ino);
+/* One bounded step. Returns when the next is due, or UINT64_MAX. */
+uint64_t bh_reclaim_purge(struct bh_family *family);

@@ -82,6 +82,7 @@ static void fail(struct bh_family *family)
             bh_peer_close(client->session->peer);
         bh_calls_abort(family, client, 0);
     }
+    bh_calls_fail_chores(family);
     g_ptr_array_set_size(family->died, 0);
     bh_outbox_send(&family->outbox, family->failure);
 }

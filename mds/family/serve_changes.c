@@ -18,58 +18,55 @@ static bool creates(const Bh__Op *op, uint64_t ino)
     return op->kind == BH__OP__KIND__CREATE && op->ino == ino;
 }
 
-static int check_new_inode(const struct bh_family *family, const struct bh_tenant_client *client,
-                           uint64_t ino)
+static int check_new_inode(const struct bh_tenant_client *client, uint64_t ino)
 {
     if (!bh_ranges_contain(&client->progress.inodes, ino) ||
-        g_hash_table_contains(family->orphans, &ino) ||
-        !bh_leases_compatible(family->leases, client->id, ino, BH__LEASE_MODE__EXCLUSIVE))
+        g_hash_table_contains(client->member->orphans, &ino) ||
+        !bh_leases_compatible(client->member->leases, client->id, ino, BH__LEASE_MODE__EXCLUSIVE))
         return -EINVAL;
-    return bh_leases_count(family->leases, client->id) < BH_LEASES_PER_CLIENT ? 0 : -ENOLCK;
+    return bh_leases_count(client->member->leases, client->id) < BH_LEASES_PER_CLIENT ? 0 : -ENOLCK;
 }
 
-static void note_change(struct bh_family *family, uint64_t client, const Bh__Op *op)
+static void note_change(struct bh_family *family, const struct bh_tenant_client *client,
+                        const Bh__Op *op)
 {
     if (op->parent)
-        bh_leases_changed(family->leases, client, op->parent, family->now_ms);
+        bh_leases_changed(client->member->leases, client->id, op->parent, family->now_ms);
     if (op->new_parent && op->new_parent != op->parent)
-        bh_leases_changed(family->leases, client, op->new_parent, family->now_ms);
+        bh_leases_changed(client->member->leases, client->id, op->new_parent, family->now_ms);
     if (op->kind == BH__OP__KIND__WRITE || (op->kind == BH__OP__KIND__SETATTR && S_ISDIR(op->type)))
-        bh_leases_changed(family->leases, client, op->ino, family->now_ms);
+        bh_leases_changed(client->member->leases, client->id, op->ino, family->now_ms);
 }
 
-static bool may_commit(const struct bh_family *family, const struct bh_tenant_client *client,
-                       uint64_t ino, Bh__LeaseMode mode)
+static bool may_commit(const struct bh_tenant_client *client, uint64_t ino, Bh__LeaseMode mode)
 {
-    Bh__LeaseMode held = bh_leases_mode(family->leases, client->id, ino);
+    Bh__LeaseMode held = bh_leases_mode(client->member->leases, client->id, ino);
     /* Its lease may be on a page that is yet to come; nothing has been granted since the restart.
      */
     if (client->awaited && held == BH__LEASE_MODE__NO_LEASE)
-        return bh_leases_compatible(family->leases, client->id, ino, mode);
+        return bh_leases_compatible(client->member->leases, client->id, ino, mode);
     return held == mode;
 }
 
-static int check_leases(const struct bh_family *family, const struct bh_tenant_client *client,
-                        const Bh__Op *op)
+static int check_leases(const struct bh_tenant_client *client, const Bh__Op *op)
 {
     uint64_t inos[BH_OP_MAX_INODES];
     for (size_t i = bh_op_inodes(op, inos); i-- > 0;) {
-        if (!creates(op, inos[i]) &&
-            !may_commit(family, client, inos[i], BH__LEASE_MODE__EXCLUSIVE) &&
+        if (!creates(op, inos[i]) && !may_commit(client, inos[i], BH__LEASE_MODE__EXCLUSIVE) &&
             !(op->kind == BH__OP__KIND__WRITE &&
-              may_commit(family, client, inos[i], BH__LEASE_MODE__SHARED_WRITE)))
+              may_commit(client, inos[i], BH__LEASE_MODE__SHARED_WRITE)))
             return -ENOLCK;
     }
     return 0;
 }
 
-static int check_extent(const struct bh_family *family, GHashTable *chunks, const Bh__Op *op)
+static int check_extent(const struct bh_tenant_client *client, GHashTable *chunks, const Bh__Op *op)
 {
     struct bh_extent extent = bh_ops_extent(op);
     if (!extent.chunk)
         return 0;
     const Bh__Chunk *chunk = g_hash_table_lookup(chunks, &extent.chunk);
-    return chunk && extent.unit + bh_extent_units(&family->volume, &extent) <= chunk->units
+    return chunk && extent.unit + bh_extent_units(&client->member->volume, &extent) <= chunk->units
                ? 0
                : -ERANGE;
 }
@@ -85,23 +82,23 @@ static int check_owner(const struct bh_tenant_client *client, const Bh__Op *op)
 static int commit_op(struct bh_family *family, const struct bh_tenant_client *client,
                      GHashTable *chunks, const Bh__Op *op)
 {
-    int result = bh_ops_check(&family->volume, op);
+    int result = bh_ops_check(&client->member->volume, op);
     if (!result)
         result = check_owner(client, op);
     if (!result)
-        result = bh_op_moves_directory(op) ? -EXDEV : check_leases(family, client, op);
+        result = bh_op_moves_directory(op) ? -EXDEV : check_leases(client, op);
     if (!result && op->kind == BH__OP__KIND__CREATE)
-        result = check_new_inode(family, client, op->ino);
+        result = check_new_inode(client, op->ino);
     if (!result && op->kind == BH__OP__KIND__WRITE)
-        result = check_extent(family, chunks, op);
+        result = check_extent(client, chunks, op);
     if (!result)
-        result = bh_ops_apply(&family->volume, op);
+        result = bh_ops_apply(&client->member->volume, op);
     if (result)
         return result;
     /* Neither needs undoing: a later failure evicts the client. */
     if (op->kind == BH__OP__KIND__CREATE)
-        bh_leases_created(family->leases, client->id, op->ino);
-    note_change(family, client->id, op);
+        bh_leases_created(client->member->leases, client->id, op->ino);
+    note_change(family, client, op);
     return 0;
 }
 
@@ -116,7 +113,7 @@ static int pay(struct bh_family *family, struct bh_tenant_client *client, const 
         inodes += op->kind == BH__OP__KIND__CREATE;
         if (op->kind == BH__OP__KIND__WRITE && op->extent->chunk) {
             struct bh_extent extent = bh_ops_extent(op);
-            units += bh_extent_units(&family->volume, &extent);
+            units += bh_extent_units(&client->member->volume, &extent);
         }
     }
     if (!bh_quota_spend(family, client, BH_BYTES, units * BH_UNIT_BYTES) ||
@@ -163,7 +160,7 @@ int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__R
     struct bh_tenant_client *client = call->client;
     if (!commit->sequence || commit->sequence != client->progress.commit_sequence) {
         if (apply_piece(family, client, commit, &call->error)) {
-            bh_volume_rollback(&family->volume);
+            bh_volume_rollback(&client->member->volume);
             if (bh_store_failure(family->store))
                 return -EIO;
             bh_clients_end(family, client, call->error.text);
@@ -172,7 +169,7 @@ int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__R
         client->progress.commit_sequence = commit->sequence;
         bh_clients_close_chunks(family, client, commit->chunks_closed_below);
         bh_clients_save(family, client);
-        bh_family_commit(family);
+        bh_member_commit(family, client->member);
     }
     reply->usage = bh_serve_usage(family, client);
     return 0;
@@ -183,14 +180,14 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
 {
     if (client->identity->read_only)
         return -EROFS;
-    int result = bh_ops_check(&family->volume, op) ?: check_owner(client, op);
+    int result = bh_ops_check(&client->member->volume, op) ?: check_owner(client, op);
     if (result)
         return result;
     if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK) &&
         bh_files_nearly_full(family->setting->directory))
         return -ENOSPC;
     if (op->kind == BH__OP__KIND__CREATE)
-        return check_new_inode(family, client, op->ino);
+        return check_new_inode(client, op->ino);
     return op->kind == BH__OP__KIND__WRITE ? -EINVAL : 0;
 }
 
@@ -200,14 +197,15 @@ static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_de
     struct bh_family *family = view->family;
     for (size_t i = 0; i < count; i++) {
         struct bh_inode inode;
-        if (bh_volume_get_inode(&family->volume, needs[i].ino, &inode))
+        if (bh_volume_get_inode(&view->member->volume, needs[i].ino, &inode))
             return bh_store_stop(family->store, "an inode vanished during a change");
         bool directory = S_ISDIR(inode.attr.mode);
         struct bh_grant grant = {
-            .contended =
-                directory && bh_leases_contended(family->leases, needs[i].ino, family->now_ms)};
+            .contended = directory &&
+                         bh_leases_contended(view->member->leases, needs[i].ino, family->now_ms)};
         if (needs[i].kind == BH_DEMAND_EXCLUSIVE)
-            grant = bh_leases_grant(family->leases, client, needs[i], directory, family->now_ms);
+            grant =
+                bh_leases_grant(view->member->leases, client, needs[i], directory, family->now_ms);
         if (bh_view_add_inode(view, &inode, grant, 0))
             return -EIO;
     }
@@ -220,7 +218,7 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     struct bh_tenant_client *client = call->client;
     if (mutate->slot >= BH_MUTATE_SLOTS || !mutate->sequence)
         return -EINVAL;
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, client->member, reply);
     if (mutate->sequence == client->progress.mutate_sequences[mutate->slot])
         return 0;
     const Bh__Op *op = mutate->op;
@@ -234,19 +232,19 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     for (size_t i = 0; i < count; i++)
         needs[i] = (struct bh_demand){inos[i], creates(op, inos[i]) ? BH_DEMAND_EXCLUSIVE
                                                                     : BH_DEMAND_CHANGE};
-    if (!bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms))
+    if (!bh_leases_admit(client->member->leases, &call->lease, needs, count, family->now_ms))
         return -EINPROGRESS;
-    result = bh_ops_apply(&family->volume, op);
+    result = bh_ops_apply(&client->member->volume, op);
     if (!result && op->kind == BH__OP__KIND__CREATE &&
         !bh_quota_spend(family, client, BH_INODES, 1))
         result = -EDQUOT;
     if (result) {
-        bh_volume_rollback(&family->volume);
+        bh_volume_rollback(&client->member->volume);
         return result;
     }
     client->progress.mutate_sequences[mutate->slot] = mutate->sequence;
     bh_clients_save(family, client);
-    bh_family_commit(family);
-    note_change(family, client->id, op);
+    bh_member_commit(family, client->member);
+    note_change(family, client, op);
     return show_inodes(&view, client->id, needs, count);
 }

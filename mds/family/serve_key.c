@@ -2,6 +2,7 @@
 #include "mds/family/calls.h"
 
 #include "mds/family/admission.h"
+#include "mds/family/kin.h"
 #include "mds/family/trail.h"
 
 static int get_stored(struct bh_family *family, enum bh_tag tag, ProtobufCBinaryData *value)
@@ -29,6 +30,10 @@ int bh_serve_volume(struct bh_family *family, const struct bh_served_call *call,
 {
     Bh__VolumeInfo *volume = reply->volume = BH_ARENA_CLONE(&family->outbox.arena, *family->info);
     const Bh__Credential *credential = bh_admission_credential(family, call->peer);
+    const struct bh_branch *branch = bh_kin_branch(family, call->session->volume);
+    volume->volume = call->session->volume;
+    volume->snapshot_id = call->session->snapshot;
+    volume->retention_sec = branch ? branch->record.retention_sec : 0;
     volume->read_only = credential && credential->read_only;
     volume->root_squash = credential && credential->root_squash;
     return bh_serve_key_reference(family, &volume->key_reference)

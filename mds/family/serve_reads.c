@@ -12,11 +12,13 @@
 static int admit(struct bh_family *family, struct bh_served_call *call,
                  const struct bh_demand *needs, size_t count)
 {
-    if (bh_leases_count(family->leases, call->client->id) >= BH_LEASES_ASKED_PER_CLIENT &&
-        bh_leases_mode(family->leases, call->client->id, needs->ino) == BH__LEASE_MODE__NO_LEASE)
+    if (bh_leases_count(call->client->member->leases, call->client->id) >=
+            BH_LEASES_ASKED_PER_CLIENT &&
+        bh_leases_mode(call->client->member->leases, call->client->id, needs->ino) ==
+            BH__LEASE_MODE__NO_LEASE)
         return bh_fail(&call->error, -ENOLCK,
                        "this client holds too many leases: close some files");
-    return bh_leases_admit(family->leases, &call->lease, needs, count, family->now_ms)
+    return bh_leases_admit(call->client->member->leases, &call->lease, needs, count, family->now_ms)
                ? 0
                : -EINPROGRESS;
 }
@@ -24,7 +26,7 @@ static int admit(struct bh_family *family, struct bh_served_call *call,
 static int grant(struct bh_view *view, const struct bh_served_call *call,
                  const struct bh_inode *inode, enum bh_demand_kind kind)
 {
-    struct bh_grant granted = bh_leases_grant(view->family->leases, call->client->id,
+    struct bh_grant granted = bh_leases_grant(view->member->leases, call->client->id,
                                               (struct bh_demand){inode->attr.ino, kind},
                                               S_ISDIR(inode->attr.mode), view->family->now_ms);
     return bh_view_add_inode(view, inode, granted, BH_VIEW_NAMED_INLINE_EXTENTS);
@@ -43,14 +45,14 @@ int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__
     if (need.kind != BH_DEMAND_READ && call->client->identity->read_only)
         return -EROFS;
     struct bh_inode inode;
-    int result = bh_volume_get_inode(&family->volume, need.ino, &inode);
+    int result = bh_volume_get_inode(&call->client->member->volume, need.ino, &inode);
     if (!result && need.kind != BH_DEMAND_READ && !S_ISREG(inode.attr.mode))
         result = S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
     if (!result)
         result = admit(family, call, &need, 1);
     if (result)
         return result;
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
     return grant(&view, call, &inode, need.kind);
 }
 
@@ -61,19 +63,19 @@ int bh_serve_upgrade(struct bh_family *family, struct bh_served_call *call, Bh__
         return -EINVAL;
     if (call->client->identity->read_only)
         return -EROFS;
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
     if (!bh_family_settled(family, call->client))
         return 0;
     for (size_t i = 0; i < upgrade->n_inos && bh_view_has_room(&view); i++) {
         struct bh_inode inode;
-        int result = bh_volume_get_inode(&family->volume, upgrade->inos[i], &inode);
+        int result = bh_volume_get_inode(&call->client->member->volume, upgrade->inos[i], &inode);
         if (result == -ESTALE)
             continue;
         if (result)
             return result;
         struct bh_grant granted =
-            bh_leases_offer_exclusive(family->leases, call->client->id, inode.attr.ino,
-                                      S_ISDIR(inode.attr.mode), family->now_ms);
+            bh_leases_offer_exclusive(call->client->member->leases, call->client->id,
+                                      inode.attr.ino, S_ISDIR(inode.attr.mode), family->now_ms);
         if ((granted.mode || granted.contended) &&
             bh_view_add_inode(&view, &inode, granted, BH_VIEW_OTHER_INLINE_EXTENTS))
             return -EIO;
@@ -84,16 +86,16 @@ int bh_serve_upgrade(struct bh_family *family, struct bh_served_call *call, Bh__
 static int admit_directory(struct bh_family *family, struct bh_served_call *call, uint64_t ino,
                            struct bh_inode *directory)
 {
-    int result = bh_volume_get_inode(&family->volume, ino, directory);
+    int result = bh_volume_get_inode(&call->client->member->volume, ino, directory);
     if (!result && !S_ISDIR(directory->attr.mode))
         result = -ENOTDIR;
     return result ? result : admit(family, call, &(struct bh_demand){ino, BH_DEMAND_READ}, 1);
 }
 
-static int get_named_inode(struct bh_family *family, uint64_t ino, struct bh_inode *inode)
+static int get_named_inode(struct bh_volume *volume, uint64_t ino, struct bh_inode *inode)
 {
-    return bh_volume_get_inode(&family->volume, ino, inode)
-               ? bh_store_stop(family->store, "a name leads to no inode")
+    return bh_volume_get_inode(volume, ino, inode)
+               ? bh_store_stop(volume->store, "a name leads to no inode")
                : 0;
 }
 
@@ -107,7 +109,8 @@ int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__R
     if (result)
         return result;
     struct bh_entry entry = {0};
-    result = bh_volume_get_entry(&family->volume, lookup->parent, lookup->name, &entry);
+    result =
+        bh_volume_get_entry(&call->client->member->volume, lookup->parent, lookup->name, &entry);
     if (result && result != -ENOENT)
         return result;
     if (entry.ino) {
@@ -121,14 +124,15 @@ int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__R
             return result;
     }
 
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
     result = grant(&view, call, &directory, BH_DEMAND_READ);
     if (result || !entry.ino)
         return result;
     struct bh_inode child;
     bh_view_add_entry(&view, (struct bh_slice){lookup->name.data, lookup->name.len}, &entry);
-    return get_named_inode(family, entry.ino, &child) ? -EIO
-                                                      : grant(&view, call, &child, BH_DEMAND_READ);
+    return get_named_inode(&call->client->member->volume, entry.ino, &child)
+               ? -EIO
+               : grant(&view, call, &child, BH_DEMAND_READ);
 }
 
 static int list_entry(void *context, struct bh_slice name, const struct bh_entry *entry)
@@ -146,22 +150,22 @@ static int list_entry(void *context, struct bh_slice name, const struct bh_entry
  * Files that were made together have numbers close together, and one scan reads them far faster
  * than a search for each. Moves `end` past the run of such entries that starts there.
  */
-static int preload_run(struct bh_family *family, const Bh__View *page, size_t *end)
+static int preload_run(struct bh_volume *volume, const Bh__View *page, size_t *end)
 {
     size_t start = (*end)++;
     while (*end < page->n_entries &&
            page->entries[*end]->ino - page->entries[*end - 1]->ino - 1 < RUN_MAX_STEP)
         ++*end;
-    bh_store_end_preloads(family->store, family->volume.id);
+    bh_store_end_preloads(volume->store, volume->id);
     if (*end - start < RUN_MIN_ENTRIES)
         return 0;
     uint64_t first = page->entries[start]->ino;
     uint64_t after = page->entries[*end - 1]->ino + 1;
     size_t max_pairs = (*end - start) * RUN_MAX_STEP;
-    int result = bh_store_preload(family->store, family->volume.id, BH_KEY(BH_TAG_INODE, first),
+    int result = bh_store_preload(volume->store, volume->id, BH_KEY(BH_TAG_INODE, first),
                                   BH_KEY(BH_TAG_INODE, after), max_pairs);
     return result ? result
-                  : bh_store_preload(family->store, family->volume.id, BH_KEY(BH_TAG_EXTENT, first),
+                  : bh_store_preload(volume->store, volume->id, BH_KEY(BH_TAG_EXTENT, first),
                                      BH_KEY(BH_TAG_EXTENT, after), max_pairs);
 }
 
@@ -170,12 +174,14 @@ static int offer_child(struct bh_view *view, const struct bh_served_call *call,
 {
     struct bh_family *family = view->family;
     if (call->request->list->ahead &&
-        !bh_leases_compatible(family->leases, call->client->id, entry->ino, BH__LEASE_MODE__READ))
+        !bh_leases_compatible(call->client->member->leases, call->client->id, entry->ino,
+                              BH__LEASE_MODE__READ))
         return 0;
-    struct bh_grant granted = bh_leases_offer_read(family->leases, call->client->id, entry->ino,
-                                                   S_ISDIR(entry->type), family->now_ms);
+    struct bh_grant granted =
+        bh_leases_offer_read(call->client->member->leases, call->client->id, entry->ino,
+                             S_ISDIR(entry->type), family->now_ms);
     struct bh_inode child;
-    return granted.mode && (get_named_inode(family, entry->ino, &child) ||
+    return granted.mode && (get_named_inode(&call->client->member->volume, entry->ino, &child) ||
                             bh_view_add_inode(view, &child, granted, BH_VIEW_OTHER_INLINE_EXTENTS))
                ? -EIO
                : 0;
@@ -190,11 +196,11 @@ static int offer_children(struct bh_view *view, const struct bh_served_call *cal
          !result && i < view->message->n_entries && bh_view_has_room(view); i++) {
         Bh__Entry *entry = view->message->entries[i];
         if (i == run_end)
-            result = preload_run(family, view->message, &run_end);
+            result = preload_run(&call->client->member->volume, view->message, &run_end);
         if (!result && g_hash_table_add(seen, &entry->ino))
             result = offer_child(view, call, entry);
     }
-    bh_store_end_preloads(family->store, family->volume.id);
+    bh_store_end_preloads(family->store, call->client->member->volume.id);
     return result;
 }
 
@@ -205,10 +211,11 @@ int bh_serve_list(struct bh_family *family, struct bh_served_call *call, Bh__Rep
     int result = admit_directory(family, call, list->ino, &directory);
     if (result)
         return result;
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
     view.message->end = UINT64_MAX;
     if (grant(&view, call, &directory, BH_DEMAND_READ) ||
-        bh_volume_list(&family->volume, &directory.attr, list->cookie, list_entry, &view) < 0)
+        bh_volume_list(&call->client->member->volume, &directory.attr, list->cookie, list_entry,
+                       &view) < 0)
         return -EIO;
     return offer_children(&view, call);
 }
@@ -217,23 +224,25 @@ int bh_serve_get_extents(struct bh_family *family, struct bh_served_call *call, 
 {
     const Bh__GetExtents *get = call->request->get_extents;
     struct bh_inode inode;
-    int result = bh_volume_get_inode(&family->volume, get->ino, &inode);
+    int result = bh_volume_get_inode(&call->client->member->volume, get->ino, &inode);
     if (result)
         return result;
     if (!S_ISREG(inode.attr.mode))
         return S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
-    if (bh_leases_mode(family->leases, call->client->id, get->ino) == BH__LEASE_MODE__NO_LEASE &&
-        !bh_leases_compatible(family->leases, call->client->id, get->ino, BH__LEASE_MODE__READ))
+    if (bh_leases_mode(call->client->member->leases, call->client->id, get->ino) ==
+            BH__LEASE_MODE__NO_LEASE &&
+        !bh_leases_compatible(call->client->member->leases, call->client->id, get->ino,
+                              BH__LEASE_MODE__READ))
         return -ENOLCK;
-    BH_AUTO_VIEW view = bh_view_start(family, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
     return bh_view_add_extents(&view, &inode.attr, get->offset);
 }
 
-int bh_serve_release(struct bh_family *family, struct bh_served_call *call,
+int bh_serve_release(struct bh_family *family G_GNUC_UNUSED, struct bh_served_call *call,
                      Bh__Reply *reply G_GNUC_UNUSED)
 {
     const Bh__Release *release = call->request->release;
     for (size_t i = 0; i < release->n_leases; i++)
-        bh_leases_release(family->leases, call->client->id, release->leases[i]);
+        bh_leases_release(call->client->member->leases, call->client->id, release->leases[i]);
     return 0;
 }

@@ -56,10 +56,12 @@ static Bh__ClientInfo *describe_client(const struct bh_family *family, struct ro
     info.credential = client->identity->credential;
     info.address = bh_arena_text(roster->arena, client->identity->address);
     info.root_squash = client->identity->root_squash;
+    if (client->member->name)
+        info.snapshot = bh_arena_text(roster->arena, client->member->name);
     info.connected = client->session != NULL;
     info.silent_ms = family->now_ms - client->heard_ms;
-    info.lease_count = bh_leases_count(family->leases, client->id);
-    info.lock_count = bh_locks_count(family->locks, client->id);
+    info.lease_count = bh_leases_count(client->member->leases, client->id);
+    info.lock_count = bh_locks_count(client->member->locks, client->id);
     info.request_count = client->request_count;
     info.recall_count = client->recall_count;
     return BH_ARENA_CLONE(roster->arena, info);
@@ -82,8 +84,7 @@ static int compare_clients(const void *a, const void *b)
     return (left->id > right->id) - (left->id < right->id);
 }
 
-int bh_serve_list_clients(struct bh_family *family, struct bh_served_call *call G_GNUC_UNUSED,
-                          Bh__Reply *reply)
+int bh_serve_list_clients(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     g_autoptr(GHashTable) infos = g_hash_table_new(g_int64_hash, g_int64_equal);
     struct roster roster = {.arena = &family->outbox.arena, .infos = infos};
@@ -91,11 +92,18 @@ int bh_serve_list_clients(struct bh_family *family, struct bh_served_call *call 
     g_autoptr(GList) clients =
         g_list_sort(g_hash_table_get_values(family->clients), compare_clients);
     for (GList *link = clients; link; link = link->next) {
-        Bh__ClientInfo *info = describe_client(family, &roster, link->data);
+        const struct bh_tenant_client *client = link->data;
+        if (client->identity->volume != call->session->volume)
+            continue;
+        Bh__ClientInfo *info = describe_client(family, &roster, client);
         g_hash_table_insert(infos, &info->id, info);
         BH_ARENA_APPEND(roster.arena, &list, clients, info);
     }
-    bh_locks_each(family->locks, list_lock, &roster);
+    for (GTreeNode *at = g_tree_node_first(family->members); at; at = g_tree_node_next(at)) {
+        const struct bh_member *member = g_tree_node_value(at);
+        if (member->record.volume == call->session->volume)
+            bh_locks_each(member->locks, list_lock, &roster);
+    }
     reply->clients = BH_ARENA_CLONE(roster.arena, list);
     return 0;
 }
@@ -105,7 +113,7 @@ int bh_serve_evict_client(struct bh_family *family, struct bh_served_call *call,
 {
     uint64_t id = call->request->evict_client->client;
     struct bh_tenant_client *client = g_hash_table_lookup(family->clients, &id);
-    if (!client)
+    if (!client || client->identity->volume != call->session->volume)
         return bh_fail(&call->error, -ENOENT,
                        "the volume has no client %" PRIu64 ": see `bulkhead client list`", id);
     bh_clients_end(family, client, "an admin asked for it");

@@ -5,6 +5,7 @@
 #include "common/network.h"
 #include "mds/family/admission.h"
 #include "mds/family/clients.h"
+#include "mds/family/kin.h"
 #include "mds/family/quota.h"
 #include "mds/family/trail.h"
 #include "mds/store/files.h"
@@ -49,13 +50,40 @@ static Bh__StorageMap *describe_map(struct bh_family *family, const Bh__Network 
     return map ? bh__storage_map__unpack(&allocator, length, map) : NULL;
 }
 
+static int find_snapshot(const struct bh_family *family, struct bh_served_call *call,
+                         struct bh_session *wanted)
+{
+    const Bh__Attach *attach = call->request->attach;
+    wanted->snapshot = attach->snapshot_id;
+    if (wanted->snapshot || !attach->snapshot[0])
+        return 0;
+    const struct bh_member *snapshot =
+        bh_kin_snapshot(bh_kin_branch(family, wanted->volume), attach->snapshot);
+    if (!snapshot)
+        return bh_kin_no_snapshot(family, wanted->volume, attach->snapshot, &call->error);
+    wanted->snapshot = snapshot->volume.id;
+    return 0;
+}
+
 int bh_serve_attach(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
+    struct bh_session wanted = {0};
+    int result =
+        bh_admission_volume(family, call, &wanted.volume) ?: find_snapshot(family, call, &wanted);
+    if (result)
+        return result;
+    /* An admin may attach to what is gone, to finish deleting it. */
+    bool mounts = bh_peer_origin(call->peer)->identity.role == BH_ROLE_MOUNT;
+    if ((mounts || wanted.snapshot) && !bh_kin_attached(family, &wanted, &call->error))
+        return -ENOENT;
     if (!call->session) {
-        struct bh_session *session = g_new0(struct bh_session, 1);
-        session->peer = bh_peer_ref(call->peer);
-        g_hash_table_insert(family->sessions, session->peer, session);
+        wanted.peer = bh_peer_ref(call->peer);
+        call->session = g_memdup2(&wanted, sizeof wanted);
+        g_hash_table_insert(family->sessions, wanted.peer, call->session);
     }
+    if (call->session->volume != wanted.volume || call->session->snapshot != wanted.snapshot)
+        return bh_fail(&call->error, -EISCONN,
+                       "this connection has another volume: open a new one");
     if (call->request->attach->want_map) {
         Bh__Health health = BH__HEALTH__INIT;
         health.map = describe_map(family, bh_admission_network(family, call->peer), 0);
@@ -69,8 +97,8 @@ Bh__Usage *bh_serve_usage(struct bh_family *family, struct bh_tenant_client *cli
 {
     const struct bh_realm_link *link = family->setting->link;
     Bh__Usage usage = BH__USAGE__INIT;
-    usage.used_bytes = family->volume.usage.live_units * BH_UNIT_BYTES;
-    usage.inodes = family->volume.usage.inodes;
+    usage.used_bytes = client->member->volume.usage.live_units * BH_UNIT_BYTES;
+    usage.inodes = client->member->volume.usage.inodes;
     link->space(link->realm, family->info->family, &usage);
     bh_quota_describe(family, client, &usage);
     usage.free_bytes = bh_space_usable(usage.capacity_bytes, usage.free_bytes);
@@ -97,7 +125,7 @@ static Bh__Health *describe_health(struct bh_family *family, struct bh_tenant_cl
     health.lease_ms = family->setting->lease_ms;
     health.capability = BH_ARENA_CLONE(arena, capability);
     health.usage = bh_serve_usage(family, client);
-    health.audit_opens = family->policy->audit_opens;
+    health.audit_opens = bh_admission_rules(family, client->identity->volume)->audit_opens;
     /* A network changes the addresses, and not the epoch. */
     bool same_policy = client->session->mapped_serial == family->policy->serial;
     health.map = describe_map(family, network, same_policy ? map_epoch : 0);
@@ -108,8 +136,9 @@ static Bh__Health *describe_health(struct bh_family *family, struct bh_tenant_cl
 static gboolean same_instance(void *id G_GNUC_UNUSED, void *client, void *join)
 {
     const Bh__Join *identity = ((const struct bh_tenant_client *)client)->identity;
-    return memcmp(identity->instance.data, ((const Bh__Join *)join)->instance.data,
-                  identity->instance.len) == 0;
+    const Bh__Join *other = join;
+    return identity->volume == other->volume && identity->snapshot == other->snapshot &&
+           memcmp(identity->instance.data, other->instance.data, identity->instance.len) == 0;
 }
 
 static void record_lease_time(struct bh_family *family, struct bh_tenant_client *client)
@@ -120,15 +149,18 @@ static void record_lease_time(struct bh_family *family, struct bh_tenant_client 
 }
 
 /* What is recorded of a client. It points into `join` and `caller`. */
-static Bh__Join identify(const Bh__Join *join, const Bh__Credential *credential,
-                         struct bh_caller_name *caller)
+static Bh__Join identify(const Bh__Join *join, const struct bh_session *session,
+                         const Bh__Credential *credential, struct bh_caller_name *caller)
 {
     Bh__Join identity = BH__JOIN__INIT;
     identity.instance = join->instance;
     identity.host = join->host;
     identity.mount_point = join->mount_point;
     identity.pid = join->pid;
-    identity.read_only = join->read_only || (credential && credential->read_only);
+    identity.read_only =
+        join->read_only || session->snapshot || (credential && credential->read_only);
+    identity.volume = session->volume;
+    identity.snapshot = session->snapshot;
     identity.root_squash = credential && credential->root_squash;
     identity.credential = credential ? credential->id : 0;
     identity.actor = caller->name;
@@ -168,10 +200,15 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
     if (call->client && call->client->id != join->client)
         return bh_fail(&call->error, -EISCONN, "this connection has a client: open another");
     struct bh_caller_name caller = bh_trail_name(call->peer);
-    Bh__Join identity = identify(join, bh_admission_credential(family, call->peer), &caller);
+    Bh__Join identity =
+        identify(join, call->session, bh_admission_credential(family, call->peer), &caller);
+    struct bh_member *member = bh_kin_attached(family, call->session, &call->error);
+    if (!member)
+        return -ENOENT;
     if (join->client)
         return find_returner(family, call, &identity, client);
-    struct bh_tenant_client *predecessor = g_hash_table_find(family->clients, same_instance, join);
+    struct bh_tenant_client *predecessor =
+        g_hash_table_find(family->clients, same_instance, &identity);
     if (predecessor && join->process && predecessor->process == join->process &&
         predecessor->join_attempt > join->attempt)
         return bh_fail(&call->error, -EALREADY, "this client has joined again since");
@@ -180,7 +217,7 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
     if (g_hash_table_size(family->clients) >= BH_FAMILY_MAX_CLIENTS)
         return bh_fail(&call->error, -EUSERS, "the volume has %d clients: unmount or evict some",
                        BH_FAMILY_MAX_CLIENTS);
-    *client = bh_clients_add(family, &identity);
+    *client = bh_clients_add(family, member, &identity);
     return 0;
 }
 
@@ -204,9 +241,9 @@ int bh_serve_join(struct bh_family *family, struct bh_served_call *call, Bh__Rep
     if (client->progress.lease_ms < family->setting->lease_ms)
         record_lease_time(family, client);
     client->reasserting = join->client != 0;
-    bh_leases_suspend(family->leases, client->id, join->last_serial);
+    bh_leases_suspend(client->member->leases, client->id, join->last_serial);
     if (!client->reasserting)
-        bh_leases_resume(family->leases, client->id);
+        bh_leases_resume(client->member->leases, client->id);
     reply->client = client->id;
     reply->health = describe_health(family, client, 0);
     return 0;
@@ -217,16 +254,16 @@ static int reassert_lease(struct bh_family *family, const struct bh_tenant_clien
 {
     /* Only its own inode numbers may be ahead of the volume, in a Commit that is yet to come. */
     if (!bh_ranges_contain(&client->progress.inodes, lease->ino)) {
-        int result =
-            bh_store_get(family->store, family->volume.id, BH_KEY(BH_TAG_INODE, lease->ino), NULL);
+        int result = bh_store_get(family->store, client->member->volume.id,
+                                  BH_KEY(BH_TAG_INODE, lease->ino), NULL);
         if (result)
             return result == -ENOENT ? 0 : result;
     }
     bool writes = lease->mode != BH__LEASE_MODE__NO_LEASE && lease->mode != BH__LEASE_MODE__READ;
     if ((writes && client->identity->read_only) || lease->serial > INT64_MAX ||
-        bh_leases_count(family->leases, client->id) > BH_LEASES_PER_CLIENT)
+        bh_leases_count(client->member->leases, client->id) > BH_LEASES_PER_CLIENT)
         return -EINVAL;
-    return bh_leases_reassert(family->leases, client->id, lease) ? 0 : -EINVAL;
+    return bh_leases_reassert(client->member->leases, client->id, lease) ? 0 : -EINVAL;
 }
 
 static int reassert_page(struct bh_family *family, struct bh_tenant_client *client,
@@ -264,9 +301,9 @@ int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
     if (result || !call->request->reassert->last)
         return result;
     GArray *locks = client->reasserted_locks;
-    bh_locks_replace(family->locks, client->id, (const Bh__Lock *)locks->data, locks->len);
+    bh_locks_replace(client->member->locks, client->id, (const Bh__Lock *)locks->data, locks->len);
     g_array_set_size(locks, 0);
-    bh_leases_resume(family->leases, client->id);
+    bh_leases_resume(client->member->leases, client->id);
     client->reasserting = false;
     if (client->progress.lease_ms > family->setting->lease_ms)
         record_lease_time(family, client);

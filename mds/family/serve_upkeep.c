@@ -1,8 +1,8 @@
 /* What backups and checks ask of a family. */
 #include "mds/family/calls.h"
 
-#include "mds/family/extents.h"
 #include "mds/family/pins.h"
+#include "mds/family/shares.h"
 
 #include <inttypes.h>
 
@@ -82,10 +82,10 @@ static int ask(struct bh_family *family, struct bh_served_call *call, Bh__Upkeep
         return bh_fail(&call->error, -E2BIG, "ask about at most %d chunks", BH_UPKEEP_MAX_CHUNKS);
     reply->chunks = bh_arena_allocate(&family->outbox.arena, request->n_chunks * sizeof(uint64_t));
     for (size_t i = 0; i < request->n_chunks; i++) {
-        uint64_t units;
-        if (bh_extents_chunk_units(&family->volume, request->chunks[i], &units))
-            return -EIO;
-        if (units)
+        int held = bh_shares_is_held(family, request->chunks[i]);
+        if (held < 0)
+            return held;
+        if (held)
             reply->chunks[reply->n_chunks++] = request->chunks[i];
     }
     grant_reading(family, request->map_epoch, reply);

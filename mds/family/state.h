@@ -9,6 +9,31 @@
 #include "mds/family/space.h"
 #include "mds/family/volume.h"
 
+/* A volume or a snapshot: one namespace, and what its clients hold in it. */
+struct bh_member {
+    struct bh_volume volume; /* its id is the member's */
+    struct bh_member_record record;
+    struct bh_branch *branch; /* NULL while it is leaving */
+    char *name;               /* of a snapshot; else NULL */
+    GQueue clients;
+    struct bh_leases *leases;
+    struct bh_locks *locks;
+    uint32_t rollbacks;  /* that wait for its leases, so that none is granted */
+    GHashTable *orphans; /* by inode number; a snapshot keeps its own, and lists none */
+    GQueue purgeable;
+    GList stirred; /* its data is set while its leases or locks may have actions */
+};
+
+/* A volume with its snapshots, which may outlive it. */
+struct bh_branch {
+    uint64_t id;
+    struct bh_branch_record record;
+    struct bh_member *head;       /* NULL once the volume is deleted */
+    GPtrArray *snapshots;         /* by age */
+    uint32_t client_count;        /* of them all */
+    struct bh_volume_stats stats; /* under the family's stats_lock */
+};
+
 struct bh_family {
     const struct bh_family_setting *setting;
     Bh__VolumeInfo *info;            /* without the wrapped key */
@@ -20,10 +45,15 @@ struct bh_family {
 
     size_t held_bytes;
     GQueue held; /* rounds that wait for their release */
-    struct bh_volume volume;
-    struct bh_leases *leases;
-    struct bh_locks *locks;
     struct bh_outbox outbox;
+
+    GTree *members;       /* by id; the leaving ones too */
+    GHashTable *branches; /* by id; changed under stats_lock */
+    GQueue leaving;       /* of members */
+    GQueue stirred;       /* likewise */
+    uint64_t last_flush;
+    struct bh_shares *shares;
+    struct bh_compaction *compaction;
 
     GHashTable *sessions;     /* by peer */
     GHashTable *clients;      /* by id */
@@ -31,13 +61,13 @@ struct bh_family {
     size_t waiting_calls;
     GQueue deferred; /* calls that wait for grace, or their client's reassertion, to end */
     bool recheck_deferred;
+    GQueue chores;      /* calls that are run again in each round */
+    uint64_t chores_ms; /* when they last were */
     bool epoch_logged;
 
     size_t awaited_clients; /* grace lasts while there are any */
     uint64_t opened_ms;
 
-    GHashTable *orphans; /* by inode number */
-    GQueue purgeable;
     GPtrArray *died; /* chunks, in the outbox's arena, to tell the realm of after the sync */
     bool wants_sweep;
     bool touched;             /* in this round */
@@ -51,6 +81,7 @@ struct bh_family {
     uint64_t next_tidy_ms;
 
     /* Any thread reads these. */
+    GMutex stats_lock;
     _Atomic uint64_t used_bytes;
     _Atomic uint64_t inode_count;
     _Atomic uint32_t client_count;
@@ -60,6 +91,8 @@ struct bh_family {
 /* A connection that has attached. */
 struct bh_session {
     struct bh_peer *peer;
+    uint64_t volume;   /* its id; it may be gone */
+    uint64_t snapshot; /* likewise, or 0 */
     struct bh_tenant_client *client;
     bool evicted;             /* that is why it has no client */
     bool refused;             /* the audit log has heard of it */
@@ -70,6 +103,8 @@ struct bh_session {
 struct bh_tenant_client {
     uint64_t id;
     Bh__Join *identity;
+    struct bh_member *member;
+    GList of_member;
     struct bh_progress_record progress;
     struct bh_session *session; /* NULL while it is not connected */
     GQueue calls;               /* that wait */
@@ -82,6 +117,10 @@ struct bh_tenant_client {
     bool reasserting; /* from a Join that resumed until the last page */
     bool reported_slow;
     GArray *reasserted_locks;
+    uint64_t flush_sent;   /* the last that its connection was asked for */
+    uint64_t flush_done;   /* the last that it has answered, or that came before it */
+    uint64_t recalled_for; /* the flush of the last rollback that recalled all its leases */
+    uint64_t wanted_ms;    /* the family's chores_ms, if a chore waits for it */
     uint64_t request_count;
     uint64_t recall_count;
 };
@@ -90,13 +129,20 @@ struct bh_tenant_client {
 struct bh_served_call {
     struct bh_peer *peer;
     Bh__Request *request;
-    struct bh_session *session;      /* NULL only for Attach and AskDead */
-    struct bh_tenant_client *client; /* the session's */
+    struct bh_session *session;      /* NULL only for Attach, and for a node */
+    struct bh_tenant_client *client; /* the session's; a chore has none */
+    struct bh_member *member;        /* the client's, which outlives it by the length of the call */
     struct bh_error error;           /* what a person should be told of a failure */
     struct bh_lease_request lease;
     struct bh_lock_wait lock;
     GList of_client; /* a link's data is set while it is in its queue */
     GList deferred;
+    /* For a chore. */
+    GList chore;
+    uint64_t flush;    /* see flush.h */
+    uint64_t again_ms; /* it sets this if it must run again by then, whatever else happens */
+    void *state;
+    void (*end_state)(struct bh_family *family, void *state);
 };
 
 static inline bool bh_family_in_grace(const struct bh_family *family)
@@ -108,11 +154,15 @@ static inline bool bh_family_in_grace(const struct bh_family *family)
 static inline bool bh_family_settled(const struct bh_family *family,
                                      const struct bh_tenant_client *client)
 {
-    return !bh_family_in_grace(family) && !client->reasserting;
+    return !bh_family_in_grace(family) && !client->reasserting && !client->member->rollbacks;
 }
 
 void bh_family_publish_stats(struct bh_family *family);
 /* Puts family->record into the change under way. */
 void bh_family_save(struct bh_family *family);
-/* Ends the change under way, and reclaims what it freed. Only the store's failure can fail it. */
+/* These end the change under way. Only the store's failure can fail them. */
+
+/* For a change to the family's own database alone. */
 void bh_family_commit(struct bh_family *family);
+/* For one that changed this member too. Reclaims what it freed. */
+void bh_member_commit(struct bh_family *family, struct bh_member *member);

@@ -1,6 +1,7 @@
 #include "mds/family/trail.h"
 
 #include "mds/audit/sender.h"
+#include "mds/family/admission.h"
 
 #include <inttypes.h>
 #include <netdb.h>
@@ -16,7 +17,8 @@ struct bh_caller_name bh_trail_name(const struct bh_peer *peer)
     return caller;
 }
 
-static void post(const struct bh_family *family, char *name, char *address, Bh__AuditEvent *event)
+static void post(const struct bh_family *family, uint64_t volume, char *name, char *address,
+                 Bh__AuditEvent *event)
 {
     Bh__Actor actor = BH__ACTOR__INIT;
     actor.name = name;
@@ -28,7 +30,7 @@ static void post(const struct bh_family *family, char *name, char *address, Bh__
     full.actor = &actor;
     if (family->policy) {
         full.tenant = family->policy->tenant;
-        full.volume = family->policy->volume;
+        full.volume = bh_admission_rules(family, volume)->name;
     }
     bh_audit_post(&full);
 }
@@ -43,7 +45,8 @@ static void post_for(const struct bh_family *family, const struct bh_tenant_clie
     event.subject = subject;
     event.details = (char **)details->pdata;
     event.n_details = details->len;
-    post(family, client->identity->actor, client->identity->address, &event);
+    post(family, client->identity->volume, client->identity->actor, client->identity->address,
+         &event);
     g_ptr_array_unref(details);
     g_free(subject);
 }
@@ -61,6 +64,8 @@ void bh_trail_client(const struct bh_family *family, const struct bh_tenant_clie
     g_ptr_array_add(details, g_strconcat("mount_point=", identity->mount_point, NULL));
     g_ptr_array_add(details, g_strdup_printf("pid=%" PRIu32, identity->pid));
     g_ptr_array_add(details, g_strdup(identity->read_only ? "access=read" : "access=write"));
+    if (client->member->name)
+        g_ptr_array_add(details, g_strconcat("snapshot=", client->member->name, NULL));
     if (reason)
         g_ptr_array_add(details, g_strconcat("reason=", reason, NULL));
     post_for(family, client, action, client_subject(client), details);
@@ -79,13 +84,13 @@ void bh_trail_refusal(const struct bh_family *family, const struct bh_served_cal
     Bh__AuditEvent event = BH__AUDIT_EVENT__INIT;
     event.action = mounts ? "mount" : stores ? "key.store" : "mount.request";
     event.refusal = (char *)call->error.text;
-    post(family, caller.name, caller.address, &event);
+    post(family, bh_admission_asked_volume(family, call), caller.name, caller.address, &event);
 }
 
 void bh_trail_opens(const struct bh_family *family, const struct bh_tenant_client *client,
                     const Bh__Opens *opens)
 {
-    if (!opens || !family->policy || !family->policy->audit_opens)
+    if (!opens || !bh_admission_rules(family, client->identity->volume)->audit_opens)
         return;
     size_t count = MIN(opens->n_opens, BH_OPENS_PER_MESSAGE);
     for (size_t i = 0; i < count; i++) {

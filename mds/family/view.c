@@ -10,11 +10,11 @@
 #define EXTENT_BYTES 80
 #define CHUNK_BYTES 72
 
-struct bh_view bh_view_start(struct bh_family *family, Bh__Reply *reply)
+struct bh_view bh_view_start(struct bh_family *family, struct bh_member *member, Bh__Reply *reply)
 {
     Bh__View message = BH__VIEW__INIT;
     reply->view = BH_ARENA_CLONE(&family->outbox.arena, message);
-    return (struct bh_view){.family = family, .message = reply->view};
+    return (struct bh_view){.family = family, .member = member, .message = reply->view};
 }
 
 void bh_view_clear(struct bh_view *view)
@@ -72,7 +72,7 @@ static int add_inline_extents(struct bh_view *view, Bh__InodeState *state, int m
 {
     struct bh_extent extents[BH_VIEW_NAMED_INLINE_EXTENTS + 1];
     bh_assert(most <= BH_VIEW_NAMED_INLINE_EXTENTS);
-    int count = bh_extents_list(&view->family->volume, state->attr, 0, extents, most + 1);
+    int count = bh_extents_list(&view->member->volume, state->attr, 0, extents, most + 1);
     if (count < 0 || count > most)
         return MIN(count, 0);
     state->has_extents = true;
@@ -82,7 +82,7 @@ static int add_inline_extents(struct bh_view *view, Bh__InodeState *state, int m
 static int add_blob(struct bh_view *view, enum bh_tag tag, uint64_t ino, ProtobufCBinaryData *field)
 {
     g_autoptr(GBytes) blob = NULL;
-    if (bh_volume_get_blob(&view->family->volume, tag, ino, &blob))
+    if (bh_volume_get_blob(&view->member->volume, tag, ino, &blob))
         return -EIO;
     const void *data = g_bytes_get_data(blob, &field->len);
     field->data = bh_arena_copy(&view->family->outbox.arena, data, field->len);
@@ -125,7 +125,7 @@ void bh_view_add_entry(struct bh_view *view, struct bh_slice name, const struct 
 int bh_view_add_extents(struct bh_view *view, const Bh__Attr *attr, uint64_t offset)
 {
     g_autofree struct bh_extent *extents = g_new(struct bh_extent, BH_VIEW_EXTENTS + 1);
-    int count = bh_extents_list(&view->family->volume, attr, offset, extents, BH_VIEW_EXTENTS + 1);
+    int count = bh_extents_list(&view->member->volume, attr, offset, extents, BH_VIEW_EXTENTS + 1);
     if (count < 0)
         return count;
     view->message->end = count > BH_VIEW_EXTENTS ? extents[BH_VIEW_EXTENTS].offset : UINT64_MAX;

@@ -13,13 +13,14 @@
 
 struct bh_view {
     struct bh_family *family;
+    struct bh_member *member;
     Bh__View *message;
     size_t bytes; /* at least its packed size */
     GHashTable *chunks;
 };
 
 /* Becomes reply->view. */
-struct bh_view bh_view_start(struct bh_family *family, Bh__Reply *reply);
+struct bh_view bh_view_start(struct bh_family *family, struct bh_member *member, Bh__Reply *reply);
 void bh_view_clear(struct bh_view *view);
 #define BH_AUTO_VIEW __attribute__((cleanup(bh_view_clear))) struct bh_view
 

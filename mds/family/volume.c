@@ -93,6 +93,9 @@ int bh_volume_get_inode(struct bh_volume *volume, uint64_t ino, struct bh_inode 
     attr->uid = le32toh(record.uid);
     attr->gid = le32toh(record.gid);
     attr->nlink = le32toh(record.nlink);
+    attr->extent_count = le64toh(record.extent_count);
+    attr->retained_until_sec = (int64_t)le64toh(record.retained_until_sec);
+    attr->sealed = (le32toh(record.flags) & BH_INODE_SEALED) != 0;
     inode->has_xattrs = le32toh(record.flags) & BH_INODE_HAS_XATTRS;
     if (attr->size > BH_FILE_MAX_BYTES || attr->allocated_bytes > attr->size)
         return bh_store_stop(volume->store, "an inode has an impossible size");
@@ -120,7 +123,10 @@ void bh_volume_put_inode(struct bh_volume *volume, const struct bh_inode *inode)
         .uid = htole32(attr->uid),
         .gid = htole32(attr->gid),
         .nlink = htole32(attr->nlink),
-        .flags = htole32(inode->has_xattrs ? BH_INODE_HAS_XATTRS : 0),
+        .flags = htole32((inode->has_xattrs ? BH_INODE_HAS_XATTRS : 0) |
+                         (attr->sealed ? BH_INODE_SEALED : 0)),
+        .extent_count = htole64(attr->extent_count),
+        .retained_until_sec = htole64(attr->retained_until_sec),
     };
     bh_store_put(volume->store, volume->id, BH_KEY(BH_TAG_INODE, attr->ino),
                  (struct bh_slice){&record, sizeof record});

@@ -295,3 +295,11 @@ struct bh_family_stats bh_worker_stats(struct bh_worker *worker, uint64_t family
     g_mutex_unlock(&worker->lock);
     return stats;
 }
+
+struct bh_volume_stats bh_worker_volume_stats(struct bh_worker *worker, uint64_t family,
+                                              uint64_t volume)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&worker->lock);
+    struct bh_family *found = find_family(worker, family);
+    return found ? bh_family_volume_stats(found, volume) : (struct bh_volume_stats){0};
+}

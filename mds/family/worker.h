@@ -46,3 +46,5 @@ int bh_worker_call(struct bh_worker *worker, const struct bh_job *job);
 
 /* Zeros for a family that it does not serve. */
 struct bh_family_stats bh_worker_stats(struct bh_worker *worker, uint64_t family);
+struct bh_volume_stats bh_worker_volume_stats(struct bh_worker *worker, uint64_t family,
+                                              uint64_t volume);

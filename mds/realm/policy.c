@@ -28,12 +28,18 @@ uint8_t *bh_policy_pack(const struct bh_realm *realm, uint64_t family, uint64_t 
     if (!volume || policy.serial == known_serial)
         return NULL;
     policy.tenant = volume->tenant;
-    policy.volume = volume->name;
+    Bh__VolumePolicy own = BH__VOLUME_POLICY__INIT; /* PLACEHOLDER: all of the family's */
+    own.id = volume->volume;
+    own.name = volume->name;
+    own.audit_opens = volume->audit_opens;
+    policy.volumes = &(Bh__VolumePolicy *){&own};
+    policy.n_volumes = 1;
+    for (size_t i = 0; i < volume->n_credentials; i++)
+        volume->credentials[i]->volume = volume->volume;
     policy.credentials = volume->credentials;
     policy.n_credentials = volume->n_credentials;
     policy.last_credential = volume->last_credential;
     policy.network = (Bh__Network *)bh_realm_network_of(realm, volume->tenant);
-    policy.audit_opens = volume->audit_opens;
     uint8_t *packed = g_malloc(bh__policy__get_packed_size(&policy));
     *length = bh__policy__pack(&policy, packed);
     return packed;

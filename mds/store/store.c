@@ -601,3 +601,15 @@ bool bh_store_tidy(struct bh_store *store)
     return has_old_segments(store) ||
            bh_journal_segment_bytes(store->journal) >= IDLE_SEGMENT_BYTES;
 }
+
+/* PLACEHOLDER */
+void bh_store_fork(struct bh_store *store, uint64_t source G_GNUC_UNUSED,
+                   uint64_t copy G_GNUC_UNUSED, bool frozen G_GNUC_UNUSED)
+{
+    bh_store_stop(store, "forks are not built");
+}
+
+void bh_store_drop(struct bh_store *store, uint64_t database G_GNUC_UNUSED)
+{
+    bh_store_stop(store, "forks are not built");
+}

@@ -95,6 +95,15 @@ void bh_store_put(struct bh_store *store, uint64_t database, struct bh_slice key
                   struct bh_slice value);
 void bh_store_delete(struct bh_store *store, uint64_t database, struct bh_slice key);
 
+/*
+ * These two join the change under way, which must then be committed and synced before any other
+ * call. They take effect after all puts and deletes of that sync.
+ */
+
+/* Makes `copy`, under an id that was never used, with all that `source` has. */
+void bh_store_fork(struct bh_store *store, uint64_t source, uint64_t copy, bool frozen);
+void bh_store_drop(struct bh_store *store, uint64_t database);
+
 void bh_store_commit(struct bh_store *store);
 void bh_store_rollback(struct bh_store *store);
 

@@ -22,6 +22,8 @@ static const struct shape {
     {BH_TAG_UPKEEP, 0, EXACTLY(struct bh_upkeep_record)},
     {BH_TAG_PIN, 1, EXACTLY(struct bh_pin_record)},
     {BH_TAG_RETAINED, 1, EXACTLY(struct bh_retained_record)},
+    {BH_TAG_BRANCH, 1, EXACTLY(struct bh_branch_record)},
+    {BH_TAG_MEMBER, 1, EXACTLY(struct bh_member_record)},
     {BH_TAG_VOLUME, 0, EXACTLY(struct bh_volume_record)},
     {BH_TAG_INODE, 1, EXACTLY(struct bh_inode_record)},
     {BH_TAG_TARGET, 1, 1, BH_STORED_TARGET_MAX_BYTES},

@@ -126,7 +126,11 @@ static uint8_t *policy(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED, uin
     current.credentials = (Bh__Credential *[]){&first, &second};
     current.n_credentials = terms & 4 ? 1 : 2;
     current.last_credential = terms & 8 ? 1 : 2;
-    current.audit_opens = terms & 16;
+    Bh__VolumePolicy own = BH__VOLUME_POLICY__INIT;
+    own.id = first.volume = second.volume = 1;
+    own.audit_opens = terms & 16;
+    current.volumes = &(Bh__VolumePolicy *){&own};
+    current.n_volumes = 1;
     if (known_serial == current.serial)
         return NULL;
     uint8_t *packed = g_malloc(bh__policy__get_packed_size(&current));

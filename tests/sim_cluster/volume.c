@@ -3,8 +3,8 @@
  * the real one, with its look-ups answered from these records.
  */
 #include "mds/family/clients.h"
-#include "mds/family/extents.h"
 #include "mds/family/reclaim.h"
+#include "mds/family/shares.h"
 #include "tests/sim_cluster/storage.h"
 
 static const struct volume *judged;
@@ -55,7 +55,7 @@ static uint32_t chunk_of(uint64_t id)
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
 
 __typeof__(bh_clients_chunk_is_open) __wrap_bh_clients_chunk_is_open;
-__typeof__(bh_extents_chunk_units) __wrap_bh_extents_chunk_units;
+__typeof__(bh_shares_is_held) __wrap_bh_shares_is_held;
 int __wrap_bh_pins_is_retained(struct bh_family *family, uint64_t chunk);
 
 bool __wrap_bh_clients_chunk_is_open(const struct bh_family *family G_GNUC_UNUSED, uint64_t chunk)
@@ -66,11 +66,9 @@ bool __wrap_bh_clients_chunk_is_open(const struct bh_family *family G_GNUC_UNUSE
     return open && sim.flaw != OPEN_ID_CALLED_DEAD;
 }
 
-int __wrap_bh_extents_chunk_units(struct bh_volume *volume G_GNUC_UNUSED, uint64_t chunk,
-                                  uint64_t *units)
+int __wrap_bh_shares_is_held(struct bh_family *family G_GNUC_UNUSED, uint64_t chunk)
 {
-    *units = volume_names(judged, chunk_of(chunk));
-    return 0;
+    return volume_names(judged, chunk_of(chunk)) != 0;
 }
 
 /* There are no backups here. */

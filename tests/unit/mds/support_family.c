@@ -109,7 +109,12 @@ void rig_set_policy(Bh__Policy *policy)
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
     policy->serial = ++serial;
     policy->tenant = "acme";
-    policy->volume = "data";
+    Bh__VolumePolicy *first =
+        RIG_MESSAGE(VolumePolicy, volume_policy, .id = RIG_VOLUME, .name = "data");
+    if (!policy->n_volumes) {
+        policy->volumes = &first;
+        policy->n_volumes = 1;
+    }
     current_policy = rig_copy_message(&policy->base);
     g_ptr_array_add(replies, current_policy);
 }
@@ -144,8 +149,8 @@ static void start_families(bool create)
 {
     static const struct bh_realm_link link = {NULL,       mint,  map,    space, placed,
                                               chunk_died, sweep, policy, quota, charge};
-    Bh__VolumeInfo *volume = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = 3,
-                                         .key_reference = "file:key");
+    Bh__VolumeInfo *volume = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY,
+                                         .volume = RIG_VOLUME, .key_reference = "file:key");
     struct bh_error error = {0};
     ck_assert_int_eq(bh_families_start(&options, &link, &rig.families, &error), 0);
     int result = create ? bh_families_create(rig.families, volume, 10, 20, &error)
@@ -245,8 +250,16 @@ struct bh_peer *rig_connect(uint64_t credential, const char *address)
 
 struct bh_peer *rig_attach(void)
 {
+    return rig_attach_to(RIG_VOLUME, "");
+}
+
+struct bh_peer *rig_attach_to(uint64_t volume, const char *snapshot)
+{
     struct bh_peer *peer = rig_connect(0, "127.0.0.1");
-    ck_assert_uint_eq(RIG_CALL(peer, ATTACH, Attach, attach)->error, 0);
+    ck_assert_uint_eq(
+        RIG_CALL(peer, ATTACH, Attach, attach, .volume_id = volume, .snapshot = (char *)snapshot)
+            ->error,
+        0);
     return peer;
 }
 

@@ -5,6 +5,7 @@
 #include "mds/families.h"
 #include "tests/unit/mds/support_scratch.h"
 
+#define RIG_VOLUME 3
 #define RIG_FAMILY 0x100000002
 #define RIG_LONG_MS 600000
 
@@ -47,6 +48,7 @@ Bh__AuditEvent *rig_audited(const char *action);
 struct bh_peer *rig_connect(uint64_t credential, const char *address);
 /* As an admin. */
 struct bh_peer *rig_attach(void);
+struct bh_peer *rig_attach_to(uint64_t volume, const char *snapshot);
 void rig_disconnect(struct bh_peer *peer);
 /* The instance 'r' is read-only. */
 Bh__Reply *rig_try_join(struct bh_peer *peer, uint64_t client, uint8_t instance);

@@ -25,9 +25,13 @@ static void set_policy(size_t last_alive, Bh__Network *network, bool audit_opens
         RIG_MESSAGE(Credential, credential, .id = PLAIN),
         RIG_MESSAGE(Credential, credential, .id = SPARE),
     };
+    for (size_t i = 0; i < G_N_ELEMENTS(credentials); i++)
+        credentials[i]->volume = RIG_VOLUME;
+    Bh__VolumePolicy *volume = RIG_MESSAGE(VolumePolicy, volume_policy, .id = RIG_VOLUME,
+                                           .name = "data", .audit_opens = audit_opens);
     rig_set_policy(RIG_MESSAGE(Policy, policy, .credentials = credentials,
                                .n_credentials = last_alive, .last_credential = SPARE,
-                               .network = network, .audit_opens = audit_opens));
+                               .network = network, .volumes = &volume, .n_volumes = 1));
 }
 
 static void start(void)
@@ -38,7 +42,7 @@ static void start(void)
 
 static Bh__Reply *attach(struct bh_peer *peer)
 {
-    return RIG_CALL(peer, ATTACH, Attach, attach);
+    return RIG_CALL(peer, ATTACH, Attach, attach, .volume = "data");
 }
 
 static struct bh_peer *attached(uint64_t credential, const char *address)

@@ -307,7 +307,7 @@ START_TEST(a_failed_sync_acknowledges_nothing)
     rig_disconnect(a);
     ck_assert_int_eq(rig_is_dead(1 << 20), -EIO);
     a->closed = false;
-    Bh__Reply *reply = RIG_CALL(a, ATTACH, Attach, attach);
+    Bh__Reply *reply = RIG_CALL(a, ATTACH, Attach, attach, .volume = "data");
     ck_assert(reply->error == EIO && strstr(reply->message, "cannot write the log"));
     struct bh_family_stats stats = bh_families_stats(rig.families, RIG_FAMILY);
     ck_assert(stats.clients == 0 && strstr(stats.failure.text, "cannot write the log"));
@@ -340,11 +340,11 @@ START_TEST(only_a_family_without_clients_retires)
     ck_assert_int_eq(bh_families_retire(rig.families, RIG_FAMILY, &error), 0);
     ck_assert(a->closed);
     a->closed = false;
-    ck_assert_uint_eq(RIG_CALL(a, ATTACH, Attach, attach)->error, ENOENT);
+    ck_assert_uint_eq(RIG_CALL(a, ATTACH, Attach, attach, .volume = "data")->error, ENOENT);
 
     Bh__VolumeInfo *other = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = 4);
     ck_assert_int_eq(bh_families_load(rig.families, other, &error), -EIO);
-    Bh__Reply *refusal = RIG_CALL(a, ATTACH, Attach, attach);
+    Bh__Reply *refusal = RIG_CALL(a, ATTACH, Attach, attach, .volume = "data");
     ck_assert(refusal->error == EIO && strstr(refusal->message, "another volume"));
     bh_families_erase(rig.families, RIG_FAMILY);
     ck_assert_int_eq(bh_families_load(rig.families, other, &error), -ENOENT);
