@@ -52,7 +52,8 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_BLOCK_SIZE] =
         {"block-size", "SIZE",
          "of one operation (default 4M, and 128K for kv-cache and data-loader)", NULL},
-    [BH_OPTION_DEPTH] = {"depth", "N", "operations that each thread has under way (default 1)",
+    [BH_OPTION_DEPTH] = {"depth", "N",
+                         "bench: operations under way in a thread; du: levels to list (default 1)",
                          NULL},
     [BH_OPTION_DURATION] = {"duration", "SECONDS",
                             "repeat each reading workload this long (default one pass, up to 10 s)",
@@ -93,6 +94,20 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_LIMIT] = {"limit", "N", "how many of the newest to show; 50 if left out", NULL},
     [BH_OPTION_CHAIN] = {"chain", "ID", "only this chain, such as a deleted tenant's", NULL},
     [BH_OPTION_RETENTION_DAYS] = {"retention-days", "N", "how long records are kept", NULL},
+    [BH_OPTION_WRITE_ONCE] = {"write-once", NULL,
+                              "files can only be appended to; for good, and needs --retention",
+                              NULL},
+    [BH_OPTION_RETENTION] = {"retention", "DURATION",
+                             "how long nobody can remove a write-once file, such as 7y", NULL},
+    [BH_OPTION_SNAPSHOT_SCHEDULE] = {"snapshot-schedule", "RULES",
+                                     "EVERY:KEEP,... such as 1h:24,1d:7, or none", NULL},
+    [BH_OPTION_ABANDONED_AFTER] = {"abandoned-after", "DURATION",
+                                   "report the volume once it is unused this long, or never", NULL},
+    [BH_OPTION_RECLAIM_AFTER] = {"reclaim-after", "DURATION",
+                                 "delete it once it is abandoned this long, or never", NULL},
+    [BH_OPTION_ABANDONED] = {"abandoned", NULL, "only the abandoned volumes", NULL},
+    [BH_OPTION_ALL] = {"all", NULL, "also the deleted volumes whose snapshots remain", NULL},
+    [BH_OPTION_SNAPSHOTS] = {"snapshots", NULL, "delete its snapshots too", NULL},
     [BH_OPTION_JSON] = {"json", NULL, "report as JSON", NULL},
     [BH_OPTION_CONFIG] = {"config", "FILE",
                           "the realm to use (default $BULKHEAD_CONFIG, or /etc/bulkhead/config)",
@@ -107,10 +122,10 @@ static const struct bh_command general_commands[] = {
      "Run a realm on this machine, with demo/data mounted at DIR/mnt"},
     {"local", "down", "DIR", 1, 1, 0, 0, bh_run_local_down,
      "Unmount and stop that realm; its data stays"},
-    {"mount", NULL, "TENANT/VOLUME PATH", 2, 2, 0,
+    {"mount", NULL, "TENANT/VOLUME[@NAME] PATH", 2, 2, 0,
      WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
          WITH(PASSPHRASE_FILE) | WITH(FOREGROUND) | WITH(KERNEL),
-     bh_run_mount, "Mount a volume with a client of its own; umount ends it"},
+     bh_run_mount, "Mount a volume or snapshot with a client of its own; umount ends it"},
     {"doctor", NULL, "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_doctor,
      "Check this host and its way to the realm, and name each cure"},
     {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
@@ -160,11 +175,12 @@ static const struct bh_command general_commands[] = {
      WITH(LIBRARY) | WITH(KEY_FILE) | WITH(WORKLOADS) | WITH(SIZE) | WITH(FILES) | WITH(THREADS) |
          WITH(BLOCK_SIZE) | WITH(DEPTH) | WITH(DURATION) | WITH(SEED) | REPORTS,
      bh_run_bench, "Measure AI workloads in a directory of any file system"},
-
-    {"snapshot", NULL, "", 0, UINT_MAX, 0, 0, NULL,
-     "Snapshots are not built: copy the files to another volume"},
     {0},
 };
+
+/* PLACEHOLDER */
+#pragma weak bh_du_commands
+#pragma weak bh_seal_commands
 
 const struct bh_command *bh_commands(void)
 {
@@ -172,12 +188,12 @@ const struct bh_command *bh_commands(void)
     if (all)
         return (const void *)all->data;
     const struct bh_command *const tables[] = {
-        general_commands,    bh_fleet_commands,  bh_mds_commands,
-        bh_upkeep_commands,  bh_key_commands,    bh_erase_commands,
-        bh_network_commands, bh_access_commands, bh_audit_commands};
+        general_commands,  bh_snapshot_commands, bh_du_commands,     bh_seal_commands,
+        bh_fleet_commands, bh_mds_commands,      bh_upkeep_commands, bh_key_commands,
+        bh_erase_commands, bh_network_commands,  bh_access_commands, bh_audit_commands};
     all = g_array_new(true, false, sizeof(struct bh_command));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
-        for (const struct bh_command *command = tables[i]; command->noun; command++)
+        for (const struct bh_command *command = tables[i]; command && command->noun; command++)
             g_array_append_vals(all, command, 1);
     }
     return (const void *)all->data;

@@ -188,7 +188,7 @@ static int provide_volume(const struct bh_local *local, struct bh_admin *admin,
         rc = bh_rest_call(admin, "POST", "/v1/tenants", tenant, NULL, error);
     if (rc < 0 && rc != -EEXIST)
         return rc;
-    const struct bh_volume_name name = {BH_LOCAL_TENANT, BH_LOCAL_VOLUME};
+    const struct bh_volume_name name = {BH_LOCAL_TENANT, BH_LOCAL_VOLUME, ""};
     g_autoptr(json_t) volume = json_pack("{ss}", "storageset", STORAGESET);
     return bh_volume_create(admin, NULL, &name, local->plan.cipher, volume, error);
 }

@@ -13,19 +13,46 @@ static const char *const cipher_names[] = {
     [BH__CIPHER__NO_CIPHER] = "none",
 };
 
-int bh_spelling_volume(const char *text, struct bh_volume_name *name, struct bh_error *error)
+int bh_spelling_member(const char *text, struct bh_volume_name *name, struct bh_error *error)
 {
-    if (strchr(text, '@'))
-        return bh_fail(error, -ENOTSUP, "snapshots are not built: write '%s' without @NAME", text);
-    g_auto(GStrv) parts = g_strsplit(text, "/", 3);
+    const char *mark = strchrnul(text, '@');
+    g_autofree char *volume = g_strndup(text, (size_t)(mark - text));
+    g_auto(GStrv) parts = g_strsplit(volume, "/", 3);
     if (g_strv_length(parts) != 2 || !*parts[0] || !*parts[1])
         return bh_fail(error, -EINVAL, "'%s' is not a volume: write TENANT/VOLUME, as in demo/data",
+                       volume);
+    const char *snapshot = *mark ? mark + 1 : "";
+    if (*mark && (!*snapshot || strpbrk(snapshot, "@/")))
+        return bh_fail(error, -EINVAL,
+                       "'%s' is not a snapshot: write TENANT/VOLUME@NAME, as in demo/data@monday",
                        text);
     if (g_strlcpy(name->tenant, parts[0], sizeof name->tenant) >= sizeof name->tenant ||
-        g_strlcpy(name->volume, parts[1], sizeof name->volume) >= sizeof name->volume)
+        g_strlcpy(name->volume, parts[1], sizeof name->volume) >= sizeof name->volume ||
+        g_strlcpy(name->snapshot, snapshot, sizeof name->snapshot) >= sizeof name->snapshot)
         return bh_fail(error, -EINVAL, "a name is too long: keep each within %d bytes",
                        BH_NAME_MAX_BYTES);
     return 0;
+}
+
+int bh_spelling_volume(const char *text, struct bh_volume_name *name, struct bh_error *error)
+{
+    int rc = bh_spelling_member(text, name, error);
+    if (rc == 0 && *name->snapshot)
+        return bh_fail(error, -EINVAL,
+                       "'%s' is a snapshot: leave out @%s, or see 'bulkhead snapshot --help'", text,
+                       name->snapshot);
+    return rc;
+}
+
+int bh_spelling_snapshot(const char *text, struct bh_volume_name *name, struct bh_error *error)
+{
+    int rc = bh_spelling_member(text, name, error);
+    if (rc == 0 && !*name->snapshot)
+        return bh_fail(error, -EINVAL,
+                       "'%s' names no snapshot: write %s@NAME, with a name that 'bulkhead snapshot "
+                       "create' is to make or 'bulkhead snapshot list' shows",
+                       text, text);
+    return rc;
 }
 
 int bh_spelling_code(const char *text, uint32_t *data_shards, uint32_t *parity_shards,

@@ -8,10 +8,15 @@
 struct bh_volume_name {
     char tenant[BH_NAME_MAX_BYTES + 1];
     char volume[BH_NAME_MAX_BYTES + 1];
+    char snapshot[BH_NAME_MAX_BYTES + 1]; /* empty for the volume itself */
 };
 
 /* TENANT/VOLUME. Which characters a name may have is for the MDS to say. */
 int bh_spelling_volume(const char *text, struct bh_volume_name *name, struct bh_error *error);
+/* TENANT/VOLUME@NAME. */
+int bh_spelling_snapshot(const char *text, struct bh_volume_name *name, struct bh_error *error);
+/* Either of those. */
+int bh_spelling_member(const char *text, struct bh_volume_name *name, struct bh_error *error);
 
 /* K+M, and only a code that is safe. */
 int bh_spelling_code(const char *text, uint32_t *data_shards, uint32_t *parity_shards,
