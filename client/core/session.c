@@ -44,7 +44,37 @@ static void take_eviction(struct bh_client *client, const char *cause)
     bh_session_abandon(client, -EIO);
 }
 
-static void take_message(struct bh_client *client, const Bh__Reply *reply)
+/* What the MDS has asked for on one connection. It asks again on the next. */
+struct flushes {
+    uint64_t latest;
+    uint64_t owed;           /* the one being worked on, or 0 */
+    uint64_t through_number; /* what the journal must commit for that */
+};
+
+/* Neither later writes nor later flushes put off the one that is owed. */
+static void answer_flushes(struct bh_client *client, struct flushes *flushes)
+{
+    while (flushes->owed && client->journal.committed_number >= flushes->through_number) {
+        Bh__Flushed body = BH__FLUSHED__INIT;
+        body.flush = flushes->owed;
+        struct bh_call notice = BH_CALL(FLUSHED, flushed, &body);
+        bh_send(client, &notice.request);
+        flushes->owed = flushes->latest > flushes->owed ? flushes->latest : 0;
+        flushes->through_number = client->journal.wanted_number;
+    }
+}
+
+static void take_flush(struct bh_client *client, struct flushes *flushes, uint64_t flush)
+{
+    flushes->latest = flush;
+    if (!flushes->owed) {
+        flushes->owed = flush;
+        flushes->through_number = client->journal.last_number;
+    }
+    bh_journal_hurry(client, client->journal.last_number);
+}
+
+static void take_message(struct bh_client *client, struct flushes *flushes, const Bh__Reply *reply)
 {
     struct bh_session *session = &client->session;
     if (reply->error == ESHUTDOWN && !client->leaving) {
@@ -54,6 +84,8 @@ static void take_message(struct bh_client *client, const Bh__Reply *reply)
     } else if (reply->id == 0) {
         if (reply->recall)
             bh_recall_take(client, reply->recall);
+        if (reply->flush)
+            take_flush(client, flushes, reply->flush);
     } else if (reply->id == session->heartbeat_id) {
         if (bh_session_take_health(client, reply->health, session->heartbeat_sent_ms) < 0)
             bh_channel_shutdown(session->channel);
@@ -61,6 +93,7 @@ static void take_message(struct bh_client *client, const Bh__Reply *reply)
         bh_calls_answer(client, reply);
         bh_cache_trim(client);
     }
+    answer_flushes(client, flushes);
 }
 
 /*
@@ -89,6 +122,7 @@ static void serve(struct bh_client *client)
     struct bh_session *session = &client->session;
     struct bh_channel *channel = session->channel;
     uint64_t doubted_ms = 0;
+    struct flushes flushes = {0};
     int rc = 0;
     while (session->channel && !client->stopping && rc == 0) {
         Bh__Reply *reply = NULL;
@@ -97,7 +131,7 @@ static void serve(struct bh_client *client)
         rc = receive(client->options.settings->route, channel, quiet_ms, &doubted_ms, &reply);
         bh_lock(client);
         if (rc == 0 && session->channel)
-            take_message(client, reply);
+            take_message(client, &flushes, reply);
         if (rc == 0)
             bh__reply__free_unpacked(reply, NULL);
     }
