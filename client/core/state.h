@@ -128,6 +128,7 @@ struct bh_client {
     uint64_t family;
     uint32_t payload_bytes; /* plaintext in a unit */
     bool root_squash;
+    uint64_t retention_sec; /* unless 0, the volume is write-once */
     struct bh_renewal *renewal;
     struct bh_keys *keys;
     struct bh_fabric *fabric;
@@ -150,6 +151,7 @@ struct bh_client {
     struct bh_quota_grant grants[BH_RESOURCES];
     struct bh_opens opens;
     struct bh_stager stager;
+    struct bh_past *past;
 
     GQueue handles;
     GQueue listings;
