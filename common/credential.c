@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <inttypes.h>
 #include <openssl/core_names.h>
 #include <openssl/err.h>
 #include <openssl/hmac.h>
@@ -463,6 +464,33 @@ int bh_credential_identity(const char *path, struct bh_identity *identity, struc
     *identity = credential.identity;
     bh_credential_clear(&credential);
     return 0;
+}
+
+char *bh_mount_name_format(struct bh_mount_name name)
+{
+    return g_strdup_printf("%" PRIu64 ".%" PRIu64, name.family, name.credential);
+}
+
+bool bh_mount_name_parse(const char *text, struct bh_mount_name *name)
+{
+    g_auto(GStrv) parts = g_strsplit(text, ".", 2);
+    guint64 family;
+    guint64 credential;
+    bool valid = g_strv_length(parts) == 2 &&
+                 g_ascii_string_to_unsigned(parts[0], 10, 1, UINT64_MAX, &family, NULL) &&
+                 g_ascii_string_to_unsigned(parts[1], 10, 1, UINT64_MAX, &credential, NULL);
+    *name = valid ? (struct bh_mount_name){.family = family, .credential = credential}
+                  : (struct bh_mount_name){0};
+    return valid;
+}
+
+struct bh_mount_name bh_mount_name_of_actor(const char *actor_name)
+{
+    static const char prefix[] = "mount:";
+    struct bh_mount_name name = {0};
+    if (g_str_has_prefix(actor_name, prefix))
+        bh_mount_name_parse(actor_name + strlen(prefix), &name);
+    return name;
 }
 
 /* False unless the subject has exactly one such field, and it is a whole printable name. */

@@ -8,6 +8,7 @@
 #include "common/error.h"
 
 #include <openssl/types.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,6 +30,18 @@ struct bh_identity {
 };
 
 const char *bh_role_name(enum bh_role role);
+
+/* What a mount's certificate is named for. Neither is ever 0. */
+struct bh_mount_name {
+    uint64_t family;
+    uint64_t credential;
+};
+
+char *bh_mount_name_format(struct bh_mount_name name);
+/* Takes FAMILY.ID. Anything else gives false, and zeros. */
+bool bh_mount_name_parse(const char *text, struct bh_mount_name *name);
+/* Takes an actor's ROLE:NAME. Zeros unless that is a mount's. */
+struct bh_mount_name bh_mount_name_of_actor(const char *actor_name);
 
 /* The realm's CA key and certificate, kept in one PEM file. */
 struct bh_authority;

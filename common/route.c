@@ -93,7 +93,10 @@ static void send_attach(struct trip *trip, struct bh_stop *stop)
     Bh__Attach attach = BH__ATTACH__INIT;
     attach.tenant = trip->route->tenant;
     attach.volume = trip->route->volume;
+    attach.snapshot = trip->route->snapshot;
     attach.family = trip->route->family;
+    attach.volume_id = trip->route->volume_id;
+    attach.snapshot_id = trip->route->snapshot_id;
     attach.want_map = trip->request && trip->request->body_case == BH__REQUEST__BODY_ATTACH &&
                       trip->request->attach->want_map;
     Bh__Request request = BH__REQUEST__INIT;
@@ -152,6 +155,7 @@ static void follow(struct trip *trip, struct bh_stop *stop, const Bh__Referral *
     stop->rest_until_ms = after_pause(trip);
     if (trip->needs_volume && !route->family && referral && referral->family) {
         route->family = referral->family;
+        route->volume_id = referral->volume_id;
         *hint_of(trip) = (uint8_t)(stop - route->stops);
     }
     const struct bh_stop *next = referral ? bh_stop_learn(route, referral->address) : NULL;
@@ -159,7 +163,14 @@ static void follow(struct trip *trip, struct bh_stop *stop, const Bh__Referral *
         *hint_of(trip) = (uint8_t)(next - route->stops);
 }
 
-/* Returns true if the request itself is still to be sent. A lone MDS goes by the name alone. */
+static bool is_another(const struct bh_route *route, const Bh__VolumeInfo *found)
+{
+    return (route->family && route->family != found->family) ||
+           (route->volume_id && route->volume_id != found->volume) ||
+           (route->snapshot_id && route->snapshot_id != found->snapshot_id);
+}
+
+/* Returns true if the request itself is still to be sent. */
 static bool take_attachment(struct trip *trip, struct bh_stop *stop, const Bh__Reply *reply)
 {
     struct bh_route *route = trip->route;
@@ -167,12 +178,14 @@ static bool take_attachment(struct trip *trip, struct bh_stop *stop, const Bh__R
         finish(trip, bh_fail(&trip->cause, -EPROTO,
                              "the MDS at %s sent a malformed reply: check its version and log",
                              stop->address));
-    } else if (route->family && route->family != reply->volume->family) {
+    } else if (is_another(route, reply->volume)) {
         finish(trip, bh_fail(&trip->cause, -ENOENT,
                              "%s/%s was deleted, and is now another volume: unmount it",
                              route->tenant, route->volume));
     } else {
         route->family = reply->volume->family;
+        route->volume_id = reply->volume->volume;
+        route->snapshot_id = reply->volume->snapshot_id;
         stop->attached = true;
         if (trip->terms.pinned)
             finish(trip, bh_fail(&trip->cause, -EREMOTE, "the volume has moved to %s: try again",
@@ -365,6 +378,8 @@ int bh_route_call(struct bh_route *route, Bh__Request *request, struct bh_route_
     struct trip trip = {route, request, terms, .needs_volume = concerns_volume(route, request)};
     if (request->body_case == BH__REQUEST__BODY_ASK_DEAD && request->ask_dead->list)
         trip.family = request->ask_dead->list->family;
+    if (request->body_case == BH__REQUEST__BODY_COMPACT)
+        trip.family = request->compact->family;
     if (terms.pinned) {
         struct bh_stop *stop = &route->stops[route->latest];
         bh_assert(stop->channel);

@@ -49,7 +49,11 @@ struct bh_route {
     uint64_t last_id;
     char tenant[BH_ROUTE_NAME_BYTES];
     char volume[BH_ROUTE_NAME_BYTES];
-    uint64_t family; /* the volume's, once known */
+    char snapshot[BH_ROUTE_NAME_BYTES];
+    /* Each is 0 until it is known, and then counts instead of its name. */
+    uint64_t family;
+    uint64_t volume_id;
+    uint64_t snapshot_id;
     atomic_bool cancelled;
 };
 
@@ -69,8 +73,17 @@ void bh_route_init(struct bh_route *route, const char *list, const char *credent
                    const char *config_path);
 /* Closes the connections, which is all that a route owns. It can be used again. */
 void bh_route_close(struct bh_route *route);
-/* Calls that concern a volume go to this one from now on. An Attach is then sent with its names. */
+/*
+ * Calls that concern a volume go to this one from now on. An Attach is then sent with its names.
+ * The route stays with the first volume that it finds: attach again to reach a later one.
+ */
 void bh_route_attach(struct bh_route *route, const char *tenant, const char *volume);
+/* Likewise, to a snapshot of the volume unless `snapshot` is NULL or empty. */
+void bh_route_attach_snapshot(struct bh_route *route, const char *tenant, const char *volume,
+                              const char *snapshot);
+/* Likewise, by ids; the names are only for messages. Keeps connections that are there already. */
+void bh_route_attach_id(struct bh_route *route, const char *tenant, const char *volume,
+                        uint64_t family, uint64_t volume_id);
 
 /*
  * As bh_channel_call. Unless it is pinned, the request must be safe to repeat.

@@ -87,12 +87,29 @@ void bh_route_close(struct bh_route *route)
 
 void bh_route_attach(struct bh_route *route, const char *tenant, const char *volume)
 {
+    bh_route_attach_snapshot(route, tenant, volume, NULL);
+}
+
+void bh_route_attach_snapshot(struct bh_route *route, const char *tenant, const char *volume,
+                              const char *snapshot)
+{
     /* A connection stays bound to the first volume that it was asked for. */
     if (*route->volume)
         bh_route_close(route);
     g_strlcpy(route->tenant, tenant, sizeof route->tenant);
     g_strlcpy(route->volume, volume, sizeof route->volume);
-    route->family = 0;
+    g_strlcpy(route->snapshot, snapshot ? snapshot : "", sizeof route->snapshot);
+    route->family = route->volume_id = route->snapshot_id = 0;
+}
+
+void bh_route_attach_id(struct bh_route *route, const char *tenant, const char *volume,
+                        uint64_t family, uint64_t volume_id)
+{
+    if (family && route->family == family && route->volume_id == volume_id && !*route->snapshot)
+        return;
+    bh_route_attach(route, tenant, volume);
+    route->family = family;
+    route->volume_id = volume_id;
 }
 
 const char *bh_route_latest(const struct bh_route *route)

@@ -34,6 +34,8 @@ struct bh_realm_link {
     Bh__Quota (*quota)(void *realm, uint64_t family);
     /* What the family now holds and has promised, for the quota of its tenant's other volumes. */
     void (*charge)(void *realm, uint64_t family, uint64_t bytes, uint64_t inodes);
+    /* It has compaction jobs for its StorageSet's nodes. A hint, to repeat while it is true. */
+    void (*untidy)(void *realm, uint64_t family);
 };
 
 struct bh_family_stats {
@@ -41,6 +43,8 @@ struct bh_family_stats {
     uint64_t inodes;     /* of all volumes */
     uint32_t clients;
     struct bh_error failure; /* why the family is stopped; empty if it is not */
+    bool compacting;
+    uint64_t compacted_bytes;
 };
 
 /* Of one volume. Zeros if the family does not have it. */

@@ -63,7 +63,8 @@ void bh_cluster_note_report(struct bh_cluster *cluster, const Bh__MdsReport *rep
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     for (size_t i = 0; i < report->n_families; i++) {
         const Bh__FamilyReport *family = report->families[i];
-        struct bh_family_stats stats = {family->used_bytes, family->inodes, family->clients, {""}};
+        struct bh_family_stats stats = {
+            .used_bytes = family->used_bytes, .inodes = family->inodes, .clients = family->clients};
         bh_error_set(&stats.failure, "%s", family->failure);
         if (family->served && g_hash_table_contains(cluster->rosters, &family->family))
             note_stats(cluster, family->family, &stats);

@@ -94,7 +94,8 @@ static void refuse(const struct bh_worker *worker, const struct bh_job *job)
     if (!cause && worker->setting.replicated) {
         /* Only a call that is on its way in can follow a referral; a client must start again. */
         Bh__Request__BodyCase kind = job->request->body_case;
-        if (kind != BH__REQUEST__BODY_ATTACH && kind != BH__REQUEST__BODY_ASK_DEAD)
+        if (kind != BH__REQUEST__BODY_ATTACH && kind != BH__REQUEST__BODY_ASK_DEAD &&
+            kind != BH__REQUEST__BODY_COMPACT)
             bh_peer_close(job->peer);
         reply.error = EREMOTE;
         reply.message = "the volume has moved to another MDS: try again";

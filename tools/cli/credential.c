@@ -77,15 +77,11 @@ int bh_run_credential_revoke(const struct bh_call *call, struct bh_error *error)
 
 static int print_renewal(const char *file, struct bh_error *error)
 {
-    struct bh_credential credential;
-    int rc = bh_credential_load(file, &credential, error);
+    struct bh_identity identity;
+    int rc = bh_credential_identity(file, &identity, error);
     if (rc < 0)
         return rc;
-    int64_t issued_sec;
-    int64_t expires_sec;
-    bh_credential_life(&credential, &issued_sec, &expires_sec);
-    bh_credential_clear(&credential);
-    g_autoptr(GDateTime) end = g_date_time_new_from_unix_utc(expires_sec);
+    g_autoptr(GDateTime) end = g_date_time_new_from_unix_utc(identity.expires_sec);
     g_autofree char *date = g_date_time_format_iso8601(end);
     printf("Renewed %s, which is now good until %s.\n", file, date);
     return 0;
