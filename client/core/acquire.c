@@ -1,6 +1,7 @@
 #include "client/core/acquire.h"
 
 #include "client/core/call.h"
+#include "client/core/past.h"
 #include "client/core/view.h"
 
 #include <string.h>
@@ -57,7 +58,9 @@ static int run_acquire(struct acquire_call *acquire, struct bh_caller *caller)
     acquire->call = (struct bh_call)BH_CALL(ACQUIRE, acquire, &body);
     acquire->call.on_reply = on_acquired;
     acquire->call.is_moot = blocks_recall;
-    int rc = bh_call_run(acquire->inode->client, caller, &acquire->call);
+    struct bh_client *client = acquire->inode->client;
+    int rc = bh_past_aim(client, &acquire->call.request, &body.ino)
+                 ?: bh_call_run(client, caller, &acquire->call);
     acquire->call.request.acquire = NULL;
     return rc;
 }
@@ -67,7 +70,10 @@ int bh_refresh(struct bh_inode *inode, struct bh_caller *caller, enum bh_use use
     int rc;
     do {
         rc = bh_wait_live(inode->client, caller);
-        if (rc == 0 && !bh_lease_covers(&inode->lease, use))
+        if (inode->ino == BH_SNAPSHOTS_INO)
+            bh_past_furnish(inode);
+        if (rc == 0 &&
+            (!bh_lease_covers(&inode->lease, use) || bh_past_in_doubt(inode->client, inode->ino)))
             rc = run_acquire(&(struct acquire_call){.inode = inode, .use = use}, caller);
     } while (rc == -ESHUTDOWN);
     return rc;
@@ -211,12 +217,19 @@ static int on_listed(struct bh_client *client, struct bh_call *call, const Bh__R
 int bh_fetch_entries(struct bh_inode *parent, struct bh_caller *caller, uint64_t *cookie,
                      GArray *entries)
 {
+    if (parent->ino == BH_SNAPSHOTS_INO) {
+        int rc = bh_past_list(parent->client, caller, *cookie, entries);
+        *cookie = UINT64_MAX;
+        return rc;
+    }
     Bh__List body = BH__LIST__INIT;
     body.ino = parent->ino;
     body.cookie = *cookie;
     struct list_call list = {BH_CALL(LIST, list, &body), parent, entries, *cookie};
     list.call.on_reply = on_listed;
-    int rc;
+    int rc = bh_past_aim(parent->client, &list.call.request, &body.ino);
+    if (rc < 0)
+        return rc;
     do
         rc = bh_call_run(parent->client, caller, &list.call);
     while (rc == -ESHUTDOWN);
@@ -244,7 +257,7 @@ static void on_listed_ahead(struct bh_client *client, struct bh_call *call, cons
 void bh_fetch_entries_ahead(struct bh_inode *parent)
 {
     struct bh_client *client = parent->client;
-    if (client->listings_ahead == LISTINGS_AHEAD_MAX)
+    if (client->listings_ahead == LISTINGS_AHEAD_MAX || bh_past_in_doubt(client, parent->ino))
         return;
     struct ahead_call *ahead = g_new(struct ahead_call, 1);
     bh__list__init(&ahead->body);
@@ -254,6 +267,7 @@ void bh_fetch_entries_ahead(struct bh_inode *parent)
     ahead->list = (struct list_call){BH_CALL(LIST, list, &ahead->body), bh_inode_ref(parent), NULL,
                                      BH_FIRST_COOKIE};
     ahead->list.call.on_end = on_listed_ahead;
+    bh_assert(bh_past_aim(client, &ahead->list.call.request, &ahead->body.ino) == 0);
     parent->listing_ahead = true;
     client->listings_ahead++;
     bh_call_start(client, &ahead->list.call);
@@ -304,7 +318,14 @@ int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *te
 {
     if (strlen(text) > BH_NAME_MAX_BYTES)
         return -ENAMETOOLONG;
-    int rc = bh_wait_live(parent->client, caller);
+    if (bh_past_is_door(parent->client, parent->ino, text)) {
+        *target = (struct bh_target){.ino = BH_SNAPSHOTS_INO, .type = S_IFDIR};
+        return 0;
+    }
+    if (parent->ino == BH_SNAPSHOTS_INO)
+        return bh_past_find(parent->client, caller, text, target);
+    int rc = bh_past_in_doubt(parent->client, parent->ino) ? bh_refresh(parent, caller, BH_USE_READ)
+                                                           : bh_wait_live(parent->client, caller);
     if (rc < 0 || resolve_cached(parent, text, target))
         return rc;
     rc = prefetch_entries(parent, caller);
@@ -313,9 +334,12 @@ int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *te
 
     Bh__Lookup body = BH__LOOKUP__INIT;
     body.parent = parent->ino;
-    body.name = bh_name_seal(parent->client, parent->ino, text);
     struct lookup_call lookup = {BH_CALL(LOOKUP, lookup, &body), parent, text, target};
     lookup.call.on_reply = on_looked_up;
+    rc = bh_past_aim(parent->client, &lookup.call.request, &body.parent);
+    if (rc < 0)
+        return rc;
+    body.name = bh_name_seal(parent->client, parent->ino, text);
     do
         rc = bh_call_run(parent->client, caller, &lookup.call);
     while (rc == -ESHUTDOWN);
@@ -323,10 +347,16 @@ int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *te
     return rc;
 }
 
-static int on_extents(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply)
+struct extents_call {
+    struct bh_call call;
+    struct bh_inode *inode;
+};
+
+static int on_extents(G_GNUC_UNUSED struct bh_client *client, struct bh_call *call,
+                      const Bh__Reply *reply)
 {
-    const Bh__GetExtents *body = call->request.get_extents;
-    return bh_view_take_extents(bh_inode_find(client, body->ino), reply->view, body->offset);
+    return bh_view_take_extents(((struct extents_call *)call)->inode, reply->view,
+                                call->request.get_extents->offset);
 }
 
 int bh_fetch_extents(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset)
@@ -334,7 +364,8 @@ int bh_fetch_extents(struct bh_inode *inode, struct bh_caller *caller, uint64_t 
     Bh__GetExtents body = BH__GET_EXTENTS__INIT;
     body.ino = inode->ino;
     body.offset = offset;
-    struct bh_call call = BH_CALL(GET_EXTENTS, get_extents, &body);
-    call.on_reply = on_extents;
-    return bh_call_run(inode->client, caller, &call);
+    struct extents_call fetch = {BH_CALL(GET_EXTENTS, get_extents, &body), inode};
+    fetch.call.on_reply = on_extents;
+    return bh_past_aim(inode->client, &fetch.call.request, &body.ino)
+               ?: bh_call_run(inode->client, caller, &fetch.call);
 }

@@ -1,5 +1,6 @@
 #include "client/core/call.h"
 
+#include "client/core/past.h"
 #include "client/core/view.h"
 #include "common/channel.h"
 
@@ -86,9 +87,12 @@ void bh_calls_answer(struct bh_client *client, const Bh__Reply *reply)
     struct bh_call *call = g_hash_table_lookup(client->session.calls, &reply->id);
     if (reply->error == EIO || reply->error == EPROTO)
         bh_log_error("the MDS failed a request: %s", reply->message);
+    int rc = reply->error > ERRNO_MAX ? -EIO : -(int)reply->error;
+    if (rc == 0)
+        rc = bh_past_translate(client, reply->view);
     if (call)
-        finish(client, call, reply, reply->error > ERRNO_MAX ? -EIO : -(int)reply->error);
-    else /* Its caller gave up, but the leases that it brings are ours all the same. */
+        finish(client, call, reply, rc);
+    else if (rc == 0) /* Its caller gave up, but the leases that it brings are ours all the same. */
         bh_view_take_inodes(client, reply->view);
 }
 
@@ -138,6 +142,8 @@ static void send_releases(struct bh_client *client)
 void bh_release_queue(struct bh_client *client, Bh__Lease release, bool awaited)
 {
     struct bh_session *session = &client->session;
+    if (bh_is_alias(release.ino))
+        return;
     if (!session->releases->len || (awaited && session->releases_due_ms)) {
         session->releases_due_ms = awaited ? 0 : bh_now_ms() + RELEASE_GATHER_MS;
         bh_wake_keeper(client);

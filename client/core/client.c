@@ -5,6 +5,7 @@
 #include "client/core/journal.h"
 #include "client/core/opens.h"
 #include "client/core/outer_names.h"
+#include "client/core/past.h"
 #include "client/core/renewal.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
@@ -32,6 +33,7 @@ static struct bh_client *new_client(const struct bh_client_options *options)
     client->losses.errors = g_hash_table_new(NULL, NULL);
     bh_cache_init(client);
     bh_opens_init(client);
+    bh_past_init(client);
     return client;
 }
 
@@ -41,6 +43,7 @@ static void free_client(struct bh_client *client)
         bh_renewal_free(client->renewal);
     bh_opens_destroy(client);
     bh_cache_destroy(client);
+    bh_past_destroy(client);
     g_hash_table_unref(client->losses.errors);
     g_array_unref(client->session.releases);
     g_hash_table_unref(client->session.calls);

@@ -1,5 +1,7 @@
 #include "client/core/directory.h"
 
+#include "client/core/past.h"
+
 #include <sodium.h>
 #include <string.h>
 
@@ -199,13 +201,15 @@ bool bh_directory_trim(struct bh_name *name, uint64_t now_ms)
 
 ProtobufCBinaryData bh_name_seal(struct bh_client *client, uint64_t parent, const char *text)
 {
-    return bh_cipher_seal(client->cipher, BH_SEAL_NAME, parent, text, strlen(text));
+    return bh_cipher_seal(client->cipher, BH_SEAL_NAME, bh_past_real(client, parent), text,
+                          strlen(text));
 }
 
 char *bh_name_unseal(struct bh_client *client, uint64_t parent, ProtobufCBinaryData sealed)
 {
     char *text = NULL;
     size_t length = 0;
+    parent = bh_past_real(client, parent);
     if (bh_cipher_unseal(client->cipher, BH_SEAL_NAME, parent, sealed, &text, &length) == 0 &&
         length > 0 && length <= BH_NAME_MAX_BYTES && strcspn(text, "/") == length &&
         strcmp(text, ".") != 0 && strcmp(text, "..") != 0)

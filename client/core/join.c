@@ -2,6 +2,7 @@
 
 #include "client/core/call.h"
 #include "client/core/inode.h"
+#include "client/core/past.h"
 #include "client/core/quota.h"
 #include "client/core/session.h"
 #include "common/route.h"
@@ -159,6 +160,8 @@ static void reassert(struct bh_client *client)
     g_autoptr(GPtrArray) locks = g_ptr_array_new();
     for (GList *link = client->cache.inode_order.head; link; link = link->next) {
         struct bh_inode *inode = link->data;
+        if (bh_is_alias(inode->ino))
+            continue;
         if (inode->lease.mode != BH__LEASE_MODE__NO_LEASE || inode->lease.held_open) {
             Bh__Lease *lease = g_new(Bh__Lease, 1);
             bh__lease__init(lease);
@@ -184,7 +187,7 @@ static void hold_open_files(struct bh_client *client)
 {
     for (GList *link = client->cache.inode_order.head; link; link = link->next) {
         const struct bh_inode *inode = link->data;
-        if (!inode->opens)
+        if (!inode->opens || bh_is_alias(inode->ino))
             continue;
         Bh__Acquire body = BH__ACQUIRE__INIT;
         body.ino = inode->ino;

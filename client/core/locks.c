@@ -5,6 +5,7 @@
 #include "client/core/call.h"
 #include "client/core/handle.h"
 #include "client/core/journal.h"
+#include "client/core/past.h"
 #include "common/channel.h"
 
 #include <fcntl.h>
@@ -84,6 +85,9 @@ int bh_client_set_lock(struct bh_client *client, struct bh_caller *caller, struc
 {
     BH_LOCKED(client);
     struct bh_inode *inode = handle->inode;
+    /* Nobody can write to a snapshot, so there is nobody for a reader to keep out. */
+    if (bh_is_alias(inode->ino))
+        return lock->type == BH__LOCK__TYPE__SOLE ? -EROFS : 0;
     lock->ino = inode->ino;
     if (lock->type == BH__LOCK__TYPE__UNLOCK) {
         int rc = unlock(inode, caller, lock);
@@ -136,6 +140,10 @@ int bh_client_test_lock(struct bh_client *client, struct bh_caller *caller,
 {
     BH_LOCKED(client);
     lock->ino = handle->inode->ino;
+    if (bh_is_alias(lock->ino)) {
+        lock->type = BH__LOCK__TYPE__UNLOCK;
+        return 0;
+    }
     Bh__TestLock body = BH__TEST_LOCK__INIT;
     body.lock = lock;
     struct bh_call call = BH_CALL(TEST_LOCK, test_lock, &body);

@@ -6,6 +6,7 @@
 #include "client/core/handle.h"
 #include "client/core/losses.h"
 #include "client/core/opens.h"
+#include "client/core/past.h"
 #include "client/core/quota.h"
 #include "client/core/submit.h"
 #include "client/core/xattr_set.h"
@@ -35,7 +36,9 @@ int bh_client_lookup(struct bh_client *client, struct bh_caller *caller, uint64_
         inode->parent_hint = parent;
         rc = bh_attributes_give(inode, caller, stat);
         if (rc == 0)
-            stat->name_ms = bh_directory_tell(directory, name, target.ino);
+            stat->name_ms = target.ino == BH_SNAPSHOTS_INO
+                                ? stat->attr_ms
+                                : bh_directory_tell(directory, name, target.ino);
         if (rc != -ESTALE) /* else another host has just removed it */
             return rc;
     }
@@ -51,6 +54,11 @@ void bh_client_forget(struct bh_client *client, uint64_t ino, uint64_t count)
     /* The count starts again when a trimmed inode comes back, so it may be too low. */
     inode->outer_references -= MIN(count, inode->outer_references);
     bh_inode_put(bh_inode_ref(inode));
+}
+
+static bool is_frozen(const struct bh_client *client, uint64_t parent, const char *name)
+{
+    return bh_is_alias(parent) || bh_past_is_door(client, parent, name);
 }
 
 /* Spares the MDS a round trip where it will check the name anyway. */
@@ -164,6 +172,8 @@ static int prepare_create(struct bh_client *client, struct bh_caller *caller,
 int bh_client_create(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
                      const char *name, const struct bh_new_inode *wanted, struct bh_stat *stat)
 {
+    if (is_frozen(client, parent, name))
+        return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
     struct create create = {directory, name, wanted, NULL, false};
@@ -210,6 +220,8 @@ static int prepare_link(struct bh_client *client, struct bh_caller *caller,
 int bh_client_link(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
                    uint64_t parent, const char *name, struct bh_stat *stat)
 {
+    if (bh_is_alias(ino) || is_frozen(client, parent, name))
+        return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
@@ -262,6 +274,8 @@ static int prepare_remove(G_GNUC_UNUSED struct bh_client *client, struct bh_call
 int bh_client_remove(struct bh_client *client, struct bh_caller *caller, uint64_t parent,
                      const char *name, bool directory)
 {
+    if (is_frozen(client, parent, name))
+        return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *from = bh_inode_get(client, parent);
     return bh_submit(client, caller, BH__OP__KIND__REMOVE, prepare_remove,
@@ -320,6 +334,8 @@ int bh_client_rename(struct bh_client *client, struct bh_caller *caller, uint64_
 {
     if (flags != 0 && flags != RENAME_NOREPLACE && flags != RENAME_EXCHANGE)
         return -EINVAL;
+    if (is_frozen(client, parent, name) || is_frozen(client, new_parent, new_name))
+        return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *from = bh_inode_get(client, parent);
     BH_HELD struct bh_inode *to = bh_inode_get(client, new_parent);
@@ -338,8 +354,8 @@ int bh_client_readlink(struct bh_client *client, struct bh_caller *caller, uint6
     if (!S_ISLNK(inode->attr.mode))
         return -EINVAL;
     size_t length;
-    rc = bh_cipher_unseal(client->cipher, BH_SEAL_LINK_TARGET, ino, inode->link_target, target,
-                          &length);
+    rc = bh_cipher_unseal(client->cipher, BH_SEAL_LINK_TARGET, bh_past_real(client, ino),
+                          inode->link_target, target, &length);
     if (rc < 0)
         bh_log_error("the target of link %" PRIu64 " is damaged", ino);
     return rc < 0 ? -EIO : 0;

@@ -1,5 +1,6 @@
 #include "client/core/opens.h"
 
+#include "client/core/past.h"
 #include "client/core/session.h"
 
 #include <fcntl.h>
@@ -17,7 +18,8 @@ static gboolean same_open(const void *left, const void *right)
 {
     const Bh__Opens__Open *a = left;
     const Bh__Opens__Open *b = right;
-    return a->ino == b->ino && a->uid == b->uid && a->write == b->write;
+    return a->ino == b->ino && a->snapshot == b->snapshot && a->uid == b->uid &&
+           a->write == b->write;
 }
 
 void bh_opens_init(struct bh_client *client)
@@ -48,7 +50,9 @@ void bh_opens_note(struct bh_client *client, const struct bh_caller *caller, uin
     if (!opens->wanted)
         return;
     Bh__Opens__Open open = BH__OPENS__OPEN__INIT;
-    open.ino = ino;
+    struct bh_original original = bh_past_original(client, ino);
+    open.ino = original.ino;
+    open.snapshot = original.snapshot;
     open.uid = caller->squashed ? 0 : caller->uid;
     open.write = (flags & O_ACCMODE) != O_RDONLY;
     Bh__Opens__Open *known = g_hash_table_lookup(opens->index, &open);

@@ -30,6 +30,10 @@ void bh_recall_take(struct bh_client *client, const Bh__Recall *recall)
     for (size_t i = 0; i < recall->n_leases; i++) {
         const Bh__Lease *wanted = recall->leases[i];
         BH_HELD struct bh_inode *inode = bh_inode_get(client, wanted->ino);
+        /* After a rollback the inode may never have had xattrs, and so not be doubted. */
+        if (client->options.read_only && inode->attr.xattr_version && inode->outer_references)
+            inode->outer_attr_until_ms =
+                MAX(inode->outer_attr_until_ms, bh_outer_deadline_ms(1000));
         if (bh_recall_start(inode, wanted->mode))
             continue;
         inode->lease.serial = MAX(inode->lease.serial, wanted->serial);

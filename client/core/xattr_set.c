@@ -1,5 +1,7 @@
 #include "client/core/xattr_set.h"
 
+#include "client/core/past.h"
+
 #include <string.h>
 
 static void clear_xattr(void *pointer)
@@ -34,7 +36,8 @@ int bh_xattrs_load(const struct bh_inode *inode, GArray **set)
     g_autofree char *packed = NULL;
     size_t length = 0;
     Bh__Xattrs *stored = NULL;
-    if (bh_cipher_unseal(inode->client->cipher, BH_SEAL_XATTRS, inode->ino, inode->xattrs, &packed,
+    if (bh_cipher_unseal(inode->client->cipher, BH_SEAL_XATTRS,
+                         bh_past_real(inode->client, inode->ino), inode->xattrs, &packed,
                          &length) == 0)
         stored = bh__xattrs__unpack(NULL, length, (uint8_t *)packed);
     if (!stored) {

@@ -1,6 +1,7 @@
 /* The requests that bring state and leases, and the one that gives leases back. */
 #include "mds/family/calls.h"
 
+#include "mds/family/kin.h"
 #include "mds/family/ops.h"
 #include "mds/family/view.h"
 
@@ -9,9 +10,21 @@
 #define RUN_MIN_ENTRIES 8
 #define RUN_MAX_STEP 4
 
+/* What a snapshot holds never changes, so the client may keep it with no lease. */
+static const struct bh_grant for_keeps = {.mode = BH__LEASE_MODE__READ};
+
+static struct bh_member *member_of(const struct bh_family *family,
+                                   const struct bh_served_call *call)
+{
+    uint64_t snapshot = call->request->snapshot;
+    return snapshot ? bh_kin_find(family, snapshot) : call->client->member;
+}
+
 static int admit(struct bh_family *family, struct bh_served_call *call,
                  const struct bh_demand *needs, size_t count)
 {
+    if (call->request->snapshot)
+        return 0;
     if (bh_leases_count(call->client->member->leases, call->client->id) >=
             BH_LEASES_ASKED_PER_CLIENT &&
         bh_leases_mode(call->client->member->leases, call->client->id, needs->ino) ==
@@ -26,6 +39,8 @@ static int admit(struct bh_family *family, struct bh_served_call *call,
 static int grant(struct bh_view *view, const struct bh_served_call *call,
                  const struct bh_inode *inode, enum bh_demand_kind kind)
 {
+    if (call->request->snapshot)
+        return bh_view_add_inode(view, inode, for_keeps, BH_VIEW_NAMED_INLINE_EXTENTS);
     struct bh_grant granted = bh_leases_grant(view->member->leases, call->client->id,
                                               (struct bh_demand){inode->attr.ino, kind},
                                               S_ISDIR(inode->attr.mode), view->family->now_ms);
@@ -45,14 +60,14 @@ int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__
     if (need.kind != BH_DEMAND_READ && call->client->identity->read_only)
         return -EROFS;
     struct bh_inode inode;
-    int result = bh_volume_get_inode(&call->client->member->volume, need.ino, &inode);
+    int result = bh_volume_get_inode(&member_of(family, call)->volume, need.ino, &inode);
     if (!result && need.kind != BH_DEMAND_READ && !S_ISREG(inode.attr.mode))
         result = S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
     if (!result)
         result = admit(family, call, &need, 1);
     if (result)
         return result;
-    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, member_of(family, call), reply);
     return grant(&view, call, &inode, need.kind);
 }
 
@@ -86,7 +101,7 @@ int bh_serve_upgrade(struct bh_family *family, struct bh_served_call *call, Bh__
 static int admit_directory(struct bh_family *family, struct bh_served_call *call, uint64_t ino,
                            struct bh_inode *directory)
 {
-    int result = bh_volume_get_inode(&call->client->member->volume, ino, directory);
+    int result = bh_volume_get_inode(&member_of(family, call)->volume, ino, directory);
     if (!result && !S_ISDIR(directory->attr.mode))
         result = -ENOTDIR;
     return result ? result : admit(family, call, &(struct bh_demand){ino, BH_DEMAND_READ}, 1);
@@ -110,7 +125,7 @@ int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__R
         return result;
     struct bh_entry entry = {0};
     result =
-        bh_volume_get_entry(&call->client->member->volume, lookup->parent, lookup->name, &entry);
+        bh_volume_get_entry(&member_of(family, call)->volume, lookup->parent, lookup->name, &entry);
     if (result && result != -ENOENT)
         return result;
     if (entry.ino) {
@@ -124,13 +139,13 @@ int bh_serve_lookup(struct bh_family *family, struct bh_served_call *call, Bh__R
             return result;
     }
 
-    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, member_of(family, call), reply);
     result = grant(&view, call, &directory, BH_DEMAND_READ);
     if (result || !entry.ino)
         return result;
     struct bh_inode child;
     bh_view_add_entry(&view, (struct bh_slice){lookup->name.data, lookup->name.len}, &entry);
-    return get_named_inode(&call->client->member->volume, entry.ino, &child)
+    return get_named_inode(&member_of(family, call)->volume, entry.ino, &child)
                ? -EIO
                : grant(&view, call, &child, BH_DEMAND_READ);
 }
@@ -169,19 +184,25 @@ static int preload_run(struct bh_volume *volume, const Bh__View *page, size_t *e
                                      BH_KEY(BH_TAG_EXTENT, after), max_pairs);
 }
 
+static struct bh_grant offer_lease(const struct bh_view *view, const struct bh_served_call *call,
+                                   const Bh__Entry *entry)
+{
+    struct bh_leases *leases = view->member->leases;
+    if (call->request->snapshot)
+        return for_keeps;
+    if (call->request->list->ahead &&
+        !bh_leases_compatible(leases, call->client->id, entry->ino, BH__LEASE_MODE__READ))
+        return (struct bh_grant){0};
+    return bh_leases_offer_read(leases, call->client->id, entry->ino, S_ISDIR(entry->type),
+                                view->family->now_ms);
+}
+
 static int offer_child(struct bh_view *view, const struct bh_served_call *call,
                        const Bh__Entry *entry)
 {
-    struct bh_family *family = view->family;
-    if (call->request->list->ahead &&
-        !bh_leases_compatible(call->client->member->leases, call->client->id, entry->ino,
-                              BH__LEASE_MODE__READ))
-        return 0;
-    struct bh_grant granted =
-        bh_leases_offer_read(call->client->member->leases, call->client->id, entry->ino,
-                             S_ISDIR(entry->type), family->now_ms);
+    struct bh_grant granted = offer_lease(view, call, entry);
     struct bh_inode child;
-    return granted.mode && (get_named_inode(&call->client->member->volume, entry->ino, &child) ||
+    return granted.mode && (get_named_inode(&view->member->volume, entry->ino, &child) ||
                             bh_view_add_inode(view, &child, granted, BH_VIEW_OTHER_INLINE_EXTENTS))
                ? -EIO
                : 0;
@@ -196,11 +217,11 @@ static int offer_children(struct bh_view *view, const struct bh_served_call *cal
          !result && i < view->message->n_entries && bh_view_has_room(view); i++) {
         Bh__Entry *entry = view->message->entries[i];
         if (i == run_end)
-            result = preload_run(&call->client->member->volume, view->message, &run_end);
+            result = preload_run(&view->member->volume, view->message, &run_end);
         if (!result && g_hash_table_add(seen, &entry->ino))
             result = offer_child(view, call, entry);
     }
-    bh_store_end_preloads(family->store, call->client->member->volume.id);
+    bh_store_end_preloads(family->store, view->member->volume.id);
     return result;
 }
 
@@ -211,10 +232,10 @@ int bh_serve_list(struct bh_family *family, struct bh_served_call *call, Bh__Rep
     int result = admit_directory(family, call, list->ino, &directory);
     if (result)
         return result;
-    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, member_of(family, call), reply);
     view.message->end = UINT64_MAX;
     if (grant(&view, call, &directory, BH_DEMAND_READ) ||
-        bh_volume_list(&call->client->member->volume, &directory.attr, list->cookie, list_entry,
+        bh_volume_list(&member_of(family, call)->volume, &directory.attr, list->cookie, list_entry,
                        &view) < 0)
         return -EIO;
     return offer_children(&view, call);
@@ -224,17 +245,18 @@ int bh_serve_get_extents(struct bh_family *family, struct bh_served_call *call, 
 {
     const Bh__GetExtents *get = call->request->get_extents;
     struct bh_inode inode;
-    int result = bh_volume_get_inode(&call->client->member->volume, get->ino, &inode);
+    int result = bh_volume_get_inode(&member_of(family, call)->volume, get->ino, &inode);
     if (result)
         return result;
     if (!S_ISREG(inode.attr.mode))
         return S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
-    if (bh_leases_mode(call->client->member->leases, call->client->id, get->ino) ==
+    if (!call->request->snapshot &&
+        bh_leases_mode(call->client->member->leases, call->client->id, get->ino) ==
             BH__LEASE_MODE__NO_LEASE &&
         !bh_leases_compatible(call->client->member->leases, call->client->id, get->ino,
                               BH__LEASE_MODE__READ))
         return -ENOLCK;
-    BH_AUTO_VIEW view = bh_view_start(family, call->client->member, reply);
+    BH_AUTO_VIEW view = bh_view_start(family, member_of(family, call), reply);
     return bh_view_add_extents(&view, &inode.attr, get->offset);
 }
 
