@@ -43,7 +43,7 @@ static int parse(int argc, char **argv, struct arguments *arguments, struct bh_e
          "Write 'ready', or why not, to this descriptor", "N"},
         {"version", 0, 0, G_OPTION_ARG_NONE, &arguments->version, "Print the version", NULL},
         {G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &arguments->words, NULL,
-         "TENANT/VOLUME PATH"},
+         "TENANT/VOLUME[@SNAPSHOT] PATH"},
         G_OPTION_ENTRY_NULL,
     };
     g_autoptr(GOptionContext) context = g_option_context_new(NULL);

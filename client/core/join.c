@@ -109,19 +109,33 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
     return 0;
 }
 
+/* A mount of a snapshot is read-only, whatever its options. */
+static int aim_route(struct bh_client_options *options, struct bh_route *route,
+                     struct bh_error *error)
+{
+    g_auto(GStrv) names = g_strsplit(options->volume, "@", 2);
+    const char *snapshot = names[0] ? names[1] : NULL;
+    if (snapshot && !snapshot[0])
+        return bh_fail(error, -EINVAL, "name a snapshot after the '@', or leave that out");
+    bh_route_attach_snapshot(route, options->tenant, names[0] ?: "", snapshot);
+    options->read_only |= snapshot != NULL;
+    return 0;
+}
+
 static int attach(struct bh_client *client, struct bh_route *route, struct bh_error *error)
 {
     Bh__Attach body = BH__ATTACH__INIT;
-    if (!client->keys)
-        bh_route_attach(route, client->options.tenant, client->options.volume);
     struct bh_call call = BH_CALL(ATTACH, attach, &body);
     g_autoptr(Bh__Reply) reply = NULL;
-    int rc = call_for_volume(route, &call, &reply, error);
-    if (rc < 0)
+    int rc = client->keys ? 0 : aim_route(&client->options, route, error);
+    if (rc == 0)
+        rc = call_for_volume(route, &call, &reply, error);
+    if (rc != 0)
         return rc;
     if (!client->keys) {
         client->options.read_only |= reply->volume->read_only;
         client->root_squash = reply->volume->root_squash;
+        client->retention_sec = reply->volume->retention_sec;
         return open_keys(client, route, reply->volume, error);
     }
     uint8_t digest[sizeof client->lineage];

@@ -6,7 +6,7 @@
  * Connects to the MDS, joins or resumes, and reasserts what the client holds. The first time, it
  * also opens the volume's keys. Lets go of the lock meanwhile. Sets the session's channel.
  *   -ESHUTDOWN  the client was evicted
- *   -ENOENT     the volume does not exist, or is no longer the one that was mounted
+ *   -ENOENT     the volume or snapshot does not exist, or is no longer the one that was mounted
  *   -EKEYREVOKED, -EACCES  the MDS refuses the credential, or where it comes from
  */
 int bh_join(struct bh_client *client, struct bh_error *error);

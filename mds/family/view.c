@@ -128,6 +128,7 @@ int bh_view_add_extents(struct bh_view *view, const Bh__Attr *attr, uint64_t off
     int count = bh_extents_list(&view->member->volume, attr, offset, extents, BH_VIEW_EXTENTS + 1);
     if (count < 0)
         return count;
+    view->message->extent_count = attr->extent_count;
     view->message->end = count > BH_VIEW_EXTENTS ? extents[BH_VIEW_EXTENTS].offset : UINT64_MAX;
     return convert_extents(view, extents, MIN(count, BH_VIEW_EXTENTS), &view->message->extents,
                            &view->message->n_extents);

@@ -134,7 +134,7 @@ int bh_run_mount(const struct bh_call *call, struct bh_error *error)
     struct bh_settings settings;
     g_autofree char *program = NULL;
     g_autofree char *mount_point = NULL;
-    int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
+    int rc = bh_spelling_member(bh_call_argument(call, 0), &name, error);
     if (rc == 0)
         rc = bh_launch_find("bulkhead-client", &program, error);
     if (rc == 0)
