@@ -6,7 +6,9 @@
 
 #define EXTENT_MAX_BYTES ((uint64_t)BH_CHUNK_MAX_UNITS * BH_UNIT_BYTES)
 #define BATCH_EXTENTS 128
+#define SHORT_OVERWRITE_BYTES (512U << 10)
 #define CHANGE_MAX_BYTES (900U << 20) /* leaves room for the rest of a round in one log entry */
+#define RECOUNT_BYTES 192             /* the most that settling one adds to the entry */
 
 static uint64_t end_of(const struct bh_extent *extent)
 {
@@ -26,22 +28,33 @@ int bh_extents_chunk_units(struct bh_volume *volume, uint64_t chunk, uint64_t *u
     return result == -ENOENT ? 0 : result;
 }
 
+static struct bh_recount *start_recount(struct bh_volume *volume, uint64_t chunk)
+{
+    GArray *all = volume->recounts;
+    if (!all->len || g_array_index(all, struct bh_recount, all->len - 1).chunk != chunk) {
+        uint64_t units;
+        if (bh_extents_chunk_units(volume, chunk, &units))
+            return NULL;
+        struct bh_recount recount = {chunk, units, units};
+        g_array_append_val(all, recount);
+    }
+    return &g_array_index(all, struct bh_recount, all->len - 1);
+}
+
 static int count_units(struct bh_volume *volume, uint64_t chunk, int64_t change)
 {
-    uint64_t units;
-    if (bh_extents_chunk_units(volume, chunk, &units))
+    struct bh_recount *recount = start_recount(volume, chunk);
+    if (!recount)
         return -EIO;
-    if (change < 0 && units < (uint64_t)-change)
+    if (change < 0 && recount->after < (uint64_t)-change)
         return bh_store_stop(volume->store, "a chunk counts fewer units than its extents span");
-    units += change;
+    recount->after += change;
     volume->usage.live_units += change;
-    if (units) {
-        bh_record_put_words(volume->store, volume->id, BH_KEY(BH_TAG_UNITS, chunk), &units,
-                            sizeof units);
-    } else {
+    if (recount->after)
+        bh_record_put_words(volume->store, volume->id, BH_KEY(BH_TAG_UNITS, chunk), &recount->after,
+                            sizeof recount->after);
+    else
         bh_store_delete(volume->store, volume->id, BH_KEY(BH_TAG_UNITS, chunk));
-        g_array_append_val(volume->emptied_chunks, chunk);
-    }
     return 0;
 }
 
@@ -90,6 +103,14 @@ static int decode(const struct bh_volume *volume, uint64_t end,
     return 0;
 }
 
+int bh_extents_get(struct bh_volume *volume, uint64_t ino, uint64_t end, struct bh_extent *extent)
+{
+    struct bh_extent_record record;
+    return bh_record_get(volume->store, volume->id, BH_KEY(BH_TAG_EXTENT, ino, end), &record,
+                         sizeof record)
+               ?: decode(volume, end, &record, extent);
+}
+
 struct search {
     const struct bh_volume *volume;
     uint64_t before;
@@ -132,8 +153,7 @@ int bh_extents_list(struct bh_volume *volume, const Bh__Attr *attr, uint64_t off
     return find(volume, attr, offset, attr->size, extents, capacity);
 }
 
-/* The part of `extent` from `offset` on. */
-static struct bh_extent tail_of(const struct bh_volume *volume, struct bh_extent extent,
+struct bh_extent bh_extent_tail(const struct bh_volume *volume, struct bh_extent extent,
                                 uint64_t offset)
 {
     uint64_t skipped = extent.skip + (offset - extent.offset);
@@ -142,6 +162,14 @@ static struct bh_extent tail_of(const struct bh_volume *volume, struct bh_extent
     extent.unit += skipped / volume->unit_payload;
     extent.unit_number += skipped / volume->unit_payload;
     extent.skip = skipped % volume->unit_payload;
+    return extent;
+}
+
+struct bh_extent bh_extent_slice(const struct bh_volume *volume, struct bh_extent extent,
+                                 uint64_t offset, uint64_t end)
+{
+    extent = bh_extent_tail(volume, extent, MAX(offset, extent.offset));
+    extent.length = MIN(end, end_of(&extent)) - extent.offset;
     return extent;
 }
 
@@ -155,7 +183,7 @@ static int cut(struct bh_volume *volume, Bh__Attr *attr, const struct bh_extent 
         result = add_extent(volume, attr, &head);
     }
     if (!result && end_of(extent) > end) {
-        struct bh_extent tail = tail_of(volume, *extent, end);
+        struct bh_extent tail = bh_extent_tail(volume, *extent, end);
         result = add_extent(volume, attr, &tail);
     }
     return result;
@@ -170,7 +198,8 @@ static int punch(struct bh_volume *volume, Bh__Attr *attr, uint64_t offset, uint
             if (cut(volume, attr, &found[i], offset, end))
                 return -EIO;
         }
-        if (bh_store_pending_bytes(volume->store) > CHANGE_MAX_BYTES)
+        size_t settling_bytes = (size_t)volume->recounts->len * RECOUNT_BYTES;
+        if (bh_store_pending_bytes(volume->store) + settling_bytes > CHANGE_MAX_BYTES)
             return -EFBIG;
         if (count < BATCH_EXTENTS)
             return MIN(count, 0);
@@ -180,7 +209,7 @@ static int punch(struct bh_volume *volume, Bh__Attr *attr, uint64_t offset, uint
 static bool continues(const struct bh_volume *volume, const struct bh_extent *first,
                       const struct bh_extent *second)
 {
-    struct bh_extent next = tail_of(volume, *first, end_of(first));
+    struct bh_extent next = bh_extent_tail(volume, *first, end_of(first));
     return second->offset == next.offset && second->chunk == next.chunk &&
            second->unit == next.unit && second->skip == next.skip &&
            second->unit_number == next.unit_number && second->unit_number >= first->unit_number &&
@@ -192,13 +221,8 @@ static int absorb_previous(struct bh_volume *volume, Bh__Attr *attr, struct bh_e
     /* Nothing can come before the very start of a chunk. */
     if (!attr->allocated_bytes || (!extent->unit && !extent->skip))
         return 0;
-    struct bh_extent_record record;
     struct bh_extent previous;
-    int result =
-        bh_record_get(volume->store, volume->id, BH_KEY(BH_TAG_EXTENT, attr->ino, extent->offset),
-                      &record, sizeof record);
-    if (!result)
-        result = decode(volume, extent->offset, &record, &previous);
+    int result = bh_extents_get(volume, attr->ino, extent->offset, &previous);
     if (result || !continues(volume, &previous, extent))
         return result == -ENOENT ? 0 : result;
     uint64_t length = previous.length + extent->length;
@@ -219,6 +243,9 @@ static int absorb_next(struct bh_volume *volume, Bh__Attr *attr, struct bh_exten
 
 int bh_extents_write(struct bh_volume *volume, Bh__Attr *attr, const struct bh_extent *extent)
 {
+    if (extent->chunk && extent->offset < attr->size && extent->length < SHORT_OVERWRITE_BYTES)
+        g_array_append_vals(volume->overwrites, &(struct bh_overwrite){attr->ino, extent->offset},
+                            1);
     int result = punch(volume, attr, extent->offset, end_of(extent));
     if (result || !extent->chunk)
         return result;

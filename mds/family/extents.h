@@ -19,6 +19,15 @@ struct bh_extent {
 
 /* The units that hold any of its bytes. */
 uint64_t bh_extent_units(const struct bh_volume *volume, const struct bh_extent *extent);
+/* The part of `extent` from `offset` on. */
+struct bh_extent bh_extent_tail(const struct bh_volume *volume, struct bh_extent extent,
+                                uint64_t offset);
+/* Its part within [offset, end), which it overlaps. */
+struct bh_extent bh_extent_slice(const struct bh_volume *volume, struct bh_extent extent,
+                                 uint64_t offset, uint64_t end);
+
+/* The file's extent that ends at `end`. -ENOENT if there is none. */
+int bh_extents_get(struct bh_volume *volume, uint64_t ino, uint64_t end, struct bh_extent *extent);
 
 /*
  * Puts a valid extent, or with chunk 0 a hole, in place of what is there. `attr` has the size from

@@ -21,7 +21,7 @@ enum bh_tag {
     BH_TAG_GEOMETRY = 'G',    /* chunk: struct bh_geometry_record */
     BH_TAG_UPKEEP = 'U',      /* struct bh_upkeep_record; all zeros if absent */
     BH_TAG_PIN = 'B',         /* backup: struct bh_pin_record */
-    BH_TAG_RETAINED = 'R',    /* chunk: struct bh_retained_record */
+    BH_TAG_RETAINED = 'R',    /* the id that shards are stored as: struct bh_retained_record */
 
     BH_TAG_BRANCH = 'V',      /* volume: struct bh_branch_record */
     BH_TAG_MEMBER = 'M',      /* member: struct bh_member_record */
@@ -42,7 +42,6 @@ enum bh_tag {
     BH_TAG_UNITS = 'u',     /* chunk: the units that extents span in it, one word; never zero */
     BH_TAG_REFERENCE = 'b', /* chunk, ino, the offset at which the extent ends: empty */
     BH_TAG_ORPHAN = 'o',    /* ino: empty; outlives the inode until its extents are gone */
-    BH_TAG_SEAL = 's',      /* ino: a sealed file's hash, as the client sent it */
 };
 
 #define BH_STORED_KEY_MAX_BYTES 16384
@@ -92,7 +91,7 @@ struct bh_member_record {
     uint64_t live_units; /* these two as of its fork */
     uint64_t inodes;
     uint64_t forked;         /* next_member, after it was last on either side of a fork */
-    uint64_t own_units;      /* that no other member holds */
+    uint64_t own_units;      /* what the family would hold less without it */
     uint64_t reviewed_below; /* while leaving: a chunk id */
     uint64_t reserved[2];
 };
@@ -133,13 +132,11 @@ struct bh_pin_record {
     uint64_t expires_sec; /* Unix time; 0 for never */
 };
 
-/* A chunk that would be dead but for a pin. It keeps its geometry. */
-struct bh_retained_record {
-    uint64_t born;
-    uint64_t died;
-    uint64_t units;
-};
+/* Some member's part of the chunk has grown while others held it. Bits 8 and up are compaction's.
+ */
+#define BH_CHUNK_REGROWN 1U
 
+/* A chunk lives for as long as it has one. A member's part of it is its count, up to `units`. */
 struct bh_geometry_record {
     __le32 group;
     __le32 units;
@@ -148,11 +145,21 @@ struct bh_geometry_record {
     __u8 slots[BH_STRIPE_MAX_SHARDS];
     __le64 born;      /* the clock of pins when its shards were first named */
     __le64 stored_as; /* as in Bh__Chunk */
-    /* Only `owner` holds it, if `owned_since` is not before that member's `forked`. */
+    /* `owner` has the largest part by `own_units`, unless `owned_since` is before its `forked`. */
     __le64 owner;
     __le64 owned_since;
-    __le32 held_units; /* its part of the family's */
+    __le64 first_member; /* no snapshot with a lower id holds it */
+    __le32 held_units;   /* the largest part; more than that only while a review is due */
+    __le32 own_units;
     __le32 flags;
+    __le32 reserved;
+};
+
+/* Shards that would be dead but for a pin. Their chunk has died, or moved. */
+struct bh_retained_record {
+    __le64 died;
+    __le64 units;
+    struct bh_geometry_record geometry; /* as it last was */
 };
 
 #define BH_INODE_HAS_XATTRS 1U
@@ -204,8 +211,8 @@ _Static_assert(sizeof(struct bh_volume_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_progress_record) == 1312, "stored format");
 _Static_assert(sizeof(struct bh_upkeep_record) == 40, "stored format");
 _Static_assert(sizeof(struct bh_pin_record) == 16, "stored format");
-_Static_assert(sizeof(struct bh_retained_record) == 24, "stored format");
-_Static_assert(sizeof(struct bh_geometry_record) == 88, "stored format");
+_Static_assert(sizeof(struct bh_retained_record) == 120, "stored format");
+_Static_assert(sizeof(struct bh_geometry_record) == 104, "stored format");
 _Static_assert(sizeof(struct bh_inode_record) == 128, "stored format");
 _Static_assert(sizeof(struct bh_entry_record) == 24, "stored format");
 _Static_assert(sizeof(struct bh_extent_record) == 40, "stored format");

@@ -123,12 +123,12 @@ void bh_pins_end_hold(struct bh_family *family)
     bh_family_commit(family);
 }
 
-int bh_pins_is_retained(struct bh_family *family, uint64_t chunk)
+int bh_pins_is_retained(struct bh_family *family, uint64_t stored_id)
 {
     if (!family->upkeep->record.retained_units)
         return 0;
     int result =
-        bh_store_get(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, chunk), NULL);
+        bh_store_get(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, stored_id), NULL);
     if (result)
         return result == -ENOENT ? 0 : result;
     return 1;
@@ -138,28 +138,23 @@ static bool is_pinned(const struct bh_upkeep *upkeep, const struct bh_retained_r
 {
     for (guint i = 0; i < upkeep->pins->len; i++) {
         uint64_t tick = pin_at(upkeep, i)->record.tick;
-        if (life->born < tick && tick <= life->died)
+        if (le64toh(life->geometry.born) < tick && tick <= le64toh(life->died))
             return true;
     }
     return false;
 }
 
-bool bh_pins_retain(struct bh_family *family, uint64_t chunk)
+bool bh_pins_retain(struct bh_family *family, uint64_t stored_id,
+                    const struct bh_geometry_record *geometry)
 {
     struct bh_upkeep *upkeep = family->upkeep;
-    if (!upkeep->pins->len || bh_reclaim_is_dead(family, chunk) != 1)
-        return false;
-    struct bh_geometry_record geometry;
-    if (bh_record_get(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, chunk), &geometry,
-                      sizeof geometry))
-        return true;
-    struct bh_retained_record life = {le64toh(geometry.born), upkeep->record.clock,
-                                      le32toh(geometry.units)};
+    uint64_t units = le32toh(geometry->units);
+    struct bh_retained_record life = {htole64(upkeep->record.clock), htole64(units), *geometry};
     if (!is_pinned(upkeep, &life))
         return false;
-    bh_record_put_words(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, chunk), &life,
-                        sizeof life);
-    upkeep->record.retained_units += life.units;
+    bh_store_put(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, stored_id),
+                 (struct bh_slice){&life, sizeof life});
+    upkeep->record.retained_units += units;
     save(family);
     return true;
 }
@@ -178,21 +173,24 @@ static int collect(void *context, struct bh_slice key, struct bh_slice value G_G
     return ++release->count == RELEASE_STEP_CHUNKS;
 }
 
-static void release_if_free(struct bh_family *family, uint64_t chunk)
+static void release_if_free(struct bh_family *family, uint64_t stored_id)
 {
     struct bh_upkeep *upkeep = family->upkeep;
-    struct bh_slice key = BH_KEY(BH_TAG_RETAINED, chunk);
+    struct bh_slice key = BH_KEY(BH_TAG_RETAINED, stored_id);
     struct bh_retained_record life;
-    if (bh_record_get_words(family->store, BH_STORE_FAMILY_DB, key, &life, sizeof life) ||
+    if (bh_record_get(family->store, BH_STORE_FAMILY_DB, key, &life, sizeof life) ||
         is_pinned(upkeep, &life))
         return;
-    if (!life.units || life.units > upkeep->record.retained_units) {
-        bh_store_stop(family->store, "more units are retained than it counts");
+    uint64_t units = le64toh(life.units);
+    if (!units || units > upkeep->record.retained_units ||
+        le32toh(life.geometry.shards) > BH_STRIPE_MAX_SHARDS) {
+        bh_store_stop(family->store, "what is retained for a backup is impossible");
         return;
     }
     bh_store_delete(family->store, BH_STORE_FAMILY_DB, key);
-    upkeep->record.retained_units -= life.units;
-    bh_reclaim_bury(family, chunk);
+    upkeep->record.retained_units -= units;
+    if (bh_reclaim_is_dead(family, stored_id) == 1)
+        bh_reclaim_hint(family, stored_id, &life.geometry);
 }
 
 static void release_some(struct bh_family *family)

@@ -12,11 +12,12 @@ static uint64_t used(const struct bh_family *family, enum bh_resource resource)
                                 : bh_kin_inodes(family);
 }
 
-static struct bh_limit limit_now(const struct bh_family *family, enum bh_resource resource)
+static struct bh_limit limit_at(const struct bh_family *family, enum bh_resource resource,
+                                uint64_t taken)
 {
     const struct bh_realm_link *link = family->setting->link;
     Bh__Quota quota = link->quota(link->realm, family->info->family);
-    return bh_limit_of(&quota, resource, used(family, resource));
+    return bh_limit_of(&quota, resource, taken);
 }
 
 void bh_quota_charge(const struct bh_family *family)
@@ -46,6 +47,17 @@ void bh_quota_describe(struct bh_family *family, struct bh_tenant_client *client
     usage->quota_used_inodes = limits[BH_INODES].used;
 }
 
+static bool may_shrink(const struct bh_family *family, enum bh_resource resource)
+{
+    GHashTableIter branches;
+    g_hash_table_iter_init(&branches, family->branches);
+    for (struct bh_branch *branch; g_hash_table_iter_next(&branches, NULL, (void **)&branch);) {
+        if (branch->head && g_hash_table_size(branch->head->orphans))
+            return true;
+    }
+    return resource == BH_BYTES && bh_shares_settling(family);
+}
+
 Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *client,
                          const Bh__Reserve *request)
 {
@@ -53,7 +65,7 @@ Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *clie
         request->kind == BH__RESERVE__KIND__BYTE_QUOTA ? BH_BYTES : BH_INODES;
     struct bh_allowance *allowance = &client->allowances[resource];
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&granting);
-    struct bh_limit limit = limit_now(family, resource);
+    struct bh_limit limit = limit_at(family, resource, used(family, resource));
     uint64_t room = bh_limit_room(limit);
     uint64_t to_others = family->promised[resource] - allowance->promised;
     Bh__Range range = BH__RANGE__INIT;
@@ -63,8 +75,8 @@ Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *clie
 
     /* What other volumes were only promised cannot be told from what they hold. */
     limit.used -= limit.others;
-    range.first = !range.count && (request->least <= bh_limit_room(limit) ||
-                                   g_hash_table_size(client->member->orphans) > 0);
+    range.first =
+        !range.count && (request->least <= bh_limit_room(limit) || may_shrink(family, resource));
     return range;
 }
 
@@ -86,6 +98,9 @@ bool bh_quota_spend(struct bh_family *family, struct bh_tenant_client *client,
     family->promised[resource] -= MIN(amount, allowance->promised);
     if (bh_allowance_spend(allowance, amount))
         return true;
-    struct bh_limit limit = limit_now(family, resource);
+    uint64_t taken = resource == BH_BYTES
+                         ? bh_shares_foresee(family, client->member) * BH_UNIT_BYTES
+                         : used(family, resource);
+    struct bh_limit limit = limit_at(family, resource, taken);
     return !limit.most || limit.used <= limit.most;
 }

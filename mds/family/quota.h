@@ -14,6 +14,6 @@ Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *clie
 /* As bh_allowance_hold. */
 void bh_quota_hold(struct bh_family *family, struct bh_tenant_client *client, uint64_t bytes,
                    uint64_t inodes);
-/* After the volume has taken the change. False if it was not granted and breaks the limit. */
+/* While the change is under way. False if it was not granted and would break the limit. */
 bool bh_quota_spend(struct bh_family *family, struct bh_tenant_client *client,
                     enum bh_resource resource, uint64_t amount);

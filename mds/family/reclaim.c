@@ -1,6 +1,7 @@
 #include "mds/family/reclaim.h"
 
 #include "common/stripe.h"
+#include "mds/family/chunks.h"
 #include "mds/family/clients.h"
 #include "mds/family/compact.h"
 #include "mds/family/extents.h"
@@ -20,71 +21,141 @@ struct orphan {
 int bh_reclaim_get_geometry(struct bh_family *family, uint64_t id, Bh__Chunk *chunk)
 {
     struct bh_geometry_record record;
-    int result = bh_record_get(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, id),
-                               &record, sizeof record);
-    if (result)
-        return result;
-    bh__chunk__init(chunk);
-    if (le32toh(record.shards) > BH_STRIPE_MAX_SHARDS)
-        return bh_store_stop(family->store, "a chunk has too many shards");
-    chunk->id = id;
-    chunk->group = le32toh(record.group);
-    chunk->units = le32toh(record.units);
-    chunk->data_shards = le32toh(record.data_shards);
-    chunk->stored_as = le64toh(record.stored_as);
-    chunk->slots.len = le32toh(record.shards);
-    chunk->slots.data = bh_arena_copy(&family->outbox.arena, record.slots, chunk->slots.len);
-    return 0;
+    int result = bh_chunks_get(family, id, &record);
+    if (!result)
+        *chunk = bh_chunks_describe(family, id, &record);
+    return result;
+}
+
+static bool is_well_formed(const Bh__Chunk *chunk)
+{
+    return !chunk->stored_as && !bh_geometry_from_proto(&(struct bh_geometry){0}, chunk);
+}
+
+static bool is_placed(const struct bh_family *family, const Bh__Chunk *chunk)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    return link->placed(link->realm, family->info->family, chunk);
+}
+
+static void set_shards(const struct bh_family *family, struct bh_geometry_record *record,
+                       const Bh__Chunk *chunk)
+{
+    record->group = htole32(chunk->group);
+    record->units = htole32(chunk->units);
+    record->data_shards = htole32(chunk->data_shards);
+    record->shards = htole32(chunk->slots.len);
+    record->born = htole64(family->upkeep->record.clock);
+    memset(record->slots, 0, sizeof record->slots);
+    memcpy(record->slots, chunk->slots.data, chunk->slots.len);
 }
 
 int bh_reclaim_put_geometry(struct bh_family *family, const Bh__Chunk *chunk)
 {
-    struct bh_geometry geometry;
-    if (bh_geometry_from_proto(&geometry, chunk))
+    if (!is_well_formed(chunk))
         return -EINVAL;
-    struct bh_geometry_record record = {.group = htole32(chunk->group),
-                                        .units = htole32(chunk->units),
-                                        .data_shards = htole32(chunk->data_shards),
-                                        .shards = htole32(chunk->slots.len),
-                                        .born = htole64(family->upkeep->record.clock)};
-    memcpy(record.slots, chunk->slots.data, chunk->slots.len);
-
+    struct bh_geometry_record record = {0};
+    set_shards(family, &record, chunk);
     struct bh_geometry_record known;
-    struct bh_slice key = BH_KEY(BH_TAG_GEOMETRY, chunk->id);
-    int result = bh_record_get(family->store, BH_STORE_FAMILY_DB, key, &known, sizeof known);
+    int result = bh_chunks_get(family, chunk->id, &known);
     if (result != -ENOENT)
         return !result && memcmp(&known, &record, offsetof(typeof(record), born)) != 0 ? -EINVAL
                                                                                        : result;
-    const struct bh_realm_link *link = family->setting->link;
-    if (!link->placed(link->realm, family->info->family, chunk))
+    if (!is_placed(family, chunk))
         return -EINVAL;
-    bh_store_put(family->store, BH_STORE_FAMILY_DB, key, (struct bh_slice){&record, sizeof record});
+    bh_chunks_add(family, chunk->id, &record);
     return 0;
 }
 
-int bh_reclaim_is_dead(struct bh_family *family, uint64_t chunk)
+static bool is_granted(const struct bh_family *family, uint64_t id)
 {
-    if (chunk < BH_RANGE_CHUNKS || chunk >= family->record.next_chunk ||
-        bh_clients_chunk_is_open(family, chunk) || bh_compact_chunk_is_open(family, chunk))
+    return id >= BH_RANGE_CHUNKS && id < family->record.next_chunk;
+}
+
+static int is_kept(struct bh_family *family, uint64_t stored_id)
+{
+    return bh_shares_is_held(family, stored_id) ?: bh_pins_is_retained(family, stored_id);
+}
+
+int bh_reclaim_is_dead(struct bh_family *family, uint64_t stored_id)
+{
+    if (!is_granted(family, stored_id) || bh_clients_chunk_is_open(family, stored_id) ||
+        bh_compact_chunk_is_open(family, stored_id))
         return 0;
-    int kept = bh_shares_is_held(family, chunk) ?: bh_pins_is_retained(family, chunk);
+    int kept = is_kept(family, stored_id);
     return kept < 0 ? kept : !kept;
+}
+
+void bh_reclaim_hint(struct bh_family *family, uint64_t stored_id,
+                     const struct bh_geometry_record *record)
+{
+    if (bh_family_in_grace(family))
+        return;
+    Bh__Chunk shards = bh_chunks_describe(family, stored_id, record);
+    shards.stored_as = 0;
+    g_ptr_array_add(family->died, BH_ARENA_CLONE(&family->outbox.arena, shards));
+}
+
+static void drop_shards(struct bh_family *family, uint64_t id,
+                        const struct bh_geometry_record *record)
+{
+    uint64_t stored_id = bh_chunks_stored_id(id, record);
+    if (record->stored_as)
+        bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_ALIAS, stored_id));
+    if (!bh_pins_retain(family, stored_id, record))
+        bh_reclaim_hint(family, stored_id, record);
+}
+
+void bh_reclaim_update(struct bh_family *family, uint64_t id,
+                       const struct bh_geometry_record *record)
+{
+    if (record->held_units || bh_clients_chunk_is_open(family, id)) {
+        bh_chunks_put(family, id, record);
+        return;
+    }
+    drop_shards(family, id, record);
+    bh_chunks_delete(family, id);
 }
 
 void bh_reclaim_bury(struct bh_family *family, uint64_t id)
 {
-    Bh__Chunk chunk;
-    if (bh_reclaim_is_dead(family, id) != 1 || bh_reclaim_get_geometry(family, id, &chunk))
-        return;
-    bh_store_delete(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_GEOMETRY, id));
-    if (!bh_family_in_grace(family))
-        g_ptr_array_add(family->died, BH_ARENA_CLONE(&family->outbox.arena, chunk));
+    struct bh_geometry_record record;
+    if (!bh_chunks_get(family, id, &record) && !record.held_units)
+        bh_reclaim_update(family, id, &record);
 }
 
-static void bury_if_dead(struct bh_family *family, uint64_t id)
+static int check_unused(struct bh_family *family, uint64_t id)
 {
-    if (!bh_pins_retain(family, id))
-        bh_reclaim_bury(family, id);
+    if (!is_granted(family, id) || bh_clients_chunk_is_open(family, id))
+        return -EINVAL;
+    int result = bh_chunks_get(family, id, &(struct bh_geometry_record){0});
+    if (result != -ENOENT)
+        return result ?: -EINVAL;
+    result = is_kept(family, id);
+    return result > 0 ? -EINVAL : result;
+}
+
+int bh_reclaim_move(struct bh_family *family, uint64_t id, const Bh__Chunk *copy)
+{
+    struct bh_geometry_record record;
+    int result = bh_chunks_get(family, id, &record);
+    if (result)
+        return result;
+    /* Its client may send the geometry again. */
+    if (bh_clients_chunk_is_open(family, id))
+        return -EBUSY;
+    if (!is_well_formed(copy) || copy->units != le32toh(record.units) || !is_placed(family, copy))
+        return -EINVAL;
+    result = check_unused(family, copy->id);
+    if (result)
+        return result;
+    drop_shards(family, id, &record);
+    set_shards(family, &record, copy);
+    record.stored_as = htole64(copy->id);
+    bh_record_put_words(family->store, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_ALIAS, copy->id), &id,
+                        sizeof id);
+    bh_chunks_put(family, id, &record);
+    return 0;
 }
 
 struct id_scan {
@@ -109,8 +180,15 @@ void bh_reclaim_closed(struct bh_family *family, struct bh_id_range closed)
                       BH_KEY(BH_TAG_GEOMETRY, closed.end), collect_id,
                       &(struct id_scan){family->store, ids}))
         return;
+    /* This very change may be the first to name them. */
+    GHashTableIter branches;
+    g_hash_table_iter_init(&branches, family->branches);
+    for (struct bh_branch *branch; g_hash_table_iter_next(&branches, NULL, (void **)&branch);) {
+        if (branch->head)
+            bh_shares_settle(family, branch->head);
+    }
     for (guint i = 0; i < ids->len; i++)
-        bury_if_dead(family, g_array_index(ids, uint64_t, i));
+        bh_reclaim_bury(family, g_array_index(ids, uint64_t, i));
     family->wants_sweep |= ids->len < closed.end - closed.first;
 }
 
@@ -136,9 +214,7 @@ static void add_orphans(struct bh_member *member, const GArray *inos)
 
 void bh_reclaim_settle(struct bh_family *family, struct bh_member *member)
 {
-    const GArray *emptied = member->volume.emptied_chunks;
-    for (guint i = 0; i < emptied->len; i++)
-        bury_if_dead(family, g_array_index(emptied, uint64_t, i));
+    bh_shares_settle(family, member);
     add_orphans(member, member->volume.new_orphans);
 }
 

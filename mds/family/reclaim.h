@@ -1,7 +1,7 @@
 /*
- * Chunks' geometry and death, and the purging of orphans. A chunk is dead when its id was granted
- * and is closed, no volume counts it, and no backup pins it. What returns nothing can fail only by
- * stopping the store.
+ * Chunks' geometry, moves and death, and the purging of orphans. Shards are dead when their id was
+ * granted and is closed, no chunk that a member holds is stored under it, and no backup pins them.
+ * What returns nothing can fail only by stopping the store.
  */
 #pragma once
 
@@ -12,13 +12,27 @@ int bh_reclaim_get_geometry(struct bh_family *family, uint64_t id, Bh__Chunk *ch
 /* Records it in the change under way. -EINVAL if it is malformed, misplaced or has changed. */
 int bh_reclaim_put_geometry(struct bh_family *family, const Bh__Chunk *chunk);
 
-/* 1 if it is proven dead, 0 if not, or -EIO. */
-int bh_reclaim_is_dead(struct bh_family *family, uint64_t chunk);
-/* If it is dead, forgets it and tells the nodes. The change must not be rolled back. */
+/* 1 if the shards that nodes store under this id are proven dead, 0 if not, or -EIO. */
+int bh_reclaim_is_dead(struct bh_family *family, uint64_t stored_id);
+
+/* The next six join the change under way, which must not be rolled back after them. */
+
+/*
+ * From now on the chunk's shards are those of `copy`, whose id was never used. Changes nothing if
+ * it gives -ENOENT for a chunk that has died, -EBUSY for one that is open, or -EINVAL.
+ */
+int bh_reclaim_move(struct bh_family *family, uint64_t id, const Bh__Chunk *copy);
+/* Stores the record, unless it shows that the chunk is dead: then the chunk is forgotten. */
+void bh_reclaim_update(struct bh_family *family, uint64_t id,
+                       const struct bh_geometry_record *record);
+/* Forgets the chunk if it is dead. No unsettled change may name it. */
 void bh_reclaim_bury(struct bh_family *family, uint64_t id);
-/* These ids have just been closed, in the change under way. */
+/* Tells the nodes, after the sync, that these shards are dead. */
+void bh_reclaim_hint(struct bh_family *family, uint64_t stored_id,
+                     const struct bh_geometry_record *record);
+/* These ids have just been closed. */
 void bh_reclaim_closed(struct bh_family *family, struct bh_id_range closed);
-/* Takes over the chunks that the change under way emptied, and the orphans that it made. */
+/* Takes over the counts that the change altered, and the orphans that it made. */
 void bh_reclaim_settle(struct bh_family *family, struct bh_member *member);
 
 /* In place of those that it had. */

@@ -6,16 +6,19 @@
 void bh_volume_init(struct bh_volume *volume, struct bh_store *store, uint64_t id,
                     Bh__Cipher cipher)
 {
-    *volume = (struct bh_volume){.store = store,
-                                 .id = id,
-                                 .unit_payload = bh_unit_payload(cipher),
-                                 .emptied_chunks = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
-                                 .new_orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+    *volume =
+        (struct bh_volume){.store = store,
+                           .id = id,
+                           .unit_payload = bh_unit_payload(cipher),
+                           .recounts = g_array_new(FALSE, FALSE, sizeof(struct bh_recount)),
+                           .overwrites = g_array_new(FALSE, FALSE, sizeof(struct bh_overwrite)),
+                           .new_orphans = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
 }
 
 void bh_volume_destroy(struct bh_volume *volume)
 {
-    g_array_unref(volume->emptied_chunks);
+    g_array_unref(volume->recounts);
+    g_array_unref(volume->overwrites);
     g_array_unref(volume->new_orphans);
 }
 
@@ -46,7 +49,8 @@ int bh_volume_load(struct bh_volume *volume)
 static void end_change(struct bh_volume *volume)
 {
     volume->saved_usage = volume->usage;
-    g_array_set_size(volume->emptied_chunks, 0);
+    g_array_set_size(volume->recounts, 0);
+    g_array_set_size(volume->overwrites, 0);
     g_array_set_size(volume->new_orphans, 0);
 }
 

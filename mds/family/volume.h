@@ -3,6 +3,19 @@
 
 #include "mds/family/records.h"
 
+/* How the units that extents span in a chunk have changed. */
+struct bh_recount {
+    uint64_t chunk;
+    uint64_t before;
+    uint64_t after;
+};
+
+/* A short extent that was written below its file's size. */
+struct bh_overwrite {
+    uint64_t ino;
+    uint64_t offset;
+};
+
 struct bh_volume {
     struct bh_store *store;
     uint64_t id;
@@ -10,7 +23,8 @@ struct bh_volume {
     struct bh_volume_record usage;
     struct bh_volume_record saved_usage;
     /* Of the change under way, for whoever ends it. */
-    GArray *emptied_chunks; /* whose count reached zero; it may have risen again */
+    GArray *recounts; /* in order; a chunk may have several */
+    GArray *overwrites;
     GArray *new_orphans;
 };
 
