@@ -15,6 +15,7 @@
 struct transfer {
     struct bh_errand errand;
     struct bh_cluster *cluster;
+    char *source; /* the store's directory */
     char *directory;
     Bh__CopyPiece piece;
     struct bh_channel *channel;
@@ -96,6 +97,7 @@ static void finish(struct transfer *transfer, int result)
                        piece->to, transfer->error.text);
     bh_files_remove_tree(transfer->directory);
     end_copy(transfer->cluster, piece->family, piece->to);
+    g_free(transfer->source);
     g_free(transfer->directory);
     g_free(transfer);
 }
@@ -103,8 +105,10 @@ static void finish(struct transfer *transfer, int result)
 static void run_transfer(struct bh_errand *errand)
 {
     struct transfer *transfer = (struct transfer *)errand;
-    int result = bh_members_connect(transfer->cluster, transfer->piece.to, &transfer->channel,
-                                    &transfer->error);
+    int result =
+        bh_store_complete_checkpoint(transfer->source, transfer->directory, &transfer->error)
+            ?: bh_members_connect(transfer->cluster, transfer->piece.to, &transfer->channel,
+                                  &transfer->error);
     if (!result) {
         result = send_files(transfer);
         bh_channel_free(transfer->channel);
@@ -132,6 +136,7 @@ void bh_copy_send(struct bh_holding *holding, uint64_t to, const struct bh_repli
     piece->has_copy = offer->has_copy;
     piece->index = offer->position.index;
     piece->index_epoch = offer->position.epoch;
+    transfer->source = g_strdup(bh_store_directory(holding->store));
     transfer->directory =
         g_strdup_printf("%s/outgoing/family-%016" PRIx64 ".%016" PRIx64,
                         transfer->cluster->options.data_directory, piece->family, piece->transfer);

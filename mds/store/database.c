@@ -2,8 +2,12 @@
 
 #include "mds/store/format.h"
 
+#include <dirent.h>
 #include <endian.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define BLOCK_CACHE_BYTES (128 << 20)
 #define PERSISTED_TIER 2 /* rocksdb::kPersistedTier: reads skip the memtables */
@@ -143,29 +147,33 @@ static int open_handle(struct bh_database *database, bool create, struct bh_erro
     }
     char *failure = NULL;
     rocksdb_options_set_create_if_missing(pool->options, create);
-    database->handle = rocksdb_open(pool->options, database->path, &failure);
+    database->handle = database->frozen ? rocksdb_open_for_read_only(pool->options, database->path,
+                                                                     false, &failure)
+                                        : rocksdb_open(pool->options, database->path, &failure);
     if (database->handle)
         g_queue_push_tail_link(&pool->open, &database->recency);
     return check(database, failure, error);
 }
 
-static int read_state(struct bh_database *database, const rocksdb_readoptions_t *options,
-                      struct bh_database_state *state, struct bh_error *error)
+static int read_stamp(struct bh_database *database, const rocksdb_readoptions_t *options,
+                      struct bh_stamp *stamp, struct bh_error *error)
 {
     char *failure = NULL;
     size_t length = 0;
     char *value = rocksdb_get(database->handle, options, "", 0, &length, &failure);
-    *state = (struct bh_database_state){0};
+    struct bh_database_state state = {0};
     if (value)
-        memcpy(state, value, MIN(length, sizeof *state));
+        memcpy(&state, value, MIN(length, sizeof state));
     rocksdb_free(value);
+    *stamp = (struct bh_stamp){le64toh(state.author), le64toh(state.applied)};
     if (failure)
         return check(database, failure, error);
-    if (le32toh(state->version) > BH_DATABASE_VERSION)
+    if (le32toh(state.version) > BH_DATABASE_VERSION)
         return bh_fail(error, -EPROTONOSUPPORT,
                        "the database %s has the newer format version %u; upgrade Bulkhead",
-                       database->path, le32toh(state->version));
-    if (length != sizeof *state || le64toh(state->database) != database->id)
+                       database->path, le32toh(state.version));
+    bool is_its_own = !database->frozen && stamp->author == database->id;
+    if (length != sizeof state || !(is_its_own || bh_stamp_same(*stamp, database->durable)))
         return bh_fail(error, -EIO, "the database %s is damaged; " BH_STORE_CURE, database->path);
     return 0;
 }
@@ -177,24 +185,35 @@ static int use(struct bh_database *database, struct bh_error *error)
         g_queue_push_tail_link(&database->pool->open, &database->recency);
         return 0;
     }
-    struct bh_database_state state;
-    if (open_handle(database, false, error) ||
-        read_state(database, database->pool->latest, &state, error))
-        return -EIO;
-    if (le64toh(state.applied) != database->applied)
-        return bh_fail(error, -EIO, "the database %s was not flushed; check the disk and its space",
-                       database->path);
-    return 0;
+    struct bh_stamp stamp;
+    int result = open_handle(database, false, error)
+                     ?: read_stamp(database, database->pool->latest, &stamp, error);
+    if (!result && !bh_stamp_same(stamp, database->stamp))
+        result =
+            bh_fail(error, -EIO, "the database %s was not flushed; check the disk and its space",
+                    database->path);
+    if (result)
+        close_handle(database);
+    return result ? -EIO : 0;
 }
 
-struct bh_database *bh_database_new(struct bh_store_pool *pool, const char *directory, uint64_t id)
+char *bh_database_path(const char *directory, uint64_t id)
+{
+    return id == BH_STORE_FAMILY_DB
+               ? g_build_filename(directory, "family", NULL)
+               : g_strdup_printf("%s/" BH_DATABASE_PREFIX "%016" PRIx64, directory, id);
+}
+
+struct bh_database *bh_database_new(struct bh_store_pool *pool, char *path,
+                                    const struct bh_listing *listing)
 {
     struct bh_database *database = g_new0(struct bh_database, 1);
     database->pool = pool;
-    database->id = id;
-    database->path = id == BH_STORE_FAMILY_DB
-                         ? g_build_filename(directory, "family", NULL)
-                         : g_strdup_printf("%s/volume-%016" PRIx64, directory, id);
+    database->path = path;
+    database->id = listing->id;
+    database->base = listing->base;
+    database->frozen = listing->frozen;
+    database->stamp = database->durable = listing->stamp;
     database->recency.data = database;
     bh_overlay_init(&database->overlay);
     return database;
@@ -209,17 +228,21 @@ void bh_database_free(struct bh_database *database)
     g_free(database);
 }
 
-int bh_database_create(struct bh_database *database, uint64_t volume, struct bh_error *error)
+int bh_database_create(struct bh_database *database, struct bh_error *error)
 {
-    database->volume = volume;
-    int result = open_handle(database, true, error);
-    if (!result)
-        result = bh_database_apply(database, (struct bh_position){0}, (struct bh_slice){0}, error);
-    return result ? result : bh_database_flush(database, true, error);
+    return open_handle(database, true, error)
+               ?: bh_database_apply(database, 0, (struct bh_slice){0}, error)
+                      ?: bh_database_flush(database, true, error);
 }
 
 int bh_database_load(struct bh_database *database, struct bh_error *error)
 {
+    g_autofree char *current = g_build_filename(database->path, "CURRENT", NULL);
+    if (access(current, R_OK))
+        return bh_fail(error, -EIO, "the database %s is missing or unreadable: %m; " BH_STORE_CURE,
+                       database->path);
+    if (database->frozen)
+        return 0;
     /* Opened for writing, RocksDB deletes the tables that a damaged manifest no longer lists. */
     char *failure = NULL;
     rocksdb_options_set_create_if_missing(database->pool->options, false);
@@ -227,15 +250,9 @@ int bh_database_load(struct bh_database *database, struct bh_error *error)
         rocksdb_open_for_read_only(database->pool->options, database->path, false, &failure);
     if (check(database, failure, error))
         return -EIO;
-    struct bh_database_state state;
-    int result = read_state(database, database->pool->latest, &state, error);
+    int result = read_stamp(database, database->pool->latest, &database->stamp, error);
     g_clear_pointer(&database->handle, rocksdb_close);
-    if (result)
-        return result;
-    database->applied = le64toh(state.applied);
-    database->epoch = le64toh(state.epoch);
-    database->volume = le64toh(state.volume);
-    return 0;
+    return result;
 }
 
 int bh_database_get(struct bh_database *database, struct bh_slice key, GBytes **value,
@@ -356,17 +373,15 @@ int bh_database_walk_next(struct bh_database_walk *walk, struct bh_write *pair,
     return peek(walk->database, walk->iterator, pair, error);
 }
 
-int bh_database_apply(struct bh_database *database, struct bh_position position,
-                      struct bh_slice writes, struct bh_error *error)
+int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,
+                      struct bh_error *error)
 {
     if (use(database, error))
         return -EIO;
     rocksdb_writebatch_t *batch = rocksdb_writebatch_create();
     struct bh_database_state state = {.version = htole32(BH_DATABASE_VERSION),
-                                      .database = htole64(database->id),
-                                      .applied = htole64(position.index),
-                                      .epoch = htole64(position.epoch),
-                                      .volume = htole64(database->volume)};
+                                      .author = htole64(database->id),
+                                      .applied = htole64(index)};
     rocksdb_writebatch_put(batch, "", 0, (const char *)&state, sizeof state);
     struct bh_write write;
     int result;
@@ -385,8 +400,7 @@ int bh_database_apply(struct bh_database *database, struct bh_position position,
     rocksdb_writebatch_destroy(batch);
     if (result)
         return result;
-    database->applied = position.index;
-    database->epoch = position.epoch;
+    database->stamp = (struct bh_stamp){database->id, index};
     return 0;
 }
 
@@ -402,13 +416,26 @@ int bh_database_flush(struct bh_database *database, bool wait, struct bh_error *
     return check(database, failure, error);
 }
 
-int bh_database_checkpoint(struct bh_database *database, const char *directory,
-                           struct bh_error *error)
+int bh_database_note_flushed(struct bh_database *database, struct bh_error *error)
 {
+    struct bh_stamp stamp;
+    if (use(database, error) || read_stamp(database, database->pool->persisted, &stamp, error))
+        return -EIO;
+    uint64_t failures = 0;
+    if (rocksdb_property_int(database->handle, "rocksdb.background-errors", &failures) || failures)
+        return bh_fail(error, -EIO, "cannot flush the database %s; check the disk and its space",
+                       database->path);
+    database->durable = stamp;
+    return 0;
+}
+
+int bh_database_copy(struct bh_database *database, const char *path, struct bh_error *error)
+{
+    if (database->frozen ||
+        (!database->handle && bh_stamp_same(database->stamp, database->durable)))
+        return bh_database_link(database->path, path, error);
     if (bh_database_flush(database, true, error))
         return -EIO;
-    g_autofree char *name = g_path_get_basename(database->path);
-    g_autofree char *path = g_build_filename(directory, name, NULL);
     char *failure = NULL;
     rocksdb_checkpoint_t *checkpoint = rocksdb_checkpoint_object_create(database->handle, &failure);
     if (checkpoint) {
@@ -418,15 +445,38 @@ int bh_database_checkpoint(struct bh_database *database, const char *directory,
     return check(database, failure, error);
 }
 
-int bh_database_flushed(struct bh_database *database, uint64_t *index, struct bh_error *error)
+/* RocksDB writes to none of these again: each opening starts a manifest and replaces CURRENT. */
+static bool is_worth_linking(const char *name)
 {
-    struct bh_database_state state;
-    if (use(database, error) || read_state(database, database->pool->persisted, &state, error))
-        return -EIO;
-    uint64_t failures = 0;
-    if (rocksdb_property_int(database->handle, "rocksdb.background-errors", &failures) || failures)
-        return bh_fail(error, -EIO, "cannot flush the database %s; check the disk and its space",
-                       database->path);
-    *index = le64toh(state.applied);
-    return 0;
+    return g_str_has_suffix(name, ".sst") || g_str_has_prefix(name, "MANIFEST-") ||
+           g_str_equal(name, "CURRENT");
+}
+
+static int link_files(DIR *source, const char *path)
+{
+    if (mkdir(path, 0700))
+        return -errno;
+    for (const struct dirent *entry; errno = 0, (entry = readdir(source));) {
+        g_autofree char *link = g_build_filename(path, entry->d_name, NULL);
+        if (is_worth_linking(entry->d_name) &&
+            linkat(dirfd(source), entry->d_name, AT_FDCWD, link, 0))
+            return -errno;
+    }
+    return -errno;
+}
+
+int bh_database_link(const char *from, const char *path, struct bh_error *error)
+{
+    DIR *source = opendir(from);
+    int result = source ? link_files(source, path) : -errno;
+    struct stat linked;
+    struct stat named;
+    if (source && !result &&
+        (fstat(dirfd(source), &linked) || stat(from, &named) || linked.st_ino != named.st_ino))
+        result = -ENOENT;
+    if (source)
+        closedir(source);
+    return result ? bh_fail(error, -EIO, "cannot copy the database %s: %s; check the disk", from,
+                            g_strerror(-result))
+                  : 0;
 }

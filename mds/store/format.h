@@ -48,20 +48,58 @@ struct bh_batch_write {
     __le32 value_bytes; /* or BH_BATCH_DELETE; the key and the value follow */
 };
 
+/*
+ * The last section may be for this in place of a database. Each of its keys is a database's id, as
+ * a __le64. A delete drops that database, and a put makes it.
+ */
+#define BH_BATCH_CATALOG 0xffffffffffffffffULL
+#define BH_DATABASE_FROZEN 1U
+
+struct bh_batch_fork {
+    __le64 source;
+    __le32 flags;
+    __le32 reserved;
+};
+
 #define BH_DATABASE_VERSION 1
 
-/* Under the empty key of each database. */
+/* Under the empty key of each database. A fork keeps its source's until it is written. */
 struct bh_database_state {
     __le32 version;
     __le32 reserved;
+    __le64 author;  /* the database that the entry below was for */
+    __le64 applied; /* the last entry that changed it */
+};
+
+#define BH_CATALOG_NAME "catalog"
+#define BH_CATALOG_VERSION 1
+#define BH_CATALOG_MAGIC "BHMDSCAT"
+
+/* An item for each database follows, by rising id. */
+struct bh_catalog_header {
+    char magic[8];
+    __le32 crc; /* of the rest of the file, in every version */
+    __le32 version;
+    __le64 level;       /* the databases have every entry up to this one on disk */
+    __le64 level_epoch; /* of that entry */
+    __le64 changed;     /* the last entry whose forks and drops the items show */
+    __le64 reserved;
+};
+
+struct bh_catalog_item {
     __le64 database;
-    __le64 applied; /* it has every entry up to this index */
-    __le64 epoch;   /* of that entry */
-    __le64 volume;  /* in the family's database: the volume that the store was made with, or 0 */
+    __le64 base;
+    __le64 author; /* these two: a state that it has reached on disk */
+    __le64 applied;
+    __le32 flags;
+    __le32 reserved;
 };
 
 _Static_assert(sizeof(struct bh_log_segment_header) == 32, "stored format");
 _Static_assert(sizeof(struct bh_log_entry_header) == 32, "stored format");
 _Static_assert(sizeof(struct bh_batch_section) == 16, "stored format");
 _Static_assert(sizeof(struct bh_batch_write) == 8, "stored format");
-_Static_assert(sizeof(struct bh_database_state) == 40, "stored format");
+_Static_assert(sizeof(struct bh_batch_fork) == 16, "stored format");
+_Static_assert(sizeof(struct bh_database_state) == 24, "stored format");
+_Static_assert(sizeof(struct bh_catalog_header) == 48, "stored format");
+_Static_assert(sizeof(struct bh_catalog_item) == 40, "stored format");

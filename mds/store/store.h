@@ -1,5 +1,5 @@
 /*
- * A family's store: one log, a database for the family and one for each volume.
+ * A family's store: one log, a database for the family and one for each of its members.
  *
  * Puts and deletes form a change, which bh_store_commit ends and bh_store_rollback undoes. Reads
  * see them at once, but nothing is durable, and nothing read may be told to anyone, until
@@ -17,7 +17,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define BH_STORE_FAMILY_DB 0 /* any other database is named by its volume's id */
+#define BH_STORE_FAMILY_DB 0 /* any other database is named by its member's id */
 #define BH_STORE_KEY_MAX_BYTES 1024
 #define BH_STORE_VALUE_MAX_BYTES (16 << 20)
 
@@ -100,7 +100,10 @@ void bh_store_delete(struct bh_store *store, uint64_t database, struct bh_slice 
  * call. They take effect after all puts and deletes of that sync.
  */
 
-/* Makes `copy`, under an id that was never used, with all that `source` has. */
+/*
+ * Makes `copy`, under an id that was never used, with all that `source` has. A frozen one cannot be
+ * changed, and costs nothing but disk space while it is not read.
+ */
 void bh_store_fork(struct bh_store *store, uint64_t source, uint64_t copy, bool frozen);
 void bh_store_drop(struct bh_store *store, uint64_t database);
 
@@ -122,10 +125,15 @@ size_t bh_store_pending_bytes(const struct bh_store *store);
 /* The last entry that is synced. */
 struct bh_position bh_store_position(const struct bh_store *store);
 /*
- * Makes `directory` a store of its own, durably, with everything up to some synced entry, mostly
- * of hard links. Any thread may call, at any time. A failure does not stop the store.
+ * Starts to make `directory` a store of its own, with everything up to some synced entry, mostly of
+ * hard links, and not durably. Any thread may call, at any time. A failure does not stop the store.
  */
 int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh_error *error);
+/*
+ * Adds the frozen databases from the store's directory, and holds up nobody meanwhile. Fails if one
+ * has been dropped since.
+ */
+int bh_store_complete_checkpoint(const char *source, const char *directory, struct bh_error *error);
 
 /* Walks a store as it was at one moment, and keeps its databases open meanwhile. */
 struct bh_store_cursor;
