@@ -200,8 +200,6 @@ void bh_store_fork(struct bh_store *store, uint64_t source, uint64_t copy, bool 
 void bh_store_drop(struct bh_store *store, uint64_t database)
 {
     bh_assert(database != BH_STORE_FAMILY_DB);
-    if (!known_database(store, database))
-        return;
     __le64 key = htole64(database);
     bh_batch_add(store->orders, &(struct bh_write){.key = {&key, sizeof key}, .deletes = true});
 }

@@ -56,6 +56,8 @@ START_TEST(a_checkpoint_has_what_was_synced_and_outlives_its_store)
     ck_assert_int_eq(bh_store_checkpoint(store, scratch_path("no/parent"), &error), -ENOENT);
     ck_assert_int_eq(bh_store_checkpoint(store, scratch_path("copy"), &error), 0);
     ck_assert_int_eq(put_in_both("after"), 0);
+    ck_assert_int_eq(
+        bh_store_complete_checkpoint(scratch_path("store"), scratch_path("copy"), &error), 0);
     g_clear_pointer(&store, bh_store_close);
     ck_assert_int_eq(bh_store_erase(scratch_path("store")), 0);
 
