@@ -1,5 +1,6 @@
 #include "common/op.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 
 size_t bh_op_inodes(const Bh__Op *op, uint64_t inos[BH_OP_MAX_INODES])
@@ -25,6 +26,46 @@ bool bh_op_moves_directory(const Bh__Op *op)
 {
     return op->kind == BH__OP__KIND__RENAME && op->parent != op->new_parent &&
            (S_ISDIR(op->type) || (exchanges(op) && S_ISDIR(op->victim_type)));
+}
+
+bool bh_op_needs_mutate(const Bh__Op *op, bool write_once)
+{
+    if (op->kind == BH__OP__KIND__REMOVE || op->kind == BH__OP__KIND__RENAME)
+        return write_once || bh_op_moves_directory(op);
+    return op->kind == BH__OP__KIND__COPY || op->kind == BH__OP__KIND__SEAL;
+}
+
+bool bh_op_grows(const Bh__Op *op, const Bh__Attr *attr)
+{
+    if (op->kind == BH__OP__KIND__WRITE || op->kind == BH__OP__KIND__COPY)
+        return op->extent->offset + op->extent->length > attr->size &&
+               !(op->flags & BH__OP__FLAG__KEEP_SIZE);
+    return op->kind == BH__OP__KIND__SETATTR && (op->flags & BH__OP__FLAG__SET_SIZE) &&
+           op->attr->size > attr->size;
+}
+
+int bh_op_check_write_once(const Bh__Op *op, const Bh__Attr *attr)
+{
+    bool allowed;
+    switch (op->kind) {
+    case BH__OP__KIND__WRITE:
+        allowed = op->extent->chunk && op->extent->offset >= attr->size &&
+                  !(op->flags & BH__OP__FLAG__SAME_BYTES);
+        break;
+    case BH__OP__KIND__COPY:
+        allowed = op->extent->offset >= attr->size;
+        break;
+    case BH__OP__KIND__SETATTR:
+        allowed = !(op->flags & BH__OP__FLAG__SET_SIZE) || op->attr->size >= attr->size;
+        break;
+    case BH__OP__KIND__SEAL:
+        allowed = attr->nlink > 0;
+        break;
+    default:
+        return 0;
+    }
+    /* What went into a file with no name would vanish at its last close. */
+    return allowed && !attr->sealed && (attr->nlink || !bh_op_grows(op, attr)) ? 0 : -EPERM;
 }
 
 static void stamp_mtime(const Bh__Op *op, Bh__Attr *attr)
@@ -117,9 +158,8 @@ static void apply_setattr(const Bh__Op *op, Bh__Attr *attr)
 
 static void apply_write(const Bh__Op *op, Bh__Attr *attr)
 {
-    uint64_t end = op->extent->offset + op->extent->length;
-    if (end > attr->size && !(op->flags & BH__OP__FLAG__KEEP_SIZE))
-        attr->size = end;
+    if (bh_op_grows(op, attr))
+        attr->size = op->extent->offset + op->extent->length;
     stamp_mtime(op, attr);
 }
 
@@ -151,7 +191,15 @@ void bh_op_apply(const Bh__Op *op, Bh__Attr *attr)
     case BH__OP__KIND__SETATTR:
         apply_setattr(op, attr);
         break;
+    case BH__OP__KIND__SEAL:
+        apply_setattr(op, attr);
+        attr->mode &= ~BH_WRITE_PERMISSIONS;
+        attr->sealed = true;
+        break;
     case BH__OP__KIND__WRITE:
+    case BH__OP__KIND__COPY:
+        if (op->flags & BH__OP__FLAG__SAME_BYTES)
+            return;
         apply_write(op, attr);
         break;
     default:

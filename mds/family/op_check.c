@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #define NSEC_PER_SEC 1000000000U
-#define KNOWN_FLAGS (2U * BH__OP__FLAG__KEEP_SIZE - 1)
+#define KNOWN_FLAGS (2U * BH__OP__FLAG__SAME_BYTES - 1)
 
 static bool valid_type(uint32_t type)
 {
