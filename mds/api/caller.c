@@ -1,5 +1,7 @@
 #include "mds/api/caller.h"
 
+#include "mds/api/shapes.h"
+
 #include <string.h>
 
 /* Less than the CLI waits, so that it hears why. */
@@ -37,16 +39,20 @@ void bh_api_caller_clear(struct bh_api_caller *caller)
     g_ptr_array_unref(caller->replies);
 }
 
-static int ask(struct bh_api_call *call, struct bh_route *route, bool pinned, Bh__Request *request,
-               Bh__Reply **reply)
+static struct bh_route_terms terms_for(bool pinned)
 {
-    struct bh_route_terms terms = {.timeout_ms = pinned ? PINNED_TIMEOUT_MS : CALL_TIMEOUT_MS,
+    return (struct bh_route_terms){.timeout_ms = pinned ? PINNED_TIMEOUT_MS : CALL_TIMEOUT_MS,
                                    .vacancy_ms = pinned ? 0 : VACANCY_MS,
                                    .insistent = !pinned,
                                    .pinned = pinned};
+}
+
+static int ask(struct bh_api_call *call, struct bh_route *route, bool pinned, Bh__Request *request,
+               Bh__Reply **reply)
+{
     Bh__Reply *answer = NULL;
     request->actor = call->actor;
-    int status = bh_route_call(route, request, terms, &answer, &call->error);
+    int status = bh_route_call(route, request, terms_for(pinned), &answer, &call->error);
     call->reply_lost = route->reply_lost;
     if (status < 0)
         return status == -EREMOTE ? -EHOSTUNREACH : status;
@@ -70,15 +76,32 @@ int bh_api_ask_again(struct bh_api_call *call, Bh__Request *request, Bh__Reply *
 int bh_api_ask_volume(struct bh_api_call *call, Bh__Request *request, Bh__Reply **reply)
 {
     bh_assert(*call->tenant && *call->volume);
-    Bh__AdminRequest list = bh_api_admin_request(call, BH__ADMIN_REQUEST__VERB__VOLUME_LIST);
-    Bh__AdminReply *found;
-    int status = bh_api_ask_admin(call, &list, &found);
+    const Bh__VolumeStatus *volume;
+    int status = bh_api_find_volume(call, &volume);
     if (status != 0)
         return status;
-    struct bh_route *route = &call->caller->volume;
-    if (found->n_volumes != 1 || found->volumes[0]->family != route->family)
-        bh_route_attach(route, call->tenant, call->volume);
-    return ask(call, route, false, request, reply);
+    bh_route_attach_id(&call->caller->volume, volume->tenant, volume->name, volume->family,
+                       volume->id);
+    return ask(call, &call->caller->volume, false, request, reply);
+}
+
+struct bh_steps bh_api_steps(struct bh_api_call *call)
+{
+    return (struct bh_steps){.realm = &call->caller->realm,
+                             .volume = &call->caller->volume,
+                             .terms = terms_for(false),
+                             .actor = call->actor,
+                             .request_token = call->request_token,
+                             .replies = call->caller->replies,
+                             .error = &call->error};
+}
+
+int bh_api_steps_end(struct bh_api_call *call, const struct bh_steps *steps, int status)
+{
+    call->reply_lost = steps->reply_lost;
+    if (steps->warning)
+        json_object_set_new(call->reply, "warning", json_string(steps->warning));
+    return status == -EREMOTE ? -EHOSTUNREACH : status;
 }
 
 Bh__AdminRequest bh_api_admin_request(const struct bh_api_call *call, int verb)

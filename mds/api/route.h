@@ -142,6 +142,8 @@ int bh_api_path_number(struct bh_api_call *call, const char *name, uint64_t *num
 int bh_api_fill(struct bh_api_call *call, ProtobufCMessage *message);
 /* A new object with the fields of `message`, where the OWN ones are null. Null for NULL. */
 json_t *bh_api_show(const struct bh_api_field *fields, const void *message);
+/* A new DATE, or null for 0. */
+json_t *bh_api_date(int64_t unix_sec);
 /* Adds the row's `reply` fields of `message` to call->reply. */
 void bh_api_answer(struct bh_api_call *call, const void *message);
 /* Paged: adds an item, which it takes over; and says where to go on, unless `next` is "". */

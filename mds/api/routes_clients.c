@@ -15,6 +15,7 @@ static const struct bh_api_field lock_fields[] = {
 static const struct bh_api_field client_fields[] = {
     {"id", BH_API_ID},
     {"volume", BH_API_TEXT, BH_API_OWN, "TENANT/VOLUME"},
+    {"snapshot", BH_API_TEXT, BH_API_NULLABLE, "That it has mounted; null for the volume itself"},
     {"host", BH_API_TEXT},
     {"mount_point", BH_API_TEXT},
     {"pid", BH_API_NUMBER},

@@ -5,6 +5,7 @@
 
 #define BH_API_VERB(name) BH__ADMIN_REQUEST__VERB__##name
 #define BH_API_VOLUME_PATH "/v1/tenants/{tenant}/volumes/{volume}"
+#define BH_API_SNAPSHOT_PATH BH_API_VOLUME_PATH "/snapshots/{snapshot}"
 #define BH_API_FLEET_READERS (BH_API_OPERATORS | BH_API_AUDITOR)
 
 extern const struct bh_api_field bh_api_node_fields[], bh_api_storageset_fields[],

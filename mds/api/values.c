@@ -126,7 +126,7 @@ static json_t *lift_choice(const char *const *choices, const ProtobufCEnumDescri
     return json_incref(value);
 }
 
-static json_t *lift_date(int64_t unix_sec)
+json_t *bh_api_date(int64_t unix_sec)
 {
     g_autoptr(GDateTime) time = unix_sec ? g_date_time_new_from_unix_utc(unix_sec) : NULL;
     g_autofree char *date = time ? g_date_time_format_iso8601(time) : NULL;
@@ -148,7 +148,7 @@ static json_t *lift_item(const struct bh_api_field *field, const ProtobufCFieldD
     case BH_API_ID:
         return nullable && !number ? json_null() : json_sprintf("%" PRIu64, number);
     case BH_API_DATE:
-        return lift_date((int64_t)number);
+        return bh_api_date((int64_t)number);
     case BH_API_OBJECT:
         return field->fields ? lift(field->fields, source->descriptor, value) : json_incref(value);
     default:

@@ -17,11 +17,13 @@ static inline void bh_audit_event_free(Bh__AuditEvent *event)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__AuditEvent, bh_audit_event_free)
 
-/* These three give an event that owns its parts, has a time and an actor, and is in bounds. */
+/* These give an event that owns its parts, has a time and an actor, and is in bounds. */
 Bh__AuditEvent *bh_audit_event_new(const Bh__Actor *actor, const char *action);
 Bh__AuditEvent *bh_audit_event_copy(const Bh__AuditEvent *event);
 /* NULL for a read or a routine request, unless it was `refused`. It holds no secret. */
 Bh__AuditEvent *bh_audit_event_for(const Bh__Request *request, bool refused);
+/* For the MDS that sends such a request, which alone knows the volume's name and the outcome. */
+Bh__AuditEvent *bh_audit_event_for_members(const Bh__Actor *actor, const Bh__MemberRequest *request);
 
 /* Replaces a string of such an event with valid UTF-8. What is cut short ends in "...". */
 void bh_audit_event_set(char **field, const char *text, size_t max_bytes);

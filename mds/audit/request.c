@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define ADMIN(name) BH__ADMIN_REQUEST__VERB__##name
+#define MEMBER(name) BH__MEMBER_REQUEST__VERB__##name
 #define UPKEEP(name) BH__UPKEEP_REQUEST__VERB__##name
 #define SET(field, text) bh_audit_event_set(&event->field, (text), BH_AUDIT_NAME_BYTES)
 
@@ -71,6 +72,38 @@ static bool changes(const Bh__AdminRequest *request, const char *field)
     return false;
 }
 
+static void add_setting(Bh__AuditEvent *event, const Bh__AdminRequest *request, const char *key,
+                        uint64_t value)
+{
+    if (value || changes(request, key))
+        bh_audit_event_detail(event, "%s=%" PRIu64, key, value);
+}
+
+static void add_policy_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
+{
+    g_autoptr(GString) rules = g_string_new("");
+    for (size_t i = 0; i < request->n_schedule && rules->len < BH_AUDIT_NAME_BYTES; i++)
+        g_string_append_printf(rules, "%s%" PRIu64 "s:%" PRIu32, i ? "," : "",
+                               request->schedule[i]->every_sec, request->schedule[i]->keep);
+    if (rules->len || changes(request, "schedule"))
+        add_text(event, "schedule", rules->len ? rules->str : "none");
+    add_setting(event, request, "abandon_after_sec", request->abandon_after_sec);
+    add_setting(event, request, "reclaim_after_sec", request->reclaim_after_sec);
+    add_number(event, "retention_sec", request->retention_sec);
+}
+
+static void add_step_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
+{
+    if (request->verb == ADMIN(CLONE_BEGIN))
+        bh_audit_event_detail(event, "origin=%.64s/%.64s@%.64s",
+                              *request->origin_tenant ? request->origin_tenant : request->tenant,
+                              request->origin_volume, request->origin_snapshot);
+    add_flag(event, "with_snapshots", request->with_snapshots, false);
+    add_number(event, "unused_since_sec", (uint64_t)request->unused_since_sec);
+    add_number(event, "snapshots_left", request->snapshots);
+    add_number(event, "abandoned_sec", (uint64_t)request->abandoned_sec);
+}
+
 static void add_volume_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
 {
     add_text(event, "storageset", request->storageset);
@@ -79,10 +112,8 @@ static void add_volume_details(Bh__AuditEvent *event, const Bh__AdminRequest *re
     if (cipher && (request->verb == ADMIN(VOLUME_CREATE) || request->verb == ADMIN(VOLUME_ONBOARD)))
         add_text(event, "cipher", cipher->name);
     add_key_reference(event, request->key_reference);
-    if (request->quota_bytes || changes(request, "quota_bytes"))
-        bh_audit_event_detail(event, "quota_bytes=%" PRIu64, request->quota_bytes);
-    if (request->quota_inodes || changes(request, "quota_inodes"))
-        bh_audit_event_detail(event, "quota_inodes=%" PRIu64, request->quota_inodes);
+    add_setting(event, request, "quota_bytes", request->quota_bytes);
+    add_setting(event, request, "quota_inodes", request->quota_inodes);
     add_flag(event, "protect", request->protect, changes(request, "protect"));
     add_flag(event, "audit_opens", request->audit_opens, changes(request, "audit_opens"));
     add_number(event, "root_uid", request->root_uid);
@@ -117,14 +148,35 @@ static bool is_read(const char *action)
            g_str_has_suffix(action, ".check") || g_str_has_suffix(action, ".identify");
 }
 
+/* For g_free. A job's first and last steps share its name: one is `asked`, the other `done`. */
+static char *admin_action(const Bh__AdminRequest *request)
+{
+    switch (request->verb) {
+    case ADMIN(CLONE_BEGIN):
+    case ADMIN(CLONE_FINISH):
+        return g_strdup("volume.clone");
+    case ADMIN(CLONE_CANCEL):
+        return g_strdup("volume.cancel_clone");
+    case ADMIN(DELETE_BEGIN):
+    case ADMIN(DELETE_FINISH):
+        return g_strdup("volume.delete");
+    case ADMIN(DELETE_CANCEL):
+        return g_strdup("volume.cancel_delete");
+    case ADMIN(VOLUME_MARK):
+        return g_strdup(request->abandoned_sec ? "volume.abandoned" : "volume.in_use");
+    default:
+        return verb_action(&bh__admin_request__verb__descriptor, (int)request->verb, "");
+    }
+}
+
 static Bh__AuditEvent *for_admin(const Bh__Actor *actor, const Bh__AdminRequest *request,
                                  bool refused)
 {
-    g_autofree char *action =
-        verb_action(&bh__admin_request__verb__descriptor, (int)request->verb, "");
+    g_autofree char *action = admin_action(request);
     if (is_read(action) && !refused)
         return NULL;
     Bh__AuditEvent *event = bh_audit_event_new(actor, action);
+    event->asked = request->verb == ADMIN(CLONE_BEGIN) || request->verb == ADMIN(DELETE_BEGIN);
     bool of_volume = g_str_has_prefix(action, "volume.") || g_str_has_prefix(action, "credential.");
     if (request->verb == ADMIN(CREDENTIAL_RENEW) || request->verb == ADMIN(CREDENTIAL_IDENTIFY)) {
         SET(subject, request->name);
@@ -142,6 +194,8 @@ static Bh__AuditEvent *for_admin(const Bh__Actor *actor, const Bh__AdminRequest 
     }
     if (request->verb != ADMIN(CREDENTIAL_RENEW)) { /* whose other fields anyone could fill */
         add_volume_details(event, request);
+        add_policy_details(event, request);
+        add_step_details(event, request);
         add_fleet_details(event, request);
     }
     return event;
@@ -202,6 +256,26 @@ static Bh__AuditEvent *for_network(const Bh__Actor *actor, const Bh__NetworkRequ
         bh_audit_event_new(actor, creates ? "network.create" : "network.delete");
     SET(tenant, request->tenant);
     add_network(event, request->network);
+    return event;
+}
+
+Bh__AuditEvent *bh_audit_event_for_members(const Bh__Actor *actor, const Bh__MemberRequest *request)
+{
+    static const char *const actions[] = {
+        [MEMBER(LIST)] = "snapshot.list",
+        [MEMBER(SNAPSHOT)] = "snapshot.create",
+        [MEMBER(DELETE_SNAPSHOT)] = "snapshot.delete",
+        [MEMBER(CLONE)] = "volume.clone",
+        [MEMBER(ROLL_BACK)] = "volume.rollback",
+        [MEMBER(DELETE_VOLUME)] = "volume.delete",
+        [MEMBER(CLOSE)] = "volume.erase",
+    };
+    bool known = (size_t)request->verb < G_N_ELEMENTS(actions);
+    Bh__AuditEvent *event =
+        bh_audit_event_new(actor, known ? actions[request->verb] : "request.members");
+    SET(subject, request->name);
+    add_flag(event, "scheduled", request->scheduled, false);
+    add_flag(event, "with_snapshots", request->with_snapshots, false);
     return event;
 }
 

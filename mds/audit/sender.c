@@ -175,8 +175,15 @@ void bh_audit_stop(void)
     g_free(sender);
 }
 
+static bool fits(const struct sender *sender, struct bh_audit_source *source, size_t cost_bytes)
+{
+    bool small = *bh_audit_source_queued_bytes(source) < SMALL_SHARE_BYTES;
+    return bh_audit_source_has_room(source) &&
+           sender->queued_bytes + cost_bytes <= (small ? QUEUE_MAX_BYTES : QUEUE_CROWDED_BYTES);
+}
+
 /* Takes the event. False if it is only counted. */
-static bool enqueue(Bh__AuditEvent *event)
+static bool enqueue(Bh__AuditEvent *event, bool owed)
 {
     g_autoptr(Bh__AuditEvent) owned = event;
     size_t cost_bytes = bh_audit_cost_bytes(event);
@@ -187,14 +194,12 @@ static bool enqueue(Bh__AuditEvent *event)
         g_cond_broadcast(&changed);
     uint64_t now_ms = bh_now_ms();
     struct bh_audit_source *source = bh_audit_source_of(current->rations, event, now_ms);
-    size_t *share_bytes = bh_audit_source_queued_bytes(source);
-    size_t room_bytes = *share_bytes < SMALL_SHARE_BYTES ? QUEUE_MAX_BYTES : QUEUE_CROWDED_BYTES;
-    if (!bh_audit_source_has_room(source) || current->queued_bytes + cost_bytes > room_bytes) {
+    if (!owed && !fits(current, source, cost_bytes)) {
         bh_audit_rations_drop(current->rations, source, event, now_ms);
         return false;
     }
     bh_audit_source_charge(source, cost_bytes);
-    *share_bytes += cost_bytes;
+    *bh_audit_source_queued_bytes(source) += cost_bytes;
     current->queued_bytes += cost_bytes;
     struct item item = {g_steal_pointer(&owned), source, cost_bytes};
     g_queue_push_tail(&current->queue, g_memdup2(&item, sizeof item));
@@ -203,7 +208,19 @@ static bool enqueue(Bh__AuditEvent *event)
 
 void bh_audit_post(const Bh__AuditEvent *event)
 {
-    enqueue(bh_audit_event_copy(event));
+    enqueue(bh_audit_event_copy(event), false);
+}
+
+bool bh_audit_has_room(const Bh__AuditEvent *event)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
+    return !current || fits(current, bh_audit_source_of(current->rations, event, bh_now_ms()),
+                            bh_audit_cost_bytes(event));
+}
+
+void bh_audit_post_owed(const Bh__AuditEvent *event)
+{
+    enqueue(bh_audit_event_copy(event), true);
 }
 
 bool bh_audit_post_request(const Bh__Request *request, uint64_t family, const char *refusal)
@@ -215,5 +232,5 @@ bool bh_audit_post_request(const Bh__Request *request, uint64_t family, const ch
     event->asked = !refusal;
     if (family)
         event->family = family;
-    return enqueue(event);
+    return enqueue(event, false);
 }

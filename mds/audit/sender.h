@@ -13,6 +13,12 @@ void bh_audit_stop(void);
 /* Copies the event. */
 void bh_audit_post(const Bh__AuditEvent *event);
 /*
+ * For a change whose outcome is to be recorded: it is carried out only if its event has room, and
+ * that is then posted even if others have used the room up. A thread owes one at a time.
+ */
+bool bh_audit_has_room(const Bh__AuditEvent *event);
+void bh_audit_post_owed(const Bh__AuditEvent *event);
+/*
  * For each request that does not go to the realm, as it arrives; it has an actor unless it is a
  * mount's routine. `refusal` may be NULL. Records refusals and admins' actions. `family` may be 0.
  * False if it had to drop the record, and then the request must not be carried out.

@@ -10,6 +10,7 @@
 struct bh_admin {
     struct bh_settings settings;
     uint64_t patience_ms; /* how long to try for an MDS that has not answered yet */
+    uint64_t slack_ms;    /* how much longer than usual the request may take */
     bool reply_lost; /* an attempt at the last request may have been applied, whatever its result */
     bool single_copy; /* wait for a silent MDS, for longer, rather than ask another */
 

@@ -7,6 +7,7 @@
 
 static const struct bh_column client_columns[] = {
     {"volume", "VOLUME"},
+    {"snapshot", "SNAPSHOT"},
     {"id", "CLIENT"},
     {"host", "HOST"},
     {"pid", "PID"},
@@ -44,7 +45,7 @@ static int list_volume(struct bh_admin *admin, const char *volume, json_t *clien
 static int list_realm(struct bh_admin *admin, json_t *clients, struct bh_error *error)
 {
     g_autoptr(json_t) volumes = NULL;
-    int rc = bh_rest_list(admin, "/v1/volumes", &volumes, error);
+    int rc = bh_rest_list(admin, "/v1/volumes?all=true", &volumes, error);
     for (size_t i = 0; rc == 0 && i < json_array_size(volumes); i++) {
         const json_t *volume = json_array_get(volumes, i);
         if (bh_number_of(volume, "clients") > 0)

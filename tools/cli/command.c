@@ -68,8 +68,7 @@ static int find_command(struct bh_call *call, struct bh_error *error)
             g_ptr_array_remove_range(call->arguments, 0, command->verb ? 2 : 1);
             return 0;
         }
-        if (command->run)
-            g_string_append_printf(verbs, "%s%s", verbs->len ? ", " : "", command->verb);
+        g_string_append_printf(verbs, "%s%s", verbs->len ? ", " : "", command->verb);
     }
     if (!call->noun)
         return bh_fail(error, -EINVAL, "'%s' is not a command: 'bulkhead --help' lists them", noun);
@@ -82,10 +81,6 @@ static int find_command(struct bh_call *call, struct bh_error *error)
 static int check_use(const struct bh_call *call, struct bh_error *error)
 {
     const struct bh_command *command = call->command;
-    if (!command->run)
-        return bh_fail(error, -ENOTSUP, "%c%s", g_ascii_tolower(*command->summary),
-                       command->summary + 1);
-
     g_autofree char *usage = bh_help_usage(command);
     bh_option_set allowed = command->required_options | command->other_options | GLOBAL_OPTIONS;
     for (int i = 0; i < BH_OPTION_COUNT; i++) {

@@ -109,7 +109,7 @@ struct bh_command {
     unsigned most_arguments;
     bh_option_set required_options;
     bh_option_set other_options;
-    bh_command_function *run; /* NULL if it is not built */
+    bh_command_function *run;
     const char *summary;
 };
 
@@ -136,6 +136,6 @@ bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_show
 bh_command_function bh_run_credential_list, bh_run_credential_show, bh_run_credential_revoke,
     bh_run_credential_renew;
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
-    bh_run_volume_delete, bh_run_volume_credential;
+    bh_run_volume_clone, bh_run_volume_delete, bh_run_volume_credential;
 bh_command_function bh_run_client_list, bh_run_client_evict;
 bh_command_function bh_run_bench, bh_run_doctor;

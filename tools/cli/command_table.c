@@ -1,9 +1,10 @@
 #include "tools/cli/command_table.h"
 
-#include <limits.h>
-
 #define QUOTAS (WITH(QUOTA) | WITH(QUOTA_INODES))
-#define SETTINGS (QUOTAS | WITH(PROTECT) | WITH(AUDIT_OPENS))
+#define OWN_SETTINGS                                                                               \
+    (WITH(PROTECT) | WITH(AUDIT_OPENS) | WITH(SNAPSHOT_SCHEDULE) | WITH(ABANDONED_AFTER) |         \
+     WITH(RECLAIM_AFTER))
+#define SETTINGS (QUOTAS | OWN_SETTINGS)
 
 const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)", NULL},
@@ -52,9 +53,10 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_BLOCK_SIZE] =
         {"block-size", "SIZE",
          "of one operation (default 4M, and 128K for kv-cache and data-loader)", NULL},
-    [BH_OPTION_DEPTH] = {"depth", "N",
-                         "bench: operations under way in a thread; du: levels to list (default 1)",
-                         NULL},
+    [BH_OPTION_DEPTH] =
+        {"depth", "N",
+         "bench: operations under way in a thread (default 1); du: levels to list (default 0)",
+         NULL},
     [BH_OPTION_DURATION] = {"duration", "SECONDS",
                             "repeat each reading workload this long (default one pass, up to 10 s)",
                             NULL},
@@ -141,19 +143,21 @@ static const struct bh_command general_commands[] = {
      "Remove a tenant that has no volumes"},
 
     {"volume", "create", "TENANT/VOLUME", 1, 1, WITH(STORAGESET),
-     SETTINGS | WITH(CIPHER) | WITH(KEY) | WITH(KEY_FILE) | WITH(PASSPHRASE_FILE),
+     SETTINGS | WITH(WRITE_ONCE) | WITH(RETENTION) | WITH(CIPHER) | WITH(KEY) | WITH(KEY_FILE) |
+         WITH(PASSPHRASE_FILE),
      bh_run_volume_create, "Make an empty volume and its key file"},
-    {"volume", "list", "[TENANT]", 0, 1, 0, REPORTS, bh_run_volume_list, "List the volumes"},
+    {"volume", "list", "[TENANT]", 0, 1, 0, WITH(ABANDONED) | WITH(ALL) | REPORTS,
+     bh_run_volume_list, "List the volumes"},
     {"volume", "show", "TENANT/VOLUME", 1, 1, 0, REPORTS, bh_run_volume_show, "Show a volume"},
     {"volume", "set", "TENANT/VOLUME", 1, 1, 0, SETTINGS | WITH(MAX_BANDWIDTH) | WITH(MAX_IOPS),
-     bh_run_volume_set, "Change a volume's quotas, protection or auditing"},
-    {"volume", "delete", "TENANT/VOLUME", 1, 1, 0, WITH(FORCE), bh_run_volume_delete,
-     "Destroy a volume that is not mounted; its key file stays"},
+     bh_run_volume_set, "Change a volume's quotas, protection, auditing or policies"},
+    {"volume", "delete", "TENANT/VOLUME", 1, 1, 0, WITH(FORCE) | WITH(SNAPSHOTS),
+     bh_run_volume_delete, "Destroy a volume that is not mounted; its snapshots and key file stay"},
     {"volume", "credential", "TENANT/VOLUME", 1, 1, WITH(OUT),
      WITH(LABEL) | WITH(ROOT_SQUASH) | WITH(READ_ONLY) | WITH(EXPIRES), bh_run_volume_credential,
      "Write a credential that can only mount this volume"},
-    {"volume", "clone", "", 0, UINT_MAX, 0, 0, NULL,
-     "Clones are not built: copy the files to a new volume"},
+    {"volume", "clone", "TENANT/VOLUME@NAME TENANT/NEW", 2, 2, 0, OWN_SETTINGS, bh_run_volume_clone,
+     "Make a volume that starts as a snapshot is, without copying data"},
 
     {"credential", "list", "TENANT/VOLUME", 1, 1, 0, REPORTS, bh_run_credential_list,
      "List the credentials that can mount a volume"},

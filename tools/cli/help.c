@@ -37,7 +37,7 @@ static void print_options(bh_option_set options)
         if (!(options >> i & 1))
             continue;
         g_autofree char *option = spell_option(i);
-        printf("  %-24s %s\n", option, bh_options[i].help);
+        printf("  %-28s %s\n", option, bh_options[i].help);
     }
 }
 

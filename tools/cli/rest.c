@@ -80,7 +80,7 @@ static int insist(struct bh_admin *admin, struct bh_https_exchange *exchange,
 {
     uint64_t began_ms = bh_now_ms();
     uint64_t timeout_ms = admin->single_copy ? SINGLE_COPY_TIMEOUT_MS : CALL_TIMEOUT_MS;
-    exchange->deadline_ms = began_ms + MAX(timeout_ms, admin->patience_ms);
+    exchange->deadline_ms = began_ms + MAX(timeout_ms, admin->patience_ms) + admin->slack_ms;
     exchange->patient_until_ms = began_ms + admin->patience_ms;
     exchange->single_copy = admin->single_copy;
     for (;;) {

@@ -1,58 +1,34 @@
 #include "tools/cli/volume.h"
 
 #include "client/crypto/keys.h"
-#include "common/clock.h"
 #include "tools/cli/describe.h"
+#include "tools/cli/member.h"
 #include "tools/cli/report.h"
 #include "tools/cli/rest.h"
 #include "tools/cli/volume_key.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#define DRAIN_WAIT_MS 3000
-#define DRAIN_POLL_MS 50
+#define MAX_NAMED_SNAPSHOTS 10
 
 static const struct bh_column columns[] = {
-    {"name", "VOLUME"},   {"state", "STATE"},     {"storageset", "STORAGESET"},
-    {"cipher", "CIPHER"}, {"used_bytes", "USED"}, {"quota_bytes", "QUOTA"},
-    {"inodes", "INODES"}, {"clients", "CLIENTS"}, {0},
+    {"name", "VOLUME"},           {"state", "STATE"},
+    {"storageset", "STORAGESET"}, {"cipher", "CIPHER"},
+    {"used_bytes", "USED"},       {"quota_bytes", "QUOTA"},
+    {"inodes", "INODES"},         {"snapshots", "SNAPSHOTS"},
+    {"clients", "CLIENTS"},       {0},
 };
-
-static int read_switch(const struct bh_call *call, enum bh_option option, const char *key,
-                       json_t *body, struct bh_error *error)
-{
-    const char *word = call->option[option];
-    if (word && !g_str_equal(word, "on") && !g_str_equal(word, "off"))
-        return bh_fail(error, -EINVAL, "--%s cannot be '%s': write on or off",
-                       bh_options[option].name, word);
-    if (word)
-        json_object_set_new(body, key, json_boolean(g_str_equal(word, "on")));
-    return 0;
-}
-
-static json_t *describe_limit(uint64_t limit)
-{
-    return limit ? json_integer((json_int_t)MIN(limit, INT64_MAX)) : json_null();
-}
-
-int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error)
-{
-    const char *bytes = call->option[BH_OPTION_QUOTA];
-    const char *inodes = call->option[BH_OPTION_QUOTA_INODES];
-    uint64_t quota_bytes = 0;
-    uint64_t quota_inodes = 0;
-    int rc = bytes ? bh_spelling_quota(bytes, &quota_bytes, error) : 0;
-    if (rc == 0 && inodes && g_ascii_strcasecmp(inodes, "none") != 0)
-        rc = bh_spelling_number("--quota-inodes", inodes, 1, INT64_MAX, &quota_inodes, error);
-    if (bytes)
-        json_object_set_new(body, "quota_bytes", describe_limit(quota_bytes));
-    if (inodes)
-        json_object_set_new(body, "quota_inodes", describe_limit(quota_inodes));
-    if (rc == 0)
-        rc = read_switch(call, BH_OPTION_PROTECT, "protect", body, error);
-    return rc < 0 ? rc : read_switch(call, BH_OPTION_AUDIT_OPENS, "audit_opens", body, error);
-}
+static const struct bh_column abandoned_columns[] = {
+    {"name", "VOLUME"},
+    {"used_bytes", "USED"},
+    {"snapshots", "SNAPSHOTS"},
+    {"last_used", "LAST-USED"},
+    {"abandoned", "ABANDONED"},
+    {"reclaim_due", "RECLAIM-DUE"},
+    {0},
+};
 
 /* Whether it is certain that the request changed nothing. */
 static bool was_refused(const struct bh_admin *admin, int rc)
@@ -146,49 +122,46 @@ int bh_run_volume_list(const struct bh_call *call, struct bh_error *error)
     const char *tenant = bh_call_argument(call, 0);
     g_autofree char *path =
         tenant ? bh_rest_path("/v1/tenants/%s/volumes", tenant) : g_strdup("/v1/volumes");
+    bool abandoned = call->option[BH_OPTION_ABANDONED];
+    bh_rest_path_add(&path, "all", call->option[BH_OPTION_ALL] ? "true" : NULL);
+    bh_rest_path_add(&path, "abandoned", abandoned ? "true" : NULL);
     g_autoptr(json_t) volumes = NULL;
     int rc = bh_rest_list_once(call, path, &volumes, error);
     if (rc < 0)
         return rc;
-    bh_report_list(call, volumes, columns);
+    bh_report_list(call, volumes, abandoned ? abandoned_columns : columns);
     if (!call->option[BH_OPTION_JSON])
         bh_volume_print_stopped(volumes);
     return 0;
 }
 
-static char *path_of(const struct bh_volume_name *name)
+/* Where this host looks for the volume's key, if it can tell; for g_free. */
+static char *key_file_of(const struct bh_admin *admin, const json_t *volume)
 {
-    return bh_rest_path("/v1/tenants/%s/volumes/%s", name->tenant, name->volume);
-}
-
-/* Adds "key_file": where this host looks for the key, if it can tell. */
-static int fetch(struct bh_admin *admin, const struct bh_volume_name *name, json_t **volume,
-                 struct bh_error *error)
-{
-    g_autofree char *resource = path_of(name);
-    int rc = bh_rest_call(admin, "GET", resource, NULL, volume, error);
-    if (rc < 0)
-        return rc;
-    g_autofree char *path = NULL;
-    rc = bh_key_reference_path(bh_text_of(*volume, "key_reference"), admin->settings.key_directory,
-                               &path, NULL);
-    json_object_set_new(*volume, "key_file", rc < 0 ? json_null() : bh_describe_text(path));
-    return 0;
+    char *path;
+    int rc = bh_key_reference_path(bh_text_of(volume, "key_reference"),
+                                   admin->settings.key_directory, &path, NULL);
+    return rc < 0 ? NULL : path;
 }
 
 int bh_run_volume_show(const struct bh_call *call, struct bh_error *error)
 {
-    struct bh_volume_name name = {0};
+    g_autofree char *path = NULL;
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(json_t) volume = NULL;
-    int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
+    int rc = bh_admin_volume_path(bh_call_argument(call, 0), "?fresh=true", &path, error);
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
     if (rc == 0)
-        rc = fetch(&admin, &name, &volume, error);
-    if (rc == 0)
-        bh_report_object(call, volume);
-    return rc;
+        rc = bh_member_fetch_settled(&admin, path, &(uint64_t){0}, &volume, error);
+    if (rc < 0)
+        return rc;
+    g_autofree char *key_file = key_file_of(&admin, volume);
+    json_object_set_new(volume, "key_file", key_file ? bh_describe_text(key_file) : json_null());
+    g_autoptr(json_t) for_people = bh_volume_for_people(volume);
+    bh_report_object(call, call->option[BH_OPTION_JSON] ? volume : for_people);
+    bh_member_warn_if_settling(volume);
+    return 0;
 }
 
 int bh_run_volume_set(const struct bh_call *call, struct bh_error *error)
@@ -199,34 +172,54 @@ int bh_run_volume_set(const struct bh_call *call, struct bh_error *error)
     if (rc == 0 && json_object_size(body) == 0)
         return bh_fail(
             error, -EINVAL,
-            "there is nothing to set: give --quota, --quota-inodes, --protect or --audit-opens");
+            "there is nothing to set: give an option that 'bulkhead volume set --help' lists");
     if (rc == 0)
         rc = bh_admin_volume_path(bh_call_argument(call, 0), "", &path, error);
     return rc < 0 ? rc : bh_rest_call_once(call, "PATCH", path, body, NULL, error);
 }
 
-/* umount returns before the client has committed and left, so give it a moment. */
-static int fetch_unmounted(struct bh_admin *admin, const struct bh_volume_name *name,
-                           json_t **volume, struct bh_error *error)
+int bh_run_volume_clone(const struct bh_call *call, struct bh_error *error)
 {
-    uint64_t deadline_ms = bh_now_ms() + DRAIN_WAIT_MS;
-    for (;;) {
-        int rc = fetch(admin, name, volume, error);
-        if (rc == 0 && bh_flag_of(*volume, "protect"))
-            return bh_fail(error, -EPERM,
-                           "the volume %s/%s is protected: first run 'bulkhead volume set %s/%s "
-                           "--protect off'",
-                           name->tenant, name->volume, name->tenant, name->volume);
-        if (rc < 0 || bh_number_of(*volume, "clients") == 0)
-            return rc;
-        if (bh_now_ms() >= deadline_ms)
-            return bh_fail(error, -EBUSY,
-                           "the volume %s/%s is mounted: unmount or evict the clients that "
-                           "'bulkhead client list' shows",
-                           name->tenant, name->volume);
-        g_clear_pointer(volume, json_decref);
-        g_usleep(DRAIN_POLL_MS * G_TIME_SPAN_MILLISECOND);
-    }
+    struct bh_volume_name origin = {0};
+    struct bh_volume_name name = {0};
+    g_autoptr(json_t) body = json_object();
+    int rc = bh_spelling_member(bh_call_argument(call, 0), &origin, error);
+    if (rc == 0 && !*origin.snapshot)
+        return bh_fail(error, -EINVAL,
+                       "a clone starts from a snapshot: run 'bulkhead snapshot create %s/%s@NAME', "
+                       "then clone %s/%s@NAME",
+                       origin.tenant, origin.volume, origin.tenant, origin.volume);
+    if (rc == 0)
+        rc = bh_spelling_volume(bh_call_argument(call, 1), &name, error);
+    if (rc == 0)
+        rc = bh_volume_read_settings(call, body, error);
+    if (rc < 0)
+        return rc;
+    bh_put_text(body, "tenant", name.tenant);
+    bh_put_text(body, "name", name.volume);
+    g_autofree char *path = bh_member_path(&origin, "/clones");
+    rc = bh_rest_call_once(call, "POST", path, body, NULL, error);
+    if (rc == 0)
+        printf("Created the volume %s/%s as a clone of %s. The two share their key and quota.\n",
+               name.tenant, name.volume, bh_call_argument(call, 0));
+    return rc;
+}
+
+static void print_remains(struct bh_admin *admin, const struct bh_volume_name *name, uint64_t count)
+{
+    g_autofree char *path = bh_member_path(name, "/snapshots");
+    g_autoptr(json_t) snapshots = NULL;
+    struct bh_error ignored;
+    bh_rest_list(admin, path, &snapshots, &ignored);
+    size_t named = MIN(json_array_size(snapshots), MAX_NAMED_SNAPSHOTS);
+    printf("Its snapshots remain, with their data, and keep its name taken:\n");
+    for (size_t i = 0; i < named; i++)
+        printf("  %s\n", bh_text_of(json_array_get(snapshots, i), "name"));
+    if (count > named)
+        printf("  and %" PRIu64 " more, which 'bulkhead snapshot list' shows\n", count - named);
+    printf("Delete one with 'bulkhead snapshot delete', or all with 'bulkhead volume delete %s/%s "
+           "--snapshots'.\n",
+           name->tenant, name->volume);
 }
 
 int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
@@ -234,28 +227,36 @@ int bh_run_volume_delete(const struct bh_call *call, struct bh_error *error)
     struct bh_volume_name name = {0};
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(json_t) volume = NULL;
+    g_autoptr(json_t) remains = NULL;
     int rc = bh_spelling_volume(bh_call_argument(call, 0), &name, error);
+    g_autofree char *path = bh_member_path(&name, "");
     if (rc == 0)
         rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
     if (rc == 0)
-        rc = fetch_unmounted(&admin, &name, &volume, error);
+        rc = bh_rest_call(&admin, "GET", path, NULL, &volume, error);
     if (rc < 0)
         return rc;
-    if (*bh_text_of(volume, "cause") && !call->option[BH_OPTION_FORCE])
-        return bh_fail(error, -ENOTEMPTY,
-                       "the volume %s/%s is stopped, and may hold files: add --force to destroy "
-                       "them with it",
-                       name.tenant, name.volume);
-    if (bh_number_of(volume, "inodes") > 1 && !call->option[BH_OPTION_FORCE])
-        return bh_fail(error, -ENOTEMPTY,
-                       "the volume %s/%s holds files: add --force to destroy them with it",
-                       name.tenant, name.volume);
-
-    g_autofree char *path = path_of(&name);
+    bool with_snapshots = call->option[BH_OPTION_SNAPSHOTS];
+    if (!bh_flag_of(volume, "protect") && !*bh_text_of(volume, "cause"))
+        bh_member_await_unmount(&admin, &name,
+                                with_snapshots ? BH_CLIENTS_ALL : BH_CLIENTS_OF_MEMBER);
     bh_rest_path_add(&path, "force", call->option[BH_OPTION_FORCE] ? "true" : NULL);
-    rc = bh_rest_call(&admin, "DELETE", path, NULL, NULL, error);
-    if (rc == 0 && *bh_text_of(volume, "key_file"))
-        printf("Deleted the volume %s/%s. Its key file is left in place: %s\n", name.tenant,
-               name.volume, bh_text_of(volume, "key_file"));
-    return rc;
+    bh_rest_path_add(&path, "snapshots", with_snapshots ? "true" : NULL);
+    rc = bh_rest_call(&admin, "DELETE", path, NULL, &remains, error);
+    if (rc < 0)
+        return rc;
+
+    uint64_t snapshots = bh_number_of(remains, "snapshots");
+    g_autofree char *key_file = key_file_of(&admin, volume);
+    printf("Deleted the volume %s/%s%s.", name.tenant, name.volume,
+           with_snapshots ? " and its snapshots" : "");
+    if (key_file)
+        printf(" Its key file is %s: %s",
+               snapshots || bh_number_of(volume, "family_volumes") > 1 ? "still needed"
+                                                                       : "left in place",
+               key_file);
+    putchar('\n');
+    if (snapshots)
+        print_remains(&admin, &name, snapshots);
+    return 0;
 }

@@ -2,8 +2,10 @@
 
 #include "tools/cli/admin.h"
 
-/* Puts those of --quota, --quota-inodes, --protect and --audit-opens that are given into `body`. */
+/* Puts the quotas, switches, policies and retention that the options give into `body`. */
 int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error);
+/* A new object like the API's volume, with its settings spelt as the options take them. */
+json_t *bh_volume_for_people(json_t *volume);
 
 /*
  * Makes a volume for the calling user, and says where its key is. `body` has its StorageSet and
