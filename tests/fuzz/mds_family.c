@@ -11,6 +11,7 @@
 #include <sodium.h>
 #include <sys/stat.h>
 
+#define KINDS (BH__REQUEST__BODY_COMPACT - BH__REQUEST__BODY_ATTACH + 2) /* the last is unknown */
 #define PEERS 3
 #define INPUTS_PER_FAMILY 200
 #define MAX_REQUESTS 64
@@ -150,7 +151,7 @@ static Bh__Quota quota(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED)
 static void charge(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED, uint64_t bytes,
                    uint64_t inodes)
 {
-    bh_assert(bytes < INT64_MAX && inodes > 0 && inodes < INT64_MAX);
+    bh_assert(bytes < INT64_MAX && inodes < INT64_MAX);
 }
 
 static uint8_t next_byte(void)
@@ -187,7 +188,7 @@ static uint64_t pick_number(const struct bh_peer *peer, const ProtobufCFieldDesc
     if (is_named(field, " parent new_parent victim "))
         return byte % 8 < 2 ? (byte % 8 == 0) == is_named(field, " parent ")
                             : peers[byte / 8 % PEERS].ranges[0] + byte % 8 - 2;
-    if (is_named(field, " ino inos "))
+    if (is_named(field, " ino inos source "))
         return byte == 1 ? BH_ROOT_INO : (byte < 0x80 ? peer : peers)->ranges[0] + byte / 2 % 6;
     if (is_named(field, " id chunk chunks chunks_closed_below "))
         return byte == 1 ? 0 : peer->ranges[1] + byte / 2 % 4;
@@ -198,6 +199,8 @@ static uint64_t pick_number(const struct bh_peer *peer, const ProtobufCFieldDesc
     if (is_named(field, " serial client "))
         return byte ? byte - 1U : is_named(field, " serial ") ? peer->serial : peer->client;
     if (field->descriptor == &bh__op__kind__descriptor)
+        return (byte + 1) % 10;
+    if (field->descriptor == &bh__member_request__verb__descriptor)
         return (byte + 1) % 8;
     if (field->type == PROTOBUF_C_TYPE_ENUM)
         return byte % 5;
@@ -242,7 +245,7 @@ static void put_field(GByteArray *wire, const struct bh_peer *peer,
     g_byte_array_append(wire, inner->data, inner->len);
 }
 
-static void send_request(struct bh_peer *peer, unsigned kind)
+static void send_request(struct bh_peer *peer, unsigned kind, uint64_t snapshot)
 {
     const ProtobufCFieldDescriptor *field =
         protobuf_c_message_descriptor_get_field(&bh__request__descriptor, kind);
@@ -252,6 +255,7 @@ static void send_request(struct bh_peer *peer, unsigned kind)
     Bh__Request *request = bh__request__unpack(NULL, wire->len, wire->data);
     bh_assert(request);
     request->id = 1 + now_ms++ % 8;
+    request->snapshot = snapshot;
     bh_family_serve(family, peer, request, now_ms);
 }
 
@@ -259,7 +263,7 @@ static void send_fixed(struct bh_peer *peer, unsigned kind, const uint8_t *bytes
 {
     struct bh_slice saved = input;
     input = (struct bh_slice){bytes, length};
-    send_request(peer, kind);
+    send_request(peer, kind, 0);
     input = saved;
 }
 
@@ -315,14 +319,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < MAX_REQUESTS && input.length; i++) {
         uint8_t control = next_byte();
         struct bh_peer *peer = &peers[control % 4 % PEERS];
-        uint8_t kind = next_byte() % 25;
-        if (kind == 24)
+        uint8_t kind = next_byte() % (KINDS + 3);
+        if (kind == KINDS + 2)
             terms = next_byte();
-        else if (kind == 23)
+        else if (kind == KINDS + 1)
             bh_family_peer_closed(family, peer, now_ms);
         else
-            send_request(peer,
-                         kind == 22 ? BH__REQUEST__BODY_ASK_DEAD : BH__REQUEST__BODY_ATTACH + kind);
+            send_request(
+                peer, kind == KINDS ? BH__REQUEST__BODY_ASK_DEAD : BH__REQUEST__BODY_ATTACH + kind,
+                (control & 0x78) == 0x78 ? next_byte() % 8 : 0);
         now_ms += control >= 0xf0 ? setting.lease_ms : 0;
         if (control & 4)
             bh_family_end_round(family, now_ms);
