@@ -22,12 +22,11 @@ static const Bh__Credential *find_credential(const Bh__Policy *policy, uint64_t 
 /* 0 unless the name is FAMILY.ID for this family. */
 static uint64_t credential_id(const struct bh_family *family, const struct bh_identity *identity)
 {
-    char prefix[BH_NAME_MAX_BYTES + 1];
-    int length = g_snprintf(prefix, sizeof prefix, "%" PRIu64 ".", family->info->family);
-    guint64 id = 0;
-    if (identity->role == BH_ROLE_MOUNT && g_str_has_prefix(identity->name, prefix))
-        g_ascii_string_to_unsigned(identity->name + length, 10, 1, UINT64_MAX, &id, NULL);
-    return id;
+    struct bh_mount_name name;
+    return identity->role == BH_ROLE_MOUNT && bh_mount_name_parse(identity->name, &name) &&
+                   name.family == family->info->family
+               ? name.credential
+               : 0;
 }
 
 const Bh__Credential *bh_admission_credential(const struct bh_family *family,
@@ -123,11 +122,18 @@ void bh_admission_refresh(struct bh_family *family)
     bh_calls_advance(family);
 }
 
+/* Never a name that the caller has not shown that it knows. */
+static const char *asked_name(const struct bh_family *family, const struct bh_served_call *call)
+{
+    return call->request->body_case == BH__REQUEST__BODY_ATTACH
+               ? call->request->attach->volume
+               : bh_admission_rules(family, bh_admission_asked_volume(family, call))->name;
+}
+
 static int judge(const struct bh_family *family, struct bh_served_call *call)
 {
     const struct bh_peer *peer = call->peer;
     struct bh_error *error = &call->error;
-    const char *volume = bh_admission_rules(family, bh_admission_asked_volume(family, call))->name;
     const Bh__Policy *policy = family->policy;
     const struct bh_identity *identity = &bh_peer_origin(peer)->identity;
     uint64_t id = credential_id(family, identity);
@@ -139,13 +145,12 @@ static int judge(const struct bh_family *family, struct bh_served_call *call)
                        "again, or see `bulkhead mds list`");
     if (id && !find_credential(policy, id))
         return bh_fail(error, -EKEYREVOKED,
-                       "credential %" PRIu64 " of %s/%s has been revoked: ask for a new one", id,
-                       policy->tenant, volume);
+                       "credential %" PRIu64 " of %s/%.64s has been revoked: ask for a new one", id,
+                       policy->tenant, asked_name(family, call));
     if (!is_inside(policy, peer))
         return bh_fail(error, -EACCES,
-                       "%s/%s is served only on its tenant's network: mount it from there, with "
-                       "that network's addresses in `mds`",
-                       policy->tenant, volume);
+                       "the volume is served only on its tenant's network: mount it from there, "
+                       "with that network's addresses in `mds`");
     return 0;
 }
 

@@ -302,6 +302,8 @@ struct bh_family_stats bh_family_stats(const struct bh_family *family)
         bh_error_set(&stats.failure, "%s", failure);
     else
         stats.clients = family->client_count;
+    stats.compacting = family->compacting && !failure;
+    stats.compacted_bytes = family->compacted_bytes;
     return stats;
 }
 

@@ -29,6 +29,8 @@ static Bh__LeaseMode target_mode(const struct bh_leases *leases, uint64_t client
 /* Whether the requester's own lease must go before it can have `target`. */
 static bool own_lease_in_way(Bh__LeaseMode own, struct bh_demand need, Bh__LeaseMode target)
 {
+    if (need.kind == BH_DEMAND_VACATE)
+        return own != BH_NO_LEASE;
     return need.kind != BH_DEMAND_CHANGE && own != BH_NO_LEASE && own != target &&
            !(own == BH_READ && target == BH_EXCLUSIVE);
 }
@@ -157,7 +159,7 @@ static struct bh_grant give(struct bh_leases *leases, uint64_t client, uint64_t 
 struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                                 bool directory, uint64_t now_ms)
 {
-    bh_assert(need.kind != BH_DEMAND_CHANGE);
+    bh_assert(need.kind != BH_DEMAND_VACATE && need.kind != BH_DEMAND_CHANGE);
     Bh__LeaseMode target = target_mode(leases, client, need, now_ms);
     if (need.kind == BH_DEMAND_WRITE)
         bh_activity_change(&leases->activity, client, need.ino, now_ms);

@@ -25,6 +25,7 @@ enum bh_demand_kind {
     BH_DEMAND_WRITE, /* EXCLUSIVE, or SHARED_WRITE if others write too */
     BH_DEMAND_EXCLUSIVE,
     BH_DEMAND_CHANGE, /* no lease, and none for anyone else */
+    BH_DEMAND_VACATE, /* no lease for anyone, the requester included */
 };
 
 struct bh_demand {
@@ -95,7 +96,7 @@ bool bh_leases_admit(struct bh_leases *leases, struct bh_lease_request *request,
 /* Ends a request, whether it was served or not. */
 void bh_leases_withdraw(struct bh_leases *leases, struct bh_lease_request *request);
 
-/* For a need that was just admitted, other than BH_DEMAND_CHANGE. */
+/* For a need that was just admitted, and that asks for a lease. */
 struct bh_grant bh_leases_grant(struct bh_leases *leases, uint64_t client, struct bh_demand need,
                                 bool directory, uint64_t now_ms);
 /* For a listing: READ if that takes no wait; otherwise starts the recalls that it would take. */

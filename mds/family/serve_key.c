@@ -34,7 +34,7 @@ int bh_serve_volume(struct bh_family *family, const struct bh_served_call *call,
     volume->volume = call->session->volume;
     volume->snapshot_id = call->session->snapshot;
     volume->retention_sec = branch ? branch->record.retention_sec : 0;
-    volume->read_only = credential && credential->read_only;
+    volume->read_only = (credential && credential->read_only) || (branch && branch->record.closed);
     volume->root_squash = credential && credential->root_squash;
     return bh_serve_key_reference(family, &volume->key_reference)
                ?: get_stored(family, BH_TAG_WRAPPED_KEY, &volume->wrapped_key);

@@ -205,6 +205,7 @@ static int find_joiner(struct bh_family *family, struct bh_served_call *call,
     struct bh_member *member = bh_kin_attached(family, call->session, &call->error);
     if (!member)
         return -ENOENT;
+    identity.read_only |= member->branch->record.closed != 0;
     if (join->client)
         return find_returner(family, call, &identity, client);
     struct bh_tenant_client *predecessor =

@@ -51,6 +51,7 @@ struct bh_family {
     GHashTable *branches; /* by id; changed under stats_lock */
     GQueue leaving;       /* of members */
     GQueue stirred;       /* likewise */
+    GQueue walks;         /* that measure trees; see measure.h */
     uint64_t last_flush;
     struct bh_shares *shares;
     struct bh_compaction *compaction;
@@ -85,6 +86,8 @@ struct bh_family {
     _Atomic uint64_t used_bytes;
     _Atomic uint64_t inode_count;
     _Atomic uint32_t client_count;
+    _Atomic bool compacting;
+    _Atomic uint64_t compacted_bytes;
     const char *_Atomic failure; /* the store's */
 };
 

@@ -2,6 +2,7 @@
 
 #include "mds/audit/sender.h"
 #include "mds/family/admission.h"
+#include "mds/family/kin.h"
 
 #include <inttypes.h>
 #include <netdb.h>
@@ -101,6 +102,12 @@ void bh_trail_opens(const struct bh_family *family, const struct bh_tenant_clien
         g_ptr_array_add(details, g_strdup(open->write ? "access=write" : "access=read"));
         g_ptr_array_add(details, g_strdup_printf("count=%" PRIu32, open->count));
         g_ptr_array_add(details, g_strdup_printf("host_time_ms=%" PRId64, open->time_ms));
+        const struct bh_member *past =
+            open->snapshot ? bh_kin_of_volume(family, client->identity->volume, open->snapshot)
+                           : client->member;
+        if (!past || past->name)
+            g_ptr_array_add(details, past ? g_strconcat("snapshot=", past->name, NULL)
+                                          : g_strdup_printf("snapshot=#%" PRIu64, open->snapshot));
         post_for(family, client, "open", g_strdup_printf("inode %" PRIu64, open->ino), details);
     }
     uint64_t dropped = opens->dropped + (opens->n_opens - count);

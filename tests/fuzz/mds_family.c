@@ -286,8 +286,8 @@ static void clean_up(void)
 
 static void start_input(void)
 {
-    static const struct bh_realm_link link = {NULL,       mint,  map,    space, placed,
-                                              chunk_died, sweep, policy, quota, charge};
+    static const struct bh_realm_link link = {NULL,  mint,   map,   space,  placed, chunk_died,
+                                              sweep, policy, quota, charge, NULL};
     static unsigned inputs;
     if (!family) {
         setting.link = &link;

@@ -147,10 +147,11 @@ static void free_peer(void *pointer)
 
 static void start_families(bool create)
 {
-    static const struct bh_realm_link link = {NULL,       mint,  map,    space, placed,
-                                              chunk_died, sweep, policy, quota, charge};
-    Bh__VolumeInfo *volume = RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY,
-                                         .volume = RIG_VOLUME, .key_reference = "file:key");
+    static const struct bh_realm_link link = {NULL,  mint,   map,   space,  placed, chunk_died,
+                                              sweep, policy, quota, charge, NULL};
+    Bh__VolumeInfo *volume =
+        RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = RIG_VOLUME,
+                    .key_reference = "file:key", .retention_sec = create ? rig.retention_sec : 0);
     struct bh_error error = {0};
     ck_assert_int_eq(bh_families_start(&options, &link, &rig.families, &error), 0);
     int result = create ? bh_families_create(rig.families, volume, 10, 20, &error)

@@ -23,7 +23,8 @@ struct bh_peer {
 
 extern struct rig {
     struct bh_families *families;
-    GAsyncQueue *died; /* chunk ids */
+    uint64_t retention_sec; /* set before rig_start, for a write-once volume */
+    GAsyncQueue *died;      /* chunk ids */
     _Atomic int sweeps;
     _Atomic uint32_t stall_ms; /* the next capability takes this long */
     GAsyncQueue *audited;      /* Bh__AuditEvent */
