@@ -5,6 +5,7 @@
 #include "mds/api/api.h"
 #include "mds/audit/sender.h"
 #include "mds/dispatch.h"
+#include "mds/janitor/janitor.h"
 #include "mds/network/agent.h"
 #include "mds/upkeep/restore.h"
 
@@ -28,6 +29,7 @@ struct bh_service {
     struct bh_gate *gate;
     struct bh_listener *listener;
     struct bh_api *api;
+    struct bh_janitor *janitor;
     char *own_address;
 };
 
@@ -110,7 +112,15 @@ static int start_alone(struct bh_service *service, const struct bh_families_opti
         status = bh_realm_load_families(parts->realm, parts->families, error);
     if (status == 0)
         parts->realm_thread = bh_realm_thread_start(parts->realm);
+    bh_janitor_set_on_duty(service->janitor, status == 0);
     return status;
+}
+
+static void host_realm(void *context, struct bh_realm *realm, struct bh_realm_thread *thread)
+{
+    struct bh_service *service = context;
+    bh_dispatch_host_realm(&service->parts, realm, thread);
+    bh_janitor_set_on_duty(service->janitor, realm != NULL);
 }
 
 static int start_member(struct bh_service *service, const struct bh_service_options *options,
@@ -124,8 +134,8 @@ static int start_member(struct bh_service *service, const struct bh_service_opti
                                         .etcd = options->etcd,
                                         .threads = options->threads,
                                         .failover_ms = options->failover_ms,
-                                        .host_realm = bh_dispatch_host_realm,
-                                        .context = parts};
+                                        .host_realm = host_realm,
+                                        .context = service};
     int status = bh_cluster_new(&member, &parts->cluster, error);
     if (status < 0)
         return status;
@@ -218,11 +228,27 @@ static int join_networks(struct bh_service *service, int listen_fd,
     return bh_network_agent_start(&agent, &service->parts.networks, error);
 }
 
+static void on_request(void *context, struct bh_peer *peer, struct bh_session *session,
+                       Bh__Request *request)
+{
+    struct bh_service *service = context;
+    bool gives_work = bh_janitor_cares(request);
+    bh_dispatch_handler(&service->parts).request(&service->parts, peer, session, request);
+    if (gives_work)
+        bh_janitor_nudge(service->janitor);
+}
+
+static void on_closed(void *context, struct bh_peer *peer, const struct bh_session *session)
+{
+    struct bh_service *service = context;
+    bh_dispatch_handler(&service->parts).closed(&service->parts, peer, session);
+}
+
 int bh_service_start(int listen_fd, const struct bh_service_options *options,
                      struct bh_service **service, struct bh_error *error)
 {
     struct bh_service *made = new_service();
-    struct bh_listener_handler handler = bh_dispatch_handler(&made->parts);
+    struct bh_listener_handler handler = {made, on_request, on_closed};
     struct bh_listener_options limits = {
         .credential = &made->credential,
         .max_connections = MAX_CONNECTIONS,
@@ -236,6 +262,12 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
                                  .advertised = options->advertise,
                                  .credential_path = options->credential_path,
                                  .names = options->api_names};
+    made->janitor = bh_janitor_new(&(struct bh_janitor_options){
+        .address = made->own_address,
+        .credential_path = options->credential_path,
+        .lease_ms = options->lease_ms,
+        .patience_ms = options->client_timeout_ms,
+    });
     bh_audit_start(made->own_address, options->credential_path);
     int status = start_parts(made, options, error);
     api.authority = made->authority;
@@ -248,6 +280,8 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
         status = bh_listener_start(listen_fd, &limits, &handler, &made->listener, error);
     else
         close(listen_fd);
+    if (status == 0 && bh_janitor_start(made->janitor) < 0)
+        status = bh_fail(error, -EAGAIN, "cannot start a thread: raise 'ulimit -u' or pids.max");
     if (status < 0)
         bh_service_stop(made);
     else
@@ -258,6 +292,7 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
 void bh_service_stop(struct bh_service *service)
 {
     bh_api_stop(service->api);
+    bh_janitor_stop(service->janitor);
     if (service->own_address)
         bh_audit_stop();
     bh_network_agent_stop(service->parts.networks);
@@ -274,6 +309,7 @@ void bh_service_stop(struct bh_service *service)
     if (service->parts.cluster)
         bh_cluster_free(service->parts.cluster);
     bh_realm_close(service->parts.realm);
+    bh_janitor_free(service->janitor);
     g_mutex_clear(&service->parts.lock);
     bh_authority_free(service->authority);
     bh_credential_clear(&service->credential);
