@@ -12,7 +12,7 @@ import threading
 
 import libbulkhead as lib
 from harness import KIB, MIB, refused, run, succeeded, wait_until, write_synced
-from syscalls import outcome
+from libbulkhead import errno_of
 
 BIG = random.Random(1).randbytes(3 * MIB)
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []}
@@ -59,8 +59,8 @@ def check_frozen(mnt, past):
             (os.rename, mnt / "big", past / "new"), (os.mkdir, door / "new"), (os.rmdir, past),
             (os.rmdir, door), (os.chmod, door, 0), (os.rename, mnt / "dir", door),
             (os.rename, door, mnt / "new")):
-        assert outcome(change, *arguments) == errno.EROFS, (change, arguments)
-    assert outcome(os.mkdir, door) == errno.EEXIST
+        assert errno_of(change, *arguments) == errno.EROFS, (change, arguments)
+    assert errno_of(os.mkdir, door) == errno.EEXIST
     (mnt / "dir/.snapshots").mkdir()
 
 
@@ -72,14 +72,14 @@ def browses_in_the_library(realm):
     assert lib.pread(lib.open_file(volume, ".snapshots/first/dir/deep/link"), MIB) == BIG[:MIB]
     assert lib.stat(volume, ".snapshots/first/big").ino == \
         (realm.mnt / ".snapshots/first/big").stat().st_ino
-    assert lib.errno_of(lib.open_file, volume, ".snapshots/first/big", os.O_RDWR) == errno.EROFS
+    assert errno_of(lib.open_file, volume, ".snapshots/first/big", os.O_RDWR) == errno.EROFS
     lib.call("disconnect", volume)
 
     volume = lib.connect(realm.config, name="demo/data@first")
     assert lib.pread(lib.open_file(volume, "big"), MIB) == BIG[:MIB]
-    assert lib.errno_of(lib.call, "unlink", volume, "big") == errno.EROFS
+    assert errno_of(lib.call, "unlink", volume, "big") == errno.EROFS
     lib.call("disconnect", volume)
-    assert lib.errno_of(lib.connect, realm.config, 0, "demo/data@") == errno.EINVAL
+    assert errno_of(lib.connect, realm.config, 0, "demo/data@") == errno.EINVAL
 
 
 def test_browsing(make_realm, workspace):
@@ -128,11 +128,11 @@ def test_browsing(make_realm, workspace):
         realm.cli("snapshot", "create", "demo/data@first")
         mount.thaw()
         assert (past / "big").read_bytes() == b"new"
-        assert outcome(file.read) in (errno.EIO, errno.ESTALE) or \
+        assert errno_of(file.read) in (errno.EIO, errno.ESTALE) or \
             os.pread(file.fileno(), len(BIG), 0) == BIG
-    wait_until(lambda: outcome(lambda: os.stat("1", dir_fd=inside)) == errno.ESTALE)
+    wait_until(lambda: errno_of(lambda: os.stat("1", dir_fd=inside)) == errno.ESTALE)
     os.close(inside)
-    wait_until(lambda: outcome((mount.path / "big").read_bytes) == errno.EIO)
+    wait_until(lambda: errno_of((mount.path / "big").read_bytes) == errno.EIO)
     assert "no snapshot" in realm.refuses("mount", "demo/data@second", model)
 
 
@@ -182,7 +182,7 @@ def test_a_steady_writer_a_rollback_and_a_clone(make_realm):
         assert view[:] == b"a" * 64 * KIB and os.fstat(file.fileno()).st_size == 64 * KIB
         assert sorted(os.listdir(seen)) == ["gone", "log", "mapped", "secret"]
         assert (seen / "gone").read_text() == "back" and not (seen / "late").exists()
-        assert outcome(late.read) == errno.ESTALE
+        assert errno_of(late.read) == errno.ESTALE
         assert stat.S_IMODE((seen / "secret").stat().st_mode) == 0o640
         assert "denied" in refused(run("cat", seen / "secret", **NOBODY))
 
