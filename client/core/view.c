@@ -15,7 +15,7 @@ static GHashTable *index_chunks(const Bh__View *view)
         struct bh_chunk *chunk = bh_chunk_new(BH_CHUNK_STORED, 1);
         if (bh_geometry_from_proto(&chunk->parts[0], view->chunks[i]) == 0 &&
             chunk->parts[0].units <= BH_CHUNK_MAX_UNITS)
-            g_hash_table_replace(chunks, &chunk->parts[0].chunk, chunk);
+            g_hash_table_replace(chunks, &view->chunks[i]->id, chunk);
         else
             bh_chunk_unref(chunk);
     }

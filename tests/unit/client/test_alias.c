@@ -4,7 +4,7 @@
 static uint64_t any_size(GRand *random, int most_bits)
 {
     uint64_t bits = (uint64_t)g_rand_int(random) << 32 | g_rand_int(random);
-    return MAX(bits >> g_rand_int_range(random, 64 - most_bits, 64), 1);
+    return bits >> g_rand_int_range(random, 64 - most_bits, 64) ?: 1;
 }
 
 START_TEST(each_alias_leads_back_to_its_own_inode)
