@@ -1,6 +1,7 @@
 #include "client/settings.h"
 
 #include "common/config.h"
+#include "common/op.h"
 #include "common/route.h"
 
 #include <glib.h>
@@ -18,6 +19,7 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
 {
     *settings = (struct bh_settings){.memory_limit_bytes = 512 * BH_MIB,
                                      .read_timeout_sec = 15,
+                                     .max_file_extents = BH_FILE_MAX_EXTENTS,
                                      .key_timeout_sec = 10,
                                      .fabric = BH_FABRIC_DEFAULTS(BH_CLIENT_RDMA_MEMORY_BYTES)};
     if (!path)
@@ -45,6 +47,8 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
         {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes,
          BH_MEMORY_LIMIT_MIN_BYTES, BH_MEMORY_LIMIT_MAX_BYTES},
         {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
+        {"max_file_extents", BH_CONFIG_NUMBER, false, &settings->max_file_extents, 64,
+         BH_FILE_MAX_EXTENTS},
         {"allow_unencrypted", BH_CONFIG_SWITCH, false, &settings->allow_unencrypted, 0, 0},
         {"allow_core_dumps", BH_CONFIG_SWITCH, false, &settings->allow_core_dumps, 0, 0},
         BH_FABRIC_KEYS(&settings->fabric),

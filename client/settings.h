@@ -26,6 +26,7 @@ struct bh_settings {
     char *log_directory; /* for `bulkhead mount`; may be NULL */
     uint64_t memory_limit_bytes;
     uint64_t read_timeout_sec;
+    uint64_t max_file_extents;
     bool allow_unencrypted;
     bool allow_core_dumps;
     struct bh_fabric_settings fabric;

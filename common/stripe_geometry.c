@@ -22,7 +22,7 @@ int bh_geometry_from_proto(struct bh_geometry *geometry, const Bh__Chunk *chunk)
     }
 
     memset(geometry, 0, sizeof(*geometry));
-    geometry->chunk = chunk->id;
+    geometry->chunk = chunk->stored_as ?: chunk->id; /* what its shards are called */
     geometry->group = chunk->group;
     geometry->units = chunk->units;
     geometry->data_shards = (uint8_t)k;

@@ -1,14 +1,20 @@
 /* Cuts ranges into bands, and keeps a window of them in flight on one lane. */
+#include "common/stripe_read.h"
+
 #include "common/clock.h"
 #include "common/stripe_job.h"
 
 #define WINDOW_BANDS 128
 #define OVERDUE_HEDGES 6
+/* How long a wary reader waits once as many shards are missing as there are parities, or fewer. */
+#define LIKELY_GONE_MS 40
+#define PERHAPS_GONE_MS 1000
 
 struct place {
     struct bh_band_job *job;
     struct bh_stripe_task *task; /* NULL once the job is settled */
     uint64_t started_ms;
+    uint32_t lost; /* shards that the map said were gone */
 };
 
 struct bh_stripe_reader {
@@ -19,10 +25,8 @@ struct bh_stripe_reader {
     struct place window[WINDOW_BANDS];
     size_t job_count;
     size_t unsettled;
-
-    /* Only for a reader with a lane of its own: */
     uint64_t now_ms; /* when it last took tasks on */
-    bool draining;   /* there is a new map, and the jobs point into the old one */
+    bool draining;   /* its own lane has a new map, and the jobs point into the old one */
 };
 
 static void fail_task(struct bh_stripe_reader *reader, struct bh_stripe_task *task, int code)
@@ -50,7 +54,8 @@ static void admit(struct bh_stripe_reader *reader)
     struct bh_band_job *job =
         task->result ? NULL : bh_band_job_new(&reader->source, group, &task->range, &task->cursor);
     if (job) {
-        reader->window[reader->job_count++] = (struct place){job, task, reader->now_ms};
+        reader->window[reader->job_count++] =
+            (struct place){job, task, reader->now_ms, job->band.arrived};
         reader->unsettled++;
         task->holds++;
     } else {
@@ -125,8 +130,28 @@ static void check_range(const struct bh_stripe_range *range)
     bh_assert((uint64_t)range->first_unit + range->unit_count <= range->geometry->units);
 }
 
-int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
-                          size_t count, uint64_t absent, const struct bh_cancel *cancel)
+/* Whether the job waits for silent nodes, though others have hinted that its chunk has moved. */
+static bool seems_gone(const struct place *place, uint64_t now_ms)
+{
+    const struct bh_band *band = &place->job->band;
+    uint32_t missing = band->arrived & ~band->good[0];
+    if (!place->task || !(missing & ~place->lost))
+        return false;
+    bool likely = __builtin_popcount(missing) >= band->geometry->parity_shards;
+    return now_ms > place->started_ms + (likely ? LIKELY_GONE_MS : PERHAPS_GONE_MS);
+}
+
+static bool any_seems_gone(struct bh_stripe_reader *reader)
+{
+    reader->now_ms = bh_now_ms();
+    for (size_t i = 0; i < reader->job_count; i++)
+        if (seems_gone(&reader->window[i], reader->now_ms))
+            return true;
+    return false;
+}
+
+static int read_ranges(struct bh_fleet *fleet, const struct bh_stripe_range *ranges, size_t count,
+                       uint64_t absent, bool wary, const struct bh_cancel *cancel)
 {
     if (!count)
         return 0;
@@ -134,6 +159,7 @@ int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *
     int rc = bh_fleet_take_lane(fleet, cancel, &reader.source.lane);
     if (rc)
         return rc;
+    reader.now_ms = bh_now_ms();
     reader.source.map = bh_lane_map(reader.source.lane);
     g_autofree struct bh_stripe_task *tasks = g_new(struct bh_stripe_task, count);
     for (size_t i = 0; i < count; i++) {
@@ -146,12 +172,26 @@ int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *
         rc = reader.failure;
         if (rc || reader.ended.length == count)
             break;
-        rc = bh_lane_wait(reader.source.lane, cancel);
+        rc = wary && any_seems_gone(&reader) ? -EAGAIN : bh_lane_wait(reader.source.lane, cancel);
         take_results(&reader);
     }
     bh_fleet_return_lane(fleet, reader.source.lane);
     free_jobs(&reader);
     return rc;
+}
+
+int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
+                          size_t count, uint64_t absent, const struct bh_cancel *cancel)
+{
+    return read_ranges(fleet, ranges, count, absent, false, cancel);
+}
+
+int bh_stripe_read_warily(struct bh_fleet *fleet, const struct bh_stripe_range *ranges,
+                          size_t count, const struct bh_cancel *cancel)
+{
+    for (size_t i = 0; i < count; i++)
+        check_range(&ranges[i]);
+    return read_ranges(fleet, ranges, count, 0, true, cancel);
 }
 
 int bh_stripe_read(struct bh_fleet *fleet, const struct bh_stripe_range *ranges, size_t count,
@@ -208,8 +248,11 @@ static void end_overdue(struct bh_stripe_reader *reader)
     uint64_t limit_ms = (uint64_t)OVERDUE_HEDGES * bh_fleet_timing(reader->source.fleet)->hedge_ms;
     uint64_t now_ms = bh_now_ms();
     for (struct place *place = reader->window;
-         place < reader->window + reader->job_count && now_ms > place->started_ms + limit_ms;
+         place < reader->window + reader->job_count &&
+         now_ms > place->started_ms + MIN(limit_ms, LIKELY_GONE_MS);
          place++) {
+        if (now_ms <= place->started_ms + limit_ms && !seems_gone(place, now_ms))
+            continue;
         if (place->task && !place->task->result)
             fail_task(reader, place->task, -EAGAIN);
         bh_band_job_abandon(&reader->source, place->job);

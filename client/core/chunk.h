@@ -19,6 +19,8 @@ enum bh_chunk_state {
 struct bh_chunk {
     uint32_t references;
     _Atomic enum bh_chunk_state state;
+    _Atomic bool doubted; /* a read of it has failed, so whoever else names it asks the MDS first */
+    uint64_t last_change; /* the latest number in the journal that names it, or 0 */
     struct bh_staging *staging; /* NULL once nothing needs it, and for chunks from the MDS */
     /*
      * When failed nodes leave only a narrow stripe, what was gathered as one chunk is stored as

@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+struct item {
+    struct bh_extent extent; /* first, so that each leads to the other */
+    GTreeNode *node;
+};
+
 /* The tree's keys point at the extents' offsets. */
 static int compare_offsets(const void *left, const void *right, G_GNUC_UNUSED void *context)
 {
@@ -48,16 +53,34 @@ bool bh_extent_continues(const struct bh_extent *extent, const struct bh_extent 
                               memcmp(extent->salt, next->salt, BH_SALT_BYTES) == 0);
 }
 
+static struct bh_extent *extent_at(GTreeNode *node)
+{
+    return node ? g_tree_node_value(node) : NULL;
+}
+
+static struct bh_extent *following(const struct bh_extent *extent)
+{
+    return extent_at(g_tree_node_next(((const struct item *)extent)->node));
+}
+
+/* The last extent that starts at or before `offset`, and the one after it. Either may be NULL. */
+static struct bh_extent *locate(const struct bh_extent_map *map, uint64_t offset,
+                                struct bh_extent **above)
+{
+    *above = NULL;
+    if (!map->tree)
+        return NULL;
+    GTreeNode *node = g_tree_upper_bound(map->tree, &offset);
+    *above = extent_at(node);
+    return extent_at(node ? g_tree_node_previous(node) : g_tree_node_last(map->tree));
+}
+
 /* The first extent that ends after `offset`. */
 static struct bh_extent *first_after(const struct bh_extent_map *map, uint64_t offset)
 {
-    if (!map->tree)
-        return NULL;
-    GTreeNode *above = g_tree_upper_bound(map->tree, &offset);
-    GTreeNode *below = above ? g_tree_node_previous(above) : g_tree_node_last(map->tree);
-    if (below && bh_extent_end(g_tree_node_value(below)) > offset)
-        return g_tree_node_value(below);
-    return above ? g_tree_node_value(above) : NULL;
+    struct bh_extent *above;
+    struct bh_extent *below = locate(map, offset, &above);
+    return below && bh_extent_end(below) > offset ? below : above;
 }
 
 const struct bh_extent *bh_extent_map_find(const struct bh_extent_map *map, uint64_t offset)
@@ -66,19 +89,42 @@ const struct bh_extent *bh_extent_map_find(const struct bh_extent_map *map, uint
     return extent && extent->offset <= offset ? extent : NULL;
 }
 
-/* The range must be unknown. */
-static void add(struct bh_extent_map *map, const struct bh_extent *extent)
+const struct bh_extent *bh_extent_map_next(const struct bh_extent *extent)
 {
-    struct bh_extent *before = extent->offset ? first_after(map, extent->offset - 1) : NULL;
+    const struct bh_extent *next = following(extent);
+    return next && next->offset == bh_extent_end(extent) ? next : NULL;
+}
+
+/* The range must be unknown. `before` is the last extent below it, or NULL. */
+static void add_after(struct bh_extent_map *map, struct bh_extent *before,
+                      const struct bh_extent *extent)
+{
     if (before && bh_extent_continues(before, extent)) {
         before->length += extent->length;
         return;
     }
     if (!map->tree)
         map->tree = g_tree_new_full(compare_offsets, NULL, NULL, free_extent);
-    struct bh_extent *copy = g_memdup2(extent, sizeof *extent);
-    bh_chunk_ref(copy->chunk);
-    g_tree_insert(map->tree, &copy->offset, copy);
+    struct item *item = g_new(struct item, 1);
+    item->extent = *extent;
+    bh_chunk_ref(extent->chunk);
+    item->node = g_tree_insert_node(map->tree, &item->extent.offset, item);
+}
+
+static void add(struct bh_extent_map *map, const struct bh_extent *extent)
+{
+    struct bh_extent *above;
+    add_after(map, locate(map, extent->offset, &above), extent);
+}
+
+void bh_extent_map_keep(struct bh_extent_map *map, bh_extent_test_fn *keeps, const void *context)
+{
+    struct bh_extent_map kept = {0};
+    for (const struct bh_extent *extent = first_after(map, 0); extent; extent = following(extent))
+        if (keeps(extent, context))
+            add(&kept, extent);
+    bh_extent_map_clear(map);
+    *map = kept;
 }
 
 uint64_t bh_extent_map_write(struct bh_extent_map *map, const struct bh_extent *extent)
@@ -114,13 +160,14 @@ void bh_extent_map_fill(struct bh_extent_map *map, const struct bh_extent *exten
 {
     uint64_t end = bh_extent_end(extent);
     for (uint64_t at = extent->offset; at < end;) {
-        const struct bh_extent *known = first_after(map, at);
-        if (known && known->offset <= at) {
-            at = bh_extent_end(known);
+        struct bh_extent *above;
+        struct bh_extent *below = locate(map, at, &above);
+        if (below && bh_extent_end(below) > at) {
+            at = bh_extent_end(below);
             continue;
         }
-        struct bh_extent gap = bh_extent_slice(extent, at, known ? known->offset : end);
-        add(map, &gap);
+        struct bh_extent gap = bh_extent_slice(extent, at, above ? above->offset : end);
+        add_after(map, below, &gap);
         at = bh_extent_end(&gap);
     }
 }
@@ -129,8 +176,7 @@ uint64_t bh_extent_map_data_bytes(const struct bh_extent_map *map, uint64_t offs
 {
     uint64_t bytes = 0;
     for (const struct bh_extent *extent = first_after(map, offset);
-         extent && offset < end && extent->offset < end;
-         extent = first_after(map, bh_extent_end(extent)))
+         extent && offset < end && extent->offset < end; extent = following(extent))
         if (extent->chunk)
             bytes += bh_extent_slice(extent, offset, end).length;
     return bytes;

@@ -37,6 +37,12 @@ void bh_extent_map_fill(struct bh_extent_map *map, const struct bh_extent *exten
 
 /* The extent that holds `offset`, or NULL if that is unknown. Good until the map changes. */
 const struct bh_extent *bh_extent_map_find(const struct bh_extent_map *map, uint64_t offset);
+/* The one that starts where this one of the map's ends, or NULL if that is unknown. */
+const struct bh_extent *bh_extent_map_next(const struct bh_extent *extent);
+
+typedef bool bh_extent_test_fn(const struct bh_extent *extent, const void *context);
+/* Makes all other ranges unknown. */
+void bh_extent_map_keep(struct bh_extent_map *map, bh_extent_test_fn *keeps, const void *context);
 
 /* How many bytes of the range are known to be data. */
 uint64_t bh_extent_map_data_bytes(const struct bh_extent_map *map, uint64_t offset, uint64_t end);

@@ -1,15 +1,16 @@
 #include "client/core/gather.h"
 
-#include "client/core/session.h"
+#include "client/core/state.h"
 #include "common/size.h"
 #include "common/slots.h"
+#include "common/stripe_read.h"
 
 #include <string.h>
 
 #define SMALL_READ_BYTES (128 * BH_KIB)
 #define SPARE_UNITS 16 /* so that the scratch always has room for one stretch */
-#define BATCH_MAX_RANGES (BH_IO_MAX_BYTES / BH_UNIT_BYTES + SPARE_UNITS)
-#define RETRY_MS 100
+#define BATCH_MAX_STRETCHES (BH_IO_MAX_BYTES / BH_UNIT_BYTES + SPARE_UNITS)
+#define CALLER_POLL_MS 100
 
 /* Buffers for reads up to some size: the plaintext, and then scratch for the ciphertext. */
 struct shelf {
@@ -28,16 +29,20 @@ struct reader {
     struct bh_client *client;
     struct bh_caller *caller;
     struct bh_cipher *cipher;
-    uint64_t asked_ms;
-    uint64_t offset; /* in the file, of `plaintext` */
+    bool confirmed;
+    struct bh_span *span;               /* taken, since the next stretch often lies in it too */
+    const struct bh_stretch *last_read; /* from it */
+    uint64_t offset;                    /* in the file, of `plaintext` */
     uint8_t *plaintext;
     uint8_t *scratch;
     uint32_t scratch_units;
     /* The batch of stretches that go to the targets together. */
     uint32_t batch_units;
-    size_t batch_count;
-    struct bh_stripe_range ranges[BATCH_MAX_RANGES];
-    const struct bh_stretch *stretches[BATCH_MAX_RANGES];
+    size_t range_count;
+    size_t stretch_count;
+    struct bh_stripe_range ranges[BATCH_MAX_STRETCHES];
+    const struct bh_stretch *stretches[BATCH_MAX_STRETCHES];
+    const uint8_t *units[BATCH_MAX_STRETCHES]; /* of each stretch */
 };
 
 static int stock(struct shelf *shelf, size_t read_bytes, uint64_t limit_bytes)
@@ -83,13 +88,12 @@ static bool gives_up(void *context)
     return reader->caller->gives_up(reader->caller);
 }
 
-/* The time that a read spent in line counts too, if one that was ahead of it timed out. */
-static bool times_out(const struct reader *reader, uint64_t began_ms)
+bool bh_gather_times_out(struct bh_client *client, uint64_t asked_ms, uint64_t began_ms)
 {
-    struct bh_readers *readers = reader->client->readers;
-    uint64_t since_ms = readers->timed_out_ms > reader->asked_ms ? reader->asked_ms : began_ms;
+    struct bh_readers *readers = client->readers;
+    uint64_t since_ms = readers->timed_out_ms > asked_ms ? asked_ms : began_ms;
     uint64_t now_ms = bh_now_ms();
-    if (now_ms < since_ms + reader->client->options.settings->read_timeout_sec * 1000)
+    if (now_ms < since_ms + client->options.settings->read_timeout_sec * 1000)
         return false;
     readers->timed_out_ms = now_ms;
     return true;
@@ -97,42 +101,43 @@ static bool times_out(const struct reader *reader, uint64_t began_ms)
 
 static int fetch_batch(struct reader *reader)
 {
-    struct bh_client *client = reader->client;
-    uint64_t began_ms = bh_now_ms();
-    int rc = 0;
-    while (reader->batch_count &&
-           (rc = bh_stripe_read(client->fleet, reader->ranges, reader->batch_count,
-                                &(struct bh_cancel){gives_up, reader})) == -EAGAIN) {
-        if (times_out(reader, began_ms))
-            return -ETIMEDOUT;
-        BH_LOCKED(client);
-        bh_session_want_health(client);
-        rc = bh_pause(client, reader->caller, RETRY_MS);
-        if (rc < 0)
-            return rc;
-    }
-    for (size_t i = 0; rc == 0 && i < reader->batch_count; i++)
-        rc = decrypt(reader, reader->stretches[i], reader->ranges[i].units);
-    reader->batch_count = 0;
+    int rc = (reader->confirmed ? bh_stripe_read : bh_stripe_read_warily)(
+        reader->client->fleet, reader->ranges, reader->range_count,
+        &(struct bh_cancel){gives_up, reader});
+    for (size_t i = 0; rc == 0 && i < reader->stretch_count; i++)
+        rc = decrypt(reader, reader->stretches[i], reader->units[i]);
+    reader->range_count = 0;
+    reader->stretch_count = 0;
     reader->batch_units = 0;
     return rc;
 }
 
 static int add_to_batch(struct reader *reader, const struct bh_stretch *stretch)
 {
-    bool full = reader->batch_units + stretch->unit_count > reader->scratch_units;
+    bool full = reader->batch_units + stretch->unit_count > reader->scratch_units ||
+                reader->stretch_count == BATCH_MAX_STRETCHES;
     int rc = full ? fetch_batch(reader) : 0;
     if (rc < 0)
         return rc;
-    reader->stretches[reader->batch_count] = stretch;
-    reader->ranges[reader->batch_count++] = (struct bh_stripe_range){
-        .geometry = &stretch->geometry,
-        .first_unit = stretch->first_unit,
-        .unit_count = stretch->unit_count,
-        .units = reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES,
-    };
-    reader->batch_units += stretch->unit_count;
+    struct bh_stripe_range *range =
+        reader->range_count ? &reader->ranges[reader->range_count - 1] : NULL;
+    uint32_t had_units = range ? range->unit_count : 0;
+    if (!range || !bh_stretch_join(range, stretch, BH_CHUNK_MAX_UNITS)) {
+        range = &reader->ranges[reader->range_count++];
+        *range = bh_stretch_range(stretch);
+        range->units = reader->scratch + (size_t)reader->batch_units * BH_UNIT_BYTES;
+        had_units = 0;
+    }
+    reader->batch_units += range->unit_count - had_units;
+    reader->stretches[reader->stretch_count] = stretch;
+    reader->units[reader->stretch_count++] = bh_stretch_units(stretch, range);
     return 0;
+}
+
+static void give_span_back(struct reader *reader)
+{
+    if (reader->span)
+        bh_span_give_back(reader->client->spans, g_steal_pointer(&reader->span), reader->last_read);
 }
 
 static int gather_stretch(struct reader *reader, const struct bh_stretch *stretch, bool streaming)
@@ -140,15 +145,19 @@ static int gather_stretch(struct reader *reader, const struct bh_stretch *stretc
     if (!stretch->unit_count)
         return decrypt(reader, stretch, NULL);
     struct bh_spans *spans = reader->client->spans;
-    struct bh_span *span = streaming || stretch->packed ? bh_span_take(spans, stretch) : NULL;
-    if (!span)
-        return add_to_batch(reader, stretch);
-
+    if (!reader->span || !bh_span_holds(reader->span, stretch)) {
+        struct bh_span *span = streaming || stretch->packed ? bh_span_take(spans, stretch) : NULL;
+        if (!span)
+            return add_to_batch(reader, stretch);
+        give_span_back(reader);
+        reader->span = span;
+    }
+    reader->last_read = stretch;
     const uint8_t *units;
-    int rc = bh_span_await(spans, span, stretch, &(struct bh_cancel){gives_up, reader}, &units);
+    int rc =
+        bh_span_await(spans, reader->span, stretch, &(struct bh_cancel){gives_up, reader}, &units);
     if (rc == 0)
-        rc = decrypt(reader, stretch, units);
-    bh_span_give_back(spans, span, stretch);
+        return decrypt(reader, stretch, units);
     return rc == -EAGAIN ? add_to_batch(reader, stretch) : rc;
 }
 
@@ -164,6 +173,7 @@ static int gather_all(struct reader *reader, const struct bh_gathering *gatherin
     for (size_t i = 0; rc == 0 && i < gathering->stretches->len; i++)
         rc = gather_stretch(reader, &g_array_index(gathering->stretches, struct bh_stretch, i),
                             gathering->streaming);
+    give_span_back(reader);
     return rc < 0 ? rc : fetch_batch(reader);
 }
 
@@ -177,15 +187,13 @@ static size_t length_of(const struct bh_gathering *gathering)
     return length;
 }
 
-int bh_gather(struct bh_client *client, struct bh_caller *caller,
-              const struct bh_gathering *gathering)
+int bh_gather(struct bh_client *client, struct bh_caller *caller, struct bh_gathering *gathering)
 {
     static _Thread_local uint32_t last_slots[2];
     size_t length = length_of(gathering);
     bool large = length > SMALL_READ_BYTES;
     struct shelf *shelf = &client->readers->shelves[large];
-    uint64_t asked_ms = caller->asked_ms ?: bh_now_ms();
-    while (!bh_slots_take(shelf->slots, &last_slots[large], RETRY_MS))
+    while (!bh_slots_take(shelf->slots, &last_slots[large], CALLER_POLL_MS))
         if (caller->gives_up(caller))
             return -EINTR;
     uint32_t slot = last_slots[large];
@@ -195,14 +203,17 @@ int bh_gather(struct bh_client *client, struct bh_caller *caller,
     struct reader reader; /* not zeroed: the batch is large */
     reader.client = client;
     reader.caller = caller;
-    reader.asked_ms = asked_ms;
+    reader.confirmed = gathering->confirmed;
+    reader.span = NULL;
     reader.cipher = shelf->ciphers[slot];
     reader.offset = gathering->offset;
     reader.plaintext = shelf->buffers.memory + slot * shelf->buffers.buffer_bytes;
     reader.scratch = reader.plaintext + shelf->read_bytes;
     reader.scratch_units = (uint32_t)(shelf->read_bytes / BH_UNIT_BYTES + SPARE_UNITS);
     reader.batch_units = 0;
-    reader.batch_count = 0;
+    reader.range_count = 0;
+    reader.stretch_count = 0;
+    gathering->began_ms = bh_now_ms();
     int rc = gather_all(&reader, gathering);
     if (rc == 0)
         gathering->deliver(gathering->context, reader.plaintext, length);

@@ -24,16 +24,23 @@ struct bh_inode {
     /* While settled, the lease covers reading, and `extents` and the size are read without the
      * lock. */
     _Atomic bool settled;
-    _Atomic uint32_t planners; /* who are doing so */
+    _Atomic uint32_t planners;   /* who are doing so */
+    uint32_t fetchers;           /* calls that wait for a page of extents */
+    _Atomic bool fetching_ahead; /* the page at `ahead_offset` */
+    uint64_t ahead_offset;
     struct bh_directory *directory;
     uint64_t parent_hint; /* where it was last seen */
     uint64_t cookie_hint;
 
     uint64_t last_change;         /* its latest number in the journal */
+    uint64_t last_cut;            /* of those, the latest that created it or made a hole */
     struct bh_change *last_write; /* that change, if it is a write that may still grow */
     struct bh_chunk *stream;      /* an open chunk of its own */
     uint64_t run_end;             /* of the latest writes in sequence */
     uint64_t run_bytes;
+    uint32_t uncounted_writes; /* by which attr.extent_count is only an estimate */
+    bool merge_due;
+    bool told_full;               /* the log says that it has too many extents */
     uint64_t plain_xattr_version; /* 1 + the version known to hold no file capability */
 
     uint32_t opens;

@@ -1,6 +1,7 @@
 #include "client/core/journal.h"
 
 #include "client/core/call.h"
+#include "client/core/extent_limits.h"
 #include "client/core/losses.h"
 #include "client/core/piece.h"
 #include "client/core/quota.h"
@@ -10,6 +11,7 @@
 #define COMMIT_AFTER_MS 1000
 #define COMMIT_AT_BYTES (1 << 20)
 #define JOURNAL_MAX_BYTES (8 << 20)
+#define COMMIT_MAX_REMOVALS (4 * (uint64_t)BH_CUT_STEP_EXTENTS)
 
 struct bh_commit {
     struct bh_call call;
@@ -42,17 +44,19 @@ static uint64_t quota_bytes(const struct bh_client *client, const struct bh_exte
 }
 
 /* A write that goes on from the inode's latest change joins it. Its chunk is not yet stored. */
-static bool extend_last_write(struct bh_client *client, const struct bh_change *change)
+static bool joins(const struct bh_change *last, const struct bh_change *change)
 {
-    struct bh_change *last = bh_inode_find(client, change->op.ino)->last_write;
-    if (!last || !bh_extent_continues(&last->extent, &change->extent))
-        return false;
+    return last && last->op.flags == change->op.flags &&
+           bh_extent_continues(&last->extent, &change->extent);
+}
+
+static void extend(struct bh_client *client, struct bh_change *last, const struct bh_change *change)
+{
     uint64_t counted_bytes = quota_bytes(client, &last->extent);
     last->extent.length += change->extent.length;
     bh_quota_spend(client, BH_BYTES, quota_bytes(client, &last->extent) - counted_bytes);
     last->op.time_sec = change->op.time_sec;
     last->op.time_nsec = change->op.time_nsec;
-    return true;
 }
 
 void bh_journal_add(struct bh_client *client, struct bh_change *change)
@@ -60,10 +64,19 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
     struct bh_journal *journal = &client->journal;
     struct bh_chunk *chunk = change->extent.chunk;
     change->number = journal->last_number + 1;
+    struct bh_inode *subject = bh_inode_find(client, change->op.ino);
+    bool joined = chunk && joins(subject->last_write, change);
+    bool writes = change->op.kind == BH__OP__KIND__WRITE;
+    if (writes && !joined)
+        bh_extent_limits_note(subject, change);
+    if ((writes && !chunk) || change->op.kind == BH__OP__KIND__CREATE ||
+        (change->op.flags & BH__OP__FLAG__SET_SIZE))
+        subject->last_cut = change->number;
     bh_change_apply(client, change);
     if (chunk) {
         journal->data_bytes += change->extent.length;
-        if (extend_last_write(client, change)) {
+        if (joined) {
+            extend(client, subject->last_write, change);
             bh_change_free(change);
             return;
         }
@@ -111,7 +124,7 @@ static void retire(struct bh_client *client, int error)
         BH_HELD struct bh_inode *inode = bh_inode_ref(bh_inode_find(client, inos[i - 1]));
         if (inode->last_write == change)
             inode->last_write = NULL;
-        if (error < 0)
+        if (error < 0 && !(change->op.flags & BH__OP__FLAG__SAME_BYTES))
             bh_losses_add(inode, error);
     }
     bh_change_free(change);
@@ -168,10 +181,12 @@ void bh_journal_pump(struct bh_client *client)
 
     struct bh_commit *commit = g_new0(struct bh_commit, 1);
     bh_piece_init(&commit->piece, client->payload_bytes);
+    uint64_t removals = 0;
     for (; link && data_state(link->data) == BH_CHUNK_STORED; link = link->next) {
         const struct bh_change *change = link->data;
-        if (!bh_piece_add(&commit->piece, change))
+        if (removals >= COMMIT_MAX_REMOVALS || !bh_piece_add(&commit->piece, change))
             break;
+        removals += bh_extent_limits_removals(client, change);
         if (change->extent.chunk)
             bh_staging_named(client, change->extent.chunk);
         commit->through_number = change->number;

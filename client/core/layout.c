@@ -1,12 +1,15 @@
 #include "client/core/layout.h"
 
+#include "client/core/extent_cache.h"
 #include "client/core/handle.h"
+#include "client/core/survey.h"
 #include "common/size.h"
 
 #include <string.h>
 
 /* Longer runs get chunks of their own. */
 #define PACKED_MAX_BYTES (512 * BH_KIB)
+#define SURVEY_MAX_STRETCHES 8192 /* whoever changes the map waits for a survey */
 
 struct bh_stretch bh_stretch_of(const struct bh_extent *extent, uint32_t payload_bytes,
                                 uint64_t offset, uint64_t end)
@@ -19,13 +22,11 @@ struct bh_stretch bh_stretch_of(const struct bh_extent *extent, uint32_t payload
 
     uint32_t unit = slice.position / payload_bytes;
     uint32_t block_end = unit - unit % BH_SHARD_MAX_UNITS + BH_SHARD_MAX_UNITS;
-    uint32_t extent_end = (extent->position + (uint32_t)extent->length - 1) / payload_bytes + 1;
     stretch.length = MIN(stretch.length, block_end * payload_bytes - slice.position);
     stretch.skip = slice.position % payload_bytes;
     stretch.first_unit = unit % chunk->part_units;
     stretch.unit_count = (stretch.skip + stretch.length - 1) / payload_bytes + 1;
     stretch.first_number = unit + extent->number_shift;
-    stretch.run_end_unit = stretch.first_unit + MIN(block_end, extent_end) - unit;
     memcpy(stretch.salt, extent->salt, BH_SALT_BYTES);
     stretch.geometry = chunk->parts[unit / chunk->part_units];
     return stretch;
@@ -55,18 +56,32 @@ static bool enter(struct bh_inode *inode)
     return true;
 }
 
-/* As a planner. Returns false where the extent is not known, or not stored. */
-static bool append_stretch(const struct bh_inode *inode, uint64_t *offset, uint64_t end,
-                           GArray *stretches)
+/* A planner's way through the map. */
+struct cursor {
+    const struct bh_inode *inode;
+    const struct bh_extent *extent; /* that holds `offset`; NULL if that is unknown */
+    uint64_t offset;
+};
+
+static struct cursor cursor_at(const struct bh_inode *inode, uint64_t offset)
 {
-    const struct bh_extent *extent = bh_extent_map_find(&inode->extents, *offset);
-    if (!extent || (extent->chunk && extent->chunk->state != BH_CHUNK_STORED))
+    return (struct cursor){inode, bh_extent_map_find(&inode->extents, offset), offset};
+}
+
+/* Returns false where the extent is not known, or not stored. */
+static bool next_stretch(struct cursor *cursor, uint64_t end, struct bh_stretch *stretch)
+{
+    const struct bh_inode *inode = cursor->inode;
+    const struct bh_extent *extent = cursor->extent;
+    if (!extent ||
+        (extent->chunk && (extent->chunk->state != BH_CHUNK_STORED || extent->chunk->doubted)))
         return false;
-    struct bh_stretch stretch = bh_stretch_of(extent, inode->client->payload_bytes, *offset, end);
-    stretch.packed =
-        inode->attr.size <= PACKED_MAX_BYTES && stretch.geometry.units > 2 * stretch.unit_count;
-    g_array_append_val(stretches, stretch);
-    *offset += stretch.length;
+    *stretch = bh_stretch_of(extent, inode->client->payload_bytes, cursor->offset, end);
+    stretch->packed =
+        inode->attr.size <= PACKED_MAX_BYTES && stretch->geometry.units > 2 * stretch->unit_count;
+    cursor->offset += stretch->length;
+    if (cursor->offset == bh_extent_end(extent) && cursor->offset < end)
+        cursor->extent = bh_extent_map_next(extent);
     return true;
 }
 
@@ -78,26 +93,61 @@ bool bh_layout_find(struct bh_handle *handle, uint64_t offset, uint64_t length, 
     guint before = stretches->len;
     uint64_t size = inode->attr.size;
     uint64_t end = offset < size ? offset + MIN(length, size - offset) : offset;
+    struct cursor cursor = cursor_at(inode, offset);
     bool found = handle->losses == inode->losses;
-    while (found && offset < end)
-        found = append_stretch(inode, &offset, end, stretches);
+    struct bh_stretch stretch;
+    while (found && cursor.offset < end && (found = next_stretch(&cursor, end, &stretch)))
+        g_array_append_val(stretches, stretch);
     inode->planners--;
     if (!found)
         g_array_set_size(stretches, before);
     return found;
 }
 
-void bh_layout_survey(struct bh_handle *handle, uint64_t offset, uint64_t length, size_t max_count,
-                      GArray *stretches)
+void bh_layout_survey(struct bh_handle *handle, struct bh_survey *survey)
 {
     struct bh_inode *inode = handle->inode;
     if (!enter(inode))
         return;
-    uint64_t end = MIN(offset + length, inode->attr.size);
-    while (offset < end && max_count-- > 0 &&
-           append_stretch(inode, &offset, inode->attr.size, stretches))
-        continue;
+    uint64_t size = inode->attr.size;
+    struct cursor cursor = cursor_at(inode, survey->offset);
+    struct bh_stretch stretch;
+    for (int i = 0; i < SURVEY_MAX_STRETCHES && cursor.offset < size; i++)
+        if (!next_stretch(&cursor, size, &stretch) || !bh_survey_add(survey, &stretch))
+            break;
+    bool unknown = cursor.offset < size && !cursor.extent;
     inode->planners--;
+    if (unknown && !inode->fetching_ahead) {
+        BH_LOCKED(inode->client);
+        bh_extent_cache_fetch_ahead(inode, cursor.offset);
+    }
+}
+
+struct bh_stripe_range bh_stretch_range(const struct bh_stretch *stretch)
+{
+    return (struct bh_stripe_range){.geometry = &stretch->geometry,
+                                    .first_unit = stretch->first_unit,
+                                    .unit_count = stretch->unit_count};
+}
+
+bool bh_stretch_join(struct bh_stripe_range *range, const struct bh_stretch *stretch,
+                     uint32_t max_units)
+{
+    if (!stretch->unit_count || stretch->geometry.chunk != range->geometry->chunk ||
+        stretch->first_unit < range->first_unit)
+        return false;
+    uint32_t skipped = stretch->first_unit - range->first_unit;
+    if (skipped > range->unit_count || skipped + stretch->unit_count > max_units)
+        return false;
+    range->unit_count = MAX(range->unit_count, skipped + stretch->unit_count);
+    return true;
+}
+
+const uint8_t *bh_stretch_units(const struct bh_stretch *stretch,
+                                const struct bh_stripe_range *range)
+{
+    return (const uint8_t *)range->units +
+           (size_t)(stretch->first_unit - range->first_unit) * BH_UNIT_BYTES;
 }
 
 int bh_stretch_decrypt(const struct bh_stretch *stretch, struct bh_cipher *cipher,

@@ -16,13 +16,13 @@ struct bh_stretch {
     uint32_t first_unit;   /* within the chunk */
     uint32_t unit_count;   /* 0 for a hole; at most BH_SHARD_MAX_UNITS */
     uint32_t first_number; /* of that unit, for the cipher */
-    uint32_t run_end_unit; /* where its extent ends, or else its aligned BH_SHARD_MAX_UNITS do */
     bool packed;           /* it is of a small file, whose chunk holds others too */
     uint8_t salt[BH_SALT_BYTES];
     struct bh_geometry geometry;
 };
 
 struct bh_extent;
+struct bh_survey;
 
 /* The first stretch of a hole or a stored extent from `offset` on. It stops at `end` at the latest.
  */
@@ -37,11 +37,22 @@ struct bh_stretch bh_stretch_of(const struct bh_extent *extent, uint32_t payload
 bool bh_layout_find(struct bh_handle *handle, uint64_t offset, uint64_t length, GArray *stretches);
 
 /*
- * For read-ahead: appends those of a range that are known and stored, up to `max_count`. The last
- * may go on past the range.
+ * For read-ahead: goes on with the survey as far as extents are known and stored. If they stop
+ * being known, it starts fetching more.
  */
-void bh_layout_survey(struct bh_handle *handle, uint64_t offset, uint64_t length, size_t max_count,
-                      GArray *stretches);
+void bh_layout_survey(struct bh_handle *handle, struct bh_survey *survey);
+
+/* The units of a stretch of data, with no buffer yet. */
+struct bh_stripe_range bh_stretch_range(const struct bh_stretch *stretch);
+/*
+ * Extends the range over the stretch, if that starts within it or just after it, and it does not
+ * then pass `max_units`.
+ */
+bool bh_stretch_join(struct bh_stripe_range *range, const struct bh_stretch *stretch,
+                     uint32_t max_units);
+/* Where the stretch's units are, in the buffer of a range that holds them. */
+const uint8_t *bh_stretch_units(const struct bh_stretch *stretch,
+                                const struct bh_stripe_range *range);
 
 /*
  * Writes exactly the stretch's bytes to `plaintext`. `units` are its units, or NULL for a hole.

@@ -3,23 +3,23 @@
 #include "client/core/chunk.h"
 #include "client/core/neighbours.h"
 #include "client/core/state.h"
+#include "client/core/survey.h"
 #include "common/size.h"
+#include "common/stripe_read.h"
 
 #define SPAN_UNITS BH_SHARD_MAX_UNITS
 #define SPAN_BYTES ((size_t)SPAN_UNITS * BH_UNIT_BYTES)
 #define LOADER_THREADS 16
-/* Smaller extents would waste the buffers; a read fetches all of its own at once anyway. */
-#define AHEAD_MIN_UNITS 4
-#define AHEAD_MAX_STRETCHES 32
+#define AHEAD_MAX_SPANS 32 /* of one stream */
+#define RESURVEY_MS 500    /* since spans may have been thrown out */
 /* Spans that were read to their end are reused first, but for a few that stragglers may want. */
 #define SPENT_KEPT 4
 #define ABANDONED_MS 2000
 #define CANCEL_POLL_MS 100
 
-/* A reader may start anywhere in an extent, so spans are known by their ends. */
 struct key {
     uint64_t chunk;
-    uint32_t end_unit;
+    uint32_t block; /* of SPAN_UNITS */
 };
 
 enum state {
@@ -30,7 +30,9 @@ enum state {
 
 struct bh_span {
     struct key key;
+    struct bh_span *sibling; /* the next with that key */
     uint32_t first_unit;
+    uint32_t end_unit;
     struct bh_geometry geometry;
     uint8_t *units;
     bool shared; /* by small files, which are read in any order */
@@ -58,14 +60,14 @@ struct bh_spans {
 static guint hash_key(const void *pointer)
 {
     const struct key *key = pointer;
-    return (guint)(key->chunk * 1031 + key->end_unit);
+    return (guint)(key->chunk * 1031 + key->block);
 }
 
 static gboolean same_key(const void *left, const void *right)
 {
     const struct key *a = left;
     const struct key *b = right;
-    return a->chunk == b->chunk && a->end_unit == b->end_unit;
+    return a->chunk == b->chunk && a->block == b->block;
 }
 
 static void move_to(struct bh_span *span, GQueue *queue)
@@ -78,10 +80,38 @@ static void move_to(struct bh_span *span, GQueue *queue)
         g_queue_push_tail_link(queue, &span->link);
 }
 
+static void unlist(struct bh_spans *spans, struct bh_span *span)
+{
+    struct bh_span *first = g_hash_table_lookup(spans->table, &span->key);
+    struct bh_span **place = &first;
+    while (*place != span)
+        place = &(*place)->sibling;
+    *place = span->sibling;
+    if (first)
+        g_hash_table_replace(spans->table, &first->key, first);
+    else
+        g_hash_table_remove(spans->table, &span->key);
+}
+
+static bool holds(const struct bh_span *span, uint32_t first_unit, uint32_t end_unit)
+{
+    return span->first_unit <= first_unit && end_unit <= span->end_unit;
+}
+
+static struct bh_span *find(struct bh_spans *spans, uint64_t chunk, uint32_t first_unit,
+                            uint32_t end_unit)
+{
+    struct bh_span *span =
+        g_hash_table_lookup(spans->table, &(struct key){chunk, first_unit / SPAN_UNITS});
+    while (span && !holds(span, first_unit, end_unit))
+        span = span->sibling;
+    return span;
+}
+
 static void free_span(struct bh_spans *spans, struct bh_span *span)
 {
     move_to(span, NULL);
-    g_hash_table_remove(spans->table, &span->key);
+    unlist(spans, span);
     bh_pool_give(&spans->buffers, span->units);
     g_free(span);
 }
@@ -111,11 +141,11 @@ static void load_spans(void *job, void *context)
                                     .shards = first->next ? shards : NULL};
     for (const struct bh_span *span = first; span; span = span->next) {
         shards[range.unit_count / SPAN_UNITS] = span->units;
-        range.unit_count += span->key.end_unit - span->first_unit;
+        range.unit_count += span->end_unit - span->first_unit;
     }
     int rc = client->stopping ? -EINTR
-                              : bh_stripe_read(client->fleet, &range, 1,
-                                               &(struct bh_cancel){is_stopping, client});
+                              : bh_stripe_read_warily(client->fleet, &range, 1,
+                                                      &(struct bh_cancel){is_stopping, client});
     pthread_mutex_lock(&spans->lock);
     for (struct bh_span *span = first, *next; span; span = next) {
         next = span->next;
@@ -143,7 +173,7 @@ static void end_batch(struct bh_spans *spans, struct batch *batch)
 static void add_to_batch(struct bh_spans *spans, struct batch *batch, struct bh_span *span)
 {
     const struct bh_span *last = batch->last;
-    if (last && last->key.chunk == span->key.chunk && last->key.end_unit == span->first_unit &&
+    if (last && last->key.chunk == span->key.chunk && last->end_unit == span->first_unit &&
         last->first_unit + SPAN_UNITS == span->first_unit &&
         span->geometry.units == span->geometry.data_shards * SPAN_UNITS) {
         batch->last->next = span;
@@ -184,94 +214,108 @@ static bool start_span(struct bh_spans *spans, struct batch *batch,
                        const struct bh_geometry *geometry, uint32_t first_unit, uint32_t end_unit,
                        bool shared)
 {
-    struct key key = {geometry->chunk, end_unit};
-    if (g_hash_table_contains(spans->table, &key))
+    struct key key = {geometry->chunk, first_unit / SPAN_UNITS};
+    if (find(spans, key.chunk, first_unit, end_unit))
         return true;
     uint8_t *units = take_buffer(spans);
     if (!units)
         return false;
     struct bh_span *span = g_new(struct bh_span, 1);
     *span = (struct bh_span){.key = key,
+                             .sibling = g_hash_table_lookup(spans->table, &key),
                              .first_unit = first_unit,
+                             .end_unit = end_unit,
                              .geometry = *geometry,
                              .units = units,
                              .shared = shared,
                              .users = 1,
                              .link.data = span};
-    g_hash_table_insert(spans->table, &span->key, span);
+    g_hash_table_replace(spans->table, &span->key, span);
     move_to(span, &spans->waiting);
     add_to_batch(spans, batch, span);
     return true;
 }
 
-void bh_spans_read_ahead(struct bh_spans *spans, struct bh_handle *handle, uint64_t offset,
-                         uint64_t length)
+/* Returns how many runs deserved a span. The survey is set back to the first that got none. */
+static uint32_t start_runs(struct bh_spans *spans, struct bh_survey *survey)
 {
-    const uint64_t chunk_bytes = BH_CHUNK_MAX_PARTS * SPAN_BYTES;
-    g_autoptr(GArray) stretches = g_array_sized_new(false, false, sizeof(struct bh_stretch), 16);
-    bh_layout_survey(handle, offset, length + (length >= chunk_bytes ? chunk_bytes : 0),
-                     AHEAD_MAX_STRETCHES, stretches);
-    if (!stretches->len)
+    uint32_t count = 0;
+    struct batch batch = {0};
+    pthread_mutex_lock(&spans->lock);
+    for (const struct bh_run *run = survey->runs; run < survey->runs + survey->count; run++) {
+        if (run->wanted_units < BH_RUN_MIN_UNITS)
+            continue;
+        if (!start_span(spans, &batch, &run->geometry, run->first_unit, run->end_unit, false)) {
+            survey->offset = run->offset;
+            break;
+        }
+        count++;
+    }
+    end_batch(spans, &batch);
+    pthread_mutex_unlock(&spans->lock);
+    return count;
+}
+
+void bh_spans_read_ahead(struct bh_spans *spans, struct bh_handle *handle, uint64_t offset,
+                         uint64_t length, struct bh_lookout *lookout)
+{
+    /* Going over all that lies ahead at each read would be slow in a file of many extents. */
+    uint64_t now_ms = bh_now_ms();
+    if (lookout->offset < offset || now_ms > lookout->since_ms + RESURVEY_MS)
+        *lookout = (struct bh_lookout){.offset = offset, .since_ms = now_ms};
+    length = MIN(length, lookout->reach_bytes ?: length);
+    if (lookout->offset >= offset + length)
         return;
 
     pthread_mutex_lock(&spans->lock);
     /* With many streams, each gets less, so that they do not throw out each other's spans. */
     uint64_t spare = spans->buffers.count - spans->waiting.length;
-    length = MIN(length, MAX(spare / 4, 2) * SPAN_BYTES);
-    struct batch batch = {0};
-    for (size_t i = 0; i < stretches->len; i++) {
-        const struct bh_stretch *stretch = &g_array_index(stretches, struct bh_stretch, i);
-        /* A long run is fetched in whole chunks. */
-        if (stretch->offset >= offset + length &&
-            (length < chunk_bytes || stretch[-1].geometry.chunk != stretch->geometry.chunk))
-            break;
-        if (stretch->unit_count >= AHEAD_MIN_UNITS && !stretch->packed &&
-            !start_span(spans, &batch, &stretch->geometry, stretch->first_unit,
-                        stretch->run_end_unit, false))
-            break;
-    }
-    end_batch(spans, &batch);
     pthread_mutex_unlock(&spans->lock);
+    length = MIN(length, MAX(spare / 4, 2) * SPAN_BYTES);
+    struct bh_survey survey; /* not zeroed: the runs are large */
+    survey.offset = lookout->offset;
+    survey.end = offset + length;
+    survey.whole_chunks = length >= BH_CHUNK_MAX_PARTS * SPAN_BYTES;
+    survey.count = 0;
+    bh_layout_survey(handle, &survey);
+    uint32_t count = survey.count ? start_runs(spans, &survey) : 0;
+    if (count)
+        lookout->reach_bytes = (survey.offset - lookout->offset) / count * AHEAD_MAX_SPANS;
+    lookout->offset = survey.offset;
 }
 
-static uint32_t block_end(const struct bh_geometry *geometry, uint32_t unit)
-{
-    return MIN(unit - unit % SPAN_UNITS + SPAN_UNITS, geometry->units);
-}
-
-static struct bh_span *find(struct bh_spans *spans, const struct bh_stretch *stretch,
-                            uint32_t end_unit)
-{
-    struct bh_span *span =
-        g_hash_table_lookup(spans->table, &(struct key){stretch->geometry.chunk, end_unit});
-    return span && span->first_unit <= stretch->first_unit ? span : NULL;
-}
-
-static struct bh_span *find_packed(struct bh_spans *spans, const struct bh_stretch *stretch)
+static void note_packed(struct bh_spans *spans, const struct bh_stretch *stretch, bool found)
 {
     const struct bh_geometry *geometry = &stretch->geometry;
-    struct bh_span *span = find(spans, stretch, block_end(geometry, stretch->first_unit));
-    if (span) {
+    if (found) {
         bh_neighbours_hit(&spans->neighbours, stretch->unit_count);
     } else if (bh_neighbours_miss(&spans->neighbours, geometry->chunk, geometry->units,
                                   stretch->unit_count)) {
         struct batch batch = {0};
         for (uint32_t unit = 0; unit < geometry->units; unit += SPAN_UNITS)
-            start_span(spans, &batch, geometry, unit, block_end(geometry, unit), true);
+            start_span(spans, &batch, geometry, unit, MIN(unit + SPAN_UNITS, geometry->units),
+                       true);
         end_batch(spans, &batch);
     }
-    return span;
 }
 
 struct bh_span *bh_span_take(struct bh_spans *spans, const struct bh_stretch *stretch)
 {
     pthread_mutex_lock(&spans->lock);
-    struct bh_span *span =
-        stretch->packed ? find_packed(spans, stretch) : find(spans, stretch, stretch->run_end_unit);
+    struct bh_span *span = find(spans, stretch->geometry.chunk, stretch->first_unit,
+                                stretch->first_unit + stretch->unit_count);
     if (span)
         span->users++;
+    if (stretch->packed)
+        note_packed(spans, stretch, span != NULL);
     pthread_mutex_unlock(&spans->lock);
     return span;
+}
+
+bool bh_span_holds(const struct bh_span *span, const struct bh_stretch *stretch)
+{
+    return span->key.chunk == stretch->geometry.chunk &&
+           holds(span, stretch->first_unit, stretch->first_unit + stretch->unit_count);
 }
 
 int bh_span_await(struct bh_spans *spans, const struct bh_span *span,
@@ -294,7 +338,7 @@ int bh_span_await(struct bh_spans *spans, const struct bh_span *span,
 void bh_span_give_back(struct bh_spans *spans, struct bh_span *span,
                        const struct bh_stretch *stretch)
 {
-    bool spent = stretch->first_unit + stretch->unit_count == span->key.end_unit;
+    bool spent = stretch->first_unit + stretch->unit_count == span->end_unit;
     pthread_mutex_lock(&spans->lock);
     release(spans, span, span->shared ? &spans->waiting : spent ? &spans->spent : span->queue);
     pthread_mutex_unlock(&spans->lock);

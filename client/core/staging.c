@@ -224,6 +224,7 @@ void bh_staging_give_back(struct bh_client *client, struct bh_chunk *chunk)
 
 void bh_staging_logged(struct bh_chunk *chunk, uint64_t number)
 {
+    chunk->last_change = number;
     if (chunk->staging->unnamed++ == 0)
         chunk->staging->first_change = number;
 }

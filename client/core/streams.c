@@ -24,9 +24,10 @@ static bool continues(const struct bh_stream *stream, uint64_t offset, uint64_t 
 static struct bh_outlook look_ahead(struct bh_stream *stream)
 {
     if (stream->next < stream->due)
-        return (struct bh_outlook){true, 0};
+        return (struct bh_outlook){.streaming = true};
     stream->due = stream->next + MIN(stream->run_bytes, LOOK_AGAIN_BYTES);
-    return (struct bh_outlook){true, MIN(2 * stream->run_bytes, AHEAD_MAX_BYTES)};
+    return (struct bh_outlook){true, MIN(2 * stream->run_bytes, AHEAD_MAX_BYTES),
+                               stream->first_tick, stream->lookout};
 }
 
 struct bh_outlook bh_streams_note(struct bh_streams *streams, uint64_t offset, uint64_t length)
@@ -45,6 +46,15 @@ struct bh_outlook bh_streams_note(struct bh_streams *streams, uint64_t offset, u
         if (stream->used_tick < oldest->used_tick)
             oldest = stream;
     }
-    *oldest = (struct bh_stream){offset + length, length, ++streams->tick, 0};
+    uint64_t tick = ++streams->tick;
+    *oldest = (struct bh_stream){
+        .next = offset + length, .run_bytes = length, .used_tick = tick, .first_tick = tick};
     return offset == 0 && length >= BULK_READ_BYTES ? look_ahead(oldest) : (struct bh_outlook){0};
+}
+
+void bh_streams_looked(struct bh_streams *streams, const struct bh_outlook *outlook)
+{
+    for (size_t i = 0; i < BH_STREAMS; i++)
+        if (streams->streams[i].first_tick == outlook->first_tick)
+            streams->streams[i].lookout = outlook->lookout;
 }

@@ -10,13 +10,15 @@
 
 _Static_assert(1U << (SIZES - 1) == BH_SHARD_MAX_UNITS, "the largest buffer holds any stretch");
 
-/* One stretch in flight, or a spare buffer. */
+/* Stretches in flight that lie side by side in one chunk, or a spare buffer. */
 struct piece {
     struct bh_stripe_task task; /* first, so that the reader hands back the piece */
     GList link;
     struct bh_fetch *read;
     uint64_t plan_start; /* within the read, of the stretches that were found together with it */
     struct bh_stretch stretch;
+    struct bh_stretch *others; /* NULL unless in flight with more than the first */
+    size_t other_count;
     unsigned size;
     _Alignas(BUFFER_ALIGNMENT_BYTES) uint8_t units[];
 };
@@ -56,6 +58,7 @@ static void free_first(struct bh_fetcher *fetcher, GQueue *pieces)
 {
     struct piece *piece = g_queue_pop_head_link(pieces)->data;
     fetcher->room_bytes += bytes_of(piece->size);
+    g_free(piece->others);
     g_aligned_free(piece);
 }
 
@@ -89,6 +92,7 @@ static struct piece *take_piece(struct bh_fetcher *fetcher, uint32_t unit_count)
         g_aligned_alloc(1, sizeof *piece + bytes_of(size), BUFFER_ALIGNMENT_BYTES);
     piece->link = (GList){.data = piece};
     piece->size = size;
+    piece->others = NULL;
     return piece;
 }
 
@@ -132,25 +136,33 @@ static int decrypt(struct bh_fetcher *fetcher, const struct bh_fetch *read,
                               read->buffer + (stretch->offset - read->offset));
 }
 
-static bool start_stretch(struct bh_fetcher *fetcher, struct bh_fetch *read,
-                          const struct bh_stretch *stretch)
+/* Starts the first of them, and those that go on from it in its chunk. Returns how many. */
+static size_t start_stretches(struct bh_fetcher *fetcher, struct bh_fetch *read,
+                              const struct bh_stretch *stretches, size_t count)
 {
-    if (!stretch->unit_count) {
-        decrypt(fetcher, read, stretch, NULL);
-        return true;
+    if (!stretches->unit_count) {
+        decrypt(fetcher, read, stretches, NULL);
+        return 1;
     }
-    struct piece *piece = take_piece(fetcher, stretch->unit_count);
+    struct bh_stripe_range range = bh_stretch_range(stretches);
+    size_t joined = 1;
+    while (joined < count && bh_stretch_join(&range, &stretches[joined], BH_SHARD_MAX_UNITS))
+        joined++;
+    struct piece *piece = take_piece(fetcher, range.unit_count);
     if (!piece)
-        return false;
+        return 0;
     piece->read = read;
     piece->plan_start = fetcher->plan_start;
-    piece->stretch = *stretch;
-    piece->task.range = (struct bh_stripe_range){&piece->stretch.geometry, stretch->first_unit,
-                                                 stretch->unit_count, piece->units, NULL};
+    piece->stretch = *stretches;
+    piece->other_count = joined - 1;
+    piece->others = g_memdup2(stretches + 1, piece->other_count * sizeof *stretches);
+    range.geometry = &piece->stretch.geometry;
+    range.units = piece->units;
+    piece->task.range = range;
     read->holds++;
     g_queue_push_tail_link(&fetcher->in_flight, &piece->link);
     bh_stripe_reader_add(fetcher->reader, &piece->task);
-    return true;
+    return joined;
 }
 
 static void start_waiting(struct bh_fetcher *fetcher)
@@ -162,11 +174,13 @@ static void start_waiting(struct bh_fetcher *fetcher)
             release(fetcher, read);
             continue;
         }
-        if (!start_stretch(
-                fetcher, read,
-                &g_array_index(fetcher->stretches, struct bh_stretch, fetcher->next_stretch)))
+        size_t started = start_stretches(
+            fetcher, read,
+            &g_array_index(fetcher->stretches, struct bh_stretch, fetcher->next_stretch),
+            fetcher->stretches->len - fetcher->next_stretch);
+        if (!started)
             return;
-        fetcher->next_stretch++;
+        fetcher->next_stretch += started;
     }
 }
 
@@ -186,12 +200,22 @@ bool bh_fetcher_is_busy(const struct bh_fetcher *fetcher)
     return fetcher->in_flight.head != NULL;
 }
 
+static int decrypt_piece(struct bh_fetcher *fetcher, const struct piece *piece)
+{
+    int rc = decrypt(fetcher, piece->read, &piece->stretch, piece->units);
+    for (size_t i = 0; rc == 0 && i < piece->other_count; i++)
+        rc = decrypt(fetcher, piece->read, &piece->others[i],
+                     bh_stretch_units(&piece->others[i], &piece->task.range));
+    return rc;
+}
+
 static void take_pieces(struct bh_fetcher *fetcher)
 {
     for (struct bh_stripe_task *task; (task = bh_stripe_reader_next(fetcher->reader));) {
         struct piece *piece = (struct piece *)task;
-        if (task->result < 0 || decrypt(fetcher, piece->read, &piece->stretch, piece->units) < 0)
+        if (task->result < 0 || decrypt_piece(fetcher, piece) < 0)
             hand_over(piece->read, piece->plan_start);
+        g_free(g_steal_pointer(&piece->others));
         release(fetcher, piece->read);
         g_queue_unlink(&fetcher->in_flight, &piece->link);
         g_queue_push_head_link(&fetcher->spares[piece->size], &piece->link);

@@ -20,9 +20,8 @@ static void check_stretch(const struct bh_stretch *stretch, const struct bh_exte
               stretch->first_number == unit + extent->number_shift);
     ck_assert(covered_bytes <= stretch->unit_count * payload_bytes &&
               covered_bytes > (stretch->unit_count - 1) * payload_bytes);
-    ck_assert(end_unit <= stretch->run_end_unit && stretch->run_end_unit <= part_units &&
-              (stretch->run_end_unit - 1) / BH_SHARD_MAX_UNITS ==
-                  stretch->first_unit / BH_SHARD_MAX_UNITS);
+    ck_assert(end_unit <= part_units &&
+              (end_unit - 1) / BH_SHARD_MAX_UNITS == stretch->first_unit / BH_SHARD_MAX_UNITS);
 }
 
 START_TEST(stretches_tile_a_range_and_name_just_its_units)
