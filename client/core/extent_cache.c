@@ -1,6 +1,7 @@
 #include "client/core/extent_cache.h"
 
 #include "client/core/call.h"
+#include "client/core/past.h"
 #include "client/core/staging.h"
 #include "client/core/view.h"
 #include "common/size.h"
@@ -14,13 +15,14 @@ struct page_call {
     struct bh_inode *inode;
 };
 
-static void prepare(struct page_call *page, struct bh_inode *inode, uint64_t offset)
+static int prepare(struct page_call *page, struct bh_inode *inode, uint64_t offset)
 {
     *page = (struct page_call){.call = BH_CALL(GET_EXTENTS, get_extents, &page->body),
                                .body = BH__GET_EXTENTS__INIT,
                                .inode = inode};
     page->body.ino = inode->ino;
     page->body.offset = offset;
+    return bh_past_aim(inode->client, &page->call.request, &page->body.ino);
 }
 
 struct spared {
@@ -76,9 +78,9 @@ static int on_fresh_page(struct bh_client *client, struct bh_call *call, const B
 static int fetch(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset, bool fresh)
 {
     struct page_call page;
-    prepare(&page, inode, offset);
+    int rc = prepare(&page, inode, offset);
     page.call.on_reply = fresh ? on_fresh_page : on_page;
-    return bh_call_run(inode->client, caller, &page.call);
+    return rc ?: bh_call_run(inode->client, caller, &page.call);
 }
 
 static int learn(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset, uint64_t at)
@@ -140,7 +142,12 @@ struct ahead_call {
     uint32_t pages;
 };
 
-static void ask_ahead(struct ahead_call *ahead, struct bh_inode *inode, uint64_t offset);
+static void end_ahead(struct ahead_call *ahead)
+{
+    ahead->page.inode->fetching_ahead = false;
+    bh_inode_put(ahead->page.inode);
+    g_free(ahead);
+}
 
 static void on_page_ahead(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply,
                           int result)
@@ -148,37 +155,31 @@ static void on_page_ahead(struct bh_client *client, struct bh_call *call, const 
     struct ahead_call *ahead = (struct ahead_call *)call;
     struct bh_inode *inode = ahead->page.inode;
     bh_wake_all(client);
-    if (result == 0 && on_page(client, call, reply) == 0 && ahead->pages < AHEAD_MAX_PAGES &&
-        reply->view->end - ahead->first_offset < AHEAD_BYTES &&
-        bh_inode_allows(inode, BH_USE_READ)) {
-        ask_ahead(ahead, inode, reply->view->end);
+    if (result < 0 || on_page(client, call, reply) < 0 || ++ahead->pages == AHEAD_MAX_PAGES ||
+        reply->view->end - ahead->first_offset >= AHEAD_BYTES ||
+        !bh_inode_allows(inode, BH_USE_READ)) {
+        end_ahead(ahead);
         return;
     }
-    inode->fetching_ahead = false;
-    bh_inode_put(inode);
-    g_free(ahead);
-}
-
-static void ask_ahead(struct ahead_call *ahead, struct bh_inode *inode, uint64_t offset)
-{
-    prepare(&ahead->page, inode, offset);
-    ahead->page.call.on_end = on_page_ahead;
-    ahead->pages++;
-    inode->ahead_offset = offset;
-    bh_call_start(inode->client, &ahead->page.call);
+    inode->ahead_offset = ahead->page.body.offset = reply->view->end;
+    bh_call_start(client, call);
 }
 
 void bh_extent_cache_fetch_ahead(struct bh_inode *inode, uint64_t offset)
 {
+    /* A crowded map is left to the reader, which sheds when it gets there. */
     if (inode->fetching_ahead || !bh_inode_allows(inode, BH_USE_READ) ||
-        bh_extent_map_find(&inode->extents, offset))
+        bh_extent_map_find(&inode->extents, offset) || bh_extent_cache_is_crowded(inode))
         return;
-    if (bh_extent_cache_is_crowded(inode))
-        return; /* the reader sheds when it gets there */
     struct ahead_call *ahead = g_new0(struct ahead_call, 1);
-    ahead->first_offset = offset;
+    if (prepare(&ahead->page, bh_inode_ref(inode), offset) < 0) {
+        end_ahead(ahead);
+        return;
+    }
+    ahead->page.call.on_end = on_page_ahead;
+    inode->ahead_offset = ahead->first_offset = offset;
     inode->fetching_ahead = true;
-    ask_ahead(ahead, bh_inode_ref(inode), offset);
+    bh_call_start(inode->client, &ahead->page.call);
 }
 
 static int on_counted(struct bh_client *client, struct bh_call *call, const Bh__Reply *reply)
@@ -195,7 +196,7 @@ static int on_counted(struct bh_client *client, struct bh_call *call, const Bh__
 int bh_extent_cache_count(struct bh_inode *inode, struct bh_caller *caller)
 {
     struct page_call page;
-    prepare(&page, inode, BH_FILE_MAX_BYTES);
+    int rc = prepare(&page, inode, BH_FILE_MAX_BYTES);
     page.call.on_reply = on_counted;
-    return bh_call_run(inode->client, caller, &page.call);
+    return rc ?: bh_call_run(inode->client, caller, &page.call);
 }

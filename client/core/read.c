@@ -122,7 +122,7 @@ static int plan_pinned(struct read *read, struct bh_caller *caller)
     struct bh_inode *inode = read->handle->inode;
     uint64_t offset = read->range.offset;
     uint64_t end = offset + read->range.length;
-    bool overdue = read->failure == -EAGAIN &&
+    bool overdue = read->failure == -EAGAIN && read->gathering.confirmed &&
                    bh_gather_times_out(inode->client, read->asked_ms, read->since_ms);
     int rc = 0;
     if (read->failure && (read->failure == -EIO || overdue || !read->gathering.confirmed ||
