@@ -28,7 +28,7 @@ RULES = [
     ("GET (/v1/(status|nodes|targets|storagesets|mds).*|V/placement)",
      "realm_admin operator auditor"),
     (r"\w+ /v1/(nodes|targets|storagesets|mds|scrub).*", "realm_admin operator"),
-    ("GET V", EVERY_ROLE),
+    ("GET V(/snapshots.*)?", EVERY_ROLE),
     ("GET V/map", "realm_admin operator tenant_admin mount_only auditor"),
     ("GET /v1/(volumes|tenants(/{tenant}(/volumes)?)?)",
      "realm_admin operator tenant_admin auditor billing"),
@@ -124,6 +124,7 @@ def make_callers(realm, admin, workspace):
     callers += [token(role, tenant=tenant) for tenant in ("target", "rival")
                 for role in ("tenant_admin", "auditor", "billing")]
 
+    admin.post("/v1/tenants/target/volumes/data/snapshots", name="999")
     invitation = admin.post("/v1/nodes/joiner/token")["token"].removeprefix("bulkhead-join-")
     joiner = re.search(b"-----BEGIN.*-----\n", base64.urlsafe_b64decode(invitation + "=="), re.S)
     own = realm.mds.home / read_config(realm.mds.config)["credential"]

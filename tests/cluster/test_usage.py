@@ -10,7 +10,7 @@ from harness import BIN, bulkhead, free_address, read_config, refused, run, succ
 
 def test_every_command_has_help():
     commands = re.findall(r"^  ([a-z]+(?: [a-z-]+)?)  ", succeeded(bulkhead("--help")), re.M)
-    for noun in ("node", "storageset", "tenant", "volume"):
+    for noun in ("node", "storageset", "tenant", "volume", "snapshot"):
         assert {f"{noun} list", f"{noun} show", f"{noun} delete"} <= set(commands)
     for command in commands:
         words = command.split()
@@ -89,10 +89,19 @@ def test_each_program_has_help_and_version(program):
     ("bench / --library ab", "TENANT/VOLUME"),
     ("bench / --library a/b", "config"),
     ("bench / --library a/b --workloads weight-map", "cannot map"),
-    ("snapshot create a/b@s", "not built"),
-    ("snapshot list --json", "not built"),
-    ("volume clone a/b@s a/c", "not built"),
-    ("mount a/b@s .", "not built"),
+    ("snapshot create a/b", "a/b@NAME"),
+    ("snapshot delete a/b@", "not a snapshot"),
+    ("snapshot list a/b@s", "snapshot show"),
+    ("snapshot create a/b@s --timeout 0", "from 1 to 3600"),
+    ("volume delete a/b@s", "leave out @s"),
+    ("volume clone a/b a/c", "snapshot create a/b@NAME"),
+    ("volume clone a/b@s c", "TENANT/VOLUME"),
+    ("volume clone a/b@s a/c --quota 1G", "does not go with"),
+    ("volume create a/b --storageset s --write-once", "--retention"),
+    ("volume create a/b --storageset s --write-once --retention 7", "not a duration"),
+    ("volume set a/b --snapshot-schedule 1h", "1h:24"),
+    ("volume set a/b --snapshot-schedule 1h:0", "to keep"),
+    ("volume set a/b --abandoned-after 6M", "not a duration"),
     ("mount --kernel a/b .", "not built"),
     ("local up dir --mds 17", "whole number"),
     ("local up dir --transport carrier-pigeon", "use --transport tcp or rdma"),

@@ -1,7 +1,9 @@
 /* The input is a command line, with a NUL after each word. */
+#include "common/duration.h"
 #include "tools/cli/bench/plan.h"
 #include "tools/cli/command.h"
 #include "tools/cli/spelling.h"
+#include "tools/cli/volume.h"
 
 #include <string.h>
 
@@ -28,6 +30,26 @@ static void check_bench_plan(const struct bh_call *call)
     }
 }
 
+static void check_duration(const char *text)
+{
+    struct bh_error error = {{0}};
+    uint64_t seconds = 0;
+    int rc = bh_duration_parse(text, &seconds, &error);
+    check_failure(rc, &error);
+    g_autofree char *formatted = bh_duration_format(seconds);
+    uint64_t again;
+    bh_assert(rc < 0 || (seconds <= BH_DURATION_MAX_SEC &&
+                         bh_duration_parse(formatted, &again, NULL) == 0 && again == seconds));
+}
+
+static void check_settings(const struct bh_call *call)
+{
+    struct bh_error error = {{0}};
+    g_autoptr(json_t) body = json_object();
+    check_failure(bh_volume_read_settings(call, body, &error), &error);
+    json_decref(bh_volume_for_people(body));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_malloc0(size + 1);
@@ -46,13 +68,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         bh_assert(call.command->run && call.arguments->len >= call.command->least_arguments);
     /* Whatever the command, since few inputs would spell this one. */
     check_bench_plan(&call);
+    check_settings(&call);
     bh_call_clear(&call);
+    check_settings(&(struct bh_call){.option[BH_OPTION_SNAPSHOT_SCHEDULE] = text});
+    check_duration(text);
 
     struct bh_volume_name name;
     uint32_t data_shards;
     uint32_t parity_shards;
     uint64_t quota_bytes;
     check_failure(bh_spelling_volume(text, &name, &error), &error);
+    check_failure(bh_spelling_snapshot(text, &name, &error), &error);
     check_failure(bh_spelling_code(text, &data_shards, &parity_shards, &error), &error);
     check_failure(bh_spelling_quota(text, &quota_bytes, &error), &error);
     return 0;
