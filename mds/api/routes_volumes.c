@@ -36,6 +36,7 @@ const struct bh_api_field bh_api_volume_fields[] = {
     {"advice", BH_API_TEXT, BH_API_NULLABLE, "If cloning, deleting or deleted: how to go on"},
     {"cause", BH_API_TEXT, BH_API_NULLABLE, "Why it is stopped", "failure"},
     {"family", BH_API_NUMBER},
+    {"id", BH_API_NUMBER, 0, "Within the family"},
     {"family_volumes", BH_API_NUMBER, 0, "That share its key and quota, itself included"},
     {"origin", BH_API_TEXT, BH_API_NULLABLE, "Of a clone: TENANT/VOLUME@NAME, as named then"},
     {"storageset", BH_API_TEXT},
