@@ -3,8 +3,10 @@
 #include "client/core/acl.h"
 #include "client/core/acquire.h"
 #include "client/core/handle.h"
+#include "client/core/past.h"
 #include "client/core/session.h"
 #include "client/core/submit.h"
+#include "client/core/write_once.h"
 #include "client/core/xattr_set.h"
 
 #define CAPABILITY_XATTR "security.capability"
@@ -50,17 +52,22 @@ static void set_time(const Bh__Op *op, struct timespec time, int64_t *sec, uint3
     *nsec = time.tv_nsec == UTIME_NOW ? op->time_nsec : (uint32_t)time.tv_nsec;
 }
 
+int bh_attributes_fit_acl(GArray *set, uint32_t mode)
+{
+    const struct bh_xattr *acl = bh_xattrs_find(set, BH_ACL_ACCESS);
+    if (!acl)
+        return 0;
+    if (bh_acl_to_mode(acl->value, acl->length, &(uint32_t){0}) < 0)
+        return -EIO;
+    bh_acl_from_mode(acl->value, acl->length, mode);
+    return 1;
+}
+
 static int follow_mode_in_acl(const struct bh_inode *inode, struct bh_change *change)
 {
     g_autoptr(GArray) set = NULL;
-    int rc = bh_xattrs_load(inode, &set);
-    const struct bh_xattr *acl = bh_xattrs_find(set, BH_ACL_ACCESS);
-    if (rc < 0 || !acl)
-        return rc;
-    if (bh_acl_to_mode(acl->value, acl->length, &(uint32_t){0}) < 0)
-        return -EIO;
-    bh_acl_from_mode(acl->value, acl->length, change->attr.mode);
-    return bh_xattrs_replace(inode, set, change);
+    int rc = bh_xattrs_load(inode, &set) ?: bh_attributes_fit_acl(set, change->attr.mode);
+    return rc <= 0 ? rc : bh_xattrs_replace(inode, set, change);
 }
 
 /* FUSE leaves setgid on a file that its group cannot run, where other file systems take it. */
@@ -102,6 +109,9 @@ static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_cal
     attr->size = (uint64_t)wanted->st_size;
     set_time(&change->op, wanted->st_atim, &attr->atime_sec, &attr->atime_nsec);
     set_time(&change->op, wanted->st_mtim, &attr->mtime_sec, &attr->mtime_nsec);
+    rc = bh_write_once_check_setattr(inode, caller, setattr->handle, &change->op);
+    if (rc != 0)
+        return rc;
     drop_outsiders_setgid(&inode->attr, caller, change);
     return setattr->flags & BH__OP__FLAG__SET_MODE ? follow_mode_in_acl(inode, change) : 0;
 }
@@ -110,9 +120,14 @@ int bh_client_setattr(struct bh_client *client, struct bh_caller *caller, uint64
                       struct bh_handle *handle, uint32_t flags, const struct stat *wanted,
                       struct bh_stat *stat)
 {
+    if (bh_is_alias(ino))
+        return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
-    int rc = bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_setattr,
+    int rc =
+        flags == BH__OP__FLAG__SET_MODE ? bh_write_once_chmod(inode, caller, wanted->st_mode) : 0;
+    if (rc == 0)
+        rc = bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_setattr,
                        &(struct setattr){inode, handle, flags, wanted});
     if (rc < 0)
         return rc;
@@ -174,6 +189,8 @@ int bh_attributes_drop_privileges(struct bh_inode *inode, struct bh_caller *call
 {
     struct bh_client *client = inode->client;
     struct privileges privileges = {inode, unprivileged, false};
+    if (bh_is_alias(inode->ino))
+        return -EROFS;
     int rc = 0;
     /* Asking for READ would recall the other writers. */
     if (!bh_inode_covers(inode, BH_USE_ANY) &&

@@ -9,7 +9,7 @@ struct bh_change *bh_change_new(struct bh_client *client, Bh__Op__Kind kind)
     bh__op__init(&change->op);
     bh__attr__init(&change->attr);
     change->op.kind = kind;
-    if (kind == BH__OP__KIND__CREATE || kind == BH__OP__KIND__SETATTR)
+    if (kind == BH__OP__KIND__CREATE || kind == BH__OP__KIND__SETATTR || kind == BH__OP__KIND__SEAL)
         change->op.attr = &change->attr;
     change->evictions = client->session.evictions;
     change->link.data = change;
@@ -25,6 +25,7 @@ void bh_change_free(struct bh_change *change)
     g_free(change->op.new_name.data);
     g_free(change->op.link_target.data);
     g_free(change->op.xattrs.data);
+    g_free(change->op.extent);
     g_free(change->name);
     g_free(change->new_name);
     bh_chunk_unref(change->extent.chunk);
@@ -85,6 +86,8 @@ int bh_change_check(struct bh_client *client, const struct bh_change *change)
         return rc < 0 || (op->flags & BH__OP__FLAG__EXCHANGE) ? rc
                                                               : check_empty(client, op->victim);
     case BH__OP__KIND__SETATTR:
+        if (client->retention_sec && bh_op_check_write_once(op, &inode->attr) < 0)
+            return -EPERM;
         if (change->old_mode && change->old_mode != inode->attr.mode)
             return -ERESTART;
         return (op->flags & BH__OP__FLAG__SET_XATTRS) &&
@@ -201,6 +204,8 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
     }
     if (created || (op.flags & BH__OP__FLAG__SET_XATTRS))
         bh_inode_set_bytes(&inode->xattrs, op.xattrs);
+    if (bh_op_grows(&op, &inode->attr))
+        inode->attr.retained_until_sec = 0; /* only the MDS will know */
     bh_op_apply(&op, &inode->attr);
     inode->attr.allocated_bytes = MIN(inode->attr.allocated_bytes, inode->attr.size);
     bh_inode_recount(inode);
@@ -208,6 +213,9 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
 
 void bh_change_apply(struct bh_client *client, const struct bh_change *change)
 {
+    /* The MDS took the lease away for these, and any since then has come with their effect. */
+    if (change->op.kind == BH__OP__KIND__COPY || change->op.kind == BH__OP__KIND__SEAL)
+        return;
     if (change->name)
         apply_names(client, change);
     uint64_t inos[BH_OP_MAX_INODES];

@@ -4,7 +4,7 @@
 #include "client/core/directory.h"
 
 struct bh_change {
-    Bh__Op op; /* owns its byte fields */
+    Bh__Op op; /* owns its byte fields, and a COPY's extent */
     Bh__Attr attr;
     char *name;
     char *new_name;

@@ -68,6 +68,7 @@ int bh_client_stop(struct bh_client *client, struct bh_error *error);
 bool bh_client_is_read_only(const struct bh_client *client);
 /* By the credential. The layer above then maps its callers' ids, and checks them: see squash.h. */
 bool bh_client_squashes_root(const struct bh_client *client);
+bool bh_client_is_write_once(const struct bh_client *client);
 
 /* An inode's attributes, and how long the outer cache may keep them and the name asked for. */
 struct bh_stat {
@@ -173,6 +174,21 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
 ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
                         struct bh_handle *handle, uint64_t offset, const void *data, size_t length,
                         unsigned flags);
+
+struct bh_place {
+    struct bh_handle *handle;
+    uint64_t offset;
+};
+
+/*
+ * As copy_file_range, for any length. Shares extents where that pays and is allowed, and otherwise
+ * reads and writes. Short only at the source's end, or if an error came after some of it. Of
+ * `flags`, only BH_IO_UNPRIVILEGED counts.
+ */
+int64_t bh_client_copy(struct bh_client *client, struct bh_caller *caller, struct bh_place from,
+                       struct bh_place to, uint64_t length, unsigned flags);
+/* In a write-once volume, by the owner or root. Succeeds if the file is sealed already. */
+int bh_client_seal(struct bh_client *client, struct bh_caller *caller, uint64_t ino);
 /* `mode` as for fallocate. */
 int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
                        int mode, uint64_t offset, uint64_t length);

@@ -5,7 +5,9 @@
 #include "client/core/journal.h"
 #include "client/core/losses.h"
 #include "client/core/opens.h"
+#include "client/core/past.h"
 #include "client/core/staging.h"
+#include "client/core/write_once.h"
 
 #include <fcntl.h>
 
@@ -15,6 +17,8 @@ struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
     handle->link.data = handle;
     handle->inode = bh_inode_ref(inode);
     handle->access = flags & O_ACCMODE;
+    handle->syncs = flags & O_DSYNC;
+    handle->began_empty = inode->attr.size == 0;
     handle->losses = inode->losses;
     pthread_mutex_init(&handle->streams_lock, NULL);
     inode->opens++;
@@ -33,7 +37,7 @@ int bh_handle_check(const struct bh_handle *handle)
 int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t ino, int flags,
                    struct bh_handle **handle, bool *keep_pages)
 {
-    if (client->options.read_only && (flags & O_ACCMODE) != O_RDONLY)
+    if ((client->options.read_only || bh_is_alias(ino)) && (flags & O_ACCMODE) != O_RDONLY)
         return -EROFS;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
@@ -45,6 +49,8 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
         rc = -EISDIR;
     if (rc == 0 && (flags & O_ACCMODE) == O_RDONLY)
         rc = bh_losses_check_copy(client, ino);
+    else if (rc == 0 && bh_write_once_is_sealed(inode))
+        rc = -EPERM;
 
     /* Stores to a mapping need no call, so pages that could take them need an exclusive lease. */
     bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged;

@@ -8,6 +8,8 @@ struct bh_handle {
     GList link;
     struct bh_inode *inode;  /* a reference */
     int access;              /* O_RDONLY, O_WRONLY or O_RDWR */
+    bool syncs;              /* O_SYNC or O_DSYNC */
+    bool began_empty;        /* the file was, when this was opened */
     _Atomic uint32_t losses; /* the inode's count when this was opened */
     GArray *lock_holders;    /* of Bh__Lock: who has locked through it; may be NULL */
     pthread_mutex_t streams_lock;

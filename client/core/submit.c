@@ -118,7 +118,7 @@ static int run_on_names(struct bh_client *client, struct bh_caller *caller,
                         struct submission *submission)
 {
     const Bh__Op *op = &submission->change->op;
-    bool remote = bh_op_moves_directory(op);
+    bool remote = bh_op_needs_mutate(op, client->retention_sec);
     for (bool upgraded = false;; upgraded = true) {
         int rc = 0;
         while (rc == 0 && must_wait(client, submission))

@@ -5,6 +5,7 @@
 #include "client/core/quota.h"
 #include "client/core/space.h"
 #include "client/core/staging.h"
+#include "client/core/write_once.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -89,7 +90,7 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
 {
     struct bh_inode *inode = handle->inode;
     /* An append must know the size, and pages that stay behind must be current. */
-    bool sole = flags & (BH_IO_APPEND | BH_IO_PAGED);
+    bool sole = (flags & (BH_IO_APPEND | BH_IO_PAGED)) || inode->client->retention_sec;
     struct bh_page_use pages = {
         .kind = flags & BH_IO_WRITE_BACK ? BH_PAGES_WRITE_BACK : BH_PAGES_WRITE_THROUGH,
         .offset = *offset,
@@ -107,7 +108,8 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     if (flags & BH_IO_APPEND)
         *offset = inode->attr.size;
 
-    ssize_t step = *offset > BH_FILE_MAX_BYTES - length ? -EFBIG : 0;
+    ssize_t step =
+        *offset > BH_FILE_MAX_BYTES - length ? -EFBIG : bh_write_once_check_append(handle, *offset);
     if (evictions != inode->client->session.evictions)
         step = -ERESTART;
     size_t done = 0;
@@ -144,6 +146,8 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
 {
     if (handle->access == O_RDONLY)
         return -EBADF;
+    if (client->retention_sec && (flags & BH_IO_PAGED)) /* pages are written whole */
+        return -EPERM;
     BH_LOCKED(client);
     struct bh_inode *inode = handle->inode;
     ssize_t done;
@@ -181,6 +185,13 @@ int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struc
         return rc;
 
     uint64_t end = offset + length;
+    if (client->retention_sec) {
+        /* cp punches the holes that it has skipped, past the end, and stops if it may not. */
+        bool idle =
+            (mode & FALLOC_FL_KEEP_SIZE) && (!(mode & zeroing) || offset >= inode->attr.size);
+        end_writing(inode);
+        return idle ? 0 : -EPERM;
+    }
     if (!(mode & zeroing))
         offset = inode->attr.size;
     if (offset < end && !(mode & zeroing))

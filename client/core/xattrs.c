@@ -1,8 +1,11 @@
 /* The calls on extended attributes. */
 #include "client/core/acl.h"
 #include "client/core/acquire.h"
+#include "client/core/past.h"
 #include "client/core/submit.h"
+#include "client/core/write_once.h"
 #include "client/core/xattr_set.h"
+#include "common/write_once.h"
 
 #include <string.h>
 #include <sys/xattr.h>
@@ -20,13 +23,26 @@ static int load(struct bh_inode *inode, struct bh_caller *caller, GArray **set)
     return rc < 0 ? rc : bh_xattrs_load(inode, set);
 }
 
+/* "SNAPSHOT INODE" as the MDS numbers them, for `bulkhead du`. It is never listed. */
+static ssize_t describe_place(struct bh_client *client, uint64_t ino, char **value)
+{
+    BH_LOCKED(client);
+    struct bh_original original = bh_past_original(client, ino);
+    *value = g_strdup_printf("%" PRIu64 " %" PRIu64, original.snapshot, original.ino);
+    return (ssize_t)strlen(*value);
+}
+
 ssize_t bh_client_getxattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
                            const char *name, char **value)
 {
+    if (g_str_equal(name, "system.bulkhead.place"))
+        return describe_place(client, ino, value);
     if (!is_supported(name))
         return -EOPNOTSUPP;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+    if (bh_write_once_shows(name))
+        return bh_write_once_show(inode, caller, name, value);
     g_autoptr(GArray) set = NULL;
     int rc = load(inode, caller, &set);
     if (rc < 0)
@@ -50,7 +66,7 @@ ssize_t bh_client_listxattr(struct bh_client *client, struct bh_caller *caller, 
     GString *list = g_string_new(NULL);
     for (size_t i = 0; i < set->len; i++) {
         const char *name = g_array_index(set, struct bh_xattr, i).name;
-        if (caller->uid == 0 || !g_str_has_prefix(name, "trusted."))
+        if (is_supported(name) && (caller->uid == 0 || !g_str_has_prefix(name, "trusted.")))
             g_string_append_len(list, name, (gssize)strlen(name) + 1);
     }
     ssize_t length = (ssize_t)list->len;
@@ -91,13 +107,18 @@ static int prepare_setxattr(G_GNUC_UNUSED struct bh_client *client, struct bh_ca
     if (rc < 0)
         return rc;
     bool is_acl = g_str_has_prefix(wanted->name, "system.");
-    bool exists = bh_xattrs_find(set, wanted->name);
-    if (exists && (wanted->flags & XATTR_CREATE))
+    const struct bh_xattr *old = bh_xattrs_find(set, wanted->name);
+    if (old && (wanted->flags & XATTR_CREATE))
         return -EEXIST;
-    if (!exists && !wanted->value)
+    if (!old && !wanted->value)
         return is_acl ? 1 : -ENODATA;
-    if (!exists && (wanted->flags & XATTR_REPLACE))
+    if (!old && (wanted->flags & XATTR_REPLACE))
         return -ENODATA;
+    if (bh_write_once_is_sealed(wanted->inode))
+        return old && wanted->value && old->length == wanted->length &&
+                       memcmp(old->value, wanted->value, wanted->length) == 0
+                   ? 1
+                   : -EPERM;
 
     int keep = is_acl && wanted->value ? take_acl(wanted, caller, change) : 1;
     if (keep < 0)
@@ -111,8 +132,14 @@ static int prepare_setxattr(G_GNUC_UNUSED struct bh_client *client, struct bh_ca
 int bh_client_setxattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
                        const char *name, const void *value, size_t length, int flags)
 {
+    if (bh_is_alias(ino))
+        return -EROFS;
+    if (value && g_str_equal(name, BH_XATTR_SEAL))
+        return bh_client_seal(client, caller, ino);
     if (!is_supported(name))
         return -EOPNOTSUPP;
+    if (bh_write_once_shows(name))
+        return -EPERM;
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
     return bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_setxattr,

@@ -7,16 +7,21 @@
 
 /* The kernel's mark on the open of a program that it is about to run. */
 #define OPEN_FOR_EXEC 040
+/* A reply counts its bytes in 32 bits. */
+#define COPY_MAX_BYTES (UINT32_MAX / BH_IO_MAX_BYTES * BH_IO_MAX_BYTES)
 
 /*
  * Data bypasses the page cache where the kernel can still map the file. Elsewhere only handles that
- * cannot be mapped for writing do, and appends, which the cache would tear at page edges.
+ * cannot be mapped for writing do, and appends, which the cache would tear at page edges. In a
+ * write-once volume all that can write do, so that the kernel refuses to map them shared.
  */
 void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
                     struct bh_handle *handle)
 {
     file->fh = (uintptr_t)handle;
-    file->direct_io = (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
+    bool writes_once =
+        (file->flags & O_ACCMODE) == O_RDWR && bh_client_is_write_once(mount->client);
+    file->direct_io = writes_once || (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
                       (file->flags & O_ACCMODE) == O_WRONLY ||
                       (file->flags & (O_DIRECT | O_APPEND));
 }
@@ -95,6 +100,23 @@ static void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t 
         fuse_reply_write(fuse, (size_t)done);
 }
 
+static void on_copy_file_range(fuse_req_t fuse, G_GNUC_UNUSED fuse_ino_t source_node,
+                               off_t source_offset, struct fuse_file_info *source, fuse_ino_t node,
+                               off_t offset, struct fuse_file_info *file, size_t length,
+                               G_GNUC_UNUSED int flags)
+{
+    struct bh_request request = bh_request_of(fuse, node);
+    struct bh_place from = {.handle = bh_pointer_of(source), .offset = (uint64_t)source_offset};
+    struct bh_place to = {.handle = bh_pointer_of(file), .offset = (uint64_t)offset};
+    int64_t done =
+        bh_client_copy(request.client, &request.caller, from, to, MIN(length, COPY_MAX_BYTES),
+                       request.caller.uid ? BH_IO_UNPRIVILEGED : 0);
+    if (done < 0)
+        fuse_reply_err(fuse, (int)-done);
+    else
+        fuse_reply_write(fuse, (size_t)done);
+}
+
 static void on_fsync(fuse_req_t fuse, fuse_ino_t node, G_GNUC_UNUSED int data_only,
                      struct fuse_file_info *file)
 {
@@ -130,6 +152,7 @@ void bh_add_file_operations(struct fuse_lowlevel_ops *operations)
     operations->release = on_release;
     operations->read = on_read;
     operations->write = on_write;
+    operations->copy_file_range = on_copy_file_range;
     operations->fsync = on_fsync;
     operations->fallocate = on_fallocate;
     operations->lseek = on_lseek;

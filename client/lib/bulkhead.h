@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Grows by one with each release that adds to this header. */
-#define BULKHEAD_API_LEVEL 1
+#define BULKHEAD_API_LEVEL 2
 
 struct bulkhead_volume;
 struct bulkhead_file;
@@ -63,8 +63,9 @@ struct bulkhead_options {
 };
 
 /*
- * `name` is "TENANT/VOLUME". `options` may be NULL. -EAGAIN if the process may not start enough
- * threads, and -ENOMEM if it may not map the buffers.
+ * `name` is "TENANT/VOLUME", or "TENANT/VOLUME@SNAPSHOT", which is read-only. `options` may be
+ * NULL. -EAGAIN if the process may not start enough threads, and -ENOMEM if it may not map the
+ * buffers.
  */
 int bulkhead_connect(const char *name, const struct bulkhead_options *options,
                      struct bulkhead_volume **volume);
@@ -78,8 +79,8 @@ int bulkhead_disconnect(struct bulkhead_volume *volume);
 
 /*
  * Names. A path starts at the volume's root, with or without a leading '/', and neither ".." nor a
- * symbolic link leads out of the volume. Permissions are checked for the user, groups and umask
- * that the process had when it connected.
+ * symbolic link leads out of the volume. It may go through .snapshots. Permissions are checked for
+ * the user, groups and umask that the process had when it connected.
  */
 
 struct bulkhead_time {
@@ -159,6 +160,22 @@ int bulkhead_fsync(struct bulkhead_file *file);
 int64_t bulkhead_pread(struct bulkhead_file *file, void *buffer, uint64_t length, uint64_t offset);
 int64_t bulkhead_pwrite(struct bulkhead_file *file, const void *buffer, uint64_t length,
                         uint64_t offset);
+
+/*
+ * As copy_file_range between two files of one connection, or within one file: from 64 KiB on, the
+ * copy shares the source's storage and no data moves. Returns the bytes copied, which are fewer
+ * only at the source's end or if an error came after some. -EINVAL if the ranges overlap, and
+ * -EBADF if `to` has O_APPEND. `flags` must be 0.
+ */
+int64_t bulkhead_copy(struct bulkhead_file *from, uint64_t from_offset, struct bulkhead_file *to,
+                      uint64_t to_offset, uint64_t length, uint32_t flags);
+
+/*
+ * In a write-once volume, for the file's owner: ends appends for good, durably, and records the
+ * SHA-256 of the content, which it reads for that. Does nothing to a sealed file. `sha256` may be
+ * NULL, or gets the recorded hash as 64 hex digits and a NUL. -EOPNOTSUPP in any other volume.
+ */
+int bulkhead_seal(struct bulkhead_file *file, char sha256[65]);
 
 /* Queues: many reads and writes at once. They run, and finish, in any order. */
 

@@ -3,10 +3,12 @@
 
 #include "client/lib/path.h"
 #include "common/op.h"
+#include "common/write_once.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#define HASH_TEXT_BYTES 65
 #define KNOWN_FLAGS                                                                                \
     (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NOFOLLOW | O_SYNC | O_DSYNC |           \
      O_CLOEXEC | O_DIRECT | O_LARGEFILE | O_NOATIME | O_NOCTTY | O_NONBLOCK)
@@ -164,4 +166,21 @@ int bulkhead_fsync(struct bulkhead_file *file)
     struct bh_actor actor = bh_actor_of(file->volume);
     rc = bh_client_sync_file(actor.client, &actor.caller, file->handle);
     return (int)bh_entry_result(rc, "sync the file", NULL);
+}
+
+int bulkhead_seal(struct bulkhead_file *file, char sha256[HASH_TEXT_BYTES])
+{
+    BH_ENTRY;
+    int64_t result = bh_entry_check(&call, file, BH_ENTRY_FILE);
+    if (result < 0)
+        return (int)result;
+    struct bh_actor actor = bh_actor_of(file->volume);
+    g_autofree char *hash = NULL;
+    result = bh_client_check(actor.client, file->handle)
+                 ?: bh_client_seal(actor.client, &actor.caller, file->ino);
+    if (result == 0 && sha256)
+        result = bh_client_getxattr(actor.client, &actor.caller, file->ino, BH_XATTR_SHA256, &hash);
+    if (hash)
+        g_strlcpy(sha256, hash, HASH_TEXT_BYTES);
+    return (int)bh_entry_result(MIN(result, 0), "seal the file", NULL);
 }

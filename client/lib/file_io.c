@@ -98,3 +98,24 @@ int64_t bulkhead_pwrite(struct bulkhead_file *file, const void *buffer, uint64_t
         result = bh_file_write(&actor, file, buffer, length, offset);
     return bh_entry_result(result, "write to the file", NULL);
 }
+
+int64_t bulkhead_copy(struct bulkhead_file *from, uint64_t from_offset, struct bulkhead_file *to,
+                      uint64_t to_offset, uint64_t length, uint32_t flags)
+{
+    BH_ENTRY;
+    int64_t result =
+        bh_entry_check(&call, from, BH_ENTRY_FILE) ?: bh_entry_check(&call, to, BH_ENTRY_FILE);
+    if (result < 0)
+        return result;
+    if (flags || from->volume != to->volume)
+        return bh_entry_refuse("give two files of one connection, and no flags");
+    struct bh_actor actor = bh_actor_of(to->volume);
+    if (to->write_flags & BH_IO_APPEND)
+        result = -EBADF;
+    else
+        result = bh_client_copy(actor.client, &actor.caller,
+                                (struct bh_place){.handle = from->handle, .offset = from_offset},
+                                (struct bh_place){.handle = to->handle, .offset = to_offset},
+                                length, to->write_flags);
+    return bh_entry_result(result, "copy to the file", NULL);
+}

@@ -59,12 +59,36 @@ struct bh_extent bh_ops_extent(const Bh__Op *op)
     return extent;
 }
 
+static bool fits_a_file(uint64_t offset, uint64_t length)
+{
+    return offset <= BH_FILE_MAX_BYTES && length <= BH_FILE_MAX_BYTES - offset;
+}
+
+static int check_copy(const Bh__Op *op)
+{
+    const Bh__Extent *range = op->extent;
+    if (!range || !range->length || range->chunk || op->flags || !op->source ||
+        !fits_a_file(op->source_offset, range->length))
+        return -EINVAL;
+    if (!fits_a_file(range->offset, range->length))
+        return -EFBIG;
+    bool overlaps = op->source_offset < range->offset + range->length &&
+                    range->offset < op->source_offset + range->length;
+    return op->source == op->ino && overlaps ? -EINVAL : 0;
+}
+
+static int check_seal(const Bh__Op *op)
+{
+    uint32_t flags = op->flags & ~(uint32_t)BH__OP__FLAG__SET_MODE;
+    return op->attr && op->xattrs.len && flags == BH__OP__FLAG__SET_XATTRS ? 0 : -EINVAL;
+}
+
 static int check_write(const struct bh_volume *volume, const Bh__Op *op)
 {
     const Bh__Extent *given = op->extent;
     if (!given)
         return -EINVAL;
-    if (given->offset > BH_FILE_MAX_BYTES || given->length > BH_FILE_MAX_BYTES - given->offset)
+    if (!fits_a_file(given->offset, given->length))
         return -EFBIG;
     if (!given->chunk)
         return 0;
@@ -92,6 +116,10 @@ int bh_ops_check(const struct bh_volume *volume, const Bh__Op *op)
         return op->parent ? -EINVAL : check_setattr(op);
     if (op->kind == BH__OP__KIND__WRITE)
         return op->parent ? -EINVAL : check_write(volume, op);
+    if (op->kind == BH__OP__KIND__COPY)
+        return op->parent ? -EINVAL : check_copy(op);
+    if (op->kind == BH__OP__KIND__SEAL)
+        return op->parent ? -EINVAL : check_seal(op);
     int result = check_name(op->parent, op->name);
     if (result)
         return result;

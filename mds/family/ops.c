@@ -1,5 +1,7 @@
 #include "mds/family/ops.h"
 
+#include "mds/family/copy.h"
+
 #include <sys/stat.h>
 
 /* An op and its inodes as they were. Several of the pointers may lead to one inode. */
@@ -216,7 +218,32 @@ static int apply_write(const struct change *change)
 {
     struct bh_extent extent = bh_ops_extent(change->op);
     int result = expect_type(change->inode, S_IFREG);
-    return result ? result : bh_extents_write(change->volume, &change->inode->attr, &extent);
+    if (result)
+        return result;
+    if (change->op->flags & BH__OP__FLAG__SAME_BYTES &&
+        extent.offset + extent.length > change->inode->attr.size)
+        return -EINVAL;
+    Bh__Attr *attr = &change->inode->attr;
+    uint64_t most = MAX(attr->extent_count, 2 * BH_FILE_MAX_EXTENTS);
+    result = bh_extents_write(change->volume, attr, &extent);
+    return !result && attr->extent_count > most ? -EFBIG : result;
+}
+
+static int apply_copy(const struct change *change)
+{
+    struct bh_inode source;
+    return bh_volume_get_inode(change->volume, change->op->source, &source)
+               ?: expect_type(&source, S_IFREG)
+               ?: expect_type(change->inode, S_IFREG)
+               ?: bh_copy_extents(change->volume, change->op, &source.attr, &change->inode->attr);
+}
+
+static int apply_seal(const struct change *change)
+{
+    int result = expect_type(change->inode, S_IFREG);
+    if (result)
+        return result;
+    return change->op->attr->size == change->inode->attr.size ? apply_setattr(change) : -ESTALE;
 }
 
 static int apply_kind(const struct change *change)
@@ -233,6 +260,10 @@ static int apply_kind(const struct change *change)
         return apply_rename(change);
     case BH__OP__KIND__SETATTR:
         return apply_setattr(change);
+    case BH__OP__KIND__COPY:
+        return apply_copy(change);
+    case BH__OP__KIND__SEAL:
+        return apply_seal(change);
     default:
         return apply_write(change);
     }

@@ -6,12 +6,15 @@
 #include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/view.h"
+#include "mds/family/write_once.h"
 #include "mds/store/files.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
 
 #define COMMIT_MAX_CHUNKS (2 * BH_COMMIT_MAX_OPS)
+/* Shared units are charged once, so this is what ties the number of extents to a quota. */
+#define SHARING_MAX_QUOTAS 256
 
 static bool creates(const Bh__Op *op, uint64_t ino)
 {
@@ -80,19 +83,20 @@ static int check_owner(const struct bh_tenant_client *client, const Bh__Op *op)
 }
 
 static int commit_op(struct bh_family *family, const struct bh_tenant_client *client,
-                     GHashTable *chunks, const Bh__Op *op)
+                     GHashTable *chunks, struct bh_judgement *judgement, const Bh__Op *op)
 {
     int result = bh_ops_check(&client->member->volume, op);
     if (!result)
         result = check_owner(client, op);
     if (!result)
-        result = bh_op_moves_directory(op) ? -EXDEV : check_leases(client, op);
+        result = bh_op_needs_mutate(op, bh_write_once(client->member)) ? -EXDEV
+                                                                       : check_leases(client, op);
     if (!result && op->kind == BH__OP__KIND__CREATE)
         result = check_new_inode(client, op->ino);
     if (!result && op->kind == BH__OP__KIND__WRITE)
         result = check_extent(client, chunks, op);
     if (!result)
-        result = bh_ops_apply(&client->member->volume, op);
+        result = bh_write_once_apply(judgement, op);
     if (result)
         return result;
     /* Neither needs undoing: a later failure evicts the client. */
@@ -123,7 +127,8 @@ static int pay(struct bh_family *family, struct bh_tenant_client *client, const 
 }
 
 static int apply_piece(struct bh_family *family, struct bh_tenant_client *client,
-                       const Bh__Commit *commit, struct bh_error *broken)
+                       const Bh__Commit *commit, struct bh_judgement *judgement,
+                       struct bh_error *broken)
 {
     if (commit->sequence != client->progress.commit_sequence + 1)
         return bh_fail(broken, -EINVAL, "commit %" PRIu64 " came after commit %" PRIu64,
@@ -144,7 +149,7 @@ static int apply_piece(struct bh_family *family, struct bh_tenant_client *client
     }
     for (size_t i = 0; i < commit->n_ops; i++) {
         const Bh__Op *op = commit->ops[i];
-        int result = commit_op(family, client, chunks, op);
+        int result = commit_op(family, client, chunks, judgement, op);
         if (result)
             return bh_fail(broken, result,
                            "op %zu of commit %" PRIu64 " (kind %d, inode %" PRIu64
@@ -159,7 +164,8 @@ int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__R
     const Bh__Commit *commit = call->request->commit;
     struct bh_tenant_client *client = call->client;
     if (!commit->sequence || commit->sequence != client->progress.commit_sequence) {
-        if (apply_piece(family, client, commit, &call->error)) {
+        struct bh_judgement judgement = bh_write_once_begin(client->member);
+        if (apply_piece(family, client, commit, &judgement, &call->error)) {
             bh_volume_rollback(&client->member->volume);
             if (bh_store_failure(family->store))
                 return -EIO;
@@ -169,10 +175,20 @@ int bh_serve_commit(struct bh_family *family, struct bh_served_call *call, Bh__R
         client->progress.commit_sequence = commit->sequence;
         bh_clients_close_chunks(family, client, commit->chunks_closed_below);
         bh_clients_save(family, client);
+        bh_write_once_end(family, &judgement);
         bh_member_commit(family, client->member);
     }
     reply->usage = bh_serve_usage(family, client);
     return 0;
+}
+
+static bool may_share_more(const struct bh_family *family, const struct bh_member *member)
+{
+    const struct bh_realm_link *link = family->setting->link;
+    Bh__Quota quota = link->quota(link->realm, family->info->family);
+    uint64_t most_bytes = bh_limit_of(&quota, BH_BYTES, 0).most;
+    return !most_bytes ||
+           member->volume.usage.live_units / SHARING_MAX_QUOTAS < most_bytes / BH_UNIT_BYTES;
 }
 
 static int check_mutate(const struct bh_family *family, const struct bh_tenant_client *client,
@@ -183,9 +199,12 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
     int result = bh_ops_check(&client->member->volume, op) ?: check_owner(client, op);
     if (result)
         return result;
-    if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK) &&
+    bool copies = op->kind == BH__OP__KIND__COPY;
+    if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK || copies) &&
         bh_files_nearly_full(family->setting->directory))
         return -ENOSPC;
+    if (copies && !may_share_more(family, client->member))
+        return -EOPNOTSUPP;
     if (op->kind == BH__OP__KIND__CREATE)
         return check_new_inode(client, op->ino);
     return op->kind == BH__OP__KIND__WRITE ? -EINVAL : 0;
@@ -212,6 +231,23 @@ static int show_inodes(struct bh_view *view, uint64_t client, const struct bh_de
     return 0;
 }
 
+/*
+ * A requester keeps its lease, and applies the op to its cache, unless it cannot know the outcome,
+ * or writes that it buffered meanwhile could break a rule afterwards.
+ */
+static enum bh_demand_kind demand_for(const struct bh_member *member, const Bh__Op *op,
+                                      uint64_t ino)
+{
+    if (creates(op, ino))
+        return BH_DEMAND_EXCLUSIVE;
+    if (op->kind == BH__OP__KIND__COPY || op->kind == BH__OP__KIND__SEAL)
+        return BH_DEMAND_VACATE;
+    bool loses_name =
+        (op->kind == BH__OP__KIND__REMOVE || op->kind == BH__OP__KIND__RENAME) &&
+        ((ino == op->ino && S_ISREG(op->type)) || (ino == op->victim && S_ISREG(op->victim_type)));
+    return loses_name && bh_write_once(member) ? BH_DEMAND_VACATE : BH_DEMAND_CHANGE;
+}
+
 int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     const Bh__Mutate *mutate = call->request->mutate;
@@ -230,11 +266,14 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     struct bh_demand needs[BH_OP_MAX_INODES];
     size_t count = bh_op_inodes(op, inos);
     for (size_t i = 0; i < count; i++)
-        needs[i] = (struct bh_demand){inos[i], creates(op, inos[i]) ? BH_DEMAND_EXCLUSIVE
-                                                                    : BH_DEMAND_CHANGE};
-    if (!bh_leases_admit(client->member->leases, &call->lease, needs, count, family->now_ms))
+        needs[i] = (struct bh_demand){inos[i], demand_for(client->member, op, inos[i])};
+    size_t need_count = count;
+    if (op->kind == BH__OP__KIND__COPY && op->source != op->ino)
+        needs[need_count++] = (struct bh_demand){op->source, BH_DEMAND_READ};
+    if (!bh_leases_admit(client->member->leases, &call->lease, needs, need_count, family->now_ms))
         return -EINPROGRESS;
-    result = bh_ops_apply(&client->member->volume, op);
+    struct bh_judgement judgement = bh_write_once_begin(client->member);
+    result = bh_write_once_apply(&judgement, op);
     if (!result && op->kind == BH__OP__KIND__CREATE &&
         !bh_quota_spend(family, client, BH_INODES, 1))
         result = -EDQUOT;
@@ -244,6 +283,7 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     }
     client->progress.mutate_sequences[mutate->slot] = mutate->sequence;
     bh_clients_save(family, client);
+    bh_write_once_end(family, &judgement);
     bh_member_commit(family, client->member);
     note_change(family, client, op);
     return show_inodes(&view, client->id, needs, count);
