@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <netdb.h>
-#include <stdio.h>
 #include <string.h>
 
 #define ASK_DEAD_MAX_CHUNKS 4096
@@ -67,6 +66,7 @@ struct routing {
     struct bh_session *session;
     Bh__Request *request;
     uint64_t family; /* with -EREMOTE: what is served elsewhere */
+    uint64_t volume; /* likewise, for an Attach */
     struct bh_error error;
 };
 
@@ -85,12 +85,64 @@ static bool is_served(const struct bh_dispatch *dispatch, uint64_t family)
 
 static bool may_know_of(const struct bh_session *session, uint64_t family)
 {
-    char name[BH_NAME_MAX_BYTES + 1];
-    snprintf(name, sizeof(name), "%" PRIu64 ".", family);
+    struct bh_mount_name own;
     return session->identity.role != BH_ROLE_MOUNT ||
-           g_str_has_prefix(session->identity.name, name);
+           (bh_mount_name_parse(session->identity.name, &own) && own.family == family);
 }
 
+/* One answer whether or not the volume exists. */
+static int refuse_credential(struct routing *routing)
+{
+    const Bh__Attach *request = routing->request->attach;
+    return bh_fail(&routing->error, -EACCES,
+                   "this credential is not for a volume %.64s/%.64s: check the name, or ask the "
+                   "realm's admin for that volume's credential",
+                   request->tenant, request->volume);
+}
+
+static int check_credential(struct routing *routing, struct bh_volume_ids asked)
+{
+    struct bh_mount_name name;
+    bh_mount_name_parse(routing->session->identity.name, &name);
+    bool revoked;
+    struct bh_volume_ids own = bh_realm_find_opened(routing->dispatch->realm, name, &revoked);
+    if (revoked)
+        return bh_fail(&routing->error, -EKEYREVOKED,
+                       "credential %" PRIu64 " has been revoked, or its volume deleted: ask for a "
+                       "new one",
+                       name.credential);
+    return own.family && own.family == asked.family && own.volume == asked.volume
+               ? 0
+               : refuse_credential(routing);
+}
+
+/* Puts the ids that go with the Attach's names into it. */
+static int look_up(struct routing *routing)
+{
+    struct bh_realm *realm = routing->dispatch->realm;
+    Bh__Attach *request = routing->request->attach;
+    enum bh_role role = routing->session->identity.role;
+    if (!realm || !bh_realm_current(realm))
+        return elsewhere(routing, BH_REALM_FAMILY);
+    struct bh_volume_ids ids = bh_realm_find_volume(realm, request->tenant, request->volume);
+    int status = role == BH_ROLE_MOUNT ? check_credential(routing, ids) : 0;
+    if (status < 0)
+        return status;
+    if (!ids.family)
+        return bh_fail(&routing->error, -ENOENT,
+                       "there is no volume %.64s/%.64s: see `bulkhead volume list`",
+                       request->tenant, request->volume);
+    if (ids.cloning && role != BH_ROLE_MDS)
+        return bh_fail(&routing->error, -EBUSY,
+                       "volume %s/%s is being cloned: wait, repeat `bulkhead volume clone`, or "
+                       "delete it",
+                       request->tenant, request->volume);
+    request->family = ids.family;
+    request->volume_id = ids.volume;
+    return 0;
+}
+
+/* With both ids it needs no realm, and the family judges the credential. */
 static int attach(struct routing *routing)
 {
     struct bh_dispatch *dispatch = routing->dispatch;
@@ -101,62 +153,70 @@ static int attach(struct routing *routing)
         return bh_fail(&routing->error, -ENOENT,
                        "volume %.64s/%.64s has been deleted or erased: unmount it", request->tenant,
                        request->volume);
-    uint64_t family = dispatch->cluster ? request->family : 0;
-    if (!family && !(dispatch->realm && bh_realm_current(dispatch->realm)))
-        return elsewhere(routing, BH_REALM_FAMILY);
-    if (!family)
-        family = bh_realm_find_volume(dispatch->realm, request->tenant, request->volume);
-    /* One answer whether or not the volume exists. */
-    if (!may_know_of(session, family))
-        return bh_fail(&routing->error, -EACCES,
-                       "this credential is not for a volume %.64s/%.64s: check the name, or ask "
-                       "the realm's admin for that volume's credential",
-                       request->tenant, request->volume);
-    if (!family)
-        return bh_fail(&routing->error, -ENOENT,
-                       "there is no volume %.64s/%.64s: see `bulkhead volume list`",
-                       request->tenant, request->volume);
-    if (session->family && session->family != family)
+    int status = request->family && request->volume_id ? 0 : look_up(routing);
+    if (status < 0)
+        return status;
+    if (!may_know_of(session, request->family))
+        return refuse_credential(routing);
+    if (session->family && session->family != request->family)
         return bh_fail(&routing->error, -EISCONN,
                        "this connection has another volume: open a new one");
-    if (!is_served(dispatch, family))
+    routing->volume = request->volume_id;
+    if (!is_served(dispatch, request->family))
+        return elsewhere(routing, request->family);
+    session->family = request->family;
+    return 0;
+}
+
+/* Gives a node's request to the family, unless that is `deleted`. */
+static int from_node(struct routing *routing, ProtobufCBinaryData realm, uint64_t family,
+                     bool *deleted)
+{
+    struct bh_dispatch *dispatch = routing->dispatch;
+    const char *node = routing->session->identity.name;
+    bool served = is_served(dispatch, family);
+    int status = 0;
+    *deleted = false;
+    if (dispatch->realm)
+        status = bh_realm_may_ask(dispatch->realm, node, realm, family, deleted, &routing->error);
+    else if (served)
+        status = bh_cluster_may_ask(dispatch->cluster, node, realm, family, &routing->error);
+    if (status < 0 || *deleted)
+        return status;
+    if (!served)
         return elsewhere(routing, family);
-    session->family = family;
+    bh_families_submit(dispatch->families, family, routing->peer, routing->request);
     return 0;
 }
 
 static int ask_dead(struct routing *routing)
 {
-    struct bh_dispatch *dispatch = routing->dispatch;
     Bh__Request *request = routing->request;
     Bh__ChunkList *list = request->ask_dead->list;
     if (!list || list->n_chunks > ASK_DEAD_MAX_CHUNKS)
         return bh_fail(&routing->error, -EINVAL, "ask about one list of up to %d chunks",
                        ASK_DEAD_MAX_CHUNKS);
-    const char *node = routing->session->identity.name;
-    ProtobufCBinaryData realm = request->ask_dead->realm;
-    bool served = is_served(dispatch, list->family);
-    bool deleted = false;
-    int status = 0;
-    if (dispatch->realm)
-        status =
-            bh_realm_may_ask(dispatch->realm, node, realm, list->family, &deleted, &routing->error);
-    else if (served)
-        status = bh_cluster_may_ask(dispatch->cluster, node, realm, list->family, &routing->error);
-    if (status < 0)
+    bool deleted;
+    int status = from_node(routing, request->ask_dead->realm, list->family, &deleted);
+    if (status < 0 || !deleted)
         return status;
-    if (!deleted && !served)
-        return elsewhere(routing, list->family);
-    if (!deleted) {
-        bh_families_submit(dispatch->families, list->family, routing->peer, request);
-        return 0;
-    }
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
     reply.dead_chunks = list;
     bh_peer_send(routing->peer, &reply);
     bh_peer_request_free(routing->peer, request);
     return 0;
+}
+
+static int compact(struct routing *routing)
+{
+    const Bh__CompactRequest *request = routing->request->compact;
+    bool deleted;
+    int status = from_node(routing, request->realm, request->family, &deleted);
+    if (status < 0 || !deleted)
+        return status;
+    return bh_fail(&routing->error, -ENOENT, "family %" PRIu64 " has been deleted: leave it",
+                   request->family);
 }
 
 static int to_realm(struct routing *routing)
@@ -248,9 +308,46 @@ static void set_actor(const struct routing *routing)
 /* A mount's many small requests are spared the cost. */
 static bool needs_actor(const Bh__Request *request)
 {
-    return request->actor || request->body_case <= BH__REQUEST__BODY_JOIN ||
-           request->body_case == BH__REQUEST__BODY_LIST_CLIENTS ||
-           request->body_case == BH__REQUEST__BODY_EVICT_CLIENT;
+    switch (request->body_case) {
+    case BH__REQUEST__BODY_ADMIN:
+    case BH__REQUEST__BODY_NODE_REPORT:
+    case BH__REQUEST__BODY_MDS_REPORT:
+    case BH__REQUEST__BODY_CLUSTER:
+    case BH__REQUEST__BODY_UPKEEP:
+    case BH__REQUEST__BODY_ACCESS:
+    case BH__REQUEST__BODY_AUDIT:
+    case BH__REQUEST__BODY_NETWORK:
+    case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_ATTACH:
+    case BH__REQUEST__BODY_STORE_KEY:
+    case BH__REQUEST__BODY_JOIN:
+    case BH__REQUEST__BODY_LIST_CLIENTS:
+    case BH__REQUEST__BODY_EVICT_CLIENT:
+    case BH__REQUEST__BODY_MEMBERS:
+        return true;
+    default:
+        return request->actor != NULL;
+    }
+}
+
+/* The realm takes these for a family's word, or as leave to ask for it. */
+static bool is_only_for_mds(const Bh__Request *request)
+{
+    if (request->body_case != BH__REQUEST__BODY_ADMIN)
+        return false;
+    switch (request->admin->verb) {
+    case BH__ADMIN_REQUEST__VERB__VOLUME_DELETE:
+    case BH__ADMIN_REQUEST__VERB__CLONE_BEGIN:
+    case BH__ADMIN_REQUEST__VERB__CLONE_FINISH:
+    case BH__ADMIN_REQUEST__VERB__CLONE_CANCEL:
+    case BH__ADMIN_REQUEST__VERB__DELETE_BEGIN:
+    case BH__ADMIN_REQUEST__VERB__DELETE_FINISH:
+    case BH__ADMIN_REQUEST__VERB__DELETE_CANCEL:
+    case BH__ADMIN_REQUEST__VERB__VOLUME_MARK:
+        return true;
+    default:
+        return false;
+    }
 }
 
 /* On success the request has been given away. */
@@ -270,6 +367,10 @@ static int route(struct routing *routing)
                        bh_dispatch_allows(BH_ROLE_NODE, kind)    ? "the node's own"
                        : bh_dispatch_allows(BH_ROLE_ADMIN, kind) ? "an admin's"
                                                                  : "an MDS's");
+    if (role != BH_ROLE_MDS && is_only_for_mds(routing->request))
+        return bh_fail(&routing->error, -EACCES,
+                       "only an MDS may clone or delete a volume on this port: use the REST API, "
+                       "as `bulkhead volume` does");
     switch (kind) {
     case BH__REQUEST__BODY_ADMIN:
     case BH__REQUEST__BODY_NODE_REPORT:
@@ -286,6 +387,8 @@ static int route(struct routing *routing)
         return to_cluster(routing);
     case BH__REQUEST__BODY_ASK_DEAD:
         return ask_dead(routing);
+    case BH__REQUEST__BODY_COMPACT:
+        return compact(routing);
     case BH__REQUEST__BODY_UPKEEP:
         return routing->session->family ? to_family(routing) : to_realm(routing);
     default:
@@ -297,13 +400,14 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
                        Bh__Request *request)
 {
     struct bh_dispatch *dispatch = context;
-    struct routing routing = {dispatch, peer, session, request, 0, {""}};
+    struct routing routing = {
+        .dispatch = dispatch, .peer = peer, .session = session, .request = request};
     g_mutex_lock(&dispatch->lock);
     int status = route(&routing);
     g_mutex_unlock(&dispatch->lock);
     if (status == 0)
         return;
-    if (status == -EACCES)
+    if (status == -EACCES || status == -EKEYREVOKED)
         bh_audit_post_request(request, session->family, routing.error.text);
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
@@ -318,6 +422,7 @@ static void on_request(void *context, struct bh_peer *peer, struct bh_session *s
                 bh_network_agent_refer(dispatch->networks, &bh_peer_origin(peer)->local, address);
         referral.address = address;
         referral.family = routing.family;
+        referral.volume_id = routing.volume;
         reply.referral = &referral;
     }
     if (reply.id)

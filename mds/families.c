@@ -150,6 +150,14 @@ struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t 
                             : bh_families_local_stats(families, family);
 }
 
+struct bh_volume_stats bh_families_volume_stats(struct bh_families *families, uint64_t family,
+                                                uint64_t volume)
+{
+    const struct bh_families_cluster *cluster = &families->cluster;
+    return cluster->context ? cluster->volume_stats(cluster->context, family, volume)
+                            : bh_families_local_volume_stats(families, family, volume);
+}
+
 struct bh_family_stats bh_families_local_stats(struct bh_families *families, uint64_t family)
 {
     return bh_worker_stats(worker_of(families, family), family);

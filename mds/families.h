@@ -65,6 +65,7 @@ struct bh_families_cluster {
     int (*adopt)(void *context, uint64_t family, struct bh_error *error);
     int (*retire)(void *context, uint64_t family, struct bh_error *error);
     struct bh_family_stats (*stats)(void *context, uint64_t family);
+    struct bh_volume_stats (*volume_stats)(void *context, uint64_t family, uint64_t volume);
 };
 
 struct bh_families_options {
@@ -110,17 +111,18 @@ void bh_families_erase(struct bh_families *families, uint64_t family);
 /* -ENOSPC while the disk is so full that growth is refused. */
 int bh_families_check_room(const struct bh_families *families, struct bh_error *error);
 
-/* Does not wait for the worker. */
+/* These do not wait for the worker. */
 struct bh_family_stats bh_families_stats(struct bh_families *families, uint64_t family);
+struct bh_volume_stats bh_families_volume_stats(struct bh_families *families, uint64_t family,
+                                                uint64_t volume);
 /* Zeros for a family that is not served here. */
 struct bh_family_stats bh_families_local_stats(struct bh_families *families, uint64_t family);
-
 struct bh_volume_stats bh_families_local_volume_stats(struct bh_families *families, uint64_t family,
                                                       uint64_t volume);
 
 /*
- * Takes a request that the peer is allowed to make of this family: AskDead, Attach, or any that
- * follows Attach. Answers through the peer, and frees it with bh_peer_request_free.
+ * Takes a request that the peer is allowed to make of this family: AskDead, CompactRequest, Attach,
+ * or any that follows Attach. Answers through the peer, and frees it with bh_peer_request_free.
  */
 void bh_families_submit(struct bh_families *families, uint64_t family, struct bh_peer *peer,
                         Bh__Request *request);

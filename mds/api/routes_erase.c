@@ -1,5 +1,5 @@
 /* Erasing volumes. The realm's erase office confines an actor to its tenant's erasures. */
-#include "mds/api/route.h"
+#include "mds/api/shapes.h"
 
 #define VERB(name) BH__ERASE_REQUEST__VERB__##name
 #define READERS (BH_API_ADMINS | BH_API_AUDITOR)
@@ -61,7 +61,8 @@ static const struct bh_api_field certificate_fields[] = {
     {0},
 };
 
-static int ask(struct bh_api_call *call, Bh__EraseReply **answer)
+/* `closed` is NULL, or the planned erasure whose family has been closed. */
+static int ask_after(struct bh_api_call *call, const Bh__Erasure *closed, Bh__EraseReply **answer)
 {
     Bh__EraseRequest request = BH__ERASE_REQUEST__INIT;
     request.verb = (Bh__EraseRequest__Verb)call->route->verb;
@@ -75,12 +76,21 @@ static int ask(struct bh_api_call *call, Bh__EraseReply **answer)
     }
     Bh__Reply *reply = NULL;
     int status = bh_api_fill(call, &request.base);
+    if (closed) {
+        request.id = closed->id;
+        request.closed = true;
+    }
     if (status == 0)
         status = bh_api_ask_realm(call, BH_API_REQUEST(ERASE, erase, &request), &reply);
     if (status != 0)
         return status;
     *answer = reply->erase;
     return *answer ? 0 : bh_fail(&call->error, -EPROTO, "the realm's MDS is too old: upgrade it");
+}
+
+static int ask(struct bh_api_call *call, Bh__EraseReply **answer)
+{
+    return ask_after(call, NULL, answer);
 }
 
 static int list(struct bh_api_call *call)
@@ -103,6 +113,34 @@ static int one(struct bh_api_call *call)
     return status;
 }
 
+/* By its ids, since closing cannot be undone and the name may have passed to another volume. */
+static int close_family(struct bh_api_call *call, const Bh__Erasure *planned)
+{
+    const Bh__VolumeStatus *volume;
+    int status = bh_api_find_volume(call, &volume);
+    if (status != 0)
+        return status;
+    if (volume->family != g_ascii_strtoull(planned->id, NULL, 16))
+        return bh_fail(&call->error, -ENOENT,
+                       "%s/%s was deleted meanwhile: see `bulkhead volume list`", call->tenant,
+                       call->volume);
+    Bh__MemberRequest request = BH__MEMBER_REQUEST__INIT;
+    request.verb = BH__MEMBER_REQUEST__VERB__CLOSE;
+    return bh_api_ask_volume(call, BH_API_REQUEST(MEMBERS, members, &request), NULL);
+}
+
+static int start(struct bh_api_call *call)
+{
+    Bh__EraseReply *reply;
+    int status = ask(call, &reply);
+    if (status == 0 && reply->n_erasures > 0 && reply->erasures[0]->must_close)
+        status =
+            close_family(call, reply->erasures[0]) ?: ask_after(call, reply->erasures[0], &reply);
+    if (status == 0 && reply->n_erasures > 0)
+        bh_api_answer(call, reply->erasures[0]);
+    return status;
+}
+
 static int certify(struct bh_api_call *call)
 {
     Bh__EraseReply *reply;
@@ -117,7 +155,7 @@ const struct bh_api_route bh_api_erase_routes[] = {
      "Show what erasing a volume would do, or its latest erasure if it is gone", READERS, one,
      VERB(PLAN), .reply = erasure_fields},
     {"POST", "/v1/tenants/{tenant}/volumes/{volume}/erasure",
-     "Erase a volume, mounted or not; the caller must then destroy its keys", BH_API_ADMINS, one,
+     "Erase a volume, mounted or not; the caller must then destroy its keys", BH_API_ADMINS, start,
      VERB(START), .body = start_fields, .example = "{\"confirm\": \"acme/data\"}",
      .reply = erasure_fields},
     {"GET", "/v1/erasures", "List the erasures", READERS, list, VERB(LIST), BH_API_CONFINES_TENANT,

@@ -16,6 +16,7 @@ static void free_family(void *pointer)
 {
     struct bh_mirrored_family *entry = pointer;
     g_bytes_unref(entry->policy);
+    g_free(entry->volumes);
     g_free(entry);
 }
 
@@ -43,6 +44,7 @@ struct bh_mirror *bh_mirror_new(struct bh_cluster *cluster)
     mirror->sets = g_hash_table_new_full(g_int_hash, g_int_equal, NULL, free_set);
     mirror->dead = g_ptr_array_new_with_free_func(free_dead);
     mirror->sweeps = g_hash_table_new(NULL, NULL);
+    mirror->untidy = g_hash_table_new(NULL, NULL);
     return mirror;
 }
 
@@ -68,6 +70,7 @@ void bh_mirror_free(struct bh_mirror *mirror)
     g_hash_table_unref(mirror->sets);
     g_ptr_array_unref(mirror->dead);
     g_hash_table_unref(mirror->sweeps);
+    g_hash_table_unref(mirror->untidy);
     g_cond_clear(&mirror->wake);
     g_mutex_clear(&mirror->lock);
     g_free(mirror);
@@ -205,6 +208,13 @@ static void sweep(void *context, uint64_t family)
     g_hash_table_add(mirror->sweeps, GSIZE_TO_POINTER(family));
 }
 
+static void untidy(void *context, uint64_t family)
+{
+    struct bh_mirror *mirror = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
+    g_hash_table_add(mirror->untidy, GSIZE_TO_POINTER(family));
+}
+
 static uint8_t *policy(void *context, uint64_t family, uint64_t known_serial, size_t *length)
 {
     struct bh_mirror *mirror = context;
@@ -245,5 +255,6 @@ struct bh_realm_link bh_cluster_link(struct bh_cluster *cluster)
                                   .sweep = sweep,
                                   .policy = policy,
                                   .quota = quota,
-                                  .charge = charge};
+                                  .charge = charge,
+                                  .untidy = untidy};
 }

@@ -10,6 +10,8 @@ struct bh_mirrored_family {
     Bh__Quota quota;
     GBytes *policy; /* packed; NULL until the first */
     uint64_t policy_serial;
+    uint64_t *volumes; /* the ids in the policy */
+    size_t volume_count;
     uint64_t charged_bytes, charged_inodes;
 };
 
@@ -38,6 +40,7 @@ struct bh_mirror {
     GHashTable *sets;
     GPtrArray *dead;      /* of Bh__DeadChunk, unpacked */
     GHashTable *sweeps;   /* families */
+    GHashTable *untidy;   /* likewise */
     uint64_t next_family; /* where the next report goes on */
 };
 

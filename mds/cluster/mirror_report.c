@@ -8,6 +8,7 @@
 #define SPARE_REPORT_MS 1000 /* with nothing to serve, it only has deletions to learn of */
 #define HURRIED_MS 20
 #define REPORT_FAMILIES 1024 /* of those that wait to be served, and again of all in turn */
+#define REPORT_VOLUMES 8192  /* exceeded by one family at most */
 #define HURRIED_REPORTS 250
 
 static void add_family(struct bh_arena *arena, Bh__MdsReport *report,
@@ -20,6 +21,11 @@ static void add_family(struct bh_arena *arena, Bh__MdsReport *report,
     family.charged_bytes = entry->charged_bytes;
     family.charged_inodes = entry->charged_inodes;
     family.policy_serial = entry->policy_serial;
+    for (size_t i = 0; entry->served && i < entry->volume_count; i++) {
+        Bh__VolumeReport volume = BH__VOLUME_REPORT__INIT;
+        volume.volume = entry->volumes[i];
+        BH_ARENA_APPEND(arena, &family, volumes, BH_ARENA_CLONE(arena, volume));
+    }
     BH_ARENA_APPEND(arena, report, families, BH_ARENA_CLONE(arena, family));
 }
 
@@ -34,13 +40,52 @@ static bool list_families(struct bh_mirror *mirror, struct bh_arena *arena, Bh__
     }
     bool waiting = report->n_families > 0;
     GTreeNode *at = g_tree_lower_bound(mirror->families, &mirror->next_family);
-    for (int count = 0; at && count < REPORT_FAMILIES; count++, at = g_tree_node_next(at)) {
+    size_t volumes = 0;
+    for (int count = 0; at && count < REPORT_FAMILIES && volumes < REPORT_VOLUMES;
+         count++, at = g_tree_node_next(at)) {
         const struct bh_mirrored_family *entry = g_tree_node_value(at);
+        volumes += entry->volume_count;
         if (!entry->offered)
             add_family(arena, report, entry);
     }
     mirror->next_family = at ? *(const uint64_t *)g_tree_node_key(at) : 0;
     return waiting;
+}
+
+/* Empties the set. */
+static uint64_t *take_families(GHashTable *set, struct bh_arena *arena, size_t *count)
+{
+    uint64_t *families = bh_arena_allocate(arena, sizeof(uint64_t) * (g_hash_table_size(set) + 1));
+    GHashTableIter items;
+    g_hash_table_iter_init(&items, set);
+    for (void *family; g_hash_table_iter_next(&items, &family, NULL);)
+        families[(*count)++] = GPOINTER_TO_SIZE(family);
+    g_hash_table_remove_all(set);
+    return families;
+}
+
+static void add_figures(struct bh_families *families, struct bh_arena *arena,
+                        Bh__FamilyReport *family)
+{
+    struct bh_family_stats stats = bh_families_local_stats(families, family->family);
+    family->used_bytes = stats.used_bytes;
+    family->inodes = stats.inodes;
+    family->clients = stats.clients;
+    family->failure = bh_arena_text(arena, stats.failure.text);
+    family->compacting = stats.compacting;
+    family->compacted_bytes = stats.compacted_bytes;
+    for (size_t i = 0; i < family->n_volumes; i++) {
+        Bh__VolumeReport *volume = family->volumes[i];
+        struct bh_volume_stats own =
+            bh_families_local_volume_stats(families, family->family, volume->volume);
+        volume->used_bytes = own.used_bytes;
+        volume->own_bytes = own.own_bytes;
+        volume->inodes = own.inodes;
+        volume->clients = own.clients;
+        volume->snapshots = own.snapshots;
+        volume->last_used_sec = own.last_used_sec;
+        volume->retained_until_sec = own.retained_until_sec;
+    }
 }
 
 /* The report borrows the dead chunks and the sweeps, which stay until it has been answered. */
@@ -60,24 +105,13 @@ static bool fill_report(struct bh_mirror *mirror, struct bh_arena *arena, Bh__Md
     }
     for (guint i = 0; i < mirror->dead->len; i++)
         BH_ARENA_APPEND(arena, report, dead, mirror->dead->pdata[i]);
-    report->sweep =
-        bh_arena_allocate(arena, sizeof(uint64_t) * (g_hash_table_size(mirror->sweeps) + 1));
-    g_hash_table_iter_init(&items, mirror->sweeps);
-    for (void *family; g_hash_table_iter_next(&items, &family, NULL);)
-        report->sweep[report->n_sweep++] = GPOINTER_TO_SIZE(family);
-    g_hash_table_remove_all(mirror->sweeps);
+    report->sweep = take_families(mirror->sweeps, arena, &report->n_sweep);
+    report->untidy = take_families(mirror->untidy, arena, &report->n_untidy);
     g_mutex_unlock(&mirror->lock);
 
     for (size_t i = 0; i < report->n_families; i++) {
-        Bh__FamilyReport *family = report->families[i];
-        if (!family->served)
-            continue;
-        struct bh_family_stats stats =
-            bh_families_local_stats(mirror->cluster->families, family->family);
-        family->used_bytes = stats.used_bytes;
-        family->inodes = stats.inodes;
-        family->clients = stats.clients;
-        family->failure = bh_arena_text(arena, stats.failure.text);
+        if (report->families[i]->served)
+            add_figures(mirror->cluster->families, arena, report->families[i]);
     }
     return waiting;
 }
@@ -107,6 +141,21 @@ static bool take_set(struct bh_mirror *mirror, const Bh__StorageSetView *view)
     return set->map && set->map->epoch == view->epoch;
 }
 
+static void take_policy(struct bh_mirrored_family *entry, const Bh__FamilyOrders *orders)
+{
+    Bh__Policy *policy = bh__policy__unpack(NULL, orders->policy.len, orders->policy.data);
+    if (!policy)
+        return;
+    g_bytes_unref(entry->policy);
+    entry->policy = g_bytes_new(orders->policy.data, orders->policy.len);
+    entry->policy_serial = orders->policy_serial;
+    entry->volumes = g_renew(uint64_t, entry->volumes, policy->n_volumes);
+    entry->volume_count = policy->n_volumes;
+    for (size_t i = 0; i < policy->n_volumes; i++)
+        entry->volumes[i] = policy->volumes[i]->id;
+    bh__policy__free_unpacked(policy, NULL);
+}
+
 static void take_orders(struct bh_mirror *mirror, Bh__MdsOrders *orders)
 {
     struct bh_cluster *cluster = mirror->cluster;
@@ -126,11 +175,8 @@ static void take_orders(struct bh_mirror *mirror, Bh__MdsOrders *orders)
             entry->quota = *family->quota;
             entry->quota.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&bh__quota__descriptor);
         }
-        if (family->policy.len) {
-            g_bytes_unref(entry->policy);
-            entry->policy = g_bytes_new(family->policy.data, family->policy.len);
-            entry->policy_serial = family->policy_serial;
-        }
+        if (family->policy.len)
+            take_policy(entry, family);
         if (family->deleted || family->abandoned) {
             bh_shard_post(
                 bh_shard_of(cluster, entry->family),

@@ -50,12 +50,35 @@ void bh_realm_host_lend(struct bh_cluster *cluster, struct bh_loan *loan)
     cluster->realm_host = g_thread_new("bh-realm-host", host, g_memdup2(&hosting, sizeof hosting));
 }
 
-/* With the lock. */
-static void note_stats(struct bh_cluster *cluster, uint64_t family,
-                       const struct bh_family_stats *stats)
+static struct bh_volume_stats read_volume(const Bh__VolumeReport *report)
 {
-    struct bh_known_stats known = {family, bh_now_ms(), *stats};
-    g_hash_table_add(cluster->stats, g_memdup2(&known, sizeof known));
+    return (struct bh_volume_stats){.used_bytes = report->used_bytes,
+                                    .own_bytes = report->own_bytes,
+                                    .inodes = report->inodes,
+                                    .clients = report->clients,
+                                    .snapshots = report->snapshots,
+                                    .last_used_sec = report->last_used_sec,
+                                    .retained_until_sec = report->retained_until_sec};
+}
+
+/* With the lock. */
+static void note_stats(struct bh_cluster *cluster, const Bh__FamilyReport *report)
+{
+    struct bh_known_stats *known =
+        g_malloc(sizeof *known + report->n_volumes * sizeof known->volumes[0]);
+    known->family = report->family;
+    known->heard_ms = bh_now_ms();
+    known->stats = (struct bh_family_stats){.used_bytes = report->used_bytes,
+                                            .inodes = report->inodes,
+                                            .clients = report->clients,
+                                            .compacting = report->compacting,
+                                            .compacted_bytes = report->compacted_bytes};
+    bh_error_set(&known->stats.failure, "%s", report->failure);
+    known->volume_count = report->n_volumes;
+    for (size_t i = 0; i < report->n_volumes; i++)
+        known->volumes[i] = (struct bh_known_volume){.id = report->volumes[i]->volume,
+                                                     .stats = read_volume(report->volumes[i])};
+    g_hash_table_add(cluster->stats, known);
 }
 
 void bh_cluster_note_report(struct bh_cluster *cluster, const Bh__MdsReport *report)
@@ -63,12 +86,21 @@ void bh_cluster_note_report(struct bh_cluster *cluster, const Bh__MdsReport *rep
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     for (size_t i = 0; i < report->n_families; i++) {
         const Bh__FamilyReport *family = report->families[i];
-        struct bh_family_stats stats = {
-            .used_bytes = family->used_bytes, .inodes = family->inodes, .clients = family->clients};
-        bh_error_set(&stats.failure, "%s", family->failure);
         if (family->served && g_hash_table_contains(cluster->rosters, &family->family))
-            note_stats(cluster, family->family, &stats);
+            note_stats(cluster, family);
     }
+}
+
+static struct bh_volume_stats volume_stats_of(void *context, uint64_t family, uint64_t volume)
+{
+    struct bh_cluster *cluster = context;
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
+    const struct bh_known_stats *known = g_hash_table_lookup(cluster->stats, &family);
+    for (size_t i = 0; known && i < known->volume_count; i++) {
+        if (known->volumes[i].id == volume)
+            return known->volumes[i].stats;
+    }
+    return (struct bh_volume_stats){0};
 }
 
 static struct bh_family_stats stats_of(void *context, uint64_t family)
@@ -111,7 +143,9 @@ static int adopt(void *context, uint64_t family, struct bh_error *error)
     do {
         const struct bh_known_roster *known = g_hash_table_lookup(cluster->rosters, &family);
         if (known && known->roster.in_sync.count >= 2) {
-            note_stats(cluster, family, &(struct bh_family_stats){0});
+            Bh__FamilyReport empty = BH__FAMILY_REPORT__INIT;
+            empty.family = family;
+            note_stats(cluster, &empty);
             return 0;
         }
     } while (cluster->hosted_ms && g_cond_wait_until(&cluster->changed, &cluster->lock, until_us));
@@ -156,5 +190,9 @@ static int retire(void *context, uint64_t family, struct bh_error *error)
 
 struct bh_families_cluster bh_cluster_families(struct bh_cluster *cluster)
 {
-    return (struct bh_families_cluster){cluster, adopt, retire, stats_of};
+    return (struct bh_families_cluster){.context = cluster,
+                                        .adopt = adopt,
+                                        .retire = retire,
+                                        .stats = stats_of,
+                                        .volume_stats = volume_stats_of};
 }

@@ -38,10 +38,17 @@ struct bh_known_roster {
     struct bh_roster roster;
 };
 
+struct bh_known_volume {
+    uint64_t id;
+    struct bh_volume_stats stats;
+};
+
 struct bh_known_stats {
     uint64_t family;
     uint64_t heard_ms;
     struct bh_family_stats stats;
+    size_t volume_count;
+    struct bh_known_volume volumes[];
 };
 
 struct bh_cluster {

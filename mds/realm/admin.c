@@ -9,22 +9,48 @@
 #include <string.h>
 
 #define TOKEN_BYTES 16
+#define VERB(name) BH__ADMIN_REQUEST__VERB__##name
+
+/* The first verb of the job that this one is a step of, or STATUS. */
+static Bh__AdminRequest__Verb job_of(Bh__AdminRequest__Verb verb)
+{
+    if (verb == VERB(CLONE_BEGIN) || verb == VERB(CLONE_FINISH) || verb == VERB(CLONE_CANCEL))
+        return VERB(CLONE_BEGIN);
+    if (verb == VERB(DELETE_BEGIN) || verb == VERB(DELETE_FINISH) || verb == VERB(DELETE_CANCEL))
+        return VERB(DELETE_BEGIN);
+    return VERB(STATUS);
+}
+
+/* All steps of a job have one digest. Only the last leaves a receipt, so a failed job can be
+ * retried. */
+static bool leaves_receipt(const Bh__AdminRequest *request)
+{
+    return request->request_token.len > 0 &&
+           (!job_of(request->verb) || request->verb == VERB(CLONE_FINISH) ||
+            request->verb == VERB(DELETE_FINISH));
+}
 
 static void digest_request(const Bh__AdminRequest *request, uint8_t digest[BH_RECEIPT_BYTES])
 {
-    g_autofree uint8_t *packed = g_malloc(bh__admin_request__get_packed_size(request));
-    size_t length = bh__admin_request__pack(request, packed);
+    Bh__AdminRequest job = BH__ADMIN_REQUEST__INIT;
+    job.verb = job_of(request->verb);
+    job.tenant = request->tenant;
+    job.name = request->name;
+    job.request_token = request->request_token;
+    const Bh__AdminRequest *whole = job.verb ? &job : request;
+    g_autofree uint8_t *packed = g_malloc(bh__admin_request__get_packed_size(whole));
+    size_t length = bh__admin_request__pack(whole, packed);
     crypto_generichash(digest, BH_RECEIPT_BYTES, packed, length, NULL, 0);
 }
 
-static bool already_applied(const struct bh_admin_call *call)
+bool bh_admin_already_applied(const struct bh_realm *realm, const Bh__AdminRequest *request)
 {
-    if (call->request->request_token.len == 0)
+    if (request->request_token.len == 0)
         return false;
     uint8_t digest[BH_RECEIPT_BYTES];
-    digest_request(call->request, digest);
+    digest_request(request, digest);
     for (size_t slot = 0; slot < BH_RECEIPT_SLOTS; slot++) {
-        if (memcmp(call->realm->receipts[slot], digest, sizeof(digest)) == 0)
+        if (memcmp(realm->receipts[slot], digest, sizeof(digest)) == 0)
             return true;
     }
     return false;
@@ -33,7 +59,7 @@ static bool already_applied(const struct bh_admin_call *call)
 int bh_admin_commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
                     const ProtobufCMessage *put)
 {
-    if (call->request->request_token.len > 0) {
+    if (leaves_receipt(call->request)) {
         uint8_t digest[BH_RECEIPT_BYTES];
         digest_request(call->request, digest);
         Bh__ReceiptRecord receipt = BH__RECEIPT_RECORD__INIT;
@@ -105,50 +131,53 @@ static const struct verb {
     int (*change)(struct bh_admin_call *call);
     int (*answer)(struct bh_admin_call *call);
 } verbs[] = {
-    [BH__ADMIN_REQUEST__VERB__STATUS] = {NULL, bh_describe_status},
-    [BH__ADMIN_REQUEST__VERB__NODE_ADD] = {bh_admin_add_node, bh_admin_answer_node},
-    [BH__ADMIN_REQUEST__VERB__NODE_LIST] = {NULL, bh_describe_nodes},
-    [BH__ADMIN_REQUEST__VERB__NODE_DELETE] = {bh_admin_delete_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_CREATE] = {bh_admin_create_storageset,
-                                                    bh_admin_answer_storageset},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_LIST] = {NULL, bh_describe_storagesets},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_DELETE] = {bh_admin_delete_storageset, NULL},
-    [BH__ADMIN_REQUEST__VERB__TENANT_CREATE] = {bh_admin_create_tenant, bh_describe_tenants},
-    [BH__ADMIN_REQUEST__VERB__TENANT_LIST] = {NULL, bh_describe_tenants},
-    [BH__ADMIN_REQUEST__VERB__TENANT_DELETE] = {bh_admin_delete_tenant, NULL},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_CREATE] = {bh_admin_create_volume, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_LIST] = {NULL, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_SET] = {bh_admin_set_volume, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_DELETE] = {bh_admin_delete_volume, NULL},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_CREDENTIAL] = {bh_admin_add_credential,
-                                                    bh_admin_answer_credential},
-    [BH__ADMIN_REQUEST__VERB__TENANT_SET] = {bh_admin_set_tenant, bh_describe_tenants},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_ONBOARD] = {bh_admin_onboard, bh_admin_answer_credential},
-    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_LIST] = {NULL, bh_admin_list_credentials},
-    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_REVOKE] = {bh_admin_revoke_credential, NULL},
-    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_RENEW] = {NULL, bh_admin_renew},
-    [BH__ADMIN_REQUEST__VERB__CREDENTIAL_IDENTIFY] = {NULL, bh_admin_identify_credential},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_RESERVE_KEY] = {bh_admin_reserve_key, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__VOLUME_SET_KEY] = {bh_admin_set_key, bh_describe_volumes},
-    [BH__ADMIN_REQUEST__VERB__NODE_TOKEN] = {bh_admin_invite_node, bh_admin_answer_invitation},
-    [BH__ADMIN_REQUEST__VERB__NODE_JOIN] = {bh_admin_join_node, bh_admin_answer_join},
-    [BH__ADMIN_REQUEST__VERB__NODE_SET] = {bh_admin_set_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__NODE_DRAIN] = {bh_admin_drain_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__NODE_RESUME] = {bh_admin_resume_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__NODE_REPLACE] = {bh_admin_replace_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__NODE_MAINTENANCE] = {bh_admin_maintain_node, NULL},
-    [BH__ADMIN_REQUEST__VERB__NODE_CHECK] = {NULL, bh_admin_check_node},
-    [BH__ADMIN_REQUEST__VERB__NODE_SCRUB] = {bh_admin_scrub_nodes, NULL},
-    [BH__ADMIN_REQUEST__VERB__TARGET_DRAIN] = {bh_admin_drain_target, NULL},
-    [BH__ADMIN_REQUEST__VERB__TARGET_RESUME] = {bh_admin_resume_target, NULL},
-    [BH__ADMIN_REQUEST__VERB__TARGET_REPLACE] = {bh_admin_replace_target, NULL},
-    [BH__ADMIN_REQUEST__VERB__TARGET_DELETE] = {bh_admin_delete_target, NULL},
-    [BH__ADMIN_REQUEST__VERB__TARGET_CHECK] = {NULL, bh_admin_check_target},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_SET] = {bh_admin_set_storageset, bh_describe_storagesets},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_ADD] = {bh_admin_grow_storageset,
-                                                 bh_admin_answer_storageset},
-    [BH__ADMIN_REQUEST__VERB__STORAGESET_REMOVE] = {bh_admin_shrink_storageset,
-                                                    bh_describe_storagesets},
+    [VERB(STATUS)] = {NULL, bh_describe_status},
+    [VERB(NODE_ADD)] = {bh_admin_add_node, bh_admin_answer_node},
+    [VERB(NODE_LIST)] = {NULL, bh_describe_nodes},
+    [VERB(NODE_DELETE)] = {bh_admin_delete_node, NULL},
+    [VERB(STORAGESET_CREATE)] = {bh_admin_create_storageset, bh_admin_answer_storageset},
+    [VERB(STORAGESET_LIST)] = {NULL, bh_describe_storagesets},
+    [VERB(STORAGESET_DELETE)] = {bh_admin_delete_storageset, NULL},
+    [VERB(TENANT_CREATE)] = {bh_admin_create_tenant, bh_describe_tenants},
+    [VERB(TENANT_LIST)] = {NULL, bh_describe_tenants},
+    [VERB(TENANT_DELETE)] = {bh_admin_delete_tenant, NULL},
+    [VERB(VOLUME_CREATE)] = {bh_admin_create_volume, bh_describe_volumes},
+    [VERB(VOLUME_LIST)] = {NULL, bh_describe_volumes},
+    [VERB(VOLUME_SET)] = {bh_admin_set_volume, bh_describe_volumes},
+    [VERB(VOLUME_DELETE)] = {bh_admin_give_up_volume, NULL},
+    [VERB(VOLUME_CREDENTIAL)] = {bh_admin_add_credential, bh_admin_answer_credential},
+    [VERB(TENANT_SET)] = {bh_admin_set_tenant, bh_describe_tenants},
+    [VERB(VOLUME_ONBOARD)] = {bh_admin_onboard, bh_admin_answer_credential},
+    [VERB(CREDENTIAL_LIST)] = {NULL, bh_admin_list_credentials},
+    [VERB(CREDENTIAL_REVOKE)] = {bh_admin_revoke_credential, NULL},
+    [VERB(CREDENTIAL_RENEW)] = {NULL, bh_admin_renew},
+    [VERB(CREDENTIAL_IDENTIFY)] = {NULL, bh_admin_identify_credential},
+    [VERB(VOLUME_RESERVE_KEY)] = {bh_admin_reserve_key, bh_describe_volumes},
+    [VERB(VOLUME_SET_KEY)] = {bh_admin_set_key, bh_describe_volumes},
+    [VERB(NODE_TOKEN)] = {bh_admin_invite_node, bh_admin_answer_invitation},
+    [VERB(NODE_JOIN)] = {bh_admin_join_node, bh_admin_answer_join},
+    [VERB(NODE_SET)] = {bh_admin_set_node, NULL},
+    [VERB(NODE_DRAIN)] = {bh_admin_drain_node, NULL},
+    [VERB(NODE_RESUME)] = {bh_admin_resume_node, NULL},
+    [VERB(NODE_REPLACE)] = {bh_admin_replace_node, NULL},
+    [VERB(NODE_MAINTENANCE)] = {bh_admin_maintain_node, NULL},
+    [VERB(NODE_CHECK)] = {NULL, bh_admin_check_node},
+    [VERB(NODE_SCRUB)] = {bh_admin_scrub_nodes, NULL},
+    [VERB(TARGET_DRAIN)] = {bh_admin_drain_target, NULL},
+    [VERB(TARGET_RESUME)] = {bh_admin_resume_target, NULL},
+    [VERB(TARGET_REPLACE)] = {bh_admin_replace_target, NULL},
+    [VERB(TARGET_DELETE)] = {bh_admin_delete_target, NULL},
+    [VERB(TARGET_CHECK)] = {NULL, bh_admin_check_target},
+    [VERB(STORAGESET_SET)] = {bh_admin_set_storageset, bh_describe_storagesets},
+    [VERB(STORAGESET_ADD)] = {bh_admin_grow_storageset, bh_admin_answer_storageset},
+    [VERB(STORAGESET_REMOVE)] = {bh_admin_shrink_storageset, bh_describe_storagesets},
+    [VERB(CLONE_BEGIN)] = {bh_admin_begin_clone, bh_describe_volumes},
+    [VERB(CLONE_FINISH)] = {bh_admin_finish_clone, bh_describe_volumes},
+    [VERB(CLONE_CANCEL)] = {bh_admin_cancel_clone, bh_describe_same_volume},
+    [VERB(DELETE_BEGIN)] = {bh_admin_begin_deletion, NULL},
+    [VERB(DELETE_FINISH)] = {bh_admin_finish_deletion, bh_describe_same_volume},
+    [VERB(DELETE_CANCEL)] = {bh_admin_cancel_deletion, bh_describe_same_volume},
+    [VERB(VOLUME_MARK)] = {bh_admin_mark_volume, bh_describe_same_volume},
 };
 
 int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtrArray *arena,
@@ -163,7 +192,9 @@ int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtr
     struct bh_admin_call call = {realm, request, arena, reply, error, *realm->header};
     /* Checked first, because some changes touch the families before they commit. */
     int status = verb->change ? bh_records_check(realm, error) : 0;
-    if (status == 0 && verb->change && !already_applied(&call))
+    /* The steps of a job see to their own repeats. */
+    if (status == 0 && verb->change &&
+        (job_of(request->verb) || !bh_admin_already_applied(realm, request)))
         status = verb->change(&call);
     if (status == 0 && verb->answer)
         status = verb->answer(&call);
@@ -176,7 +207,11 @@ int bh_realm_load_families(struct bh_realm *realm, struct bh_families *families,
 {
     realm->families = families;
     for (GTreeNode *at = g_tree_node_first(realm->volumes); at; at = g_tree_node_next(at)) {
-        Bh__VolumeInfo info = bh_export_volume(realm, g_tree_node_value(at));
+        const Bh__VolumeRecord *volume = g_tree_node_value(at);
+        const struct bh_ledger *ledger = bh_model_ledger(realm, volume->family);
+        if (volume != ledger->volumes->pdata[0])
+            continue;
+        Bh__VolumeInfo info = bh_export_family(realm, ledger->record);
         int status = bh_families_load(families, &info, error);
         const char *name = g_tree_node_key(at);
         if (status == -EPROTONOSUPPORT)

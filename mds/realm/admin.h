@@ -3,6 +3,10 @@
 
 #include "mds/realm/model.h"
 
+#define BH_STOPPED_WRITE_ONCE                                                                      \
+    "volume %s/%s is write-once and stopped, so it may hold retained files: cure the cause, or "   \
+    "restore it from a backup"
+
 typedef int bh_admin_step(struct bh_admin_call *call);
 
 /* admin.c */
@@ -10,6 +14,8 @@ typedef int bh_admin_step(struct bh_admin_call *call);
 /* Stores the counters and a receipt along with the change. Either record may be NULL. */
 int bh_admin_commit(struct bh_admin_call *call, const ProtobufCMessage *remove,
                     const ProtobufCMessage *put);
+/* For the steps of a clone or a deletion: whether the job with this token has been finished. */
+bool bh_admin_already_applied(const struct bh_realm *realm, const Bh__AdminRequest *request);
 int bh_admin_check_new(struct bh_admin_call *call, GTree *tree, int limit, const char *noun,
                        const char *name);
 /* Certifies the request's key, in the reply. */
@@ -24,14 +30,74 @@ void bh_admin_warn(struct bh_admin_call *call, const char *format, ...)
 /* admin_volumes.c */
 
 bh_admin_step bh_admin_create_tenant, bh_admin_set_tenant, bh_admin_delete_tenant;
-bh_admin_step bh_admin_create_volume, bh_admin_set_volume, bh_admin_delete_volume;
-bh_admin_step bh_admin_reserve_key, bh_admin_set_key;
+bh_admin_step bh_admin_create_volume, bh_admin_set_volume;
 
+bool bh_admin_changes(const Bh__AdminRequest *request, const char *field);
+/* Whether the request's tenant, which need not exist, can have one more volume, of that name. */
+int bh_admin_check_volume_name(struct bh_admin_call *call);
 /* Whether the request's volume could be made, once its tenant exists. */
 int bh_admin_check_volume(struct bh_admin_call *call);
 /* After that check. `credential` is NULL, or has the id 1. */
 int bh_admin_make_volume(struct bh_admin_call *call, Bh__Credential *credential);
+/* If the family has several volumes: that they share `what`. */
+void bh_admin_warn_of_sharing(struct bh_admin_call *call, const struct bh_ledger *ledger,
+                              const char *what);
+
+/* admin_settings.c */
+
+bh_admin_step bh_admin_mark_volume;
+
+/* Checks and takes all of the request's, or for VOLUME_SET those that it names. */
+int bh_admin_read_settings(struct bh_admin_call *call, Bh__VolumeRecord *volume);
+bool bh_admin_has_settings(const Bh__AdminRequest *request, const Bh__VolumeRecord *volume);
+
+/* admin_keys.c */
+
+bh_admin_step bh_admin_check_cipher, bh_admin_reserve_key, bh_admin_set_key;
+
+/* admin_clones.c */
+
+bh_admin_step bh_admin_begin_clone, bh_admin_finish_clone, bh_admin_cancel_clone;
+
+/* admin_deletion.c */
+
+bh_admin_step bh_admin_begin_deletion, bh_admin_finish_deletion, bh_admin_cancel_deletion;
+bh_admin_step bh_admin_give_up_volume;
+
 int bh_admin_check_unprotected(const Bh__VolumeRecord *volume, struct bh_error *error);
+/* -EBUSY while a backup needs the record of a volume that has been emptied. */
+int bh_admin_check_unheld(struct bh_realm *realm, const Bh__VolumeRecord *volume,
+                          struct bh_error *error);
+/* Whether only its family can tell that it has no retained files. */
+bool bh_admin_may_retain(const Bh__VolumeRecord *volume);
+/* Adds to the pending change the removal of the family and all its volumes, and its tombstone. */
+void bh_admin_stage_tombstone(struct bh_realm *realm, const struct bh_ledger *ledger);
+
+/* describe_volumes.c */
+
+/* As bh_admin_find. Without names, the request's. */
+Bh__VolumeRecord *bh_admin_find_volume(struct bh_admin_call *call);
+Bh__VolumeRecord *bh_admin_find_named_volume(struct bh_admin_call *call, const char *tenant,
+                                             const char *name);
+/* The volume that has the request's names and ids too. Only the second sets the error. */
+Bh__VolumeRecord *bh_admin_same_volume(const struct bh_admin_call *call);
+Bh__VolumeRecord *bh_admin_find_same_volume(struct bh_admin_call *call);
+/* That one, if it is left. */
+bh_admin_step bh_describe_same_volume;
+
+/* The rest of a sentence about a volume that is not READY, with the way forward. */
+char *bh_volume_advice(const Bh__VolumeRecord *volume, GPtrArray *arena);
+/* Returns `status`, with that sentence. */
+int bh_admin_refuse_state(struct bh_admin_call *call, const Bh__VolumeRecord *volume, int status);
+/* -EBUSY while it is half made or half deleted, and while it is stopped, respectively. */
+int bh_admin_check_settled(struct bh_admin_call *call, const Bh__VolumeRecord *volume);
+int bh_admin_check_served(struct bh_admin_call *call, const Bh__VolumeRecord *volume);
+
+/* Whether the request's `which` takes it in. */
+bool bh_describe_lists_volume(struct bh_admin_call *call, const Bh__VolumeRecord *volume);
+Bh__VolumeStatus *bh_describe_volume(struct bh_admin_call *call, const Bh__VolumeRecord *volume);
+/* Counts its volumes, and each of its families once. */
+void bh_describe_tenant_usage(struct bh_admin_call *call, Bh__TenantStatus *status);
 
 /* admin_credentials.c */
 

@@ -1,7 +1,7 @@
 /* Mount credentials, renewing any certificate, and onboarding, which ends in a credential. */
 #include "mds/realm/admin.h"
 
-#include "common/log.h"
+#include "mds/realm/name.h"
 #include "mds/realm/network.h"
 
 #include <inttypes.h>
@@ -22,27 +22,16 @@ static int read_wish(struct bh_admin_call *call, Bh__Credential *wish)
     if (!wish->label[0] && request->verb == BH__ADMIN_REQUEST__VERB__VOLUME_ONBOARD)
         wish->label = ONBOARD_LABEL;
     wish->id = 1;
+    wish->volume = BH_FIRST_VOLUME;
     wish->created_sec = time(NULL);
     wish->life_sec = wish->life_sec ? wish->life_sec : DEFAULT_LIFE_SEC;
-    g_autofree char *flat = g_strdup(wish->label);
-    bh_log_flatten(flat);
-    if (strlen(flat) > LABEL_MAX_BYTES || !g_utf8_validate(wish->label, -1, NULL) ||
-        strcmp(flat, wish->label) != 0)
+    if (!bh_text_is_line(wish->label, LABEL_MAX_BYTES))
         return bh_fail(call->error, -EINVAL, "a label is one line of text, of up to %d bytes",
                        LABEL_MAX_BYTES);
     if (wish->life_sec < LEAST_LIFE_SEC || wish->life_sec > MOST_LIFE_SEC)
         return bh_fail(call->error, -EINVAL, "a certificate's life is from %u to %u seconds",
                        LEAST_LIFE_SEC, MOST_LIFE_SEC);
     return bh_public_key_check(request->public_key.data, request->public_key.len, call->error);
-}
-
-static Bh__Credential *find_credential(const Bh__VolumeRecord *volume, uint64_t id)
-{
-    for (size_t i = 0; i < volume->n_credentials; i++) {
-        if (volume->credentials[i]->id == id)
-            return volume->credentials[i];
-    }
-    return NULL;
 }
 
 static Bh__Credential *find_labelled(const Bh__VolumeRecord *volume, const char *label)
@@ -66,6 +55,12 @@ static int add_credential(struct bh_admin_call *call, const Bh__VolumeRecord *fo
                        wish.label);
     if (same)
         return 0;
+    const struct bh_ledger *ledger = bh_model_ledger(call->realm, found->family);
+    if (bh_ledger_credential_count(ledger) >= BH_FAMILY_MAX_CREDENTIALS)
+        return bh_fail(call->error, -ENOSPC,
+                       "a volume and its clones have at most %d credentials in all: revoke one, or "
+                       "reuse a label",
+                       BH_FAMILY_MAX_CREDENTIALS);
     if (found->n_credentials == BH_VOLUME_MAX_CREDENTIALS)
         return bh_fail(call->error, -ENOSPC,
                        "a volume has at most %d credentials: revoke one, or reuse a label",
@@ -74,14 +69,18 @@ static int add_credential(struct bh_admin_call *call, const Bh__VolumeRecord *fo
     volume.credentials = bh_arena_take(call->arena, found->n_credentials + 1, sizeof(void *));
     for (size_t i = 0; i < found->n_credentials; i++)
         volume.credentials[i] = found->credentials[i];
-    wish.id = ++volume.last_credential;
+    Bh__FamilyRecord family = *ledger->record;
+    wish.id = ++family.last_credential;
+    wish.volume = volume.volume;
     volume.credentials[volume.n_credentials++] = &wish;
+    bh_records_put(call->realm, &family.base);
     return bh_admin_commit(call, NULL, &volume.base);
 }
 
 static int certify(struct bh_admin_call *call, uint64_t family, Bh__Credential *credential)
 {
-    g_autofree char *name = g_strdup_printf("%" PRIu64 ".%" PRIu64, family, credential->id);
+    g_autofree char *name = bh_mount_name_format(
+        (struct bh_mount_name){.family = family, .credential = credential->id});
     call->reply->credentials = bh_arena_take(call->arena, 1, sizeof(void *));
     call->reply->credentials[call->reply->n_credentials++] = credential;
     return bh_admin_issue_for(call, BH_ROLE_MOUNT, name, credential->life_sec);
@@ -106,7 +105,7 @@ int bh_admin_add_credential(struct bh_admin_call *call)
     const Bh__VolumeRecord *volume = bh_admin_find_volume(call);
     Bh__Credential wish;
     int status = volume ? read_labelled_wish(call, &wish) : -ENOENT;
-    return status < 0 ? status : add_credential(call, volume, wish);
+    return status ?: bh_admin_check_settled(call, volume) ?: add_credential(call, volume, wish);
 }
 
 int bh_admin_answer_credential(struct bh_admin_call *call)
@@ -141,7 +140,7 @@ int bh_admin_revoke_credential(struct bh_admin_call *call)
     if (!found)
         return -ENOENT;
     uint64_t id = call->request->credential ? call->request->credential->id : 0;
-    if (!find_credential(found, id))
+    if (!bh_volume_credential(found, id))
         return bh_fail(call->error, -ENOENT,
                        "%s/%s has no credential %" PRIu64 ": see `bulkhead credential list`",
                        found->tenant, found->name, id);
@@ -157,14 +156,9 @@ int bh_admin_revoke_credential(struct bh_admin_call *call)
 
 static Bh__Credential *find_shown(struct bh_admin_call *call, const Bh__VolumeRecord **volume)
 {
-    char *end = NULL;
-    const char *name = call->request->name;
-    uint64_t family =
-        g_str_has_prefix(name, "mount:") ? g_ascii_strtoull(name + strlen("mount:"), &end, 10) : 0;
-    *volume = g_hash_table_lookup(call->realm->volumes_by_family, &family);
-    Bh__Credential *credential = *volume && end && *end == '.'
-                                     ? find_credential(*volume, g_ascii_strtoull(end + 1, NULL, 10))
-                                     : NULL;
+    struct bh_mount_name name = bh_mount_name_of_actor(call->request->name);
+    *volume = bh_model_volume_opened_by(call->realm, name);
+    Bh__Credential *credential = bh_volume_credential(*volume, name.credential);
     if (!credential)
         bh_error_set(call->error, "this credential has been revoked: ask for a new one");
     return credential;
@@ -204,17 +198,19 @@ int bh_admin_renew(struct bh_admin_call *call)
 static int check_same(struct bh_admin_call *call, const Bh__VolumeRecord *volume)
 {
     const Bh__AdminRequest *request = call->request;
+    if (bh_volume_state(volume) != BH__VOLUME_STATE__READY)
+        return bh_admin_check_volume_name(call);
+    const Bh__FamilyRecord *family = bh_model_ledger(call->realm, volume->family)->record;
     const char *set = bh_model_storageset_of(call->realm, volume->family)->record->name;
-    const char *other =
-        strcmp(set, request->storageset) != 0                        ? "StorageSet"
-        : volume->cipher != (uint32_t)request->cipher                ? "cipher"
-        : strcmp(volume->key_reference, request->key_reference) != 0 ? "key"
-        : volume->quota_bytes != request->quota_bytes ||
-                volume->quota_inodes != request->quota_inodes
-            ? "quota"
-        : volume->protect != request->protect || volume->audit_opens != request->audit_opens
-            ? "setting"
-            : NULL;
+    const char *other = strcmp(set, request->storageset) != 0                        ? "StorageSet"
+                        : family->cipher != (uint32_t)request->cipher                ? "cipher"
+                        : strcmp(family->key_reference, request->key_reference) != 0 ? "key"
+                        : family->quota_bytes != request->quota_bytes ||
+                                family->quota_inodes != request->quota_inodes
+                            ? "quota"
+                        : volume->retention_sec != request->retention_sec ? "retention"
+                        : !bh_admin_has_settings(request, volume)         ? "setting"
+                                                                          : NULL;
     return other ? bh_fail(call->error, -EEXIST,
                            "volume %s/%s exists with another %s: choose another name, or change "
                            "that volume",

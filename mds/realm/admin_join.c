@@ -1,7 +1,7 @@
 /* How a node enters the realm: by an admin's hand or with a token, and in which rack. */
 #include "mds/realm/admin.h"
 
-#include "common/log.h"
+#include "mds/realm/name.h"
 
 #include <sodium.h>
 #include <string.h>
@@ -12,10 +12,7 @@
 static int check_rack(struct bh_admin_call *call, const Bh__NodeRecord *node)
 {
     const char *rack = call->request->rack;
-    g_autofree char *flat = g_strdup(rack);
-    bh_log_flatten(flat);
-    if (strlen(rack) > BH_RACK_MAX_BYTES || !g_utf8_validate(rack, -1, NULL) ||
-        strcmp(flat, rack) != 0)
+    if (!bh_text_is_line(rack, BH_RACK_MAX_BYTES))
         return bh_fail(call->error, -EINVAL,
                        "that cannot name a rack: give one line of text, of up to %d bytes",
                        BH_RACK_MAX_BYTES);

@@ -2,27 +2,34 @@
 #include "mds/realm/audit_log.h"
 
 #include "common/clock.h"
+#include "mds/realm/admin.h"
 #include "mds/store/store.h"
 
 #include <inttypes.h>
-#include <sodium.h>
 #include <string.h>
 
 #define VERB(name) BH__ADMIN_REQUEST__VERB__##name
 
-static const Bh__VolumeRecord *volume_of(const struct bh_realm *realm, uint64_t family)
+/* The volume of the actor's credential, or else the family's only one; empty if neither is known.
+ */
+static const char *volume_name(const struct bh_realm *realm, const struct bh_ledger *ledger,
+                               const Bh__Actor *actor)
 {
-    return g_hash_table_lookup(realm->volumes_by_family, &family);
+    const Bh__VolumeRecord *volume =
+        bh_model_volume_opened_by(realm, bh_mount_name_of_actor(actor->name));
+    if (!volume || volume->family != ledger->family)
+        volume = ledger->volumes->len == 1 ? ledger->volumes->pdata[0] : NULL;
+    return volume ? volume->name : "";
 }
 
-/* A mount's certificate names only its family. */
+/* A mount's certificate has only ids. */
 static void confine_actor(const struct bh_realm *realm, Bh__Actor *actor)
 {
-    const Bh__VolumeRecord *own = volume_of(realm, bh_audit_actor_family(actor));
+    const struct bh_ledger *own = bh_model_ledger(realm, bh_audit_actor_family(actor));
     if (!own)
         return;
-    bh_audit_event_set(&actor->tenant, own->tenant, BH_AUDIT_NAME_BYTES);
-    bh_audit_event_set(&actor->volume, own->name, BH_AUDIT_NAME_BYTES);
+    bh_audit_event_set(&actor->tenant, own->record->tenant, BH_AUDIT_NAME_BYTES);
+    bh_audit_event_set(&actor->volume, volume_name(realm, own, actor), BH_AUDIT_NAME_BYTES);
 }
 
 /* An actor's own tenant comes first: another must not learn who tried to reach it. */
@@ -30,10 +37,13 @@ static const char *owner_of(struct bh_realm *realm, Bh__AuditEvent *event)
 {
     confine_actor(realm, event->actor);
     const char *own = event->actor->tenant;
-    const Bh__VolumeRecord *volume = volume_of(realm, event->family);
-    if (!event->tenant[0] && volume && (!own[0] || g_str_equal(own, volume->tenant))) {
-        bh_audit_event_set(&event->tenant, volume->tenant, BH_AUDIT_NAME_BYTES);
-        bh_audit_event_set(&event->volume, volume->name, BH_AUDIT_NAME_BYTES);
+    const struct bh_ledger *ledger = bh_model_ledger(realm, event->family);
+    if (!event->tenant[0] && ledger && (!own[0] || g_str_equal(own, ledger->record->tenant))) {
+        bh_audit_event_set(&event->tenant, ledger->record->tenant, BH_AUDIT_NAME_BYTES);
+        bh_audit_event_set(&event->volume, volume_name(realm, ledger, event->actor),
+                           BH_AUDIT_NAME_BYTES);
+        if (!event->volume[0])
+            bh_audit_event_detail(event, "family=%" PRIu64, event->family);
     } else if (!event->tenant[0] && event->family) {
         bh_audit_event_detail(event, "family=%" PRIu64, event->family);
     }
@@ -74,17 +84,7 @@ void bh_realm_audit_stage(struct bh_realm *realm, const Bh__AuditEvent *event)
 /* A repeat of a request that was applied, and that brings no new certificate. */
 static bool is_idle_repeat(const struct bh_realm *realm, const Bh__AdminRequest *request)
 {
-    if (!request->request_token.len || request->public_key.len)
-        return false;
-    uint8_t digest[BH_RECEIPT_BYTES];
-    g_autofree uint8_t *packed = g_malloc(bh__admin_request__get_packed_size(request));
-    crypto_generichash(digest, sizeof digest, packed, bh__admin_request__pack(request, packed),
-                       NULL, 0);
-    for (size_t slot = 0; slot < BH_RECEIPT_SLOTS; slot++) {
-        if (memcmp(realm->receipts[slot], digest, sizeof digest) == 0)
-            return true;
-    }
-    return false;
+    return !request->public_key.len && bh_admin_already_applied(realm, request);
 }
 
 void bh_realm_audit_begin(struct bh_realm *realm, const Bh__Request *request)
@@ -97,12 +97,20 @@ void bh_realm_audit_begin(struct bh_realm *realm, const Bh__Request *request)
         request->body_case == BH__REQUEST__BODY_ADMIN && is_idle_repeat(realm, request->admin);
 }
 
-/* What can be repeated without end. Revoking cannot, so a culprit can always be shut out. */
+static bool ends_job(Bh__AdminRequest__Verb verb)
+{
+    return verb == VERB(CLONE_FINISH) || verb == VERB(CLONE_CANCEL) ||
+           verb == VERB(DELETE_FINISH) || verb == VERB(DELETE_CANCEL);
+}
+
+/* What can be repeated without end. Revoking cannot, so a culprit can always be shut out, and a job
+ * that has begun can always be ended. */
 static bool is_rationed(const struct bh_audit_log *log)
 {
     const Bh__Request *request = log->request;
     if (request->body_case == BH__REQUEST__BODY_ADMIN)
-        return log->event && request->admin->verb != VERB(CREDENTIAL_REVOKE);
+        return log->event && request->admin->verb != VERB(CREDENTIAL_REVOKE) &&
+               !ends_job(request->admin->verb);
     if (request->body_case == BH__REQUEST__BODY_ERASE)
         return request->erase->verb == BH__ERASE_REQUEST__VERB__ATTEST;
     return request->body_case == BH__REQUEST__BODY_ACCESS &&
@@ -148,8 +156,9 @@ void bh_realm_audit_changing(struct bh_realm *realm)
                                       : VERB(STATUS);
     if (verb == VERB(VOLUME_CREDENTIAL) || verb == VERB(VOLUME_ONBOARD)) {
         const Bh__VolumeRecord *volume = bh_model_volume(realm, event->tenant, event->volume);
-        bh_audit_event_detail(event, "new_credential=%" PRIu64,
-                              volume ? volume->last_credential + 1 : 1);
+        bh_audit_event_detail(
+            event, "new_credential=%" PRIu64,
+            volume ? bh_model_ledger(realm, volume->family)->record->last_credential + 1 : 1);
     }
     if (verb == VERB(TENANT_CREATE) || verb == VERB(TENANT_DELETE))
         record_tenant_change(realm, event, verb == VERB(TENANT_DELETE));

@@ -16,6 +16,7 @@ struct call {
     GPtrArray *arena;
     Bh__UpkeepReply *reply;
     struct bh_error *error;
+    int64_t from_sec, until_sec; /* only backups that were being taken then are of interest */
 };
 
 static void *allocate(void *arena, size_t bytes)
@@ -136,10 +137,13 @@ static int begin(struct call *call)
     record.expires_sec = record.created_sec + request->life_sec;
     record.host = request->host;
     record.path = request->path;
-    GTree *volumes = call->realm->volumes;
-    record.families = bh_arena_take(call->arena, (size_t)g_tree_nnodes(volumes), sizeof(uint64_t));
-    for (GTreeNode *at = g_tree_node_first(volumes); at; at = g_tree_node_next(at))
-        record.families[record.n_families++] = ((Bh__VolumeRecord *)g_tree_node_value(at))->family;
+    record.families =
+        bh_arena_take(call->arena, g_hash_table_size(call->realm->ledgers), sizeof(uint64_t));
+    for (GTreeNode *at = g_tree_node_first(call->realm->volumes); at; at = g_tree_node_next(at)) {
+        const Bh__VolumeRecord *volume = g_tree_node_value(at);
+        if (volume == bh_model_ledger(call->realm, volume->family)->volumes->pdata[0])
+            record.families[record.n_families++] = volume->family;
+    }
     status = save(call, &record);
     return status ? status : list(call);
 }
@@ -176,6 +180,8 @@ static int change(struct call *call)
         bh_realm_audit_changing(call->realm);
         return bh_records_commit(call->realm, call->error);
     }
+    if (verb == VERB(FINISH) && record->state == STATE(INCOMPLETE))
+        record->expires_sec = time(NULL); /* it has nothing that is made later */
     if (verb == VERB(EXCLUDE))
         exclude(record, call->request->family);
     else
@@ -234,7 +240,10 @@ int bh_realm_upkeep(struct bh_realm *realm, struct bh_readers *readers,
     reply->backups = bh_arena_take(arena, BH_REALM_MAX_BACKUPS, sizeof(void *));
     int status = bh_records_check(realm, error);
     if (status == 0)
-        status = serve_verb(&(struct call){realm, request, arena, reply, error}, readers);
+        status = serve_verb(
+            &(struct call){
+                .realm = realm, .request = request, .arena = arena, .reply = reply, .error = error},
+            readers);
     g_ptr_array_add(arena, reply->piece.data);
     reply->realm = realm->header->id;
     reply->held = realm->header->restored;
@@ -244,7 +253,8 @@ int bh_realm_upkeep(struct bh_realm *realm, struct bh_readers *readers,
 static int refuse_if_pinned(struct call *call, Bh__BackupRecord *record)
 {
     exclude(record, call->request->family);
-    if (record->n_families == record->family_count || !is_alive(record))
+    if (record->n_families == record->family_count || !is_alive(record) ||
+        record->expires_sec < call->from_sec || record->created_sec > call->until_sec)
         return 0;
     return bh_fail(call->error, -EBUSY,
                    "backup %016" PRIx64 " pins the volume's data: take the volume out of all "
@@ -252,12 +262,22 @@ static int refuse_if_pinned(struct call *call, Bh__BackupRecord *record)
                    record->id);
 }
 
-int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struct bh_error *error)
+int bh_realm_backup_allows_forgetting(struct bh_realm *realm, uint64_t family, int64_t from_sec,
+                                      int64_t until_sec, struct bh_error *error)
 {
     Bh__UpkeepRequest request = BH__UPKEEP_REQUEST__INIT;
     request.family = family;
-    return each_backup(&(struct call){.realm = realm, .request = &request, .error = error},
-                       refuse_if_pinned);
+    struct call call = {.realm = realm,
+                        .request = &request,
+                        .error = error,
+                        .from_sec = from_sec,
+                        .until_sec = until_sec};
+    return each_backup(&call, refuse_if_pinned);
+}
+
+int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struct bh_error *error)
+{
+    return bh_realm_backup_allows_forgetting(realm, family, INT64_MIN, INT64_MAX, error);
 }
 
 int bh_realm_backups_since(struct bh_realm *realm, int64_t since_sec, uint64_t *ids, size_t *count,
@@ -266,7 +286,9 @@ int bh_realm_backups_since(struct bh_realm *realm, int64_t since_sec, uint64_t *
     g_autoptr(GPtrArray) arena = g_ptr_array_new_with_free_func(g_free);
     Bh__UpkeepReply reply = BH__UPKEEP_REPLY__INIT;
     reply.backups = bh_arena_take(arena, BH_REALM_MAX_BACKUPS, sizeof(void *));
-    int status = each_backup(&(struct call){realm, NULL, arena, &reply, error}, add_summary);
+    int status =
+        each_backup(&(struct call){.realm = realm, .arena = arena, .reply = &reply, .error = error},
+                    add_summary);
     *count = 0;
     for (size_t i = 0; i < reply.n_backups; i++) {
         if (reply.backups[i]->created_sec >= since_sec)

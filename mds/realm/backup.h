@@ -11,6 +11,9 @@ int bh_realm_upkeep(struct bh_realm *realm, struct bh_readers *readers,
 
 /* -EBUSY while a backup pins the family. */
 int bh_realm_backup_allows_delete(struct bh_realm *realm, uint64_t family, struct bh_error *error);
+/* Likewise, of the backups that may have a volume of it that existed between those times. */
+int bh_realm_backup_allows_forgetting(struct bh_realm *realm, uint64_t family, int64_t from_sec,
+                                      int64_t until_sec, struct bh_error *error);
 
 /* Fills `ids`, which has room for all, with the listed backups that began at `since_sec` or later.
  */

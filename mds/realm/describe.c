@@ -1,6 +1,7 @@
 /* The realm as admins see it. */
 #include "mds/realm/network.h"
 
+#include "mds/realm/admin.h"
 #include "mds/realm/name.h"
 
 #include <string.h>
@@ -18,17 +19,7 @@ void *bh_admin_find(struct bh_admin_call *call, GTree *tree, const char *noun, c
     return value;
 }
 
-Bh__VolumeRecord *bh_admin_find_volume(struct bh_admin_call *call)
-{
-    const Bh__AdminRequest *request = call->request;
-    Bh__VolumeRecord *volume = bh_model_volume(call->realm, request->tenant, request->name);
-    if (!volume && bh_name_check("tenant", request->tenant, call->error) == 0 &&
-        bh_name_check("volume", request->name, call->error) == 0)
-        bh_error_set(call->error, "there is no volume %s/%s: see `bulkhead volume list`",
-                     request->tenant, request->name);
-    return volume;
-}
-
+/* Gives NULL for what the list leaves out. */
 typedef void *describer(struct bh_admin_call *call, GTreeNode *at);
 
 static Bh__TargetStatus__State target_state(const struct bh_target *target)
@@ -185,51 +176,19 @@ static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
     Bh__TenantStatus *status = bh_arena_message(call->arena, &bh__tenant_status__descriptor);
     status->name = g_tree_node_key(at);
     const struct bh_tenant *tenant = g_tree_node_value(at);
-    status->volumes = tenant->volume_count;
     status->quota_bytes = tenant->record->quota_bytes;
     status->quota_inodes = tenant->record->quota_inodes;
     status->network = (Bh__Network *)bh_realm_network_of(call->realm, status->name);
-    g_autofree char *prefix = g_strconcat(status->name, "/", NULL);
-    for (GTreeNode *own = g_tree_lower_bound(call->realm->volumes, prefix);
-         own && g_str_has_prefix(g_tree_node_key(own), prefix); own = g_tree_node_next(own)) {
-        const Bh__VolumeRecord *volume = g_tree_node_value(own);
-        struct bh_family_stats stats = bh_families_stats(call->realm->families, volume->family);
-        status->used_bytes += stats.used_bytes;
-        status->inodes += stats.inodes;
-    }
+    bh_describe_tenant_usage(call, status);
     return status;
-}
-
-static char *keep_text(struct bh_admin_call *call, const struct bh_error *error)
-{
-    char *text = g_strdup(error->text);
-    g_ptr_array_add(call->arena, text);
-    return text;
 }
 
 static void *describe_volume(struct bh_admin_call *call, GTreeNode *at)
 {
     const Bh__VolumeRecord *volume = g_tree_node_value(at);
-    struct bh_family_stats stats = bh_families_stats(call->realm->families, volume->family);
-    Bh__VolumeStatus *status = bh_arena_message(call->arena, &bh__volume_status__descriptor);
-    status->tenant = volume->tenant;
-    status->name = volume->name;
-    status->family = volume->family;
-    status->storageset = bh_model_storageset_of(call->realm, volume->family)->record->name;
-    status->cipher = (Bh__Cipher)volume->cipher;
-    status->key_reference = volume->key_reference;
-    status->quota_bytes = volume->quota_bytes;
-    status->quota_inodes = volume->quota_inodes;
-    status->protect = volume->protect;
-    status->audit_opens = volume->audit_opens;
-    status->other_key_references = volume->other_key_references;
-    status->n_other_key_references = volume->n_other_key_references;
-    status->used_bytes = stats.used_bytes;
-    status->inodes = stats.inodes;
-    status->clients = stats.clients;
-    status->created_sec = volume->created_sec;
-    status->failure = keep_text(call, &stats.failure);
-    return status;
+    return call->request->name[0] || bh_describe_lists_volume(call, volume)
+               ? bh_describe_volume(call, volume)
+               : NULL;
 }
 
 /* The one item named `prefix` if `exact`; else a page of those that start with it. */
@@ -248,7 +207,8 @@ static void *list(struct bh_admin_call *call, GTree *tree, const char *prefix, b
             break;
         }
         items[*count] = describe(call, at);
-        page_bytes += protobuf_c_message_get_packed_size(items[(*count)++]);
+        if (items[*count])
+            page_bytes += protobuf_c_message_get_packed_size(items[(*count)++]);
         if (exact)
             break;
     }
@@ -265,11 +225,11 @@ static void describe_faults(struct bh_admin_call *call)
         const Bh__VolumeRecord *volume = g_tree_node_value(at);
         struct bh_family_stats stats = bh_families_stats(realm->families, volume->family);
         if (stats.failure.text[0])
-            reply->volumes[reply->n_volumes++] = describe_volume(call, at);
+            reply->volumes[reply->n_volumes++] = bh_describe_volume(call, volume);
     }
     struct bh_error fault;
     if (bh_records_check(realm, &fault) < 0 || bh_families_check_room(realm->families, &fault) < 0)
-        reply->mds_fault = keep_text(call, &fault);
+        reply->mds_fault = bh_arena_keep(call->arena, g_strdup(fault.text));
 }
 
 int bh_describe_status(struct bh_admin_call *call)

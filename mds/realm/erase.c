@@ -1,7 +1,6 @@
 /* The erase office's requests. */
 #include "mds/realm/erase_state.h"
 
-#include "mds/realm/access.h"
 #include "mds/realm/admin.h"
 #include "mds/realm/audit.h"
 #include "mds/realm/backup.h"
@@ -20,6 +19,7 @@ struct call {
     GPtrArray *arena;
     Bh__EraseReply *reply;
     struct bh_error *error;
+    bool must_close;
 };
 
 static bool may_see(const struct call *call, const char *tenant, uint64_t family)
@@ -49,6 +49,7 @@ static int answer(struct call *call, Bh__ErasureRecord *record)
 {
     call->reply->erasures[call->reply->n_erasures++] =
         bh_erasure_describe(call->realm, record, call->arena);
+    call->reply->erasures[0]->must_close = call->must_close;
     return 0;
 }
 
@@ -111,13 +112,13 @@ static char *keep(struct call *call, const char *text)
     return bh_arena_keep(call->arena, g_strdup(text));
 }
 
-static void add_keys(struct call *call, const Bh__VolumeRecord *volume, Bh__ErasureRecord *record)
+static void add_keys(struct call *call, const Bh__FamilyRecord *family, Bh__ErasureRecord *record)
 {
-    record->keys = bh_arena_take(call->arena, volume->n_other_key_references + 1, sizeof(void *));
-    for (size_t i = 0; volume->key_reference[0] && i <= volume->n_other_key_references; i++) {
+    record->keys = bh_arena_take(call->arena, family->n_other_key_references + 1, sizeof(void *));
+    for (size_t i = 0; family->key_reference[0] && i <= family->n_other_key_references; i++) {
         Bh__ErasureKey *key = bh_arena_message(call->arena, &bh__erasure_key__descriptor);
         key->reference =
-            keep(call, i ? volume->other_key_references[i - 1] : volume->key_reference);
+            keep(call, i ? family->other_key_references[i - 1] : family->key_reference);
         record->keys[record->n_keys++] = key;
     }
 }
@@ -176,14 +177,50 @@ static int check_room(struct call *call)
     return 0;
 }
 
+static int check_alone(struct call *call, const Bh__VolumeRecord *volume)
+{
+    const GPtrArray *volumes = bh_model_ledger(call->realm, volume->family)->volumes;
+    if (volumes->len == 1)
+        return 0;
+    const Bh__VolumeRecord *other = volumes->pdata[volumes->pdata[0] == volume];
+    return bh_fail(call->error, -EBUSY,
+                   "%s/%s shares its key with %s%s, which erasing would destroy too: first "
+                   "`bulkhead volume delete --snapshots` each other volume of the family",
+                   volume->tenant, volume->name, other->name,
+                   volumes->len > 2                            ? " and others"
+                   : other->state == BH__VOLUME_STATE__DELETED ? " (deleted, but not gone)"
+                                                               : "");
+}
+
+/* This lets a plan tell early. What counts is the family's answer to CLOSE. */
+static int check_unretained(struct call *call, const Bh__VolumeRecord *volume)
+{
+    if (!bh_admin_may_retain(volume) || call->request->closed)
+        return 0;
+    struct bh_families *families = call->realm->families;
+    if (bh_families_stats(families, volume->family).failure.text[0])
+        return bh_fail(call->error, -EPERM, BH_STOPPED_WRITE_ONCE, volume->tenant, volume->name);
+    int64_t until_sec =
+        bh_families_volume_stats(families, volume->family, volume->volume).retained_until_sec;
+    if (until_sec <= time(NULL))
+        return 0;
+    g_autoptr(GDateTime) until = g_date_time_new_from_unix_utc(until_sec);
+    g_autofree char *date = until ? g_date_time_format_iso8601(until) : NULL;
+    return bh_fail(call->error, -EPERM,
+                   "%s/%s is write-once, and has files that are retained until %s: erase it after "
+                   "that",
+                   volume->tenant, volume->name, date ? date : "further notice");
+}
+
 static int draft(struct call *call, const Bh__VolumeRecord *volume, Bh__ErasureRecord **drafted)
 {
     struct bh_realm *realm = call->realm;
-    int status = bh_admin_check_unprotected(volume, call->error);
-    if (status == 0)
-        status = bh_realm_backup_allows_delete(realm, volume->family, call->error);
-    if (status == 0)
-        status = check_room(call);
+    const Bh__FamilyRecord *family = bh_model_ledger(realm, volume->family)->record;
+    int status = bh_admin_check_unprotected(volume, call->error)
+                     ?: check_alone(call, volume)
+                     ?: check_unretained(call, volume)
+                     ?: bh_realm_backup_allows_delete(realm, volume->family, call->error)
+                     ?: check_room(call);
     if (status < 0)
         return status;
     const Bh__StorageSetRecord *set = bh_model_storageset_of(realm, volume->family)->record;
@@ -193,13 +230,13 @@ static int draft(struct call *call, const Bh__VolumeRecord *volume, Bh__ErasureR
     record->tenant = keep(call, volume->tenant);
     record->volume = keep(call, volume->name);
     record->storageset = set->name;
-    record->cipher = volume->cipher;
+    record->cipher = family->cipher;
     record->created_sec = volume->created_sec;
-    add_keys(call, volume, record);
+    add_keys(call, family, record);
     add_targets(call, set, record);
     record->backups = bh_arena_take(call->arena, BH_REALM_MAX_BACKUPS, sizeof(uint64_t));
     *drafted = record;
-    return bh_realm_backups_since(realm, volume->created_sec, record->backups, &record->n_backups,
+    return bh_realm_backups_since(realm, family->created_sec, record->backups, &record->n_backups,
                                   call->error);
 }
 
@@ -240,21 +277,23 @@ static int start(struct call *call, Bh__ErasureRecord **planned)
                        "erasing cannot be undone: to confirm it, give '%s' as `confirm`", name);
     if (record->started_sec)
         return 0;
+    const struct bh_ledger *ledger = bh_model_ledger(realm, record->family);
+    call->must_close = bh_admin_may_retain(ledger->volumes->pdata[0]) &&
+                       !(call->request->closed && call->request->id[0]);
+    if (call->must_close)
+        return 0;
     record->requested_by = bh_erasure_text(call->actor->name, call->arena);
     record->started_sec = time(NULL);
     if (call->request->request_token.len == TOKEN_BYTES)
         record->request_token = call->request->request_token;
-    Bh__TombstoneRecord tombstone = BH__TOMBSTONE_RECORD__INIT;
-    tombstone.family = record->family;
-    bh_realm_access_forget(realm, record->tenant, record->volume);
-    bh_records_delete(realm, &bh_model_volume(realm, record->tenant, record->volume)->base);
-    bh_records_put(realm, &tombstone.base);
+    uint64_t family = record->family;
+    bh_admin_stage_tombstone(realm, ledger);
     bh_erasure_audit(realm, record, call->actor, "volume.erase", NULL);
     status = bh_erasure_save(realm, record, call->error);
     if (status < 0)
         return status;
     bh_erasures_purge_here(realm);
-    return bh_erasure_load(realm, tombstone.family, call->arena, planned, call->error);
+    return bh_erasure_load(realm, family, call->arena, planned, call->error);
 }
 
 static Bh__ErasureKey *find_key(const Bh__ErasureRecord *record, const char *reference)
@@ -345,7 +384,7 @@ static void audit_refusal(const struct call *call, int status)
     const Bh__EraseRequest *request = call->request;
     bool attests = request->verb == VERB(ATTEST);
     if (!attests && request->verb != VERB(START) &&
-        (request->verb != VERB(PLAN) || status != -EBUSY))
+        (request->verb != VERB(PLAN) || (status != -EBUSY && status != -EPERM)))
         return;
     Bh__AuditEvent event = BH__AUDIT_EVENT__INIT;
     event.actor = call->actor;
@@ -364,9 +403,12 @@ static int serve(struct bh_office_call *office)
 {
     Bh__EraseReply *reply = bh_arena_message(office->arena, &bh__erase_reply__descriptor);
     reply->erasures = bh_arena_take(office->arena, PAGE_MAX, sizeof(void *));
-    struct call call = {
-        office->realm, office->request->erase, office->request->actor, office->arena,
-        reply,         office->error};
+    struct call call = {.realm = office->realm,
+                        .request = office->request->erase,
+                        .actor = office->request->actor,
+                        .arena = office->arena,
+                        .reply = reply,
+                        .error = office->error};
     if (bh_records_check(call.realm, call.error))
         return -EIO;
     int status = serve_verb(&call);

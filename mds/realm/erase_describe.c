@@ -88,12 +88,14 @@ static void mark_keys_in_use(const struct bh_realm *realm, Bh__ErasureRecord *re
     g_autoptr(GHashTable) keys = g_hash_table_new(g_str_hash, g_str_equal);
     for (size_t i = 0; i < record->n_keys; i++)
         g_hash_table_insert(keys, record->keys[i]->reference, record->keys[i]);
-    for (GTreeNode *at = g_tree_node_first(realm->volumes); at; at = g_tree_node_next(at)) {
-        const Bh__VolumeRecord *volume = g_tree_node_value(at);
-        for (size_t i = 0; volume->family != record->family && i <= volume->n_other_key_references;
+    GHashTableIter ledgers;
+    g_hash_table_iter_init(&ledgers, realm->ledgers);
+    for (struct bh_ledger *ledger; g_hash_table_iter_next(&ledgers, NULL, (void **)&ledger);) {
+        const Bh__FamilyRecord *other = ledger->record;
+        for (size_t i = 0; other->family != record->family && i <= other->n_other_key_references;
              i++) {
-            Bh__ErasureKey *key = g_hash_table_lookup(keys, i ? volume->other_key_references[i - 1]
-                                                              : volume->key_reference);
+            Bh__ErasureKey *key = g_hash_table_lookup(keys, i ? other->other_key_references[i - 1]
+                                                              : other->key_reference);
             if (key)
                 key->in_use = true;
         }

@@ -6,14 +6,14 @@
 #define MAPS_MAX_BYTES (1U << 20)     /* exceeded by one map at most */
 #define POLICIES_MAX_BYTES (1U << 20) /* likewise */
 
-Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRecord *volume)
+Bh__VolumeInfo bh_export_family(const struct bh_realm *realm, const Bh__FamilyRecord *family)
 {
     Bh__VolumeInfo info = BH__VOLUME_INFO__INIT;
     info.realm = realm->header->id;
-    info.family = volume->family;
-    info.volume = volume->volume;
-    info.cipher = (Bh__Cipher)volume->cipher;
-    info.key_reference = volume->key_reference;
+    info.family = family->family;
+    info.volume = BH_FIRST_VOLUME;
+    info.cipher = (Bh__Cipher)family->cipher;
+    info.key_reference = family->key_reference;
     return info;
 }
 
@@ -38,19 +38,19 @@ static void add_rules(struct bh_realm *realm, const Bh__FamilyReport *report, si
 static void add_family(struct bh_realm *realm, const Bh__FamilyReport *report, size_t *policy_bytes,
                        GPtrArray *arena, Bh__MdsOrders *orders)
 {
-    const Bh__VolumeRecord *volume = g_hash_table_lookup(realm->volumes_by_family, &report->family);
+    const struct bh_ledger *ledger = bh_model_ledger(realm, report->family);
     bool deleted = g_hash_table_contains(realm->tombstones, &report->family);
-    if (!volume && !deleted && (uint32_t)report->family > realm->header->last_family)
+    if (!ledger && !deleted && (uint32_t)report->family > realm->header->last_family)
         return;
     Bh__FamilyOrders *family = bh_arena_message(arena, &bh__family_orders__descriptor);
     family->family = report->family;
     family->deleted = deleted;
-    family->abandoned = !volume && !deleted;
-    if (volume && (report->served || report->wants_volume))
+    family->abandoned = !ledger && !deleted;
+    if (ledger && (report->served || report->wants_volume))
         add_rules(realm, report, policy_bytes, arena, family);
-    if (volume && report->wants_volume) {
+    if (ledger && report->wants_volume) {
         family->volume = bh_arena_take(arena, 1, sizeof *family->volume);
-        *family->volume = bh_export_volume(realm, volume);
+        *family->volume = bh_export_family(realm, ledger->record);
     }
     orders->families[orders->n_families++] = family;
 }
@@ -87,6 +87,8 @@ int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPt
     }
     for (size_t i = 0; i < report->n_sweep; i++)
         link.sweep(realm, report->sweep[i]);
+    for (size_t i = 0; i < report->n_untidy; i++)
+        link.untidy(realm, report->untidy[i]);
 
     orders->erasures = bh_realm_erase_mds_orders(realm, report->erasures, arena);
     orders->realm = realm->header->id;

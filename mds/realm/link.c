@@ -85,6 +85,26 @@ void bh_link_sweep(void *context, uint64_t family)
     pthread_mutex_unlock(&realm->lock);
 }
 
+static void tell_untidy(struct bh_node *node, uint64_t family)
+{
+    for (guint i = 0; i < node->untidy->len; i++) {
+        if (g_array_index(node->untidy, uint64_t, i) == family)
+            return;
+    }
+    if (node->untidy->len < BH_NODE_MAX_UNTIDY)
+        g_array_append_val(node->untidy, family);
+}
+
+static void untidy(void *context, uint64_t family)
+{
+    struct bh_realm *realm = context;
+    pthread_mutex_lock(&realm->lock);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    for (size_t i = 0; set && i < set->record->n_nodes; i++)
+        tell_untidy(bh_model_node(realm, set->record->nodes[i]), family);
+    pthread_mutex_unlock(&realm->lock);
+}
+
 static uint8_t *policy(void *context, uint64_t family, uint64_t known_serial, size_t *length)
 {
     struct bh_realm *realm = context;
@@ -124,16 +144,36 @@ struct bh_realm_link bh_realm_link(struct bh_realm *realm)
         .policy = policy,
         .quota = quota,
         .charge = charge,
+        .untidy = untidy,
     };
 }
 
-uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const char *name)
+static struct bh_volume_ids ids_of(const Bh__VolumeRecord *volume)
+{
+    if (!volume)
+        return (struct bh_volume_ids){0};
+    return (struct bh_volume_ids){.family = volume->family,
+                                  .volume = volume->volume,
+                                  .cloning = volume->state == BH__VOLUME_STATE__CLONING};
+}
+
+struct bh_volume_ids bh_realm_find_volume(struct bh_realm *realm, const char *tenant,
+                                          const char *name)
 {
     pthread_mutex_lock(&realm->lock);
-    const Bh__VolumeRecord *volume = bh_model_volume(realm, tenant, name);
-    uint64_t family = volume ? volume->family : 0;
+    struct bh_volume_ids ids = ids_of(bh_model_volume(realm, tenant, name));
     pthread_mutex_unlock(&realm->lock);
-    return family;
+    return ids;
+}
+
+struct bh_volume_ids bh_realm_find_opened(struct bh_realm *realm, struct bh_mount_name name,
+                                          bool *revoked)
+{
+    pthread_mutex_lock(&realm->lock);
+    struct bh_volume_ids ids = ids_of(bh_model_volume_opened_by(realm, name));
+    *revoked = !ids.family && bh_model_ledger(realm, name.family);
+    pthread_mutex_unlock(&realm->lock);
+    return ids;
 }
 
 int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, ProtobufCBinaryData realm_id,
@@ -146,7 +186,7 @@ int bh_realm_may_ask(struct bh_realm *realm, const char *node_name, ProtobufCBin
                 memcmp(realm_id.data, realm->header->id.data, realm_id.len) == 0;
     bool up = node && node->connection;
     bool member = node && set && bh_model_is_member(set->record, node->record->id);
-    bool live = g_hash_table_contains(realm->volumes_by_family, &family);
+    bool live = bh_model_ledger(realm, family) != NULL;
     *deleted = g_hash_table_contains(realm->tombstones, &family);
     /* A deleted StorageSet has no members, but its nodes still have shards to drop. */
     bool orphaned = *deleted && !set;

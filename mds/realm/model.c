@@ -19,6 +19,7 @@ static void free_node(void *pointer)
     free_record(node->record);
     g_free(node->targets);
     g_array_unref(node->hints);
+    g_array_unref(node->untidy);
     g_free(node);
 }
 
@@ -57,8 +58,7 @@ struct bh_realm *bh_model_new(void)
     realm->nodes_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     realm->targets_by_id = g_hash_table_new(g_int64_hash, g_int64_equal);
     realm->storagesets_by_id = g_hash_table_new(g_int_hash, g_int_equal);
-    realm->volumes_by_family = g_hash_table_new(g_int64_hash, g_int64_equal);
-    realm->ledgers = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    realm->ledgers = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, bh_ledger_free);
     realm->tombstones = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     return realm;
 }
@@ -68,7 +68,6 @@ void bh_model_free(struct bh_realm *realm)
     g_hash_table_unref(realm->nodes_by_id);
     g_hash_table_unref(realm->targets_by_id);
     g_hash_table_unref(realm->storagesets_by_id);
-    g_hash_table_unref(realm->volumes_by_family);
     g_hash_table_unref(realm->ledgers);
     g_hash_table_unref(realm->tombstones);
     g_tree_unref(realm->nodes);
@@ -94,18 +93,6 @@ struct bh_storageset *bh_model_storageset_of(const struct bh_realm *realm, uint6
 {
     uint32_t id = (uint32_t)(family >> 32);
     return g_hash_table_lookup(realm->storagesets_by_id, &id);
-}
-
-static char *volume_key(const char *tenant, const char *name)
-{
-    return g_strconcat(tenant, "/", name, NULL);
-}
-
-Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tenant,
-                                  const char *name)
-{
-    g_autofree char *key = volume_key(tenant, name);
-    return g_tree_lookup(realm->volumes, key);
 }
 
 static bool has_id(const uint64_t *ids, size_t count, uint64_t id)
@@ -192,11 +179,6 @@ static bool good_name(const char *name)
     return bh_name_check("record", name, NULL) == 0;
 }
 
-static bool given_out(uint64_t id, uint64_t last)
-{
-    return id >= 1 && id <= last;
-}
-
 /* Each put_ keeps the record if and only if it returns true. */
 
 static bool put_header(struct bh_realm *realm, Bh__RealmRecord *record)
@@ -211,7 +193,7 @@ static bool put_header(struct bh_realm *realm, Bh__RealmRecord *record)
 static bool good_node(const struct bh_realm *realm, const Bh__NodeRecord *record)
 {
     const struct bh_node *node = bh_model_node(realm, record->id);
-    if (!given_out(record->id, realm->header->last_node) || !good_name(record->name) ||
+    if (!bh_id_given_out(record->id, realm->header->last_node) || !good_name(record->name) ||
         g_tree_lookup(realm->nodes, record->name) != node ||
         record->n_targets > BH_NODE_MAX_TARGETS || strlen(record->rack) > BH_RACK_MAX_BYTES ||
         (record->address[0] && !bh_address_valid(record->address)) ||
@@ -220,7 +202,7 @@ static bool good_node(const struct bh_realm *realm, const Bh__NodeRecord *record
     for (size_t i = 0; i < record->n_targets; i++) {
         const Bh__TargetRecord *target = record->targets[i];
         const struct bh_target *known = bh_model_target(realm, target->id);
-        if (!given_out(target->id, realm->header->last_target) ||
+        if (!bh_id_given_out(target->id, realm->header->last_target) ||
             target->uuid.len != BH_TARGET_UUID_BYTES || (known && known->node != node) ||
             (i > 0 && target->id <= record->targets[i - 1]->id))
             return false;
@@ -253,6 +235,7 @@ static bool put_node(struct bh_realm *realm, Bh__NodeRecord *record)
     } else {
         node = g_new0(struct bh_node, 1);
         node->hints = g_array_new(FALSE, FALSE, sizeof(struct bh_hint));
+        node->untidy = g_array_new(FALSE, FALSE, sizeof(uint64_t));
         g_tree_insert(realm->nodes, g_strdup(record->name), node);
     }
     node->record = record;
@@ -294,8 +277,8 @@ static bool good_rebuilds(const struct bh_realm *realm, const Bh__StorageSetReco
         const struct bh_target *former = bh_model_target(realm, rebuild->former_target);
         if (rebuild->position >= record->n_slots ||
             (i > 0 && rebuild->position <= record->rebuilds[i - 1]->position) ||
-            !given_out(rebuild->epoch,
-                       record->fences[rebuild->position / bh_storageset_width(record)]) ||
+            !bh_id_given_out(rebuild->epoch,
+                             record->fences[rebuild->position / bh_storageset_width(record)]) ||
             !former || !bh_model_is_member(record, former->node->record->id))
             return false;
     }
@@ -304,11 +287,11 @@ static bool good_rebuilds(const struct bh_realm *realm, const Bh__StorageSetReco
 
 bool bh_model_storageset_valid(const struct bh_realm *realm, const Bh__StorageSetRecord *record)
 {
-    if (!given_out(record->id, realm->header->last_storageset) || !good_name(record->name) ||
+    if (!bh_id_given_out(record->id, realm->header->last_storageset) || !good_name(record->name) ||
         bh_erasure_check(record->data_shards, record->parity_shards, NULL) < 0 ||
         record->key.len != BH_STORAGESET_KEY_BYTES || record->n_nodes > BH_STORAGESET_MAX_NODES ||
         record->n_slots % bh_storageset_width(record) != 0 ||
-        !given_out(bh_storageset_groups(record), BH_PLACEMENT_MAX_GROUPS) ||
+        !bh_id_given_out(bh_storageset_groups(record), BH_PLACEMENT_MAX_GROUPS) ||
         record->n_fences != bh_storageset_groups(record) || record->rebuilds_per_target == 0)
         return false;
     for (size_t i = 0; i < record->n_leaving_nodes; i++) {
@@ -375,47 +358,13 @@ static bool put_tenant(struct bh_realm *realm, Bh__TenantRecord *record)
     return true;
 }
 
-static bool good_credentials(const Bh__VolumeRecord *record)
-{
-    for (size_t i = 0; i < record->n_credentials; i++) {
-        if (!given_out(record->credentials[i]->id, record->last_credential) ||
-            (i > 0 && record->credentials[i]->id <= record->credentials[i - 1]->id))
-            return false;
-    }
-    return record->n_credentials <= BH_VOLUME_MAX_CREDENTIALS;
-}
-
-static bool put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
-{
-    struct bh_storageset *set = bh_model_storageset_of(realm, record->family);
-    struct bh_tenant *tenant = g_tree_lookup(realm->tenants, record->tenant);
-    const Bh__VolumeRecord *old = g_hash_table_lookup(realm->volumes_by_family, &record->family);
-    if (!set || !tenant || !good_credentials(record) || !good_name(record->name) ||
-        record->volume == 0 || !given_out((uint32_t)record->family, realm->header->last_family) ||
-        record->cipher > BH__CIPHER__NO_CIPHER ||
-        bh_model_volume(realm, record->tenant, record->name) != old ||
-        g_hash_table_contains(realm->tombstones, &record->family))
-        return false;
-    if (!old) {
-        set->volume_count++;
-        tenant->volume_count++;
-        struct bh_ledger ledger = {.family = record->family, .tenant = tenant};
-        g_hash_table_add(realm->ledgers, g_memdup2(&ledger, sizeof ledger));
-    }
-    struct bh_ledger *ledger = g_hash_table_lookup(realm->ledgers, &record->family);
-    bh_policy_touch(realm, &ledger->policy_serial);
-    g_hash_table_replace(realm->volumes_by_family, &record->family, record);
-    g_tree_insert(realm->volumes, volume_key(record->tenant, record->name), record);
-    return true;
-}
-
 /* For the kinds of record that the model copies from. */
 static bool note(struct bh_realm *realm, const ProtobufCMessage *record)
 {
     if (record->descriptor == &bh__tombstone_record__descriptor) {
         uint64_t family = ((const Bh__TombstoneRecord *)record)->family;
-        if (!given_out((uint32_t)family, realm->header->last_family) ||
-            g_hash_table_contains(realm->volumes_by_family, &family))
+        if (!bh_id_given_out((uint32_t)family, realm->header->last_family) ||
+            bh_model_ledger(realm, family))
             return false;
         g_hash_table_add(realm->tombstones, g_memdup2(&family, sizeof(family)));
     } else {
@@ -443,8 +392,10 @@ bool bh_model_put(struct bh_realm *realm, ProtobufCMessage *record)
         kept = put_storageset(realm, (Bh__StorageSetRecord *)record);
     else if (type == &bh__tenant_record__descriptor)
         kept = put_tenant(realm, (Bh__TenantRecord *)record);
+    else if (type == &bh__family_record__descriptor)
+        kept = bh_model_put_family(realm, (Bh__FamilyRecord *)record);
     else if (type == &bh__volume_record__descriptor)
-        kept = put_volume(realm, (Bh__VolumeRecord *)record);
+        kept = bh_model_put_volume(realm, (Bh__VolumeRecord *)record);
     else
         noted = note(realm, record);
     if (!kept)
@@ -464,15 +415,10 @@ void bh_model_remove(struct bh_realm *realm, const ProtobufCMessage *record)
         g_tree_remove(realm->storagesets, set->name);
     } else if (record->descriptor == &bh__tenant_record__descriptor) {
         g_tree_remove(realm->tenants, ((const Bh__TenantRecord *)record)->name);
+    } else if (record->descriptor == &bh__family_record__descriptor) {
+        bh_model_remove_family(realm, ((const Bh__FamilyRecord *)record)->family);
     } else {
         bh_assert(record->descriptor == &bh__volume_record__descriptor);
-        const Bh__VolumeRecord *volume = (const Bh__VolumeRecord *)record;
-        g_autofree char *key = volume_key(volume->tenant, volume->name);
-        bh_model_storageset_of(realm, volume->family)->volume_count--;
-        ((struct bh_tenant *)g_tree_lookup(realm->tenants, volume->tenant))->volume_count--;
-        bh_policy_charge(realm, volume->family, 0, 0);
-        g_hash_table_remove(realm->ledgers, &volume->family);
-        g_hash_table_remove(realm->volumes_by_family, &volume->family);
-        g_tree_remove(realm->volumes, key);
+        bh_model_remove_volume(realm, (const Bh__VolumeRecord *)record);
     }
 }

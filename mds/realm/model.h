@@ -27,9 +27,13 @@
 #define BH_STORAGESET_MAX_NODES 256
 #define BH_NODE_MAX_TARGETS 256 /* lost ones included */
 #define BH_NODE_MAX_HINTS 16384
+#define BH_NODE_MAX_UNTIDY 256
 #define BH_RACK_MAX_BYTES 63
 #define BH_JOIN_ID_DIGITS 32
 #define BH_VOLUME_MAX_CREDENTIALS 256
+#define BH_FAMILY_MAX_CREDENTIALS 4096
+#define BH_TENANT_MAX_VOLUMES 1024 /* and so of a family */
+#define BH_FIRST_VOLUME 1
 #define BH_VOLUME_MAX_KEY_REFERENCES 256
 
 struct bh_hint {
@@ -49,8 +53,9 @@ struct bh_node {
     uint32_t tcp_connections;
     uint32_t rdma_connections;
     int64_t clock_ahead_ms;
-    /* Any thread changes these two, under the lock. */
-    GArray *hints; /* of struct bh_hint */
+    /* Any thread changes these three, under the lock. */
+    GArray *hints;  /* of struct bh_hint */
+    GArray *untidy; /* of uint64_t: families that have compaction jobs */
     uint64_t sweep_token;
 };
 
@@ -106,9 +111,11 @@ struct bh_tenant {
     uint64_t charged_bytes, charged_inodes; /* any thread changes these, under the lock */
 };
 
-/* What is known of a volume beside its record. */
+/* A family, which has at least one volume. */
 struct bh_ledger {
     uint64_t family;
+    Bh__FamilyRecord *record;
+    GPtrArray *volumes; /* of Bh__VolumeRecord, by id; the realm's tree owns them */
     struct bh_tenant *tenant;
     uint64_t policy_serial;
     uint64_t charged_bytes, charged_inodes; /* likewise */
@@ -136,8 +143,7 @@ struct bh_realm {
     GHashTable *nodes_by_id;
     GHashTable *targets_by_id;
     GHashTable *storagesets_by_id; /* 32 bits; the others have 64 */
-    GHashTable *volumes_by_family;
-    GHashTable *ledgers;
+    GHashTable *ledgers;           /* it owns its values */
     GHashTable *tombstones;
     uint32_t last_policy;
 
@@ -169,6 +175,17 @@ static inline bool bh_target_usable(const Bh__TargetRecord *target)
 static inline bool bh_target_up(const struct bh_target *target)
 {
     return target->node->connection && bh_target_usable(target->record);
+}
+
+static inline bool bh_id_given_out(uint64_t id, uint64_t last)
+{
+    return id >= 1 && id <= last;
+}
+
+/* As admins see it. */
+static inline Bh__VolumeState bh_volume_state(const Bh__VolumeRecord *volume)
+{
+    return volume->deletion ? BH__VOLUME_STATE__DELETING : volume->state;
 }
 
 /* Empty if it has none. */
@@ -213,15 +230,13 @@ struct bh_realm *bh_model_new(void);
 void bh_model_free(struct bh_realm *realm);
 /* Takes over an unpacked record. False if it is malformed or contradicts the model. */
 bool bh_model_put(struct bh_realm *realm, ProtobufCMessage *record);
-/* Removes the node, StorageSet, tenant or volume that the record names, which nothing uses. */
+/* Removes the node, StorageSet, tenant, family or volume that the record names. Nothing uses it. */
 void bh_model_remove(struct bh_realm *realm, const ProtobufCMessage *record);
 
 /* These give NULL for what does not exist. */
 struct bh_node *bh_model_node(const struct bh_realm *realm, uint64_t id);
 struct bh_target *bh_model_target(const struct bh_realm *realm, uint64_t id);
 struct bh_storageset *bh_model_storageset_of(const struct bh_realm *realm, uint64_t family);
-Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tenant,
-                                  const char *name);
 bool bh_model_is_member(const Bh__StorageSetRecord *set, uint64_t node);
 bool bh_model_is_leaving(const Bh__StorageSetRecord *set, uint64_t node);
 /* Whether bh_model_put would take it, names apart. */
@@ -237,6 +252,27 @@ uint64_t bh_model_damaged_shards(const struct bh_realm *realm, const struct bh_s
 Bh__NodeRecord *bh_model_edit_node(const struct bh_node *node, GPtrArray *arena);
 /* The StorageSets that have this node, by name. Free the array only. */
 GPtrArray *bh_model_storagesets_with(const struct bh_realm *realm, uint64_t node);
+
+/* model_volumes.c: these too give NULL for what does not exist, and take NULL. */
+
+struct bh_ledger *bh_model_ledger(const struct bh_realm *realm, uint64_t family);
+Bh__VolumeRecord *bh_model_volume(const struct bh_realm *realm, const char *tenant,
+                                  const char *name);
+Bh__VolumeRecord *bh_ledger_volume(const struct bh_ledger *ledger, uint64_t id);
+Bh__Credential *bh_volume_credential(const Bh__VolumeRecord *volume, uint64_t id);
+/* The volume that has this credential, which is not revoked. */
+Bh__VolumeRecord *bh_model_volume_opened_by(const struct bh_realm *realm,
+                                            struct bh_mount_name name);
+
+size_t bh_ledger_credential_count(const struct bh_ledger *ledger);
+bool bh_model_has_empty_family(const struct bh_realm *realm);
+
+/* For model.c. */
+bool bh_model_put_family(struct bh_realm *realm, Bh__FamilyRecord *record);
+bool bh_model_put_volume(struct bh_realm *realm, Bh__VolumeRecord *record);
+void bh_model_remove_volume(struct bh_realm *realm, const Bh__VolumeRecord *record);
+void bh_model_remove_family(struct bh_realm *realm, uint64_t family);
+void bh_ledger_free(void *pointer);
 
 /* records.c: a change is some puts and deletes, which copy their records, and then a commit. */
 
@@ -328,7 +364,8 @@ void bh_policy_charge(struct bh_realm *realm, uint64_t family, uint64_t bytes, u
 
 /* export.c */
 
-Bh__VolumeInfo bh_export_volume(const struct bh_realm *realm, const Bh__VolumeRecord *volume);
+/* It names the first volume, whether or not that is left. */
+Bh__VolumeInfo bh_export_family(const struct bh_realm *realm, const Bh__FamilyRecord *family);
 
 /* link.c */
 
@@ -354,5 +391,3 @@ int bh_describe_volumes(struct bh_admin_call *call);
 
 /* The value under `name` in `tree`; or NULL, with the error set for -ENOENT. */
 void *bh_admin_find(struct bh_admin_call *call, GTree *tree, const char *noun, const char *name);
-/* Likewise, the volume that the request names. */
-Bh__VolumeRecord *bh_admin_find_volume(struct bh_admin_call *call);

@@ -1,6 +1,7 @@
 #include "mds/realm/name.h"
 
 #include "common/credential.h"
+#include "common/log.h"
 
 #include <glib.h>
 #include <string.h>
@@ -15,4 +16,13 @@ int bh_name_check(const char *noun, const char *name, struct bh_error *error)
                    "'%s' cannot name a %s: use up to %d lower-case letters, digits, '-', '_' and "
                    "'.', starting with a letter or digit",
                    shown, noun, BH_NAME_MAX_BYTES);
+}
+
+bool bh_text_is_line(const char *text, size_t max_bytes)
+{
+    if (strlen(text) > max_bytes || !g_utf8_validate(text, -1, NULL))
+        return false;
+    g_autofree char *flat = g_strdup(text);
+    bh_log_flatten(flat);
+    return strcmp(flat, text) == 0;
 }

@@ -19,6 +19,8 @@ static void take_hints(struct bh_realm *realm, struct bh_node *node, GPtrArray *
     node->hints = g_array_new(FALSE, FALSE, sizeof(struct bh_hint));
     /* A restart loses the queues, so it changes the token too. */
     orders->sweep_token = ((uint64_t)realm->header->starts << 32) + node->sweep_token;
+    orders->untidy = g_array_steal(node->untidy, &orders->n_untidy);
+    g_ptr_array_add(arena, orders->untidy);
     pthread_mutex_unlock(&realm->lock);
 
     g_array_sort(hints, by_family);

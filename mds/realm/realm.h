@@ -59,8 +59,18 @@ struct bh_realm_link bh_realm_link(struct bh_realm *realm);
 bool bh_realm_current(struct bh_realm *realm);
 bool bh_realm_deleted(struct bh_realm *realm, uint64_t family);
 
-/* The volume's family, or 0. */
-uint64_t bh_realm_find_volume(struct bh_realm *realm, const char *tenant, const char *name);
+/* Zeros for none. */
+struct bh_volume_ids {
+    uint64_t family;
+    uint64_t volume;
+    bool cloning;
+};
+
+struct bh_volume_ids bh_realm_find_volume(struct bh_realm *realm, const char *tenant,
+                                          const char *name);
+/* The volume that a mount's credential opens. `revoked`: it opens none, but its family is left. */
+struct bh_volume_ids bh_realm_find_opened(struct bh_realm *realm, struct bh_mount_name name,
+                                          bool *revoked);
 
 /*
  * Whether a node, whose targets are bound to `realm_id`, may ask which of a family's chunks are

@@ -11,15 +11,16 @@
 static const struct kind {
     char letter;
     const ProtobufCMessageDescriptor *type;
-    const char *key_field; /* a number or a string; NULL if there is only one such record */
+    const char *key_fields[3]; /* numbers, or a string; none if there is only one such record */
 } kinds[] = {
-    {'H', &bh__realm_record__descriptor, NULL},
-    {'N', &bh__node_record__descriptor, "id"},
-    {'R', &bh__receipt_record__descriptor, "slot"},
-    {'S', &bh__storage_set_record__descriptor, "id"},
-    {'T', &bh__tenant_record__descriptor, "name"},
-    {'V', &bh__volume_record__descriptor, "family"},
-    {'X', &bh__tombstone_record__descriptor, "family"},
+    {'H', &bh__realm_record__descriptor, {NULL}},
+    {'N', &bh__node_record__descriptor, {"id"}},
+    {'R', &bh__receipt_record__descriptor, {"slot"}},
+    {'S', &bh__storage_set_record__descriptor, {"id"}},
+    {'T', &bh__tenant_record__descriptor, {"name"}},
+    {'F', &bh__family_record__descriptor, {"family"}},
+    {'V', &bh__volume_record__descriptor, {"family", "volume"}},
+    {'X', &bh__tombstone_record__descriptor, {"family"}},
 };
 
 const struct bh_office *const bh_offices[] = {&bh_audit_office, &bh_access_office,
@@ -30,6 +31,19 @@ struct step {
     bool remove;
 };
 
+static GString *append_field(GString *key, const ProtobufCMessage *record, const char *name)
+{
+    const ProtobufCFieldDescriptor *field =
+        protobuf_c_message_descriptor_get_field_by_name(record->descriptor, name);
+    const void *value = (const char *)record + field->offset;
+    if (field->type == PROTOBUF_C_TYPE_STRING)
+        return g_string_append(key, *(char *const *)value);
+    uint64_t number =
+        GUINT64_TO_BE(field->type == PROTOBUF_C_TYPE_UINT32 ? *(const uint32_t *)value
+                                                            : *(const uint64_t *)value);
+    return g_string_append_len(key, (const char *)&number, sizeof(number));
+}
+
 static GString *key_of(const ProtobufCMessage *record)
 {
     const struct kind *kind = kinds;
@@ -38,17 +52,9 @@ static GString *key_of(const ProtobufCMessage *record)
         bh_assert(kind < kinds + G_N_ELEMENTS(kinds));
     }
     GString *key = g_string_new_len(&kind->letter, 1);
-    if (!kind->key_field)
-        return key;
-    const ProtobufCFieldDescriptor *field =
-        protobuf_c_message_descriptor_get_field_by_name(kind->type, kind->key_field);
-    const void *value = (const char *)record + field->offset;
-    if (field->type == PROTOBUF_C_TYPE_STRING)
-        return g_string_append(key, *(char *const *)value);
-    uint64_t number =
-        GUINT64_TO_BE(field->type == PROTOBUF_C_TYPE_UINT32 ? *(const uint32_t *)value
-                                                            : *(const uint64_t *)value);
-    return g_string_append_len(key, (const char *)&number, sizeof(number));
+    for (const char *const *name = kind->key_fields; *name; name++)
+        key = append_field(key, record, *name);
+    return key;
 }
 
 /* The model gets what a restart would read: the record, packed and unpacked again. */
@@ -141,7 +147,7 @@ static int load_records(struct bh_realm *realm)
         status = bh_store_scan(realm->store, BH_STORE_FAMILY_DB, (struct bh_slice){bounds, 1},
                                (struct bh_slice){bounds + 1, 1}, load_record, realm);
     }
-    return status;
+    return status == 0 && bh_model_has_empty_family(realm) ? -EBADMSG : status;
 }
 
 static int load(struct bh_realm *realm, const char *directory, bool may_create,
