@@ -9,6 +9,7 @@
 #define PART_BYTES (1U << 20)
 #define KEEP_BYTES (16U << 20)
 #define PATIENCE_FAILOVERS 3
+#define SWEEP_AGAIN_MS 20
 #define CLAIM_AGAIN_MS 500
 #define UNWANTED_MS 30000 /* a copy that no primary has fed for this long, and none needs, goes */
 
@@ -409,6 +410,8 @@ bool bh_holding_step(struct bh_holding *holding)
     holding->next_ms = bh_replica_step(holding->replica, now_ms);
     if (holding->loan)
         bh_loan_publish(holding->loan, bh_replica_release(holding->replica));
+    else if (holding->store && bh_store_sweep(holding->store))
+        holding->next_ms = MIN(holding->next_ms, now_ms + SWEEP_AGAIN_MS);
     pass_on_roster(holding, &state.roster);
     if (state.promised > state.roster.epoch && state.roster.epoch)
         bh_rosters_hurry(cluster);

@@ -10,17 +10,19 @@
 #include <unistd.h>
 
 #define BLOCK_CACHE_BYTES (128 << 20)
+#define RARE_COMPACTION_FILES 40
 #define PERSISTED_TIER 2 /* rocksdb::kPersistedTier: reads skip the memtables */
 
 /*
  * A write never waits for compaction, only for a flush of one small memtable: the thread serves
- * other families too.
+ * other families too. Each fork flushes, and every fourth flush rewrites the base level, of which
+ * the next snapshot then keeps a copy: so that level is small.
  */
 static const char tuning[] =
     "write_buffer_size=8388608;arena_block_size=65536;max_write_buffer_number=3;"
     "level0_slowdown_writes_trigger=100000;level0_stop_writes_trigger=100000;"
     "soft_pending_compaction_bytes_limit=0;hard_pending_compaction_bytes_limit=0;"
-    "level_compaction_dynamic_level_bytes=true;max_bytes_for_level_base=67108864;"
+    "level_compaction_dynamic_level_bytes=true;max_bytes_for_level_base=16777216;"
     "target_file_size_base=33554432;compression=kLZ4Compression;"
     "allow_fallocate=false;manifest_preallocation_size=0;max_manifest_file_size=1048576;"
     "max_open_files=256;table_cache_numshardbits=0;max_file_opening_threads=1;"
@@ -90,6 +92,11 @@ struct bh_store_pool *bh_store_pool_new(uint32_t max_open_databases)
     return pool;
 }
 
+void bh_store_pool_compact_rarely(struct bh_store_pool *pool)
+{
+    rocksdb_options_set_level0_file_num_compaction_trigger(pool->options, RARE_COMPACTION_FILES);
+}
+
 void bh_store_pool_free(struct bh_store_pool *pool)
 {
     if (!pool)
@@ -142,7 +149,7 @@ static int open_handle(struct bh_database *database, bool create, struct bh_erro
     for (GList *link = pool->open.head; link && pool->open.length >= pool->max_open;) {
         struct bh_database *other = link->data;
         link = link->next;
-        if (!other->scans && !other->walks)
+        if (!other->scans)
             close_handle(other);
     }
     char *failure = NULL;
@@ -221,7 +228,7 @@ struct bh_database *bh_database_new(struct bh_store_pool *pool, char *path,
 
 void bh_database_free(struct bh_database *database)
 {
-    bh_assert(!database->walks);
+    bh_assert(!database->scans);
     close_handle(database);
     bh_overlay_destroy(&database->overlay);
     g_free(database->path);
@@ -342,35 +349,39 @@ int bh_database_scan(struct bh_database *database, struct bh_slice from, struct 
     return result;
 }
 
-struct bh_database_walk *bh_database_walk_new(struct bh_database *database, struct bh_error *error)
+int bh_database_walk_start(struct bh_database_walk *walk, struct bh_database *database,
+                           struct bh_slice after, struct bh_error *error)
 {
     if (use(database, error))
-        return NULL;
-    struct bh_database_walk *walk = g_new(struct bh_database_walk, 1);
+        return -EIO;
     walk->database = database;
     walk->options = rocksdb_readoptions_create();
     rocksdb_readoptions_set_fill_cache(walk->options, 0);
     walk->iterator = rocksdb_create_iterator(database->handle, walk->options);
-    /* Onto the database's own state, under the empty key, which the first step leaves. */
-    rocksdb_iter_seek_to_first(walk->iterator);
-    database->walks++;
-    return walk;
+    database->scans++;
+    rocksdb_iter_seek(walk->iterator, after.length ? after.data : "", after.length);
+    int result = peek(database, walk->iterator, &walk->pair, error);
+    walk->has_pair = result > 0;
+    return walk->has_pair && bh_slice_compare(walk->pair.key, after) == 0
+               ? bh_database_walk_step(walk, error)
+               : MIN(result, 0);
 }
 
-void bh_database_walk_free(struct bh_database_walk *walk)
+int bh_database_walk_step(struct bh_database_walk *walk, struct bh_error *error)
 {
+    rocksdb_iter_next(walk->iterator);
+    int result = peek(walk->database, walk->iterator, &walk->pair, error);
+    walk->has_pair = result > 0;
+    return MIN(result, 0);
+}
+
+void bh_database_walk_end(struct bh_database_walk *walk)
+{
+    if (!walk->database)
+        return;
     rocksdb_iter_destroy(walk->iterator);
     rocksdb_readoptions_destroy(walk->options);
-    walk->database->walks--;
-    g_free(walk);
-}
-
-int bh_database_walk_next(struct bh_database_walk *walk, struct bh_write *pair,
-                          struct bh_error *error)
-{
-    if (rocksdb_iter_valid(walk->iterator))
-        rocksdb_iter_next(walk->iterator);
-    return peek(walk->database, walk->iterator, pair, error);
+    walk->database->scans--;
 }
 
 int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,

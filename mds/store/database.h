@@ -22,7 +22,6 @@ struct bh_database {
     rocksdb_t *handle;
     GList recency; /* in the pool, while open */
     uint32_t scans;
-    uint32_t walks;
     struct bh_overlay overlay;
     GSList *excerpts; /* see bh_store_preload */
 };
@@ -64,19 +63,20 @@ int bh_database_get(struct bh_database *database, struct bh_slice key, GBytes **
 int bh_database_scan(struct bh_database *database, struct bh_slice from, struct bh_slice to,
                      bh_store_visit *visit, void *context, struct bh_error *error);
 
-/* All that is applied at this moment, whatever is applied later. */
+/* Steps through what is applied, and keeps the database open. Zero is a walk through nothing. */
 struct bh_database_walk {
     struct bh_database *database;
     rocksdb_readoptions_t *options;
     rocksdb_iterator_t *iterator;
+    bool has_pair;
+    struct bh_write pair;
 };
 
-/* NULL on failure. */
-struct bh_database_walk *bh_database_walk_new(struct bh_database *database, struct bh_error *error);
-void bh_database_walk_free(struct bh_database_walk *walk);
-/* As bh_store_cursor_next, and not after it has given anything but 1. */
-int bh_database_walk_next(struct bh_database_walk *walk, struct bh_write *pair,
-                          struct bh_error *error);
+/* End it after a failure too. */
+int bh_database_walk_start(struct bh_database_walk *walk, struct bh_database *database,
+                           struct bh_slice after, struct bh_error *error);
+int bh_database_walk_step(struct bh_database_walk *walk, struct bh_error *error);
+void bh_database_walk_end(struct bh_database_walk *walk);
 
 /* Applies its section of a synced entry. -EUCLEAN if that is malformed. */
 int bh_database_apply(struct bh_database *database, uint64_t index, struct bh_slice writes,

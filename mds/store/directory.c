@@ -74,7 +74,7 @@ static int recover(struct bh_store *store, struct bh_error *error)
     if (result)
         return result;
     bh_trash_find_leftovers(store);
-    bh_trash_step(store);
+    bh_store_sweep(store);
     return 0;
 }
 

@@ -65,8 +65,6 @@ char *bh_trash_new_path(struct bh_store *store);
 int bh_trash_add(struct bh_store *store, const char *path);
 /* Adds the directories that the catalog does not list. */
 void bh_trash_find_leftovers(struct bh_store *store);
-/* Takes a few milliseconds. */
-void bh_trash_step(struct bh_store *store);
 
 /* trim.c */
 

@@ -270,7 +270,7 @@ static GByteArray *drain_overlays(struct bh_store *store)
 /* What follows each entry. */
 static int keep_house(struct bh_store *store, uint64_t segment_bytes)
 {
-    bh_trash_step(store);
+    bh_store_sweep(store);
     return bh_trim_bound_log(store, segment_bytes);
 }
 

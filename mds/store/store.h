@@ -34,6 +34,8 @@ struct bh_slice {
 struct bh_store_pool;
 
 struct bh_store_pool *bh_store_pool_new(uint32_t max_open_databases);
+/* Before any store is opened. Lets many forks in a row share their files, and slows reads. */
+void bh_store_pool_compact_rarely(struct bh_store_pool *pool);
 /* After its stores are closed. */
 void bh_store_pool_free(struct bh_store_pool *pool);
 
@@ -119,6 +121,9 @@ int bh_store_sync(struct bh_store *store);
  */
 bool bh_store_tidy(struct bh_store *store);
 
+/* Removes a few more files of dropped databases, as each sync does. True if some are left. */
+bool bh_store_sweep(struct bh_store *store);
+
 /* The size of what is not yet synced. */
 size_t bh_store_pending_bytes(const struct bh_store *store);
 
@@ -134,17 +139,6 @@ int bh_store_checkpoint(struct bh_store *store, const char *directory, struct bh
  * has been dropped since.
  */
 int bh_store_complete_checkpoint(const char *source, const char *directory, struct bh_error *error);
-
-/* Walks a store as it was at one moment, and keeps its databases open meanwhile. */
-struct bh_store_cursor;
-
-/* Nothing may be pending. Free it before the store is closed. A failure does not stop the store. */
-int bh_store_cursor_new(struct bh_store *store, struct bh_store_cursor **cursor,
-                        struct bh_error *error);
-void bh_store_cursor_free(struct bh_store_cursor *cursor);
-/* By database and then by key: 1 and a pair that is good until the next call, 0, or -EIO. */
-int bh_store_cursor_next(struct bh_store_cursor *cursor, uint64_t *database, struct bh_slice *key,
-                         struct bh_slice *value, struct bh_error *error);
 
 /* Logs and applies another member's entry. Nothing may be pending. */
 int bh_store_take(struct bh_store *store, uint64_t epoch, struct bh_slice payload);

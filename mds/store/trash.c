@@ -9,8 +9,9 @@
 #include <unistd.h>
 
 #define STEP_FILES 128
-#define STEP_BYTES (32U << 20) /* freeing a file's blocks takes time, and losing a link does not   \
-                                */
+#define STEP_BYTES                                                                                 \
+    (32U << 20) /* freeing a file's blocks takes time, and losing a link does not                  \
+                 */
 
 char *bh_trash_new_path(struct bh_store *store)
 {
@@ -55,7 +56,7 @@ void bh_trash_find_leftovers(struct bh_store *store)
         bh_trash_add(store, paths->pdata[i]);
 }
 
-void bh_trash_step(struct bh_store *store)
+bool bh_store_sweep(struct bh_store *store)
 {
     uint32_t files = 0;
     uint64_t bytes = 0;
@@ -63,7 +64,7 @@ void bh_trash_step(struct bh_store *store)
         g_autoptr(GDir) listing = g_dir_open(directory, 0, NULL);
         for (const char *name; listing && (name = g_dir_read_name(listing));) {
             if (files >= STEP_FILES || bytes >= STEP_BYTES)
-                return;
+                return true;
             g_autofree char *path = g_build_filename(directory, name, NULL);
             struct stat status;
             if (lstat(path, &status) || unlink(path))
@@ -76,4 +77,5 @@ void bh_trash_step(struct bh_store *store)
                            directory);
         g_free(g_queue_pop_head(&store->trash));
     }
+    return false;
 }

@@ -39,7 +39,7 @@ static struct node *find_node(const struct bh_check *check, uint64_t ino)
 bool bh_check_inode(const struct bh_check *check, uint64_t ino, struct bh_inode_record *record)
 {
     struct bh_image_pair pair;
-    return bh_image_find(check->image, check->family.volume, BH_KEY(BH_TAG_INODE, ino), &pair) &&
+    return bh_check_find(check, BH_KEY(BH_TAG_INODE, ino), &pair) &&
            bh_image_record(&pair, record, sizeof *record);
 }
 
@@ -54,7 +54,7 @@ bool bh_check_name(const struct bh_check *check, uint64_t ino, uint64_t *directo
 {
     const struct node *node = find_node(check, ino);
     struct bh_image_pair pair;
-    if (!node || !node->name_place || !bh_image_at(check->image, node->name_place, &pair))
+    if (!node || !node->name_place || !bh_image_at(check->tree.image, node->name_place, &pair))
         return false;
     *directory = bh_image_number(&pair, 0);
     *name = name_of(&pair);
@@ -63,9 +63,10 @@ bool bh_check_name(const struct bh_check *check, uint64_t ino, uint64_t *directo
 
 static void list_inodes(struct bh_check *check)
 {
+    g_clear_pointer(&check->inodes, g_array_unref);
     check->inodes = g_array_new(FALSE, FALSE, sizeof(struct node));
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_INODE), pair)) {
+    for (BH_CHECK_EACH(check, BH_BARE_KEY(BH_TAG_INODE), pair)) {
         struct node node = {.ino = bh_image_number(&pair, 0)};
         if (pair.key.length == NAME_OFFSET && pair.value.length == sizeof(struct bh_inode_record))
             g_array_append_val(check->inodes, node);
@@ -81,7 +82,7 @@ static bool has_its_cookie(const struct bh_check *check, const struct bh_image_p
 {
     struct bh_slice name = name_of(pair);
     struct bh_image_pair twin;
-    return bh_image_find(check->image, check->family.volume,
+    return bh_check_find(check,
                          BH_KEY(BH_TAG_COOKIE, bh_image_number(pair, 0), le64toh(entry->cookie)),
                          &twin) &&
            twin.value.length == sizeof *entry + name.length &&
@@ -130,8 +131,7 @@ static void check_cookie(struct bh_check *check, const struct bh_image_pair *pai
     struct bh_key key;
     struct bh_image_pair twin;
     if (le64toh(entry.cookie) != bh_image_number(pair, 1) ||
-        !bh_image_find(check->image, check->family.volume, bh_key_name(&key, directory, name),
-                       &twin) ||
+        !bh_check_find(check, bh_key_name(&key, directory, name), &twin) ||
         twin.value.length != sizeof entry || memcmp(twin.value.data, &entry, sizeof entry) != 0)
         ENTRY_FLAW(BH_FLAW_COOKIE, "is only in the listing");
 }
@@ -139,12 +139,12 @@ static void check_cookie(struct bh_check *check, const struct bh_image_pair *pai
 static void check_entries(struct bh_check *check)
 {
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_NAME), pair)) {
+    for (BH_CHECK_EACH(check, BH_BARE_KEY(BH_TAG_NAME), pair)) {
         struct bh_entry_record entry;
         if (pair.key.length > NAME_OFFSET && bh_image_record(&pair, &entry, sizeof entry))
             check_entry(check, &pair, &entry);
     }
-    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_COOKIE), pair))
+    for (BH_CHECK_EACH(check, BH_BARE_KEY(BH_TAG_COOKIE), pair))
         check_cookie(check, &pair);
 }
 
@@ -156,7 +156,7 @@ static void check_directory(struct bh_check *check, const struct node *node,
     uint32_t links = 2;
     struct bh_slice prefix = BH_KEY(BH_TAG_NAME, ino);
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
+    for (BH_CHECK_EACH(check, prefix, pair)) {
         struct bh_entry_record entry;
         entries++;
         links += bh_image_record(&pair, &entry, sizeof entry) && S_ISDIR(le32toh(entry.type));
@@ -172,12 +172,16 @@ static void check_allocation(struct bh_check *check, uint64_t ino,
                              const struct bh_inode_record *inode)
 {
     uint64_t bytes = 0;
+    uint64_t count = 0;
     struct bh_slice prefix = BH_KEY(BH_TAG_EXTENT, ino);
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
+    for (BH_CHECK_EACH(check, prefix, pair)) {
         struct bh_extent_record extent;
         bytes += bh_image_record(&pair, &extent, sizeof extent) ? le32toh(extent.length) : 0;
+        count++;
     }
+    if (count != le64toh(inode->extent_count))
+        INODE_FLAW(BH_FLAW_EXTENT, "miscounts its extents");
     if (bytes != le64toh(inode->allocated_bytes) || le64toh(inode->size) > BH_FILE_MAX_BYTES)
         INODE_FLAW(BH_FLAW_EXTENT, "has sizes that its extents do not bear out");
 }
@@ -197,6 +201,9 @@ static void check_inode(struct bh_check *check, const struct node *node)
     if (le32toh(inode.flags) & BH_INODE_HAS_XATTRS &&
         !bh_check_has(check, BH_KEY(BH_TAG_XATTRS, ino)))
         INODE_FLAW(BH_FLAW_RECORD, "has lost its xattrs");
+    if (le32toh(inode.flags) & BH_INODE_SEALED &&
+        !(S_ISREG(mode) && le32toh(inode.flags) & BH_INODE_HAS_XATTRS))
+        INODE_FLAW(BH_FLAW_RECORD, "is sealed, and is no file or has lost its hash");
     if (S_ISDIR(mode))
         check_directory(check, node, &inode);
     else if (le32toh(inode.nlink) != node->names)
@@ -214,7 +221,7 @@ static void check_inode(struct bh_check *check, const struct node *node)
 static void check_blobs(struct bh_check *check, enum bh_tag tag)
 {
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(tag), pair)) {
+    for (BH_CHECK_EACH(check, BH_BARE_KEY(tag), pair)) {
         uint64_t ino = bh_image_number(&pair, 0);
         struct bh_inode_record inode;
         if (!bh_check_inode(check, ino, &inode) ||

@@ -1,10 +1,11 @@
 /*
- * An image is all the keys and values of one store at one moment: a header, then pairs in the order
- * of their databases and keys. Reading one needs no RocksDB, and half a byte of memory for a pair.
+ * An image is all the keys and values of one store at one moment: a header, its layers, then pairs
+ * in the order of their databases and keys. A layer with a base has only the pairs in which it
+ * differs. Reading an image needs no RocksDB, and half a byte of memory for a pair.
  */
 #pragma once
 
-#include "mds/store/store.h"
+#include "mds/store/cursor.h"
 
 #include <linux/types.h>
 
@@ -14,17 +15,29 @@
 struct bh_image_header {
     char magic[8];
     __le32 version;
-    __le32 reserved;
+    __le32 layer_count;
     __le64 family; /* 0 for the realm */
+};
+
+#define BH_IMAGE_FROZEN 1U
+#define BH_IMAGE_DELETE 0xffffffffU
+
+/* See struct bh_layer. By rising database. */
+struct bh_image_layer_header {
+    __le64 database;
+    __le64 base;
+    __le32 flags;
+    __le32 reserved;
 };
 
 struct bh_image_pair_header {
     __le64 database;
     __le32 key_bytes;
-    __le32 value_bytes; /* the key and the value follow */
+    __le32 value_bytes; /* or BH_IMAGE_DELETE; the key and the value follow */
 };
 
 _Static_assert(sizeof(struct bh_image_header) == 24, "stored format");
+_Static_assert(sizeof(struct bh_image_layer_header) == 24, "stored format");
 _Static_assert(sizeof(struct bh_image_pair_header) == 16, "stored format");
 
 struct bh_image_pair {
@@ -32,10 +45,11 @@ struct bh_image_pair {
     struct bh_slice key;
     struct bh_slice value;
     size_t place; /* for bh_image_at; not read by bh_image_add */
+    bool deletes; /* only in a layer with a base */
 };
 
 /* The header of a new one. */
-GByteArray *bh_image_begin(uint64_t family);
+GByteArray *bh_image_begin(uint64_t family, const struct bh_layer *layers, size_t count);
 void bh_image_add(GByteArray *bytes, const struct bh_image_pair *pair);
 
 struct bh_image;
@@ -48,6 +62,23 @@ typedef struct bh_image bh_image_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(bh_image_t, bh_image_free)
 
 uint64_t bh_image_family(const struct bh_image *image);
+
+/* Of struct bh_layer, by database. */
+const GArray *bh_image_layers(const struct bh_image *image);
+/* Pointers to the same, each after its base, and right after it where possible. */
+const GPtrArray *bh_image_descent(const struct bh_image *image);
+
+/* All of a layer's pairs, those that it has from its base included, as one database of an image. */
+struct bh_image_whole {
+    const struct bh_image *image;
+    uint64_t database;
+    bool same; /* as the one that was visited last */
+};
+
+typedef void bh_image_visit(void *context, const struct bh_layer *layer,
+                            struct bh_image_whole whole);
+/* In the order of descent. Has two layers in memory, and one more for each doubling of branches. */
+void bh_image_unfold(const struct bh_image *image, bh_image_visit *visit, void *context);
 
 /* Each fills `pair`, which points into the image, or returns false at the end. */
 

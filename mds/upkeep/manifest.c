@@ -15,6 +15,38 @@
 void bh_manifest_clear(struct bh_manifest *manifest)
 {
     g_clear_pointer(&manifest->files, g_array_unref);
+    g_clear_pointer(&manifest->volumes, g_array_unref);
+}
+
+static const struct bh_manifest_volume *volume_at(const struct bh_manifest *manifest, guint index)
+{
+    return &g_array_index(manifest->volumes, struct bh_manifest_volume, index);
+}
+
+const struct bh_manifest_file *bh_manifest_file_of(const struct bh_manifest *manifest,
+                                                   const char *volume)
+{
+    uint64_t family = 0;
+    for (guint i = 0; i < manifest->volumes->len; i++) {
+        if (g_str_equal(volume_at(manifest, i)->name, volume))
+            family = volume_at(manifest, i)->family;
+    }
+    for (guint i = 0; family && i < manifest->files->len; i++) {
+        if (bh_manifest_file(manifest, i)->family == family)
+            return bh_manifest_file(manifest, i);
+    }
+    return NULL;
+}
+
+char *bh_manifest_names(const struct bh_manifest *manifest, const struct bh_manifest_file *file)
+{
+    GString *names = g_string_new(NULL);
+    for (guint i = 0; i < manifest->volumes->len; i++) {
+        if (volume_at(manifest, i)->family == file->family)
+            g_string_append_printf(names, "%s%s", names->len ? ", " : "",
+                                   volume_at(manifest, i)->name);
+    }
+    return g_string_free(names, FALSE);
 }
 
 static json_t *hex(const uint8_t *bytes, size_t length)
@@ -77,10 +109,14 @@ char *bh_manifest_format(const struct bh_manifest *manifest)
                                   "blake2b_256", hex(file->digest, sizeof file->digest));
         bh_assert(json_array_append_new(files, entry) == 0);
     }
+    json_t *volumes = json_object();
+    for (guint i = 0; i < manifest->volumes->len; i++)
+        json_object_set_new(volumes, volume_at(manifest, i)->name,
+                            id_text(volume_at(manifest, i)->family));
     json_auto_t *object = json_pack(
-        "{ss si so so sI so}", "format", FORMAT_NAME, "version", BH_MANIFEST_VERSION, "backup",
+        "{ss si so so sI so so}", "format", FORMAT_NAME, "version", BH_MANIFEST_VERSION, "backup",
         id_text(manifest->backup), "realm", hex(manifest->realm, sizeof manifest->realm),
-        "created_sec", (json_int_t)manifest->created_sec, "files", files);
+        "created_sec", (json_int_t)manifest->created_sec, "files", files, "volumes", volumes);
     return bh_manifest_seal(object);
 }
 
@@ -97,6 +133,21 @@ static bool parse_file(json_t *entry, struct bh_manifest_file *file)
     return bytes >= 0 && bh_manifest_parse_id(family, &file->family) &&
            g_strlcpy(file->volume, volume, sizeof file->volume) < sizeof file->volume &&
            !file->family == !volume[0] && unhex(digest, file->digest, sizeof file->digest);
+}
+
+static bool parse_volumes(json_t *volumes, struct bh_manifest *manifest)
+{
+    manifest->volumes = g_array_new(FALSE, TRUE, sizeof(struct bh_manifest_volume));
+    for (void *at = json_object_iter(volumes); at; at = json_object_iter_next(volumes, at)) {
+        struct bh_manifest_volume volume;
+        const char *family = json_string_value(json_object_iter_value(at));
+        if (!family || !bh_manifest_parse_id(family, &volume.family) ||
+            g_strlcpy(volume.name, json_object_iter_key(at), sizeof volume.name) >=
+                sizeof volume.name)
+            return false;
+        g_array_append_val(manifest->volumes, volume);
+    }
+    return json_is_object(volumes);
 }
 
 static bool parse_members(json_t *object, struct bh_manifest *manifest)
@@ -122,7 +173,7 @@ static bool parse_members(json_t *object, struct bh_manifest *manifest)
             return false;
         g_array_append_val(manifest->files, file);
     }
-    return true;
+    return parse_volumes(json_object_get(object, "volumes"), manifest);
 }
 
 int bh_manifest_parse(struct bh_slice text, struct bh_manifest *manifest)

@@ -1,4 +1,4 @@
-/* A backup's directory: a manifest in JSON, an image of the realm, and one of each volume. */
+/* A backup's directory: a manifest in JSON, an image of the realm, and one of each family. */
 #pragma once
 
 #include "mds/upkeep/image.h"
@@ -12,16 +12,22 @@
 
 struct bh_manifest_file {
     uint64_t family;  /* 0 for the realm */
-    char volume[128]; /* TENANT/VOLUME; empty for the realm */
+    char volume[128]; /* TENANT/VOLUME, one of the family; empty for the realm */
     uint64_t length_bytes;
     uint8_t digest[BH_MANIFEST_DIGEST_BYTES];
+};
+
+struct bh_manifest_volume {
+    uint64_t family;
+    char name[128];
 };
 
 typedef struct bh_manifest {
     uint64_t backup;
     uint8_t realm[BH_MANIFEST_REALM_BYTES];
     int64_t created_sec;
-    GArray *files; /* of struct bh_manifest_file; the realm's is the last */
+    GArray *files;   /* of struct bh_manifest_file; the realm's is the last */
+    GArray *volumes; /* of struct bh_manifest_volume */
 } bh_manifest_t;
 
 void bh_manifest_clear(struct bh_manifest *manifest);
@@ -32,6 +38,12 @@ static inline struct bh_manifest_file *bh_manifest_file(const struct bh_manifest
 {
     return &g_array_index(manifest->files, struct bh_manifest_file, index);
 }
+
+/* NULL if the backup has no such volume. */
+const struct bh_manifest_file *bh_manifest_file_of(const struct bh_manifest *manifest,
+                                                   const char *volume);
+/* The volumes in that file, between commas, for g_free. */
+char *bh_manifest_names(const struct bh_manifest *manifest, const struct bh_manifest_file *file);
 
 /* A backup's id as people write it: 16 hexadecimal digits. */
 bool bh_manifest_parse_id(const char *text, uint64_t *id);

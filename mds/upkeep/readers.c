@@ -41,23 +41,28 @@ int bh_readers_open(struct bh_readers *readers, struct bh_store *store, uint64_t
         free_reader(g_queue_pop_head(&readers->open));
     /* Random, so that no other MDS, and no later start of this one, knows it. */
     randombytes_buf(id, sizeof *id);
-    struct reader reader = {*id, owner, cursor, bh_image_begin(family), 0, now_ms};
+    g_autoptr(GArray) layers = bh_store_cursor_layers(cursor);
+    GByteArray *header = bh_image_begin(family, (const struct bh_layer *)layers->data, layers->len);
+    struct reader reader = {*id, owner, cursor, header, 0, now_ms};
     g_queue_push_tail(&readers->open, g_memdup2(&reader, sizeof reader));
     return 0;
 }
 
-/* 1 if the store has more, 0 if not, or -EIO. */
+static bool add_pair(void *unsent, uint64_t database, const struct bh_write *write)
+{
+    bh_image_add(unsent, &(struct bh_image_pair){.database = database,
+                                                 .key = write->key,
+                                                 .value = write->value,
+                                                 .deletes = write->deletes});
+    return ((GByteArray *)unsent)->len <= PIECE_BYTES;
+}
+
+/* 1 if more is to come after the next piece, 0 if not, or -EIO. */
 static int fill(struct reader *reader, struct bh_error *error)
 {
-    while (reader->unsent->len <= PIECE_BYTES) {
-        struct bh_image_pair pair;
-        int result =
-            bh_store_cursor_next(reader->cursor, &pair.database, &pair.key, &pair.value, error);
-        if (result <= 0)
-            return result;
-        bh_image_add(reader->unsent, &pair);
-    }
-    return 1;
+    return reader->unsent->len > PIECE_BYTES
+               ? 1
+               : bh_store_cursor_step(reader->cursor, add_pair, reader->unsent, error);
 }
 
 int bh_readers_read(struct bh_readers *readers, const Bh__UpkeepRequest *request, uint64_t now_ms,

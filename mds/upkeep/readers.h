@@ -15,7 +15,8 @@ void bh_readers_clear(struct bh_readers *readers);
 /* Nothing may be pending in the store. With too many open, the idlest goes. */
 int bh_readers_open(struct bh_readers *readers, struct bh_store *store, uint64_t family,
                     const void *owner, uint64_t now_ms, uint64_t *id, struct bh_error *error);
-/* Sets reply->last, and reply->piece, for g_free. The last piece or a failure ends the reader. */
+/* Sets reply->last, and reply->piece, for g_free, which may be empty. The last piece or a failure
+ * ends the reader. */
 int bh_readers_read(struct bh_readers *readers, const Bh__UpkeepRequest *request, uint64_t now_ms,
                     Bh__UpkeepReply *reply, struct bh_error *error);
 

@@ -6,6 +6,7 @@
 #include "mds/realm/network_state.h"
 #include "mds/store/files.h"
 #include "mds/upkeep/manifest.h"
+#include "mds/upkeep/refill.h"
 #include "mds/upkeep/terms.h"
 #include "proto/realm_record.pb-c.h"
 
@@ -53,7 +54,7 @@ static int begin(struct restore *restore, const char *data_directory)
                        "this host's clock is behind the backup, and new ids depend on it: set it");
     restore->then_ms = (uint64_t)then_ms;
     restore->now_ms = (uint64_t)now_ms;
-    restore->pool = bh_store_pool_new(2);
+    restore->pool = bh_refill_pool_new();
     restore->workshop = g_build_filename(data_directory, "restoring", NULL);
     g_autofree char *families = g_build_filename(restore->workshop, "families", NULL);
     if (bh_files_remove_tree(restore->workshop) || g_mkdir_with_parents(families, 0700))
@@ -83,22 +84,6 @@ static int flush(struct restore *restore)
     if (bh_store_sync(restore->store))
         return bh_fail(restore->error, -EIO, "%s", bh_store_failure(restore->store));
     return 0;
-}
-
-static int fill(struct restore *restore, const struct bh_image *image, const char *path,
-                uint64_t volume)
-{
-    int result = bh_store_create(restore->pool, path, volume, &restore->store, restore->error);
-    struct bh_image_pair pair;
-    for (bool found = bh_image_seek(image, 0, (struct bh_slice){0}, &pair); found && !result;
-         found = bh_image_next(image, &pair)) {
-        if (!bh_store_has(restore->store, pair.database))
-            return malformed(restore);
-        bh_store_put(restore->store, pair.database, pair.key, pair.value);
-        if (bh_store_pending_bytes(restore->store) > SYNC_BYTES)
-            result = flush(restore);
-    }
-    return result;
 }
 
 static int finish(struct restore *restore)
@@ -151,12 +136,13 @@ static int build_family(struct restore *restore, const struct bh_manifest_file *
         !record.volume || record.version != BH_FAMILY_FORMAT_VERSION)
         return malformed(restore);
     g_autofree char *path = store_path(restore->workshop, file->family);
-    result = fill(restore, image, path, record.volume);
+    result = bh_refill(restore->pool, image, path, &restore->store, restore->error);
     if (!result)
         result = keep_pin(restore, image);
     if (result)
         return result;
     record.next_client = leap(restore, record.next_client, 1);
+    record.next_member = leap(restore, record.next_member, 1);
     record.next_ino = leap(restore, record.next_ino / BH_RANGE_INODES, 1) * BH_RANGE_INODES;
     record.next_chunk = leap(restore, record.next_chunk / BH_RANGE_CHUNKS, 1) * BH_RANGE_CHUNKS;
     bh_record_put_words(restore->store, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_FAMILY), &record,
@@ -253,7 +239,7 @@ static int build_realm(struct restore *restore, const struct bh_manifest_file *f
     g_autofree char *path = g_build_filename(restore->workshop, "realm", NULL);
     int result = bh_manifest_open_image(restore->backup, file, &image, restore->error);
     if (!result)
-        result = fill(restore, image, path, 0);
+        result = bh_refill(restore->pool, image, path, &restore->store, restore->error);
     if (!result)
         result = mend_realm_header(restore, image);
     if (!result)
@@ -304,7 +290,7 @@ int bh_restore_realm(const char *backup, const char *data_directory, struct bh_e
     }
     if (!result)
         bh_log_info("restored the realm and %u volume(s): " NEXT_STEP,
-                    restore.manifest.files->len - 1);
+                    restore.manifest.volumes->len);
     return result;
 }
 
@@ -365,10 +351,8 @@ int bh_restore_volume(const char *backup, const char *volume, const char *data_d
     int result = begin(&restore, data_directory);
     if (result)
         return result;
-    const struct bh_manifest_file *file = bh_manifest_file(&restore.manifest, 0);
-    while (file->family && strcmp(file->volume, volume) != 0)
-        file++;
-    if (!file->family)
+    const struct bh_manifest_file *file = bh_manifest_file_of(&restore.manifest, volume);
+    if (!file)
         return bh_fail(error, -ENOENT, "the backup has no volume %s: see %s/" BH_MANIFEST_NAME,
                        volume, backup);
     /* A member's copy of the realm may be old or absent. Resuming checks the data in any case. */
@@ -377,11 +361,15 @@ int bh_restore_volume(const char *backup, const char *volume, const char *data_d
         result = build_family(&restore, file);
     if (!result)
         result = install(&restore, data_directory, file->family);
+    g_autofree char *names = bh_manifest_names(&restore.manifest, file);
+    if (!result && strcmp(names, volume) != 0)
+        bh_log_warning("clones share one store, so all of these have gone back: %s", names);
     if (!result && member)
-        bh_log_info("restored %s: move family-%016" PRIx64 " away on the other MDS and delete its "
+        bh_log_info("restored %s and its snapshots: move family-%016" PRIx64
+                    " away on the other MDS and delete its "
                     "key in etcd, as docs/backup.md says; " NEXT_STEP,
                     volume, file->family);
     else if (!result)
-        bh_log_info("restored %s: " NEXT_STEP, volume);
+        bh_log_info("restored %s and its snapshots: " NEXT_STEP, volume);
     return result;
 }

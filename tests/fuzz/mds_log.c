@@ -1,5 +1,7 @@
-/* The input is tried as a log segment, with and without repaired checksums, and as a batch. */
+/* The input is tried as a log segment, with and without repaired checksums, as a batch and as a
+ * catalog. */
 #include "mds/store/batch.h"
+#include "mds/store/catalog.h"
 #include "mds/store/journal.h"
 
 #include <endian.h>
@@ -60,8 +62,21 @@ static void repair_entry(uint8_t *block, size_t room_bytes)
         header->crc = checksum(header, offsetof(struct bh_log_entry_header, crc));
 }
 
+static void parse_catalog(const uint8_t *data, size_t size)
+{
+    const size_t summed_from = offsetof(struct bh_catalog_header, version);
+    g_autofree struct bh_catalog_header *header = g_malloc0(MAX(size, sizeof *header));
+    memcpy(header, data, size);
+    memcpy(header->magic, BH_CATALOG_MAGIC, sizeof header->magic);
+    header->crc = checksum((char *)header + summed_from, MAX(size, sizeof *header) - summed_from);
+    g_auto(bh_catalog_t) catalog = {0};
+    if (bh_catalog_parse((struct bh_slice){header, size}, &catalog) == 0)
+        bh_assert(g_array_index(catalog.listings, struct bh_listing, 0).id == BH_STORE_FAMILY_DB);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    parse_catalog(data, size);
     parse_batch(NULL, &(struct bh_journal_entry){.payload = {data, size}}, NULL);
     parse_segment((struct bh_slice){data, size});
 

@@ -33,6 +33,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parse_both_ways((struct bh_slice){data, size});
     g_auto(bh_manifest_t)
         sound = {.backup = 1, .files = g_array_new(FALSE, TRUE, sizeof(struct bh_manifest_file))};
+    sound.volumes = g_array_new(FALSE, TRUE, sizeof(struct bh_manifest_volume));
+    g_array_append_vals(sound.volumes, &(struct bh_manifest_volume){.family = 2, .name = "a/b"}, 1);
     g_array_set_size(sound.files, 2);
     *bh_manifest_file(&sound, 0) = (struct bh_manifest_file){.family = 2, .volume = "a/b"};
     g_autofree char *formatted = bh_manifest_format(&sound);

@@ -16,6 +16,7 @@ static volatile sig_atomic_t interrupted;
 int bh_upkeep_open(struct bh_upkeeper *keeper, const struct bh_call *call, struct bh_error *error)
 {
     *keeper = (struct bh_upkeeper){.call = call, .error = error};
+    keeper->all = g_array_new(FALSE, FALSE, sizeof(struct bh_listed_volume));
     keeper->volumes = g_array_new(FALSE, FALSE, sizeof(struct bh_listed_volume));
     return bh_admin_open(&keeper->realm, call->option[BH_OPTION_CONFIG], error);
 }
@@ -24,23 +25,62 @@ void bh_upkeep_clear(struct bh_upkeeper *keeper)
 {
     bh_fabric_unref(keeper->fabric);
     bh_admin_clear(&keeper->realm);
+    g_clear_pointer(&keeper->all, g_array_unref);
     g_clear_pointer(&keeper->volumes, g_array_unref);
+}
+
+static const struct bh_listed_volume *any_volume(const struct bh_upkeeper *keeper, guint index)
+{
+    return &g_array_index(keeper->all, struct bh_listed_volume, index);
+}
+
+/* The oldest volume that a family has stands for it. */
+static void choose_volumes(struct bh_upkeeper *keeper)
+{
+    g_autoptr(GHashTable) chosen = g_hash_table_new(g_int64_hash, g_int64_equal);
+    for (guint i = 0; i < keeper->all->len; i++) {
+        const struct bh_listed_volume *volume = any_volume(keeper, i);
+        const struct bh_listed_volume *rival = g_hash_table_lookup(chosen, &volume->family);
+        if (!rival || (volume->absent == rival->absent ? volume->id < rival->id : rival->absent))
+            g_hash_table_insert(chosen, (void *)&volume->family, (void *)volume);
+    }
+    g_array_set_size(keeper->volumes, 0);
+    for (guint i = 0; i < keeper->all->len; i++) {
+        const struct bh_listed_volume *volume = any_volume(keeper, i);
+        if (g_hash_table_lookup(chosen, &volume->family) == volume)
+            g_array_append_vals(keeper->volumes, volume, 1);
+    }
 }
 
 int bh_upkeep_list_volumes(struct bh_upkeeper *keeper)
 {
     g_autoptr(json_t) rows = NULL;
-    int rc = bh_rest_list(&keeper->realm, "/v1/volumes", &rows, keeper->error);
-    g_array_set_size(keeper->volumes, 0);
+    int rc = bh_rest_list(&keeper->realm, "/v1/volumes?all=true", &rows, keeper->error);
+    g_array_set_size(keeper->all, 0);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
+        const char *state = bh_text_of(row, "state");
         struct bh_listed_volume volume = {.family = bh_number_of(row, "family"),
-                                          .stopped = *bh_text_of(row, "cause") != '\0'};
+                                          .id = bh_number_of(row, "id"),
+                                          .stopped = *bh_text_of(row, "cause") != '\0',
+                                          .absent = g_str_equal(state, "deleted") ||
+                                                    g_str_equal(state, "cloning")};
         g_strlcpy(volume.name, bh_text_of(row, "name"), sizeof volume.name);
         g_strlcpy(volume.storageset, bh_text_of(row, "storageset"), sizeof volume.storageset);
-        g_array_append_val(keeper->volumes, volume);
+        g_array_append_val(keeper->all, volume);
     }
+    choose_volumes(keeper);
     return rc;
+}
+
+json_t *bh_upkeep_names(const struct bh_upkeeper *keeper, uint64_t family)
+{
+    json_t *names = json_array();
+    for (guint i = 0; i < keeper->all->len; i++) {
+        if (any_volume(keeper, i)->family == family)
+            json_array_append_new(names, bh_describe_text(any_volume(keeper, i)->name));
+    }
+    return names;
 }
 
 const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper,
@@ -56,9 +96,9 @@ const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *kee
 const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper,
                                                       const char *name)
 {
-    for (guint i = 0; i < keeper->volumes->len; i++) {
-        if (strcmp(bh_upkeep_volume(keeper, i)->name, name) == 0)
-            return bh_upkeep_volume(keeper, i);
+    for (guint i = 0; i < keeper->all->len; i++) {
+        if (strcmp(any_volume(keeper, i)->name, name) == 0)
+            return any_volume(keeper, i);
     }
     bh_error_set(keeper->error, "there is no volume %.130s: see `bulkhead volume list`", name);
     return NULL;
@@ -75,8 +115,8 @@ static Bh__UpkeepReply *read_reply(const json_t *object)
     return bh__upkeep_reply__unpack(NULL, bh__upkeep_reply__pack(&reply, packed), packed);
 }
 
-int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
-                   Bh__UpkeepRequest *request, Bh__UpkeepReply **reply)
+static int call_by_name(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                        Bh__UpkeepRequest *request, Bh__UpkeepReply **reply)
 {
     g_autofree char *path = NULL;
     g_autoptr(json_t) body = json_pack("{so}", "request", bh_message_to_json(&request->base));
@@ -97,6 +137,23 @@ int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *vo
     if (reply)
         *reply = g_steal_pointer(&answer);
     return 0;
+}
+
+int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                   Bh__UpkeepRequest *request, Bh__UpkeepReply **reply)
+{
+    int rc = call_by_name(keeper, volume, request, reply);
+    /* That volume may have gone, or not have come yet, while its family lives. */
+    for (guint i = 0; volume && (rc == -ENOENT || (rc && volume->absent)) && i < keeper->all->len;
+         i++) {
+        const struct bh_listed_volume *other = any_volume(keeper, i);
+        if (other->family == volume->family && other->id != volume->id) {
+            rc = call_by_name(keeper, other, request, reply);
+            if (rc != -ENOENT && !other->absent)
+                break;
+        }
+    }
+    return rc;
 }
 
 int bh_upkeep_get_backup(struct bh_upkeeper *keeper, uint64_t backup, Bh__UpkeepReply **reply)

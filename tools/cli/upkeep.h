@@ -15,9 +15,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bh__UpkeepReply, bh_upkeep_reply_free)
 
 struct bh_listed_volume {
     uint64_t family;
+    uint64_t id; /* within it */
     char name[2 * BH_NAME_MAX_BYTES + 2];
     char storageset[BH_NAME_MAX_BYTES + 1];
     bool stopped;
+    bool absent; /* deleted, or not yet cloned */
 };
 
 typedef struct bh_upkeeper {
@@ -25,7 +27,8 @@ typedef struct bh_upkeeper {
     struct bh_error *error; /* for every failure */
     struct bh_admin realm;
     struct bh_fabric *fabric; /* NULL until shards are read */
-    GArray *volumes;          /* of struct bh_listed_volume, by name */
+    GArray *all;              /* of struct bh_listed_volume, by name */
+    GArray *volumes;          /* of those, one that stands for each family */
 } bh_upkeeper_t;
 
 /* Reads the config file. It may be cleared in either case. */
@@ -33,13 +36,16 @@ int bh_upkeep_open(struct bh_upkeeper *keeper, const struct bh_call *call, struc
 void bh_upkeep_clear(struct bh_upkeeper *keeper);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(bh_upkeeper_t, bh_upkeep_clear)
 
-/* Replaces `volumes`. */
+/* Replaces `all` and `volumes`. */
 int bh_upkeep_list_volumes(struct bh_upkeeper *keeper);
 /* NULL if it is not listed. The second also sets the error, for -ENOENT. */
 const struct bh_listed_volume *bh_upkeep_volume_of(const struct bh_upkeeper *keeper,
                                                    uint64_t family);
 const struct bh_listed_volume *bh_upkeep_volume_named(const struct bh_upkeeper *keeper,
                                                       const char *name);
+
+/* Of all the volumes of a family, as a new array. */
+json_t *bh_upkeep_names(const struct bh_upkeeper *keeper, uint64_t family);
 
 static inline const struct bh_listed_volume *bh_upkeep_volume(const struct bh_upkeeper *keeper,
                                                               guint index)
@@ -53,7 +59,7 @@ static inline const struct bh_listed_volume *bh_upkeep_volume(const struct bh_up
                           .verb = BH__UPKEEP_REQUEST__VERB__##name,                                \
                           __VA_ARGS__})
 
-/* Asks a volume, or with NULL the realm. `reply` may be NULL. */
+/* Asks a volume's family, or with NULL the realm. `reply` may be NULL. */
 int bh_upkeep_call(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                    Bh__UpkeepRequest *request, Bh__UpkeepReply **reply);
 /* The realm's record of a backup, with its families, as (*reply)->backups[0]. */
@@ -71,7 +77,7 @@ void bh_upkeep_catch_signals(void);
 int bh_upkeep_download(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                        Bh__UpkeepRequest *opening, int fd, struct bh_manifest_file *file,
                        uint64_t *tick);
-/* The volume as it is now, in a temporary file. */
+/* The volume's family as it is now, in a temporary file. */
 int bh_upkeep_fetch_image(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                           struct bh_image **image);
 

@@ -84,7 +84,8 @@ static int describe_pin(struct bh_upkeeper *keeper, const struct bh_listed_volum
     int rc = volume->stopped ? 0 : bh_upkeep_call(keeper, volume, BH_UPKEEP(LIST), &reply);
     json_array_append_new(
         rows,
-        json_pack("{so so? so?}", "name", bh_describe_text(volume->name), "pinned",
+        json_pack("{so so so? so?}", "name", bh_describe_text(volume->name), "family_volumes",
+                  bh_upkeep_names(keeper, volume->family), "pinned",
                   reply ? json_boolean(bh_upkeep_has_pin(reply, backup)) : NULL, "retained_bytes",
                   reply ? json_integer((json_int_t)reply->retained_bytes) : NULL));
     return rc;
@@ -189,5 +190,10 @@ int bh_run_backup_release(const struct bh_call *call, struct bh_error *error)
     if (rc == 0 && !pins)
         bh_report_warning("%s is stopped, so it keeps its pins: if it is served again, repeat this",
                           volume->name);
+    g_autoptr(json_t) names = bh_upkeep_names(&keeper, volume->family);
+    if (rc == 0 && json_array_size(names) > 1)
+        bh_report_warning("%s shares its store with %zu more volume(s), which no backup has now "
+                          "either: make a new one soon",
+                          volume->name, json_array_size(names) - 1);
     return rc;
 }

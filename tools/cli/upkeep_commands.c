@@ -12,7 +12,7 @@ const struct bh_command bh_upkeep_commands[] = {
     {"backup", "delete", "ID|DIR", 1, 1, 0, 0, bh_run_backup_delete,
      "Free the data that only this backup keeps; its files stay, and are useless"},
     {"backup", "release", "TENANT/VOLUME", 1, 1, 0, 0, bh_run_backup_release,
-     "Take a volume out of all backups, so that it can be deleted"},
+     "Take a volume, its snapshots and its clones out of all backups, so that they can go"},
     {"backup", "resume", "", 0, 0, 0, WITH(FORCE), bh_run_backup_resume,
      "After bulkhead-mds --restore: find and check the data, then allow mounts"},
 

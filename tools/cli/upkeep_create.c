@@ -16,7 +16,7 @@ typedef struct creation {
     char *out;
     char *draft; /* the directory, until it is whole */
     struct bh_manifest manifest;
-    GArray *ticks; /* of the pin of each volume in the manifest */
+    GArray *ticks; /* of the pin of each family in the manifest */
 } creation_t;
 
 static void clear(struct creation *creation)
@@ -71,12 +71,24 @@ static int save_image(struct creation *creation, const struct bh_listed_volume *
     return rc;
 }
 
-static int save_volume(struct creation *creation, uint64_t family)
+static void name_volumes(struct creation *creation, uint64_t family)
+{
+    g_autoptr(json_t) names = bh_upkeep_names(&creation->keeper, family);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        struct bh_manifest_volume volume = {.family = family};
+        g_strlcpy(volume.name, json_string_value(json_array_get(names, i)), sizeof volume.name);
+        g_array_append_val(creation->manifest.volumes, volume);
+    }
+}
+
+static int save_family(struct creation *creation, uint64_t family)
 {
     struct bh_upkeeper *keeper = &creation->keeper;
     const struct bh_listed_volume *volume = bh_upkeep_volume_of(keeper, family);
-    if (volume && !volume->stopped)
+    if (volume && !volume->stopped) {
+        name_volumes(creation, family);
         return save_image(creation, volume);
+    }
     if (volume && !keeper->call->option[BH_OPTION_FORCE])
         return bh_fail(keeper->error, -EIO,
                        "%s is stopped: see `bulkhead volume show`, or add --force to leave it out",
@@ -98,7 +110,7 @@ static int save_all(struct creation *creation, const Bh__UpkeepReply *begun)
     creation->manifest.created_sec = record->created_sec;
     int rc = bh_upkeep_list_volumes(&creation->keeper);
     for (size_t i = 0; rc == 0 && i < record->n_families; i++)
-        rc = save_volume(creation, record->families[i]);
+        rc = save_family(creation, record->families[i]);
     /* Last, so that it has every stripe group that a volume's image names. */
     if (rc == 0)
         rc = save_image(creation, NULL);
@@ -191,17 +203,18 @@ static void report(const struct creation *creation)
     g_autofree char *shown = g_utf8_make_valid(creation->out, -1);
     g_autoptr(json_t) object =
         json_pack("{so ss sI sI}", "id", json_sprintf("%016" PRIx64, creation->manifest.backup),
-                  "path", shown, "volumes", (json_int_t)creation->manifest.files->len - 1,
+                  "path", shown, "volumes", (json_int_t)creation->manifest.volumes->len,
                   "size_bytes", (json_int_t)bytes);
     bh_report_object(creation->keeper.call, object);
 }
 
 int bh_run_backup_create(const struct bh_call *call, struct bh_error *error)
 {
-    g_auto(creation_t)
-        creation = {.out = g_canonicalize_filename(call->option[BH_OPTION_OUT], NULL),
-                    .manifest.files = g_array_new(FALSE, FALSE, sizeof(struct bh_manifest_file)),
-                    .ticks = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+    g_auto(creation_t) creation = {
+        .out = g_canonicalize_filename(call->option[BH_OPTION_OUT], NULL),
+        .manifest.files = g_array_new(FALSE, FALSE, sizeof(struct bh_manifest_file)),
+        .manifest.volumes = g_array_new(FALSE, FALSE, sizeof(struct bh_manifest_volume)),
+        .ticks = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     if (bh_file_exists(creation.out))
         return bh_fail(error, -EEXIST, "%s exists: give --out a new directory", creation.out);
     int rc = bh_upkeep_open(&creation.keeper, call, error);

@@ -1,5 +1,6 @@
 /* From lost units to files, their byte ranges and their paths. */
 #include "client/crypto/cipher.h"
+#include "common/order.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
 #include "tools/cli/upkeep_survey.h"
@@ -22,15 +23,8 @@ static void add_range(GArray *ranges, struct range range)
         g_array_append_val(ranges, range);
 }
 
-static int compare_damage(const void *chunk, const void *damage)
-{
-    uint64_t left = *(const uint64_t *)chunk;
-    uint64_t right = ((const struct bh_damage *)damage)->chunk;
-    return (left > right) - (left < right);
-}
-
 static void add_lost_ranges(const struct bh_check *check, uint64_t ino,
-                            const struct bh_extent *extent, const struct bh_damage *damage,
+                            const struct bh_extent *extent, struct bh_damage *damage,
                             GArray *ranges)
 {
     uint64_t end = extent->offset + extent->length;
@@ -38,39 +32,27 @@ static void add_lost_ranges(const struct bh_check *check, uint64_t ino,
     for (uint32_t unit = extent->unit; offset < end; unit++) {
         uint64_t next =
             MIN(end, offset + check->unit_payload - (unit == extent->unit ? extent->skip : 0));
-        if (damage->lost_units[unit / 64] >> unit % 64 & 1)
+        if (damage->lost_units[unit / 64] >> unit % 64 & 1) {
             add_range(ranges, (struct range){ino, offset, next});
+            damage->felt = true;
+        }
         offset = next;
     }
 }
 
-bool bh_damage_is_felt(const struct bh_check *check, const struct bh_damage *damage)
-{
-    g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct range));
-    struct bh_slice prefix = BH_KEY(BH_TAG_REFERENCE, damage->chunk);
-    struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, prefix, pair)) {
-        uint64_t ino = bh_image_number(&pair, 1);
-        struct bh_extent extent;
-        if (bh_check_extent(check, ino, bh_image_number(&pair, 2), &extent))
-            add_lost_ranges(check, ino, &extent, damage, ranges);
-    }
-    return ranges->len > 0;
-}
-
 /* By the extents themselves, since back-references may be what is wrong. Returns the files. */
-static uint64_t find_ranges(const struct bh_check *check, const GArray *damages, GArray *ranges)
+static uint64_t find_ranges(const struct bh_check *check, GArray *damages, GArray *ranges)
 {
     uint64_t files = 0;
     uint64_t last_ino = 0;
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(check->image, check->family.volume, BH_BARE_KEY(BH_TAG_EXTENT), pair)) {
+    for (BH_CHECK_EACH(check, BH_BARE_KEY(BH_TAG_EXTENT), pair)) {
         uint64_t ino = bh_image_number(&pair, 0);
         struct bh_extent extent;
         if (!bh_check_extent(check, ino, bh_image_number(&pair, 1), &extent))
             continue;
-        const struct bh_damage *damage =
-            bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, compare_damage);
+        struct bh_damage *damage =
+            bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, bh_compare_u64);
         if (!damage || !bh_check_inode(check, ino, &(struct bh_inode_record){0}))
             continue;
         add_lost_ranges(check, ino, &extent, damage, ranges);
@@ -128,31 +110,57 @@ static json_t *path_of(const struct bh_check *check, struct bh_cipher *cipher, u
     return bh_describe_text(path->str);
 }
 
-int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
-                       const struct bh_check *check, const GArray *damages, json_t *report)
+struct description {
+    struct bh_upkeeper *keeper;
+    const struct bh_listed_volume *volume;
+    GArray *damages;
+    struct bh_keys *keys;
+    struct bh_cipher *cipher;
+    int rc;
+    json_t *files;
+    uint64_t file_count;
+    size_t listed_ranges;
+};
+
+static void describe_member(void *context, const struct bh_check *check)
 {
+    struct description *all = context;
     g_autoptr(GArray) ranges = g_array_new(FALSE, FALSE, sizeof(struct range));
-    uint64_t count = damages->len ? find_ranges(check, damages, ranges) : 0;
-    json_t *files = json_array();
-    json_object_set_new(report, "damaged_file_count", json_integer((json_int_t)count));
-    json_object_set_new(report, "damaged_files", files);
-    struct bh_keys *keys = NULL;
-    int rc = count ? open_keys(keeper, volume, check, &keys) : 0;
-    struct bh_cipher *cipher = keys ? bh_cipher_new(keys) : NULL;
+    uint64_t count = find_ranges(check, all->damages, ranges);
+    if (count && !all->file_count) {
+        all->rc = open_keys(all->keeper, all->volume, check, &all->keys);
+        all->cipher = all->keys ? bh_cipher_new(all->keys) : NULL;
+    }
+    all->file_count += count;
+    g_autoptr(json_t) title = bh_survey_title(all->keeper, all->volume, check);
     json_t *listed = NULL;
-    for (guint i = 0; i < ranges->len; i++) {
+    for (guint i = 0; i < ranges->len && all->listed_ranges < LISTED_RANGES; i++) {
         const struct range *range = &g_array_index(ranges, struct range, i);
         if (i == 0 || range[-1].ino != range->ino) {
             listed = json_array();
-            json_array_append_new(files,
-                                  json_pack("{sI so so}", "inode", (json_int_t)range->ino, "path",
-                                            path_of(check, cipher, range->ino), "ranges", listed));
+            json_array_append_new(all->files, json_pack("{sO sI so so}", "volume", title, "inode",
+                                                        (json_int_t)range->ino, "path",
+                                                        path_of(check, all->cipher, range->ino),
+                                                        "ranges", listed));
         }
         json_array_append_new(listed,
                               json_pack("{sI sI}", "offset", (json_int_t)range->offset, "length",
                                         (json_int_t)(range->end - range->offset)));
+        all->listed_ranges++;
     }
-    g_clear_pointer(&cipher, bh_cipher_free);
-    g_clear_pointer(&keys, bh_keys_free);
-    return rc;
+}
+
+int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                       struct bh_check *check, GArray *damages, json_t *report)
+{
+    struct description all = {
+        .keeper = keeper, .volume = volume, .damages = damages, .files = json_array()};
+    g_array_sort(damages, bh_compare_u64);
+    if (damages->len)
+        bh_check_revisit(check, describe_member, &all);
+    json_object_set_new(report, "damaged_file_count", json_integer((json_int_t)all.file_count));
+    json_object_set_new(report, "damaged_files", all.files);
+    g_clear_pointer(&all.cipher, bh_cipher_free);
+    g_clear_pointer(&all.keys, bh_keys_free);
+    return all.rc;
 }

@@ -16,6 +16,8 @@
 static const struct bh_column columns[] = {
     {"name", "VOLUME"},
     {"state", "STATE"},
+    {"volume_count", "VOLUMES"},
+    {"snapshots", "SNAPSHOTS"},
     {"inodes", "INODES"},
     {"chunks", "CHUNKS"},
     {"degraded_chunks", "DEGRADED"},
@@ -70,10 +72,10 @@ static int add_survey(struct bh_upkeeper *keeper, const struct bh_listed_volume 
     return 0;
 }
 
-static void print_file(const char *volume, const json_t *file)
+static void print_file(const json_t *file)
 {
     g_autoptr(GString) line = g_string_new(NULL);
-    g_string_printf(line, "%s: inode %" PRIu64 " has lost bytes", volume,
+    g_string_printf(line, "%s: inode %" PRIu64 " has lost bytes", bh_text_of(file, "volume"),
                     bh_number_of(file, "inode"));
     const json_t *ranges = json_object_get(file, "ranges");
     for (size_t i = 0; i < MIN(json_array_size(ranges), SHOWN_RANGES); i++) {
@@ -103,10 +105,10 @@ static void print_findings(const struct bh_call *call, const struct findings *fi
         const json_t *flaws = json_object_get(volume, "flaws");
         const json_t *files = json_object_get(volume, "damaged_files");
         for (size_t j = 0; j < json_array_size(flaws); j++)
-            printf("%s: %s\n", bh_text_of(volume, "name"),
+            printf("%s: %s\n", bh_text_of(json_array_get(flaws, j), "volume"),
                    bh_text_of(json_array_get(flaws, j), "text"));
         for (size_t j = 0; j < json_array_size(files); j++)
-            print_file(bh_text_of(volume, "name"), json_array_get(files, j));
+            print_file(json_array_get(files, j));
     }
 }
 
@@ -168,8 +170,9 @@ static int check_realm(const struct bh_call *call, struct findings *findings,
 int bh_run_fsck(const struct bh_call *call, struct bh_error *error)
 {
     struct findings findings = {json_array(), BH_VERDICT_CLEAN};
-    return conclude(call, check_realm(call, &findings, error), &findings,
-                    "replace the files that are listed, or restore a backup");
+    return conclude(
+        call, check_realm(call, &findings, error), &findings,
+        "replace the files that are listed and delete the snapshots, or restore a backup");
 }
 
 static int verify_volume(struct bh_upkeeper *keeper, const Bh__BackupRecord *record,

@@ -27,6 +27,7 @@ struct pass {
     const struct bh_image *image;
     GHashTable *slots;
     bool of_rivals;
+    bool retained; /* the chunks in hand are kept only for older backups */
 };
 
 static uint64_t key_of(uint64_t family, uint32_t group, uint32_t slot)
@@ -86,9 +87,7 @@ static int note_lack(struct pass *pass, const struct bh_probe *probe)
         slot = g_memdup2(&made, sizeof made);
         g_hash_table_add(pass->slots, slot);
     }
-    bool retained =
-        bh_image_find(pass->image, BH_STORE_FAMILY_DB, BH_KEY(BH_TAG_RETAINED, geometry->chunk),
-                      &(struct bh_image_pair){0});
+    bool retained = pass->retained;
     struct holder *holder = pass->of_rivals ? &slot->rival : &slot->mapped;
     holder->lacking++;
     /* Repair sees to a target that is lost, or that stays out of reach. */
@@ -129,13 +128,16 @@ static int probe_batch(struct pass *pass, const struct bh_geometry *batch, size_
     return rc;
 }
 
-static int probe_image(struct pass *pass)
+static int probe_chunks(struct pass *pass, enum bh_tag tag)
 {
     struct bh_geometry batch[BATCH_CHUNKS];
     size_t count = 0;
+    pass->retained = tag == BH_TAG_RETAINED;
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(pass->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair)) {
-        count += bh_check_geometry(&pair, &batch[count]);
+    for (BH_IMAGE_EACH(pass->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(tag), pair)) {
+        struct bh_check_shards shards;
+        if (bh_check_shards(&pair, &shards))
+            batch[count++] = shards.geometry;
         int rc = count == BATCH_CHUNKS ? probe_batch(pass, batch, count) : 0;
         if (rc != 0)
             return rc;
@@ -157,7 +159,7 @@ static int probe_volumes(struct bh_upkeeper *keeper, GHashTable *slots, bool of_
         if (rc == 0)
             rc = bh_prober_open(&pass.prober, keeper, volume);
         if (rc == 0)
-            rc = probe_image(&pass);
+            rc = probe_chunks(&pass, BH_TAG_GEOMETRY) ?: probe_chunks(&pass, BH_TAG_RETAINED);
         bh_prober_clear(&pass.prober);
     }
     return rc;

@@ -10,9 +10,10 @@ struct survey {
     struct bh_prober prober;
     const struct bh_check *check;
     const struct bh_survey_options *options;
-    GArray *batch;   /* of struct bh_geometry */
+    GArray *batch;   /* of struct bh_check_shards */
     GArray *probes;  /* of the batch's shards, in order */
-    GArray *damages; /* of struct bh_damage */
+    GArray *damages; /* of struct bh_damage; not yet in `chunks` */
+    json_t *flaws;
     uint64_t chunks[BH_VERDICT_COUNT];
 };
 
@@ -69,7 +70,8 @@ static int probe_batch(struct survey *survey)
     const struct bh_survey_options *options = survey->options;
     g_array_set_size(survey->probes, 0);
     for (guint i = 0; i < survey->batch->len; i++) {
-        const struct bh_geometry *geometry = &g_array_index(survey->batch, struct bh_geometry, i);
+        const struct bh_geometry *geometry =
+            &g_array_index(survey->batch, struct bh_check_shards, i).geometry;
         for (uint32_t shard = 0; shard < width_of(geometry); shard++) {
             uint32_t slot = geometry->slots[shard];
             struct bh_probe probe = {.geometry = geometry, .shard = shard};
@@ -92,11 +94,9 @@ static bool is_bad(const struct bh_probe *probe, uint32_t unit)
 }
 
 /* Each position in the shards is decoded by itself, and a good data unit needs no decoding. */
-static enum bh_verdict judge(const struct bh_check *check, const struct bh_probe *shards,
-                             struct bh_damage *damage)
+static enum bh_verdict judge(const struct bh_probe *shards, struct bh_damage *damage)
 {
     const struct bh_geometry *geometry = shards->geometry;
-    *damage = (struct bh_damage){.chunk = geometry->chunk};
     uint32_t good = 0;
     uint32_t unreachable = 0;
     for (uint32_t shard = 0; shard < width_of(geometry); shard++) {
@@ -120,33 +120,34 @@ static enum bh_verdict judge(const struct bh_check *check, const struct bh_probe
             damage->lost_units[unit / 64] |= (uint64_t)is_bad(&shards[unit / shard_units], position)
                                              << unit % 64;
     }
-    /* With flaws, the back-references cannot be trusted to show that nothing is lost. */
-    if (verdict == BH_VERDICT_DAMAGED && !check->flaws && !bh_damage_is_felt(check, damage))
-        return unreachable ? BH_VERDICT_UNAVAILABLE : BH_VERDICT_DEGRADED;
+    damage->has_unreachable = unreachable;
     return verdict;
 }
 
 /* Counts the clean chunks, or with `final` all, and leaves the others in the batch. */
 static void tally(struct survey *survey, const GArray *counted, bool final)
 {
-    g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(struct bh_geometry));
+    g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(struct bh_check_shards));
     guint next_counted = 0;
-    for (guint i = 0; i < survey->probes->len;) {
+    for (guint place = 0, i = 0; place < survey->batch->len; place++) {
+        const struct bh_check_shards *chunk =
+            &g_array_index(survey->batch, struct bh_check_shards, place);
         const struct bh_probe *shards = &g_array_index(survey->probes, struct bh_probe, i);
         i += width_of(shards->geometry);
         if (next_counted == counted->len ||
             g_array_index(counted, uint64_t, next_counted) != shards->geometry->chunk)
             continue;
         next_counted++;
-        struct bh_damage damage;
-        enum bh_verdict verdict = judge(survey->check, shards, &damage);
+        struct bh_damage damage = {.chunk = chunk->chunk};
+        enum bh_verdict verdict = judge(shards, &damage);
         if (verdict != BH_VERDICT_CLEAN && !final) {
-            g_array_append_vals(suspects, shards->geometry, 1);
+            g_array_append_vals(suspects, chunk, 1);
             continue;
         }
-        survey->chunks[verdict]++;
         if (verdict == BH_VERDICT_DAMAGED)
             g_array_append_val(survey->damages, damage);
+        else
+            survey->chunks[verdict]++;
     }
     g_array_append_vals(g_array_set_size(survey->batch, 0), suspects->data, suspects->len);
 }
@@ -159,7 +160,8 @@ static int survey_batch(struct survey *survey)
         int rc = probe_batch(survey);
         g_autoptr(GArray) counted = g_array_new(FALSE, FALSE, sizeof(uint64_t));
         for (guint i = 0; i < survey->batch->len; i++)
-            g_array_append_val(counted, g_array_index(survey->batch, struct bh_geometry, i).chunk);
+            g_array_append_val(
+                counted, g_array_index(survey->batch, struct bh_check_shards, i).geometry.chunk);
         if (rc == 0)
             rc = bh_prober_ask(&survey->prober, survey->options->live ? counted : NULL);
         if (rc != 0)
@@ -173,11 +175,10 @@ static int survey_chunks(struct survey *survey, struct bh_check *check)
 {
     struct bh_image_pair pair;
     for (BH_IMAGE_EACH(check->image, BH_STORE_FAMILY_DB, BH_BARE_KEY(BH_TAG_GEOMETRY), pair)) {
-        struct bh_geometry geometry;
-        if (!bh_check_geometry(&pair, &geometry) ||
-            !bh_check_has(check, BH_KEY(BH_TAG_UNITS, geometry.chunk)))
+        struct bh_check_shards shards;
+        if (!bh_check_shards(&pair, &shards) || !bh_check_is_used(check, shards.chunk))
             continue;
-        g_array_append_val(survey->batch, geometry);
+        g_array_append_val(survey->batch, shards);
         int rc = survey->batch->len == BATCH_CHUNKS ? survey_batch(survey) : 0;
         if (rc != 0)
             return rc;
@@ -185,16 +186,53 @@ static int survey_chunks(struct survey *survey, struct bh_check *check)
     return survey_batch(survey);
 }
 
-static void list_flaw(void *flaws, enum bh_flaw flaw, const char *text)
+json_t *bh_survey_title(const struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                        const struct bh_check *check)
 {
-    if (json_array_size(flaws) < LISTED_FLAWS)
-        json_array_append_new(flaws,
-                              json_pack("{ss ss}", "kind", bh_flaw_name(flaw), "text", text));
+    const struct bh_check_member *member = check->member;
+    if (!member)
+        return bh_describe_text(volume->name);
+    const char *name = NULL;
+    for (guint i = 0; !name && i < keeper->all->len; i++) {
+        const struct bh_listed_volume *listed =
+            &g_array_index(keeper->all, struct bh_listed_volume, i);
+        if (listed->family == volume->family && listed->id == member->record.volume)
+            name = listed->name;
+    }
+    g_autofree char *title =
+        name ? g_strconcat(name, member->name[0] ? "@" : "", member->name, NULL)
+             : g_strdup_printf("%s (member %" PRIu64 " of its family)", volume->name, member->id);
+    return bh_describe_text(title);
 }
 
-static json_t *summarise(const struct survey *survey, const struct bh_check *check,
-                         enum bh_verdict *verdict)
+static void list_flaw(void *context, enum bh_flaw flaw, const char *text)
 {
+    const struct survey *survey = context;
+    if (json_array_size(survey->flaws) < LISTED_FLAWS)
+        json_array_append_new(
+            survey->flaws,
+            json_pack("{ss so ss}", "kind", bh_flaw_name(flaw), "volume",
+                      bh_survey_title(survey->prober.keeper, survey->prober.volume, survey->check),
+                      "text", text));
+}
+
+static void tally_damages(struct survey *survey)
+{
+    for (guint i = 0; i < survey->damages->len; i++) {
+        const struct bh_damage *damage = &g_array_index(survey->damages, struct bh_damage, i);
+        /* With flaws, the extents cannot be trusted to show that nothing is lost. */
+        if (damage->felt || survey->check->flaws)
+            survey->chunks[BH_VERDICT_DAMAGED]++;
+        else
+            survey
+                ->chunks[damage->has_unreachable ? BH_VERDICT_UNAVAILABLE : BH_VERDICT_DEGRADED]++;
+    }
+}
+
+static json_t *summarise(const struct survey *survey, enum bh_verdict *verdict)
+{
+    const struct bh_check *check = survey->check;
+    const struct bh_listed_volume *volume = survey->prober.volume;
     uint64_t total = 0;
     *verdict = check->flaws ? BH_VERDICT_DAMAGED : BH_VERDICT_CLEAN;
     for (enum bh_verdict each = 0; each < BH_VERDICT_COUNT; each++) {
@@ -202,14 +240,16 @@ static json_t *summarise(const struct survey *survey, const struct bh_check *che
         if (survey->chunks[each])
             *verdict = MAX(*verdict, each);
     }
-    return json_pack(
-        "{so ss sI sI sI sI sI sI sO}", "name", bh_describe_text(survey->prober.volume->name),
-        "state", bh_verdict_name(*verdict), "inodes",
-        (json_int_t)(check->inodes ? check->inodes->len : 0), "chunks", (json_int_t)total,
-        "degraded_chunks", (json_int_t)survey->chunks[BH_VERDICT_DEGRADED], "unavailable_chunks",
-        (json_int_t)survey->chunks[BH_VERDICT_UNAVAILABLE], "damaged_chunks",
-        (json_int_t)survey->chunks[BH_VERDICT_DAMAGED], "flaw_count", (json_int_t)check->flaws,
-        "flaws", check->context);
+    json_t *names = bh_upkeep_names(survey->prober.keeper, volume->family);
+    return json_pack("{so so sI sI ss sI sI sI sI sI sI sO}", "name",
+                     bh_describe_text(volume->name), "family_volumes", names, "volume_count",
+                     (json_int_t)json_array_size(names), "snapshots",
+                     (json_int_t)check->snapshot_count, "state", bh_verdict_name(*verdict),
+                     "inodes", (json_int_t)check->inode_count, "chunks", (json_int_t)total,
+                     "degraded_chunks", (json_int_t)survey->chunks[BH_VERDICT_DEGRADED],
+                     "unavailable_chunks", (json_int_t)survey->chunks[BH_VERDICT_UNAVAILABLE],
+                     "damaged_chunks", (json_int_t)survey->chunks[BH_VERDICT_DAMAGED], "flaw_count",
+                     (json_int_t)check->flaws, "flaws", survey->flaws);
 }
 
 int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
@@ -217,21 +257,25 @@ int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *
                      json_t **report, enum bh_verdict *verdict)
 {
     g_autoptr(json_t) flaws = json_array();
-    g_auto(bh_check_t) check = {.image = image, .report = list_flaw, .context = flaws};
-    bh_check_run(&check);
-    g_autoptr(GArray) batch = g_array_new(FALSE, FALSE, sizeof(struct bh_geometry));
+    g_autoptr(json_t) files = json_object();
+    g_autoptr(GArray) batch = g_array_new(FALSE, FALSE, sizeof(struct bh_check_shards));
     g_autoptr(GArray) probes = g_array_new(FALSE, FALSE, sizeof(struct bh_probe));
     g_autoptr(GArray) damages = g_array_new(FALSE, FALSE, sizeof(struct bh_damage));
     struct survey survey = {
-        .check = &check, .options = options, .batch = batch, .probes = probes, .damages = damages};
+        .options = options, .batch = batch, .probes = probes, .damages = damages, .flaws = flaws};
+    g_auto(bh_check_t) check = {.image = image, .report = list_flaw, .context = &survey};
+    survey.check = &check;
     int rc = bh_prober_open(&survey.prober, keeper, volume);
-    if (rc == 0)
-        rc = survey_chunks(&survey, &check);
-    g_autoptr(json_t) summary = summarise(&survey, &check, verdict);
+    if (rc == 0) {
+        bh_check_run(&check);
+        rc = survey_chunks(&survey, &check)
+                 ?: bh_damage_describe(keeper, volume, &check, damages, files);
+    }
+    if (rc == 0) {
+        tally_damages(&survey);
+        *report = summarise(&survey, verdict);
+        json_object_update(*report, files);
+    }
     bh_prober_clear(&survey.prober);
-    if (rc == 0)
-        rc = bh_damage_describe(keeper, volume, &check, damages, summary);
-    if (rc == 0)
-        *report = g_steal_pointer(&summary);
     return rc;
 }

@@ -1,4 +1,4 @@
-/* How a volume's image stands up to the storage nodes. */
+/* How a family's image stands up to the storage nodes. */
 #pragma once
 
 #include "mds/upkeep/check.h"
@@ -21,22 +21,26 @@ struct bh_survey_options {
     void *context;
 };
 
-/* Checks the image and its shards. `report` is the volume's part of what fsck prints. */
+/* Checks the image and its shards. `report` is the family's part of what fsck prints. */
 int bh_survey_volume(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
                      const struct bh_image *image, const struct bh_survey_options *options,
                      json_t **report, enum bh_verdict *verdict);
 const char *bh_verdict_name(enum bh_verdict verdict);
 
+/* TENANT/VOLUME or TENANT/VOLUME@NAME of the member in hand, or else the name of `volume`. */
+json_t *bh_survey_title(const struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
+                        const struct bh_check *check);
+
 /* upkeep_damage.c */
 
 /* A chunk that is beyond its parity. */
 struct bh_damage {
-    uint64_t chunk;
+    uint64_t chunk; /* as extents name it */
     uint64_t lost_units[BH_CHUNK_MAX_UNITS / 64];
+    bool has_unreachable; /* shards */
+    bool felt;            /* some extent has bytes in the lost units */
 };
 
-/* Whether any extent has bytes in the lost units. */
-bool bh_damage_is_felt(const struct bh_check *check, const struct bh_damage *damage);
-/* Sets "damaged_files" and "damaged_file_count" from an array of those. */
+/* Sorts an array of those, and sets `felt`, "damaged_files" and "damaged_file_count". */
 int bh_damage_describe(struct bh_upkeeper *keeper, const struct bh_listed_volume *volume,
-                       const struct bh_check *check, const GArray *damages, json_t *report);
+                       struct bh_check *check, GArray *damages, json_t *report);

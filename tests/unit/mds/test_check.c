@@ -14,7 +14,16 @@
 #define REMOVE (-1)
 #define IN(type, field) (int)offsetof(struct bh_##type##_record, field)
 
+#define SNAPSHOT (RIG_VOLUME + 1)
+#define CLONE (RIG_VOLUME + 2) /* its member's id and its volume's */
+
 static GBytes *sound;
+static GBytes *forked; /* the same, with a snapshot and a clone of that */
+
+#define ORDER(peer, VERB, ...)                                                                     \
+    REQUIRE(!RIG_CALL(peer, MEMBERS, MemberRequest, member_request,                                \
+                      .verb = BH__MEMBER_REQUEST__VERB__##VERB, __VA_ARGS__)                       \
+                 ->error)
 
 static void setup(void)
 {
@@ -35,12 +44,20 @@ static void setup(void)
     RIG_UPKEEP(peer, PIN, .backup = 1, .life_sec = 1000);
     REQUIRE(!rig_commit(peer, writes + 1, 2, CHUNK + 3));
     sound = rig_download(peer, RIG_UPKEEP(peer, OPEN));
+    REQUIRE(!RIG_CALL(peer, LEAVE, Leave, leave)->error);
+    struct bh_peer *admin = rig_attach();
+    ORDER(admin, SNAPSHOT, .name = "s");
+    ORDER(admin, CLONE, .name = "s", .volume = CLONE);
+    peer = rig_join('b');
+    rig_make_file(peer, "later");
+    forked = rig_download(admin, RIG_UPKEEP(admin, OPEN));
     rig_stop();
 }
 
 static void teardown(void)
 {
     g_bytes_unref(sound);
+    g_bytes_unref(forked);
 }
 
 /* Of the last pair with that tag and first number: removes it, or flips bits in its value. */
@@ -81,17 +98,42 @@ static const struct plant {
     {BH_FLAW_UNITS, BH_TAG_UNITS, CHUNK + 1, REMOVE, 0},
     {BH_FLAW_UNITS, BH_TAG_UNITS, CHUNK + 1, 0, 2},
     {BH_FLAW_GEOMETRY, BH_TAG_GEOMETRY, CHUNK + 1, REMOVE, 0},
-    {BH_FLAW_GEOMETRY, BH_TAG_GEOMETRY, CHUNK, REMOVE, 0},
+    {BH_FLAW_GEOMETRY, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, stored_as), 1},
+    {BH_FLAW_GEOMETRY, BH_TAG_RETAINED, CHUNK, IN(retained, geometry.stored_as), 1},
     {BH_FLAW_GEOMETRY, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, slots), 3},
     {BH_FLAW_GEOMETRY, BH_TAG_EXTENT, FILE_INO, IN(extent, unit), 1},
-    {BH_FLAW_GEOMETRY, BH_TAG_RETAINED, CHUNK, REMOVE, 0},
+    {BH_FLAW_USAGE, BH_TAG_RETAINED, CHUNK, REMOVE, 0},
     {BH_FLAW_USAGE, BH_TAG_VOLUME, 0, IN(volume, live_units), 1},
     {BH_FLAW_USAGE, BH_TAG_VOLUME, 0, IN(volume, inodes), 1},
     {BH_FLAW_USAGE, BH_TAG_UPKEEP, 0, IN(upkeep, retained_units), 2},
+    {BH_FLAW_USAGE, BH_TAG_FAMILY, 0, IN(family, held_units), 1},
+    {BH_FLAW_USAGE, BH_TAG_MEMBER, RIG_VOLUME, IN(member, own_units), 1},
+    {BH_FLAW_EXTENT, BH_TAG_INODE, FILE_INO, IN(inode, extent_count), 1},
+    {BH_FLAW_RECORD, BH_TAG_INODE, OUTER, IN(inode, flags), BH_INODE_SEALED},
+    {BH_FLAW_SHARE, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, held_units), 1},
+    {BH_FLAW_SHARE, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, held_units), 2},
+    {BH_FLAW_SHARE, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, owner), 1},
 };
 
-static GBytes *plant_in(const struct bh_image *image, const struct plant *plant)
+static const struct plant plants_among_members[] = {
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER, SNAPSHOT, REMOVE, 0},
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER, SNAPSHOT, IN(member, kind), 3},
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER, SNAPSHOT, IN(member, volume), 64},
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER, CLONE, IN(member, kind), 2}, /* it is leaving */
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER_NAME, SNAPSHOT, REMOVE, 0},
+    {BH_FLAW_MEMBER, BH_TAG_MEMBER_NAME, SNAPSHOT, 0, 0x80},
+    {BH_FLAW_MEMBER, BH_TAG_BRANCH, CLONE, REMOVE, 0},
+    {BH_FLAW_MEMBER, BH_TAG_BRANCH, CLONE, IN(branch, head), 1},
+    {BH_FLAW_USAGE, BH_TAG_MEMBER, SNAPSHOT, IN(member, inodes), 1},
+    {BH_FLAW_SHARE, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, owned_since), 64}, /* not private */
+    {BH_FLAW_SHARE, BH_TAG_GEOMETRY, CHUNK + 1, IN(geometry, first_member), 64},
+    {BH_FLAW_REFERENCE, BH_TAG_REFERENCE, CHUNK + 1, REMOVE, 0},
+};
+
+static GBytes *plant_in(GBytes *original, const struct plant *plant)
 {
+    g_autoptr(bh_image_t) image = NULL;
+    REQUIRE(bh_image_parse(original, RIG_FAMILY, &image) == 0);
     struct bh_image_pair victim = {0};
     struct bh_image_pair pair;
     for (bool found = bh_image_seek(image, 0, (struct bh_slice){0}, &pair); found;
@@ -101,7 +143,7 @@ static GBytes *plant_in(const struct bh_image *image, const struct plant *plant)
             victim = pair;
     }
     REQUIRE(victim.place);
-    GByteArray *bytes = g_bytes_unref_to_array(g_bytes_ref(sound));
+    GByteArray *bytes = g_bytes_unref_to_array(g_bytes_ref(original));
     size_t head = sizeof(struct bh_image_pair_header) + victim.key.length;
     if (plant->offset == REMOVE)
         g_byte_array_remove_range(bytes, (guint)victim.place, (guint)(head + victim.value.length));
@@ -110,14 +152,32 @@ static GBytes *plant_in(const struct bh_image *image, const struct plant *plant)
     return g_byte_array_free_to_bytes(bytes);
 }
 
+static void find_each(GBytes *original, const struct plant *all, size_t count)
+{
+    ck_assert_uint_eq(rig_flaws(original), 0);
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(GBytes) flawed = plant_in(original, &all[i]);
+        ck_assert_msg(rig_flaws(flawed) >> all[i].flaw & 1, "plant %zu of %zu was missed", i,
+                      count);
+    }
+}
+
 START_TEST(each_planted_flaw_is_found)
 {
-    ck_assert_uint_eq(rig_flaws(sound), 0);
-    g_autoptr(bh_image_t) image = NULL;
-    ck_assert_int_eq(bh_image_parse(sound, RIG_FAMILY, &image), 0);
-    for (size_t i = 0; i < G_N_ELEMENTS(plants); i++) {
-        g_autoptr(GBytes) flawed = plant_in(image, &plants[i]);
-        ck_assert_msg(rig_flaws(flawed) >> plants[i].flaw & 1, "plant %zu was missed", i);
+    find_each(sound, plants, G_N_ELEMENTS(plants));
+    find_each(forked, plants_among_members, G_N_ELEMENTS(plants_among_members));
+}
+END_TEST
+
+START_TEST(layers_must_descend_from_layers)
+{
+    static const struct bh_layer pairs[][2] = {{{1, 2, true}, {2, 1, true}},
+                                               {{1, 1, true}, {2, 0, true}},
+                                               {{1, 0, true}, {2, 3, true}},
+                                               {{2, 0, true}, {1, 0, true}}};
+    for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
+        g_autoptr(GBytes) bytes = g_byte_array_free_to_bytes(bh_image_begin(1, pairs[i], 2));
+        ck_assert_int_eq(bh_image_parse(bytes, 1, &(struct bh_image *){0}), -EBADMSG);
     }
 }
 END_TEST
@@ -130,8 +190,9 @@ START_TEST(no_damage_upsets_the_check_and_none_to_a_key_passes)
     for (bool found = bh_image_seek(original, 0, (struct bh_slice){0}, &pair); found;
          found = bh_image_next(original, &pair)) {
         size_t head = sizeof(struct bh_image_pair_header) + pair.key.length;
-        /* Nothing else names a backup. */
-        bool redundant = *(const uint8_t *)pair.key.data != BH_TAG_PIN;
+        /* Nothing else names a backup, and compaction's hints may name anything. */
+        uint8_t tag = *(const uint8_t *)pair.key.data;
+        bool redundant = tag != BH_TAG_PIN && tag != BH_TAG_UNTIDY;
         for (size_t i = 0; i < head + pair.value.length; i++) {
             GByteArray *bytes = g_bytes_unref_to_array(g_bytes_ref(sound));
             bytes->data[pair.place + i] ^= 0x80;
@@ -149,5 +210,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, each_planted_flaw_is_found);
+    tcase_add_test(tests, layers_must_descend_from_layers);
     tcase_add_test(tests, no_damage_upsets_the_check_and_none_to_a_key_passes);
 }

@@ -143,7 +143,7 @@ START_TEST(an_image_is_of_one_moment_whatever_happens_between_its_pieces)
     struct bh_readers readers = {0};
     uint64_t reader;
     ck_assert_int_eq(bh_readers_open(&readers, store, 5, NULL, 0, &reader, &error), 0);
-    /* The pool is full, and must not close what is being read. */
+    /* The pool is full, and closes what is being read. */
     ck_assert_int_eq(bh_store_create(pool, scratch_path("other"), VOLUME, &other, &error), 0);
     GByteArray *bytes = g_byte_array_new();
     for (bool last = false; !last;) {

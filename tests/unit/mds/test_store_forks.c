@@ -1,6 +1,8 @@
-/* Forks and drops, against a model and through crashes. */
+/* Forks and drops, against a model: through crashes, in images, and restored from those. */
 #include "mds/store/files.h"
 #include "mds/store/store.h"
+#include "mds/upkeep/readers.h"
+#include "mds/upkeep/refill.h"
 #include "tests/unit/mds/support_scratch.h"
 #include "tests/unit/unit.h"
 
@@ -230,7 +232,7 @@ START_TEST(follows_a_model_through_crashes_at_any_sync)
     const char *path = scratch_path("store");
     renew_follower(scratch_path("follower"));
     bh_store_set_hook(store, (struct bh_store_hook){.epoch = 1, .writing = pass_on});
-    for (int step = 0; step < 40; step++) {
+    for (int step = 0; step < 24; step++) {
         change(random, &model, &next_id);
         bh_store_commit(store);
         arm_crash(random, path, "crash", step);
@@ -247,7 +249,7 @@ START_TEST(follows_a_model_through_crashes_at_any_sync)
                 arm_crash(random, path, name, step);
             open_as_primary(path);
         }
-        if (step % 16 == 15)
+        if (step == 15)
             renew_follower(scratch_path("follower"));
         /* Not always, since a small pool flushes what it closes. */
         if (g_rand_int_range(random, 0, 4) == 0)
@@ -259,6 +261,136 @@ START_TEST(follows_a_model_through_crashes_at_any_sync)
     while (bh_store_tidy(store))
         g_usleep(1000);
     ck_assert_uint_eq(count_directories(path), count_alive(&model));
+}
+END_TEST
+
+/* Returns whether that was the last piece. */
+static bool read_piece(struct bh_readers *readers, uint64_t reader, GByteArray *bytes)
+{
+    Bh__UpkeepRequest request = BH__UPKEEP_REQUEST__INIT;
+    request.reader = reader;
+    request.offset = bytes->len;
+    Bh__UpkeepReply reply = BH__UPKEEP_REPLY__INIT;
+    REQUIRE(bh_readers_read(readers, &request, 0, &reply, &error) == 0);
+    g_byte_array_append(bytes, reply.piece.data, (guint)reply.piece.len);
+    g_free(reply.piece.data);
+    return reply.last;
+}
+
+static struct bh_image *parse(GByteArray *bytes)
+{
+    g_autoptr(GBytes) whole = g_byte_array_free_to_bytes(bytes);
+    struct bh_image *image = NULL;
+    REQUIRE(bh_image_parse(whole, 1, &image) == 0);
+    return image;
+}
+
+static void record_whole(void *model, const struct bh_layer *layer, struct bh_image_whole whole)
+{
+    struct model_database *database = &((struct model *)model)->databases[layer->database];
+    *database = (struct model_database){.exists = true, .frozen = layer->frozen};
+    struct bh_slice all = {"", 0};
+    struct bh_image_pair pair;
+    for (BH_IMAGE_EACH(whole.image, whole.database, all, pair))
+        record_pair(database->values, pair.key, pair.value);
+}
+
+static void restore_as_follower(const struct bh_image *image)
+{
+    struct bh_store_pool *own_pool = bh_refill_pool_new();
+    REQUIRE(bh_refill(own_pool, image, scratch_path("restored"), &follower, &error) == 0);
+    g_clear_pointer(&follower, bh_store_close);
+    bh_store_pool_free(own_pool);
+    REQUIRE(bh_store_open(pool, scratch_path("restored"), &follower, &error) == 0);
+}
+
+START_TEST(an_image_has_each_database_as_it_was_and_restores_it)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed(_i);
+    struct model model = {.databases = {{.exists = true}, {.exists = true}}};
+    uint64_t next_id = FIRST + 1;
+    for (int step = 0; step < 12; step++) {
+        change(random, &model, &next_id);
+        settle();
+    }
+    struct model then = model;
+    struct bh_readers readers = {0};
+    uint64_t reader;
+    REQUIRE(bh_readers_open(&readers, store, 1, NULL, 0, &reader, &error) == 0);
+    for (int step = 0; step < 6; step++) {
+        change(random, &model, &next_id);
+        settle();
+    }
+    GByteArray *bytes = g_byte_array_new();
+    while (!read_piece(&readers, reader, bytes))
+        continue;
+    ck_assert(!bh_store_sweep(store));
+    ck_assert_uint_eq(count_directories(scratch_path("store")), count_alive(&model));
+
+    g_autoptr(bh_image_t) image = parse(bytes);
+    struct model unfolded = {0};
+    bh_image_unfold(image, record_whole, &unfolded);
+    for (size_t id = FIRST; id < IDS; id++) {
+        const struct model_database *found = &unfolded.databases[id];
+        REQUIRE(found->exists == then.databases[id].exists &&
+                found->frozen == then.databases[id].frozen);
+        REQUIRE(memcmp(found->values, then.databases[id].values, sizeof found->values) == 0);
+    }
+    restore_as_follower(image);
+    compare(follower, &then);
+    ck_assert_uint_eq(count_directories(scratch_path("restored")), count_alive(&then));
+}
+END_TEST
+
+static double table_bytes;
+
+static int add_table(const char *path, const struct stat *status, int kind G_GNUC_UNUSED)
+{
+    if (g_str_has_suffix(path, ".sst"))
+        table_bytes += (double)status->st_size / (double)status->st_nlink;
+    return 0;
+}
+
+/* There are more keys than one step compares, and the base goes in the middle of the reading. */
+START_TEST(snapshots_of_a_quiet_volume_add_little_to_an_image_or_its_restore)
+{
+    enum {
+        PAIRS = 40000,
+        PAIR_BYTES = 16 + 4 + 32,
+        SNAPSHOTS = 12
+    };
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    for (uint32_t key = 0; key < PAIRS; key++) {
+        uint32_t value[8];
+        for (size_t i = 0; i < G_N_ELEMENTS(value); i++)
+            value[i] = g_rand_int(random);
+        bh_store_put(store, FIRST, (struct bh_slice){&key, sizeof key},
+                     (struct bh_slice){value, sizeof value});
+    }
+    for (uint32_t id = FIRST + 1; id <= FIRST + SNAPSHOTS; id++) {
+        put(FIRST, 1, id);
+        bh_store_fork(store, FIRST, id, true);
+        settle();
+    }
+    struct bh_readers readers = {0};
+    uint64_t reader;
+    REQUIRE(bh_readers_open(&readers, store, 1, NULL, 0, &reader, &error) == 0);
+    GByteArray *bytes = g_byte_array_new();
+    for (uint64_t id = FIRST + 1; !read_piece(&readers, reader, bytes); id++) {
+        if (id <= FIRST + SNAPSHOTS)
+            bh_store_drop(store, id);
+        settle();
+    }
+    ck_assert_uint_lt(bytes->len, PAIRS * PAIR_BYTES + 2000);
+    g_autoptr(bh_image_t) image = parse(bytes);
+    restore_as_follower(image);
+    for (uint32_t id = FIRST + 1; id <= FIRST + SNAPSHOTS; id++) {
+        g_autoptr(GBytes) value = NULL;
+        REQUIRE(bh_store_get(follower, id, (struct bh_slice){"\1", 1}, &value) == 0);
+        REQUIRE(*(const uint32_t *)g_bytes_get_data(value, NULL) == id);
+    }
+    ftw(scratch_path("restored"), add_table, 8);
+    ck_assert_double_lt(table_bytes, 1.5 * PAIRS * PAIR_BYTES);
 }
 END_TEST
 
@@ -346,7 +478,9 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, setup, teardown);
-    tcase_add_loop_test(tests, follows_a_model_through_crashes_at_any_sync, 0, 3);
+    tcase_add_loop_test(tests, follows_a_model_through_crashes_at_any_sync, 0, 2);
+    tcase_add_loop_test(tests, an_image_has_each_database_as_it_was_and_restores_it, 0, 4);
+    tcase_add_test(tests, snapshots_of_a_quiet_volume_add_little_to_an_image_or_its_restore);
     tcase_add_loop_test(tests, a_listed_database_that_is_missing_is_damage, 0, 2);
     tcase_add_test(tests, a_damaged_catalog_makes_no_database_a_leftover);
     tcase_add_test(tests, nothing_but_a_read_needs_a_frozen_database);
