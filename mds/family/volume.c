@@ -70,6 +70,38 @@ void bh_volume_rollback(struct bh_volume *volume)
     end_change(volume);
 }
 
+static int decode_inode(struct bh_volume *volume, uint64_t ino,
+                        const struct bh_inode_record *record, struct bh_inode *inode)
+{
+    Bh__Attr *attr = &inode->attr;
+    bh__attr__init(attr);
+    attr->ino = ino;
+    attr->size = le64toh(record->size);
+    attr->rdev = le64toh(record->rdev);
+    attr->allocated_bytes = le64toh(record->allocated_bytes);
+    attr->xattr_version = le64toh(record->xattr_version);
+    attr->parent = le64toh(record->parent);
+    attr->entry_count = le64toh(record->entry_count);
+    attr->next_cookie = le64toh(record->next_cookie);
+    attr->atime_sec = (int64_t)le64toh(record->atime_sec);
+    attr->mtime_sec = (int64_t)le64toh(record->mtime_sec);
+    attr->ctime_sec = (int64_t)le64toh(record->ctime_sec);
+    attr->atime_nsec = le32toh(record->atime_nsec);
+    attr->mtime_nsec = le32toh(record->mtime_nsec);
+    attr->ctime_nsec = le32toh(record->ctime_nsec);
+    attr->mode = le32toh(record->mode);
+    attr->uid = le32toh(record->uid);
+    attr->gid = le32toh(record->gid);
+    attr->nlink = le32toh(record->nlink);
+    attr->extent_count = le64toh(record->extent_count);
+    attr->retained_until_sec = (int64_t)le64toh(record->retained_until_sec);
+    attr->sealed = (le32toh(record->flags) & BH_INODE_SEALED) != 0;
+    inode->has_xattrs = le32toh(record->flags) & BH_INODE_HAS_XATTRS;
+    if (attr->size > BH_FILE_MAX_BYTES || attr->allocated_bytes > attr->size)
+        return bh_store_stop(volume->store, "an inode has an impossible size");
+    return 0;
+}
+
 int bh_volume_get_inode(struct bh_volume *volume, uint64_t ino, struct bh_inode *inode)
 {
     struct bh_inode_record record;
@@ -77,33 +109,34 @@ int bh_volume_get_inode(struct bh_volume *volume, uint64_t ino, struct bh_inode 
         bh_record_get(volume->store, volume->id, BH_KEY(BH_TAG_INODE, ino), &record, sizeof record);
     if (result)
         return result == -ENOENT ? -ESTALE : result;
-    Bh__Attr *attr = &inode->attr;
-    bh__attr__init(attr);
-    attr->ino = ino;
-    attr->size = le64toh(record.size);
-    attr->rdev = le64toh(record.rdev);
-    attr->allocated_bytes = le64toh(record.allocated_bytes);
-    attr->xattr_version = le64toh(record.xattr_version);
-    attr->parent = le64toh(record.parent);
-    attr->entry_count = le64toh(record.entry_count);
-    attr->next_cookie = le64toh(record.next_cookie);
-    attr->atime_sec = (int64_t)le64toh(record.atime_sec);
-    attr->mtime_sec = (int64_t)le64toh(record.mtime_sec);
-    attr->ctime_sec = (int64_t)le64toh(record.ctime_sec);
-    attr->atime_nsec = le32toh(record.atime_nsec);
-    attr->mtime_nsec = le32toh(record.mtime_nsec);
-    attr->ctime_nsec = le32toh(record.ctime_nsec);
-    attr->mode = le32toh(record.mode);
-    attr->uid = le32toh(record.uid);
-    attr->gid = le32toh(record.gid);
-    attr->nlink = le32toh(record.nlink);
-    attr->extent_count = le64toh(record.extent_count);
-    attr->retained_until_sec = (int64_t)le64toh(record.retained_until_sec);
-    attr->sealed = (le32toh(record.flags) & BH_INODE_SEALED) != 0;
-    inode->has_xattrs = le32toh(record.flags) & BH_INODE_HAS_XATTRS;
-    if (attr->size > BH_FILE_MAX_BYTES || attr->allocated_bytes > attr->size)
-        return bh_store_stop(volume->store, "an inode has an impossible size");
-    return 0;
+    return decode_inode(volume, ino, &record, inode);
+}
+
+struct inode_listing {
+    struct bh_volume *volume;
+    bh_inode_visit *visit;
+    void *context;
+};
+
+static int visit_inode(void *context, struct bh_slice key, struct bh_slice value)
+{
+    const struct inode_listing *listing = context;
+    struct bh_inode_record record;
+    struct bh_inode inode;
+    uint64_t ino;
+    if (bh_key_last_number(listing->volume->store, key, 1, &ino) || value.length != sizeof record)
+        return bh_store_stop(listing->volume->store, "an inode has the wrong length");
+    memcpy(&record, value.data, sizeof record);
+    return decode_inode(listing->volume, ino, &record, &inode)
+               ?: listing->visit(listing->context, &inode.attr);
+}
+
+int bh_volume_list_inodes(struct bh_volume *volume, uint64_t first, bh_inode_visit *visit,
+                          void *context)
+{
+    struct inode_listing listing = {volume, visit, context};
+    return bh_store_scan(volume->store, volume->id, BH_KEY(BH_TAG_INODE, first),
+                         BH_BARE_KEY(BH_TAG_INODE + 1), visit_inode, &listing);
 }
 
 void bh_volume_put_inode(struct bh_volume *volume, const struct bh_inode *inode)

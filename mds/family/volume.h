@@ -58,6 +58,13 @@ void bh_volume_put_inode(struct bh_volume *volume, const struct bh_inode *inode)
 /* Leaves its extents. */
 void bh_volume_delete_inode(struct bh_volume *volume, const struct bh_inode *inode);
 
+/* As bh_store_visit. */
+typedef int bh_inode_visit(void *context, const Bh__Attr *attr);
+
+/* Visits the inodes from `first` on, orphans too. Returns as bh_store_scan does. */
+int bh_volume_list_inodes(struct bh_volume *volume, uint64_t first, bh_inode_visit *visit,
+                          void *context);
+
 /* The BH_TAG_TARGET or BH_TAG_XATTRS of an inode that has one. */
 int bh_volume_get_blob(struct bh_volume *volume, enum bh_tag tag, uint64_t ino, GBytes **blob);
 

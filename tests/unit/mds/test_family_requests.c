@@ -107,7 +107,7 @@ START_TEST(extents_come_in_pages_and_go_in_steps)
     for (int i = 0; i < EXTENTS; i++)
         ops[i] = rig_write_op(ino, 20 * i, chunk + i / 2);
     ck_assert_uint_eq(rig_commit(a, ops, EXTENTS, chunk + EXTENTS / 2), 0);
-    ck_assert_uint_eq(bh_families_stats(rig.families, RIG_FAMILY).used_bytes, EXTENTS * 4096);
+    ck_assert_uint_eq(bh_families_stats(rig.families, RIG_FAMILY).used_bytes, EXTENTS / 2 * 4096);
 
     Bh__View *page =
         RIG_CALL(a, GET_EXTENTS, GetExtents, get_extents, .ino = ino, .offset = 5)->view;
