@@ -13,6 +13,14 @@
 #include <stdbool.h>
 
 #define BH_CHUNK_MAX_UNITS 1024U
+/* Below this, one more shard costs more in requests and syncs than it saves in parity. */
+#define BH_SHARD_MIN_UNITS 8U
+
+/* How many data shards a chunk is written with, where it can have `most`. */
+static inline uint32_t bh_stripe_data_shards(uint32_t units, uint32_t most)
+{
+    return MIN((units + BH_SHARD_MIN_UNITS - 1) / BH_SHARD_MIN_UNITS, most);
+}
 
 /* One family's way to its StorageSet: the map, a capability, connections and nodes' health. */
 struct bh_fleet;

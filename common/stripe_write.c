@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Below this, one more shard costs more in requests and syncs than it saves in parity. */
-#define SHARD_MIN_UNITS 8
 #define LEARNING_MS 1500
 #define MAP_WAIT_MS 200
 #define PATIENCE_HEDGES 2 /* the least silence after which a write goes around a node */
@@ -153,9 +151,8 @@ static int place(const struct bh_fleet_map *map, struct bh_geometry *geometry,
     if (geometry->units > MIN(choice.max_data_shards * BH_SHARD_MAX_UNITS, BH_CHUNK_MAX_UNITS))
         return -E2BIG;
 
-    uint32_t k = (geometry->units + SHARD_MIN_UNITS - 1) / SHARD_MIN_UNITS;
     geometry->group = (uint32_t)choice.group->id;
-    geometry->data_shards = (uint8_t)MIN(k, choice.max_data_shards);
+    geometry->data_shards = (uint8_t)bh_stripe_data_shards(geometry->units, choice.max_data_shards);
     geometry->parity_shards = (uint8_t)map->parity_shards;
     uint32_t length = append_rotated(geometry->slots, 0, choice.slots & live);
     append_rotated(geometry->slots, length, choice.slots & ~live);
