@@ -17,13 +17,32 @@ def connect(daemon):
 
 
 def connect_as_admin(realm):
+    return connect_with(realm, realm.directory / "credential")
+
+
+def connect_as_mds(realm):
+    return connect_with(realm, realm.mds.home / read_config(realm.mds.config)["credential"])
+
+
+def connect_with(realm, credential):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False  # certificates name roles, not hosts
-    context.load_verify_locations(realm.directory / "credential")
-    context.load_cert_chain(realm.directory / "credential")
+    context.load_verify_locations(credential)
+    context.load_cert_chain(credential)
     connection = connect(realm.mds)
     connection.sendall(PREFACE)
     return context.wrap_socket(connection)
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def message(fields):
+    """Protobuf, from numbers and bytes by field number."""
+    return b"".join(varint(number << 3) + varint(value) if isinstance(value, int)
+                    else varint(number << 3 | 2) + varint(len(value)) + value
+                    for number, value in fields.items())
 
 
 def frame(body, version=1, length=None):
