@@ -356,7 +356,7 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, stepped_start, stepped_stop);
-    const char *seeds = g_getenv("BULKHEAD_SEEDS");
+    const char *seeds = g_getenv("BULKHEAD_SIM_SEEDS");
     tcase_add_loop_test(tests, what_is_held_lives_and_all_else_dies, 0,
                         seeds ? (int)g_ascii_strtoll(seeds, NULL, 10) : SEEDS);
 }
