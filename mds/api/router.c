@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#pragma weak bh_api_du_routes /* PLACEHOLDER */
-
 const struct bh_api_route *const bh_api_tables[] = {
     bh_api_realm_routes,  bh_api_node_routes,     bh_api_storageset_routes, bh_api_mds_routes,
     bh_api_tenant_routes, bh_api_volume_routes,   bh_api_credential_routes, bh_api_client_routes,

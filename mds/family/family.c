@@ -5,6 +5,7 @@
 #include "mds/family/clients.h"
 #include "mds/family/compact.h"
 #include "mds/family/kin.h"
+#include "mds/family/measure.h"
 #include "mds/family/pins.h"
 #include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
@@ -141,6 +142,7 @@ static void destroy(struct bh_family *family)
 {
     bh_rounds_drop(family);
     bh_calls_drop_chores(family, NULL);
+    bh_measure_unload(family);
     bh_clients_unload(family);
     bh_compact_unload(family);
     bh_shares_unload(family);
@@ -248,7 +250,8 @@ void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint6
 static uint64_t do_background_work(struct bh_family *family)
 {
     uint64_t (*const steps[])(struct bh_family *) = {bh_calls_run_chores, bh_reclaim_purge,
-                                                     bh_shares_step, bh_pins_step, bh_compact_step};
+                                                     bh_shares_step,      bh_pins_step,
+                                                     bh_compact_step,     bh_measure_expire};
     uint64_t next_ms = UINT64_MAX;
     for (size_t i = 0; i < G_N_ELEMENTS(steps) && !bh_store_failure(family->store); i++) {
         uint64_t due_ms = steps[i](family);

@@ -182,10 +182,6 @@ static const struct bh_command general_commands[] = {
     {0},
 };
 
-/* PLACEHOLDER */
-#pragma weak bh_du_commands
-#pragma weak bh_seal_commands
-
 const struct bh_command *bh_commands(void)
 {
     static GArray *all;
@@ -197,7 +193,7 @@ const struct bh_command *bh_commands(void)
         bh_erase_commands, bh_network_commands,  bh_access_commands, bh_audit_commands};
     all = g_array_new(true, false, sizeof(struct bh_command));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
-        for (const struct bh_command *command = tables[i]; command && command->noun; command++)
+        for (const struct bh_command *command = tables[i]; command->noun; command++)
             g_array_append_vals(all, command, 1);
     }
     return (const void *)all->data;
