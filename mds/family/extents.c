@@ -134,8 +134,8 @@ static int visit_extent(void *context, struct bh_slice key, struct bh_slice valu
 }
 
 /* The first extents that overlap [offset, before). The scan's bound keeps it off far tombstones. */
-static int find(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset, uint64_t before,
-                struct bh_extent *found, int capacity)
+int bh_extents_find(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset,
+                    uint64_t before, struct bh_extent *found, int capacity)
 {
     if (offset >= MIN(before, attr->size) || !attr->allocated_bytes)
         return 0;
@@ -150,7 +150,7 @@ static int find(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset,
 int bh_extents_list(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset,
                     struct bh_extent *extents, int capacity)
 {
-    return find(volume, attr, offset, attr->size, extents, capacity);
+    return bh_extents_find(volume, attr, offset, attr->size, extents, capacity);
 }
 
 struct bh_extent bh_extent_tail(const struct bh_volume *volume, struct bh_extent extent,
@@ -193,7 +193,7 @@ static int punch(struct bh_volume *volume, Bh__Attr *attr, uint64_t offset, uint
 {
     struct bh_extent found[BATCH_EXTENTS];
     for (uint64_t next = offset;; next = end_of(&found[BATCH_EXTENTS - 1])) {
-        int count = find(volume, attr, next, end, found, BATCH_EXTENTS);
+        int count = bh_extents_find(volume, attr, next, end, found, BATCH_EXTENTS);
         for (int i = 0; i < count; i++) {
             if (cut(volume, attr, &found[i], offset, end))
                 return -EIO;
@@ -234,7 +234,7 @@ static int absorb_previous(struct bh_volume *volume, Bh__Attr *attr, struct bh_e
 static int absorb_next(struct bh_volume *volume, Bh__Attr *attr, struct bh_extent *extent)
 {
     struct bh_extent next;
-    int count = find(volume, attr, end_of(extent), end_of(extent) + 1, &next, 1);
+    int count = bh_extents_find(volume, attr, end_of(extent), end_of(extent) + 1, &next, 1);
     if (count <= 0 || !continues(volume, extent, &next))
         return MIN(count, 0);
     extent->length += next.length;

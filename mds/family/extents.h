@@ -41,6 +41,9 @@ int bh_extents_write(struct bh_volume *volume, Bh__Attr *attr, const struct bh_e
  */
 int bh_extents_list(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset,
                     struct bh_extent *extents, int capacity);
+/* The same, of those that start before `before`. */
+int bh_extents_find(struct bh_volume *volume, const Bh__Attr *attr, uint64_t offset,
+                    uint64_t before, struct bh_extent *found, int capacity);
 
 /* For a deleted inode: removes some extents from `offset` on, and moves that. Returns how many. */
 int bh_extents_purge(struct bh_volume *volume, uint64_t ino, uint64_t *offset);

@@ -121,6 +121,21 @@ void bh_volume_key_clear(struct bh_volume_key *key)
     g_clear_pointer(&key->reference, g_free);
 }
 
+int bh_volume_key_open(const struct bh_call *call, struct bh_admin *admin,
+                       const struct bh_volume_name *name, struct bh_keys **keys,
+                       struct bh_error *error)
+{
+    g_auto(stored_key_t) stored = {0};
+    g_autofree char *path = bh_rest_path(KEY_PATH, name->tenant, name->volume);
+    int rc = fetch_stored(admin, path, &stored, error);
+    if (rc < 0)
+        return rc;
+    if (stored.info.cipher != BH__CIPHER__NO_CIPHER && !stored.info.wrapped_key.len)
+        return bh_fail(error, -ENOKEY, "the volume has no key until it is first mounted");
+    g_auto(bh_keyring_t) ring = bh_key_ring_of(call, &admin->settings);
+    return bh_keys_unlock(&stored.info, &ring, keys, error);
+}
+
 /* For g_free. The volume's own spelling is kept, so that a repeat adds no second one. */
 static char *choose_spelling(const struct bh_call *call, const struct bh_settings *settings,
                              const Bh__VolumeInfo *info)

@@ -10,6 +10,9 @@ struct bh_keyring bh_key_ring_of(const struct bh_call *call, const struct bh_set
 /* For `mount`: hands --passphrase-file on to the client that this process starts or becomes. */
 int bh_key_pass_on(const struct bh_call *call, struct bh_error *error);
 
+struct bh_keys;
+struct bh_volume_name;
+
 struct bh_volume_key {
     struct bh_keyring ring;
     char *reference;
@@ -30,6 +33,11 @@ void bh_volume_key_bind(struct bh_volume_key *key, struct bh_admin *admin, const
  */
 void bh_volume_key_abandon(struct bh_volume_key *key, bool refused, struct bh_error *error);
 void bh_volume_key_clear(struct bh_volume_key *key);
+
+/* Unwraps the key of a volume, as a mount would. -ENOKEY if it has none yet. */
+int bh_volume_key_open(const struct bh_call *call, struct bh_admin *admin,
+                       const struct bh_volume_name *name, struct bh_keys **keys,
+                       struct bh_error *error);
 
 bh_command_function bh_run_volume_rewrap;
 
