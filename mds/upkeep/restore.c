@@ -16,7 +16,7 @@
 #define SYNC_BYTES (8U << 20)
 #define ID_ERA_SEC INT64_C(1704067200) /* the start of 2024 */
 #define REALM_HEADER_KEY 'H'
-#define VOLUME_RECORD_KEY 'V'
+#define FAMILY_RECORD_KEY 'F'
 #define NEXT_STEP "start the MDS and the storage nodes, then run `bulkhead backup resume`"
 
 typedef struct restore {
@@ -189,17 +189,21 @@ static int mend_realm_header(struct restore *restore, const struct bh_image *ima
     return 0;
 }
 
-/* Families take the ids that are skipped for revoked, so their certificates stay useless. */
-static int mend_volume_records(struct restore *restore, const struct bh_image *image)
+/*
+ * A certificate names its volume and its credential by id. Families take the credentials that are
+ * skipped for revoked, so those made since the backup stay useless.
+ */
+static int mend_family_records(struct restore *restore, const struct bh_image *image)
 {
     struct bh_image_pair pair;
-    for (BH_IMAGE_EACH(image, BH_STORE_FAMILY_DB, BH_BARE_KEY(VOLUME_RECORD_KEY), pair)) {
-        Bh__VolumeRecord *volume =
-            bh__volume_record__unpack(NULL, pair.value.length, pair.value.data);
-        if (!volume)
+    for (BH_IMAGE_EACH(image, BH_STORE_FAMILY_DB, BH_BARE_KEY(FAMILY_RECORD_KEY), pair)) {
+        Bh__FamilyRecord *family =
+            bh__family_record__unpack(NULL, pair.value.length, pair.value.data);
+        if (!family)
             return malformed(restore);
-        volume->last_credential = leap(restore, volume->last_credential, 1);
-        put_message(restore, pair.key, &volume->base);
+        family->last_volume = leap(restore, family->last_volume, 1);
+        family->last_credential = leap(restore, family->last_credential, 1);
+        put_message(restore, pair.key, &family->base);
         if (bh_store_pending_bytes(restore->store) > SYNC_BYTES && flush(restore))
             return -EIO;
     }
@@ -243,7 +247,7 @@ static int build_realm(struct restore *restore, const struct bh_manifest_file *f
     if (!result)
         result = mend_realm_header(restore, image);
     if (!result)
-        result = mend_volume_records(restore, image);
+        result = mend_family_records(restore, image);
     if (!result)
         result = mend_network_ledger(restore, image);
     if (!result)
