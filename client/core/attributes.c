@@ -2,6 +2,7 @@
 
 #include "client/core/acl.h"
 #include "client/core/acquire.h"
+#include "client/core/extent_limits.h"
 #include "client/core/handle.h"
 #include "client/core/past.h"
 #include "client/core/session.h"
@@ -116,6 +117,32 @@ static int prepare_setattr(G_GNUC_UNUSED struct bh_client *client, struct bh_cal
     return setattr->flags & BH__OP__FLAG__SET_MODE ? follow_mode_in_acl(inode, change) : 0;
 }
 
+struct truncation {
+    struct setattr setattr;
+    struct bh_caller *caller;
+};
+
+static int truncate_to(void *context, uint64_t size, G_GNUC_UNUSED uint64_t end)
+{
+    const struct truncation *truncation = context;
+    struct setattr step = truncation->setattr;
+    struct stat wanted = *step.wanted;
+    wanted.st_size = (off_t)size;
+    step.wanted = &wanted;
+    return bh_submit(step.inode->client, truncation->caller, BH__OP__KIND__SETATTR, prepare_setattr,
+                     &step);
+}
+
+static int submit_setattr(struct bh_caller *caller, struct setattr setattr)
+{
+    if (!(setattr.flags & BH__OP__FLAG__SET_SIZE) || setattr.wanted->st_size < 0)
+        return bh_submit(setattr.inode->client, caller, BH__OP__KIND__SETATTR, prepare_setattr,
+                         &setattr);
+    return bh_extent_limits_cut(setattr.inode, caller, (uint64_t)setattr.wanted->st_size,
+                                BH_FILE_MAX_BYTES, truncate_to,
+                                &(struct truncation){setattr, caller});
+}
+
 int bh_client_setattr(struct bh_client *client, struct bh_caller *caller, uint64_t ino,
                       struct bh_handle *handle, uint32_t flags, const struct stat *wanted,
                       struct bh_stat *stat)
@@ -127,8 +154,7 @@ int bh_client_setattr(struct bh_client *client, struct bh_caller *caller, uint64
     int rc =
         flags == BH__OP__FLAG__SET_MODE ? bh_write_once_chmod(inode, caller, wanted->st_mode) : 0;
     if (rc == 0)
-        rc = bh_submit(client, caller, BH__OP__KIND__SETATTR, prepare_setattr,
-                       &(struct setattr){inode, handle, flags, wanted});
+        rc = submit_setattr(caller, (struct setattr){inode, handle, flags, wanted});
     if (rc < 0)
         return rc;
     /*

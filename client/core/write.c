@@ -1,7 +1,11 @@
 /* The calls that change a file's bytes. */
+#include "client/core/write.h"
+
 #include "client/core/attributes.h"
+#include "client/core/extent_limits.h"
 #include "client/core/handle.h"
 #include "client/core/journal.h"
+#include "client/core/merge.h"
 #include "client/core/quota.h"
 #include "client/core/space.h"
 #include "client/core/staging.h"
@@ -10,8 +14,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-/* A file that is always being written cannot be trimmed, so its map is emptied here. */
-#define MAP_MAX_EXTENTS 65536
+#define ZEROING (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)
 #define COPY_UNLOCKED_BYTES 16384
 
 static void end_writing(struct bh_inode *inode)
@@ -29,11 +32,6 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
     struct bh_inode *inode = handle->inode;
     struct bh_client *client = inode->client;
     int rc = bh_journal_wait_room(client, caller);
-    if (rc == 0 && bh_extent_map_count(&inode->extents) > MAP_MAX_EXTENTS) {
-        rc = bh_journal_commit(client, caller, inode->last_change);
-        if (rc == 0 && !bh_inode_uncommitted(inode) && !inode->lease.pins)
-            bh_inode_empty(inode);
-    }
     if (rc == 0)
         rc = bh_pin(inode, caller, use, pages);
     if (rc < 0)
@@ -52,9 +50,8 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
     return rc;
 }
 
-/* Buffers as much as fits one chunk. */
-static ssize_t write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
-                         const uint8_t *data, size_t length)
+ssize_t bh_write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
+                     const uint8_t *data, size_t length, uint32_t flags)
 {
     struct bh_client *client = inode->client;
     uint64_t evictions = client->session.evictions;
@@ -73,6 +70,7 @@ static ssize_t write_run(struct bh_inode *inode, struct bh_caller *caller, uint6
     if (!evicted) {
         struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
         change->op.ino = inode->ino;
+        change->op.flags = flags;
         change->extent = extent;
         bh_chunk_ref(extent.chunk);
         bh_journal_add(client, change);
@@ -110,13 +108,17 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
 
     ssize_t step =
         *offset > BH_FILE_MAX_BYTES - length ? -EFBIG : bh_write_once_check_append(handle, *offset);
+    if (step == 0)
+        step = bh_extent_limits_admit(inode, caller, *offset, *offset + length, false);
     if (evictions != inode->client->session.evictions)
         step = -ERESTART;
     size_t done = 0;
     while (step >= 0 && done < length) {
-        step = write_run(inode, caller, *offset + done, data + done, length - done);
+        step = bh_write_run(inode, caller, *offset + done, data + done, length - done, 0);
         done += (size_t)MAX(step, 0);
     }
+    if (step > 0 && !(flags & BH_IO_WRITE_BACK))
+        bh_merge_after_write(handle, caller, *offset, length);
     end_writing(inode);
     return step < 0 && (step != -EINTR || !done) ? step : (ssize_t)done;
 }
@@ -169,33 +171,38 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     return rc < 0 ? rc : done;
 }
 
+struct allocation {
+    struct bh_handle *handle;
+    struct bh_caller *caller;
+    int mode;
+};
+
 /* Nothing is ever written in place, so there is no space to set aside: allocating sets the size. */
-int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
-                       int mode, uint64_t offset, uint64_t length)
+static int allocate(void *context, uint64_t offset, uint64_t end)
 {
-    const int zeroing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
-    if (mode & ~(zeroing | FALLOC_FL_KEEP_SIZE))
-        return -EOPNOTSUPP;
-    if (!length || length > BH_FILE_MAX_BYTES || offset > BH_FILE_MAX_BYTES - length)
-        return length ? -EFBIG : -EINVAL;
-    BH_LOCKED(client);
-    struct bh_inode *inode = handle->inode;
-    int rc = begin_writing(handle, caller, BH_USE_EXCLUSIVE, NULL);
+    const struct allocation *allocation = context;
+    struct bh_inode *inode = allocation->handle->inode;
+    struct bh_client *client = inode->client;
+    struct bh_caller *caller = allocation->caller;
+    int mode = allocation->mode;
+    int rc = begin_writing(allocation->handle, caller, BH_USE_EXCLUSIVE, NULL);
     if (rc < 0)
         return rc;
 
-    uint64_t end = offset + length;
     if (client->retention_sec) {
         /* cp punches the holes that it has skipped, past the end, and stops if it may not. */
         bool idle =
-            (mode & FALLOC_FL_KEEP_SIZE) && (!(mode & zeroing) || offset >= inode->attr.size);
+            (mode & FALLOC_FL_KEEP_SIZE) && (!(mode & ZEROING) || offset >= inode->attr.size);
         end_writing(inode);
         return idle ? 0 : -EPERM;
     }
-    if (!(mode & zeroing))
+    uint64_t length = end - offset;
+    if (!(mode & ZEROING))
         offset = inode->attr.size;
-    if (offset < end && !(mode & zeroing))
+    if (offset < end && !(mode & ZEROING))
         rc = bh_space_check(client, MIN(length, end - offset));
+    if (mode & ZEROING)
+        rc = bh_extent_limits_admit(inode, caller, offset, end, true);
     if (rc == 0 && offset < end && mode != FALLOC_FL_KEEP_SIZE) {
         struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
         change->op.ino = inode->ino;
@@ -205,4 +212,18 @@ int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struc
     }
     end_writing(inode);
     return rc;
+}
+
+int bh_client_allocate(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
+                       int mode, uint64_t offset, uint64_t length)
+{
+    if (mode & ~(ZEROING | FALLOC_FL_KEEP_SIZE))
+        return -EOPNOTSUPP;
+    if (!length || length > BH_FILE_MAX_BYTES || offset > BH_FILE_MAX_BYTES - length)
+        return length ? -EFBIG : -EINVAL;
+    BH_LOCKED(client);
+    struct allocation allocation = {handle, caller, mode};
+    return mode & ZEROING ? bh_extent_limits_cut(handle->inode, caller, offset, offset + length,
+                                                 allocate, &allocation)
+                          : allocate(&allocation, offset, offset + length);
 }

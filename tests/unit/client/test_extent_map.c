@@ -22,6 +22,8 @@ static void check_bytes(const struct bh_extent_map *map, const struct byte *mode
             same &=
                 extent->chunk == model[at].chunk &&
                 (!extent->chunk || extent->position + at - extent->offset == model[at].position);
+        if (extent && bh_extent_end(extent) == at + 1)
+            same &= bh_extent_map_next(extent) == bh_extent_map_find(map, at + 1);
         data_bytes += at >= 100 && at < 300 && model[at].chunk;
     }
     ck_assert(same);
@@ -54,6 +56,20 @@ static void step(GRand *random, struct bh_extent_map *map, struct byte *model,
         bh_extent_map_fill(map, &extent);
 }
 
+static bool is_not_in(const struct bh_extent *extent, const void *chunk)
+{
+    return extent->chunk != chunk;
+}
+
+static void forget_chunk(struct bh_extent_map *map, struct byte *model,
+                         const struct bh_chunk *chunk)
+{
+    bh_extent_map_keep(map, is_not_in, chunk);
+    for (size_t at = 0; at < FILE_BYTES; at++)
+        if (model[at].chunk == chunk)
+            model[at] = (struct byte){0};
+}
+
 START_TEST(matches_a_model_of_bytes)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed((guint32)_i);
@@ -64,6 +80,8 @@ START_TEST(matches_a_model_of_bytes)
     struct byte model[FILE_BYTES] = {0};
     for (int i = 0; i < 200; i++) {
         step(random, &map, model, chunks);
+        if (i % 20 == 19)
+            forget_chunk(&map, model, chunks[i % CHUNKS]);
         check_bytes(&map, model);
     }
     bh_extent_map_clear(&map);

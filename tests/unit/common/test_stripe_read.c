@@ -1,3 +1,4 @@
+#include "common/stripe_read.h"
 #include "tests/unit/common/support_nodes.h"
 #include "tests/unit/unit.h"
 
@@ -91,6 +92,42 @@ START_TEST(every_loss_pattern)
             set->map_nodes[i].up = true;
         mock_publish(set);
     }
+    mock_set_free(set);
+}
+END_TEST
+
+/* No wait of this fleet ever runs out, so bh_stripe_read would hang. */
+START_TEST(a_wary_read_of_a_vanished_chunk_does_not_wait_for_a_silent_node)
+{
+    struct mock_set *set = mock_set_new(4, 2, &hedging);
+    struct bh_geometry geometry;
+    ck_assert_int_eq(mock_write(set, 1, &geometry), 0);
+    uint8_t unit[BH_UNIT_BYTES];
+    struct bh_stripe_range range = {.geometry = &geometry, .unit_count = 1, .units = unit};
+    mock_holder(set, &geometry, 1)->mode = MOCK_FROZEN;
+    mock_drop_shard(set, &geometry, 0);
+    ck_assert_int_eq(bh_stripe_read_warily(set->fleet, &range, 1, NULL), 0);
+    ck_assert(mock_holds_units(geometry.chunk, 0, 1, unit));
+    mock_drop_shard(set, &geometry, 2);
+    ck_assert_int_eq(bh_stripe_read_warily(set->fleet, &range, 1, NULL), -EAGAIN);
+    mock_holder(set, &geometry, 1)->mode = MOCK_HEALTHY;
+    ck_assert_int_eq(mock_read(set, &geometry, 0, 1), 0);
+    mock_set_free(set);
+}
+END_TEST
+
+START_TEST(a_moved_chunk_is_read_under_the_id_of_its_shards)
+{
+    struct mock_set *set = mock_set_new(4, 2, NULL);
+    struct bh_geometry geometry;
+    ck_assert_int_eq(mock_write(set, 40, &geometry), 0);
+    Bh__Chunk chunk;
+    bh_geometry_to_proto(&geometry, &chunk);
+    chunk.stored_as = chunk.id;
+    chunk.id += 1000;
+    struct bh_geometry moved;
+    ck_assert_int_eq(bh_geometry_from_proto(&moved, &chunk), 0);
+    ck_assert_int_eq(mock_read(set, &moved, 0, 40), 0);
     mock_set_free(set);
 }
 END_TEST
@@ -367,6 +404,8 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, healthy_reads_fetch_only_what_is_wanted, 0, 7);
     tcase_add_test(tests, every_loss_pattern);
+    tcase_add_test(tests, a_wary_read_of_a_vanished_chunk_does_not_wait_for_a_silent_node);
+    tcase_add_test(tests, a_moved_chunk_is_read_under_the_id_of_its_shards);
     tcase_add_test(tests, rot_is_decoded_position_by_position);
     tcase_add_test(tests, decoding_reuses_the_units_that_were_wanted);
     tcase_add_loop_test(tests, many_ranges_around_two_bad_nodes, 0, MOCK_MODES);

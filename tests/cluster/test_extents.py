@@ -1,0 +1,129 @@
+"""Files of many extents: merging tiny ones, the bound on their number, and cutting in steps."""
+
+import errno
+import os
+import random
+
+from harness import KIB, MIB, edit_config, fsync_path, refused, run, succeeded, write_synced
+from syscalls import outcome
+
+SMALL = "--servers", "3", "--ec", "2+1"
+UNIT = 4 * KIB
+PUNCH = "fallocate", "--punch-hole"
+
+
+def used_bytes(mount):
+    """Under a quota, which counts every unit that an extent spans."""
+    fsync_path(mount)
+    status = os.statvfs(mount)
+    return (status.f_blocks - status.f_bfree) * status.f_frsize
+
+
+def append(path, data):
+    with open(path, "ab", 0) as file:
+        file.write(data)
+
+
+def holes(path):
+    with open(path, "rb", 0) as file:
+        found, at, size = [], 0, path.stat().st_size
+        while (start := file.seek(at, os.SEEK_HOLE)) < size:
+            at = file.seek(start, os.SEEK_DATA)
+            found.append((start, at))
+        return found
+
+
+def hosts_take_turns_to_append(realm, other):
+    dice, model = random.Random(1), b""
+    for turn in range(300):
+        record = dice.randbytes(dice.randrange(1, 100))
+        append([realm.mnt, other.path][turn % 2] / "log", record)
+        model += record
+    assert (realm.mnt / "log").read_bytes() == (other.path / "log").read_bytes() == model
+    assert used_bytes(realm.mnt) < 100 * UNIT
+    (realm.mnt / "log").unlink()
+
+
+def tiny_overwrites_leave_holes_and_bytes_alone(realm, other):
+    dice, path = random.Random(2), realm.mnt / "table"
+    model = bytearray(dice.randbytes(100 * KIB))
+    write_synced(path, model)
+    gaps = [(start, start + 3) for start in range(10000, len(model), 20000)]
+    for start, end in gaps:
+        succeeded(run(*PUNCH, "--offset", str(start), "--length", "3", path))
+        model[start:end] = bytes(3)
+    with open(path, "r+b", 0) as file:
+        for turn in range(2000):
+            offset = dice.randrange(len(model) - 5)
+            if not any(start - 5 < offset < end for start, end in gaps):
+                model[offset:offset + 5] = data = dice.randbytes(5)
+                os.pwrite(file.fileno(), data, offset)
+            if turn % 100 == 0:
+                os.fsync(file.fileno())
+    mine, theirs = path.stat(), (other.path / "table").stat()
+    assert (mine.st_mtime_ns, mine.st_ctime_ns) == (theirs.st_mtime_ns, theirs.st_ctime_ns)
+    assert (other.path / "table").read_bytes() == model and holes(other.path / "table") == gaps
+    assert used_bytes(realm.mnt) < 600 * UNIT  # of nearly 4,000 extents
+    path.unlink()
+
+
+def appends_go_on_up_to_the_quota(realm, other):
+    write_synced(realm.mnt / "bulk", bytes(14 * MIB + 512 * KIB))
+    realm.cli("snapshot", "create", "demo/data@keeps")
+    model = b""
+    with open(realm.mnt / "last", "ab", 0) as file:
+        while (result := outcome(file.write, record := os.urandom(1500))) == len(record):
+            os.fsync(file.fileno())
+            model += record
+    assert result == os.strerror(errno.EDQUOT)
+    assert (other.path / "last").read_bytes() == model and used_bytes(realm.mnt) > 16 * MIB - 64 * KIB
+
+
+def test_tiny_extents_are_merged(make_realm):
+    realm = make_realm(*SMALL)
+    realm.cli("volume", "set", "demo/data", "--quota", "16M")
+    realm.remount()
+    other = realm.mount()
+    for scene in (hosts_take_turns_to_append, tiny_overwrites_leave_holes_and_bytes_alone,
+                  appends_go_on_up_to_the_quota):
+        scene(realm, other)
+    assert "evicted" not in realm.client.log.read_text() + other.log.read_text()
+
+
+def write_islands(path, count):
+    """A byte in every 16, each an extent that nothing can merge. Returns the contents."""
+    with open(path, "wb", 0) as file:
+        for index in range(count):
+            os.pwrite(file.fileno(), b"x", 16 * index + 15)
+        os.fsync(file.fileno())
+    return bytearray((bytes(15) + b"x") * count)
+
+
+def test_bounds(make_realm):
+    realm = make_realm(*SMALL)
+    edit_config(realm.config, max_file_extents=100)
+    strict = realm.mount()
+
+    too_big = os.strerror(errno.EFBIG)
+    with open(strict.path / "full", "wb", 0) as file:
+        for _ in range(200):  # these replace each other, whatever the client guesses
+            os.pwrite(file.fileno(), bytes(UNIT), 0)
+        count = 1
+        while (result := outcome(os.pwrite, file.fileno(), b"x", count * 2 * UNIT)) == 1:
+            count += 1
+        assert result == too_big and 90 < count <= 100
+        assert too_big in refused(run(*PUNCH, "--offset", "1", "--length", "1", file.name))
+        succeeded(run(*PUNCH, "--offset", str(UNIT), "--length", str(20 * UNIT), file.name))
+        assert os.pwrite(file.fileno(), b"y", 3 * UNIT) == 1
+        os.fsync(file.fileno())
+    assert strict.log.read_text().count("as many extents as a file may") == 1
+
+    # More than one step takes, for a client that has never seen them and for one that has.
+    model = write_islands(realm.mnt / "islands", 10000)
+    succeeded(run(*PUNCH, "--offset", "80000", "--length", "70000", strict.path / "islands"))
+    model[80000:150000] = bytes(70000)
+    assert (realm.mnt / "islands").read_bytes() == model
+    os.truncate(realm.mnt / "islands", 1000)
+    os.truncate(realm.mnt / "islands", 200000)
+    assert (strict.path / "islands").read_bytes() == model[:1000].ljust(200000, b"\0")
+    assert "evicted" not in realm.client.log.read_text() + strict.log.read_text()
