@@ -346,26 +346,3 @@ int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *te
     g_free(body.name.data);
     return rc;
 }
-
-struct extents_call {
-    struct bh_call call;
-    struct bh_inode *inode;
-};
-
-static int on_extents(G_GNUC_UNUSED struct bh_client *client, struct bh_call *call,
-                      const Bh__Reply *reply)
-{
-    return bh_view_take_extents(((struct extents_call *)call)->inode, reply->view,
-                                call->request.get_extents->offset);
-}
-
-int bh_fetch_extents(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset)
-{
-    Bh__GetExtents body = BH__GET_EXTENTS__INIT;
-    body.ino = inode->ino;
-    body.offset = offset;
-    struct extents_call fetch = {BH_CALL(GET_EXTENTS, get_extents, &body), inode};
-    fetch.call.on_reply = on_extents;
-    return bh_past_aim(inode->client, &fetch.call.request, &body.ino)
-               ?: bh_call_run(inode->client, caller, &fetch.call);
-}

@@ -44,6 +44,3 @@ int bh_fetch_entries(struct bh_inode *parent, struct bh_caller *caller, uint64_t
 /* Starts caching its first page, unless too many are on their way. Sets `listing_ahead` meanwhile.
  */
 void bh_fetch_entries_ahead(struct bh_inode *parent);
-
-/* Under a pinned lease that covers reading: makes the extent at `offset` known. */
-int bh_fetch_extents(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset);
