@@ -171,7 +171,7 @@ class Family:
         if len(self.volumes) > spare:
             volume = self.pick(self.volumes)
             self.unmount(volume)
-            self.command("volume", "delete", volume)
+            self.command("volume", "delete", volume, "--force")
             del self.volumes[volume]
 
     def mend(self):
