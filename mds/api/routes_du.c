@@ -12,7 +12,7 @@
 
 static const struct bh_api_field measure_query[] = {
     PLACE_FIELDS,
-    {"depth", BH_API_NUMBER, 0, "Levels of directories to list below it; only for admins"},
+    {"depth", BH_API_NUMBER, 0, "Levels of directories to list below it; not for mount-only"},
     {"walk", BH_API_ID, 0, "From the last answer, to go on"},
     {0},
 };
@@ -65,8 +65,9 @@ static int measure(struct bh_api_call *call)
         return status;
     /* Its credential may be tied to a network, which the API is not. */
     if (request.depth && call->actor->role == BH__ROLE__MOUNT_ONLY)
-        return bh_fail(&call->error, -EACCES,
-                       "only an admin may list directories: ask for the totals, with no depth");
+        return bh_fail(
+            &call->error, -EACCES,
+            "only an admin or an auditor may list directories: ask for the totals, with no depth");
     const Bh__Measured *measured;
     status = ask(call, &request, &measured);
     if (status == 0)
@@ -93,8 +94,9 @@ static int find_entry(struct bh_api_call *call)
 
 const struct bh_api_route bh_api_du_routes[] = {
     {"GET", DU_PATH, "Measure a directory tree, with every write that has returned",
-     BH_API_ADMINS | BH_API_MOUNT_ONLY, measure, .query = measure_query, .reply = measured_fields},
-    {"GET", DU_PATH "/entry", "Find a sealed name in a directory", BH_API_ADMINS, find_entry,
-     .query = entry_query, .reply = entry_fields},
+     BH_API_ADMINS | BH_API_AUDITOR | BH_API_MOUNT_ONLY, measure, .query = measure_query,
+     .reply = measured_fields},
+    {"GET", DU_PATH "/entry", "Find a sealed name in a directory", BH_API_ADMINS | BH_API_AUDITOR,
+     find_entry, .query = entry_query, .reply = entry_fields},
     {0},
 };

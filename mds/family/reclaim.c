@@ -89,7 +89,8 @@ int bh_reclaim_is_dead(struct bh_family *family, uint64_t stored_id)
 void bh_reclaim_hint(struct bh_family *family, uint64_t stored_id,
                      const struct bh_geometry_record *record)
 {
-    if (bh_family_in_grace(family))
+    /* The end of either asks for a sweep. */
+    if (bh_family_in_grace(family) || family->upkeep->record.held)
         return;
     Bh__Chunk shards = bh_chunks_describe(family, stored_id, record);
     shards.stored_as = 0;

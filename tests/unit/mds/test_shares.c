@@ -4,9 +4,13 @@
 #include "mds/family/pins.h"
 #include "mds/family/reclaim.h"
 #include "mds/family/shares.h"
+#include "mds/store/database.h"
 #include "tests/unit/mds/stand_in_peer.h"
 #include "tests/unit/mds/support_stepped.h"
 #include "tests/unit/unit.h"
+
+#include <glob.h>
+#include <stdio.h>
 
 #define FIRST BH_RANGE_CHUNKS
 
@@ -50,9 +54,8 @@ static void write_units(uint64_t first, uint64_t count)
 /* About all chunks so far. Returns how many are dead, or a negative errno. */
 static int sweep(void)
 {
-    uint64_t ids[16];
     size_t count = next_chunk - FIRST;
-    REQUIRE(count <= G_N_ELEMENTS(ids));
+    g_autofree uint64_t *ids = g_new(uint64_t, count);
     for (size_t i = 0; i < count; i++)
         ids[i] = FIRST + i;
     Bh__ChunkList *list =
@@ -74,6 +77,97 @@ static void pass_rounds(void)
     for (int i = 0; i < 20; i++)
         stepped_round();
 }
+
+/* For g_free: the last file of that database that matches. */
+static char *file_of(uint64_t database, const char *pattern)
+{
+    g_autofree char *directory =
+        bh_database_path(bh_store_directory(stepped.family->store), database);
+    g_autofree char *whole = g_build_filename(directory, pattern, NULL);
+    glob_t found;
+    REQUIRE(glob(whole, 0, NULL, &found) == 0);
+    char *path = g_strdup(found.gl_pathv[found.gl_pathc - 1]);
+    globfree(&found);
+    return path;
+}
+
+/* In place, so that those who have it open see the change. Returns what it had. */
+static GBytes *exchange_contents(const char *path, GBytes *contents)
+{
+    char *old;
+    size_t old_length;
+    REQUIRE(g_file_get_contents(path, &old, &old_length, NULL));
+    FILE *file = fopen(path, "we");
+    REQUIRE(file);
+    if (contents)
+        REQUIRE(fwrite(g_bytes_get_data(contents, NULL), g_bytes_get_size(contents), 1, file) == 1);
+    REQUIRE(fclose(file) == 0);
+    return g_bytes_new_take(old, old_length);
+}
+
+/* Leaves everything in the databases' files, and nothing in memory. */
+static void start_cold(void)
+{
+    stepped_end_clients(stepped_head());
+    stepped_settle();
+    bh_store_empty_log(stepped.family->store);
+    stepped_crash();
+    g_array_set_size(stepped.died, 0);
+}
+
+START_TEST(a_read_error_in_mid_sweep_deletes_nothing_and_the_next_sweep_completes)
+{
+    enum {
+        CHUNKS = 1000,
+        DEAD = 10
+    };
+    write_units(0, CHUNKS);
+    write_units(0, DEAD);
+    start_cold();
+    /* The sweep's first verdicts come from the cache. */
+    for (uint64_t i = 0; i < DEAD; i++)
+        ck_assert_int_eq(bh_reclaim_is_dead(stepped.family, FIRST + i), 1);
+    g_autofree char *table = file_of(BH_STORE_FAMILY_DB, "*.sst");
+    g_autoptr(GBytes) contents = exchange_contents(table, NULL);
+    ck_assert_ptr_null(bh_store_failure(stepped.family->store));
+    ck_assert_int_eq(sweep(), -EIO);
+    ck_assert_uint_eq(stepped.died->len, 0);
+
+    g_bytes_unref(exchange_contents(table, contents));
+    stepped_crash();
+    ck_assert_int_eq(sweep(), DEAD);
+    ck_assert_int_eq(bh_reclaim_is_dead(stepped.family, FIRST + DEAD - 1), 1);
+    ck_assert_uint_eq(bh_shares_held_units(stepped.family), CHUNKS);
+}
+END_TEST
+
+START_TEST(an_unopenable_member_in_mid_review_deletes_nothing_and_the_review_completes)
+{
+    write_units(0, 4);
+    uint64_t deleted = stepped_snapshot(stepped_head())->volume.id;
+    write_units(0, 2);
+    uint64_t kept = stepped_snapshot(stepped_head())->volume.id;
+    write_units(0, 4);
+    start_cold();
+    g_autofree char *current = file_of(kept, "CURRENT");
+    g_autoptr(GBytes) contents = exchange_contents(current, NULL);
+    stepped_dismiss(bh_kin_find(stepped.family, deleted));
+    ck_assert_int_eq(bh_store_sync(stepped.family->store), 0);
+    pass_rounds();
+    ck_assert_ptr_nonnull(bh_store_failure(stepped.family->store));
+    ck_assert_int_eq(sweep(), -EIO);
+    ck_assert_uint_eq(stepped.died->len, 0);
+
+    g_bytes_unref(exchange_contents(current, contents));
+    stepped_crash();
+    stepped_settle();
+    const uint64_t hinted[] = {FIRST, FIRST + 1};
+    ck_assert(sweep() == 2 && stepped.died->len == 2);
+    ck_assert_mem_eq(stepped.died->data, hinted, sizeof hinted);
+    ck_assert_ptr_null(bh_kin_find(stepped.family, deleted));
+    ck_assert_uint_eq(bh_kin_find(stepped.family, kept)->record.own_units, 4);
+}
+END_TEST
 
 START_TEST(a_bad_record_in_mid_sweep_names_nothing_dead)
 {
@@ -134,6 +228,19 @@ START_TEST(grace_and_the_hold_after_a_restore_pause_reviews)
     bh_pins_end_hold(stepped.family);
     stepped_settle();
     ck_assert(sweep() == 2 && stepped.died->len == 2);
+}
+END_TEST
+
+/* The admin may yet restore another backup, which names them. */
+START_TEST(the_hold_after_a_restore_lets_out_no_hint)
+{
+    write_units(0, 1);
+    stepped.family->upkeep->record.held = true;
+    write_units(0, 1);
+    pass_rounds();
+    ck_assert_uint_eq(stepped.died->len, 0);
+    bh_pins_end_hold(stepped.family);
+    ck_assert_int_eq(sweep(), 1);
 }
 END_TEST
 
@@ -214,10 +321,14 @@ void bh_unit_tests(TCase *tests)
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, stepped_start, stepped_stop);
     tcase_add_checked_fixture(tests, setup, NULL);
+    tcase_add_test(tests, a_read_error_in_mid_sweep_deletes_nothing_and_the_next_sweep_completes);
+    tcase_add_test(tests,
+                   an_unopenable_member_in_mid_review_deletes_nothing_and_the_review_completes);
     tcase_add_test(tests, a_bad_record_in_mid_sweep_names_nothing_dead);
     tcase_add_test(tests, a_death_that_cannot_be_synced_is_told_to_nobody);
     tcase_add_test(tests, a_member_that_cannot_be_read_keeps_the_whole_batch);
     tcase_add_test(tests, grace_and_the_hold_after_a_restore_pause_reviews);
+    tcase_add_test(tests, the_hold_after_a_restore_lets_out_no_hint);
     tcase_add_test(tests, a_deletion_of_many_batches_goes_on_after_a_crash);
     tcase_add_test(tests, many_snapshots_cost_new_data_nothing_and_reviews_little);
     tcase_add_test(tests, a_move_takes_only_an_unused_id_and_the_same_length);
