@@ -42,7 +42,7 @@ static int stop_at_source_end(struct copy *copy)
 }
 
 /* A repeated Mutate brings no answer, so the op says exactly how much is copied. */
-static int prepare_copy(G_GNUC_UNUSED struct bh_client *client, struct bh_caller *caller,
+static int prepare_copy(struct bh_client *client, struct bh_caller *caller,
                         struct bh_change *change, void *context)
 {
     struct copy *copy = context;
@@ -53,12 +53,17 @@ static int prepare_copy(G_GNUC_UNUSED struct bh_client *client, struct bh_caller
     copy->asked_bytes = MIN(copy->left_bytes, copy->step_bytes);
     if (rc < 0 || !copy->asked_bytes)
         return rc ?: 1;
+    uint64_t source_ino = copy->from.handle->inode->ino;
+    struct bh_original source = bh_past_original(client, source_ino);
+    if (bh_is_alias(source_ino) && !source.snapshot)
+        return -ESTALE;
     Bh__Extent range = BH__EXTENT__INIT;
     range.offset = copy->to.offset;
     range.length = copy->asked_bytes;
     change->op.ino = target->ino;
     change->op.extent = g_memdup2(&range, sizeof range);
-    change->op.source = copy->from.handle->inode->ino;
+    change->op.source = source.ino;
+    change->op.source_snapshot = source.snapshot;
     change->op.source_offset = copy->from.offset;
     return 0;
 }
@@ -138,8 +143,7 @@ int64_t bh_client_copy(struct bh_client *client, struct bh_caller *caller, struc
         .step_bytes = BH_FILE_MAX_BYTES,
     };
     int rc = check_ranges(&copy);
-    /* A snapshot's extents are in another database. */
-    bool shares = copy.left_bytes >= SHARE_MIN_BYTES && !bh_is_alias(from.handle->inode->ino);
+    bool shares = copy.left_bytes >= SHARE_MIN_BYTES;
     while (rc == 0 && copy.left_bytes) {
         rc = shares ? share_some(&copy) : -EOPNOTSUPP;
         if (rc == -EOPNOTSUPP)

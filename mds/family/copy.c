@@ -40,6 +40,13 @@ static int write_hole(struct bh_volume *volume, Bh__Attr *target, uint64_t offse
     return hole.length ? bh_extents_write(volume, target, &hole) : 0;
 }
 
+struct bh_volume bh_copy_origin(const struct bh_volume *volume, const Bh__Op *op)
+{
+    return (struct bh_volume){.store = volume->store,
+                              .id = op->source_snapshot ?: volume->id,
+                              .unit_payload = volume->unit_payload};
+}
+
 int bh_copy_extents(struct bh_volume *volume, const Bh__Op *op, const Bh__Attr *source,
                     Bh__Attr *target)
 {
@@ -48,7 +55,8 @@ int bh_copy_extents(struct bh_volume *volume, const Bh__Op *op, const Bh__Attr *
         return -ESTALE;
     g_autoptr(GArray) copied = g_array_new(FALSE, FALSE, sizeof(struct bh_extent));
     g_autoptr(GArray) replaced = g_array_new(FALSE, FALSE, sizeof(struct bh_extent));
-    int result = gather(volume, source, op->source_offset, range->length, copied)
+    struct bh_volume origin = bh_copy_origin(volume, op);
+    int result = gather(&origin, source, op->source_offset, range->length, copied)
                      ?: gather(volume, target, range->offset, range->length, replaced);
     if (result)
         return result;

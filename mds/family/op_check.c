@@ -74,7 +74,7 @@ static int check_copy(const Bh__Op *op)
         return -EFBIG;
     bool overlaps = op->source_offset < range->offset + range->length &&
                     range->offset < op->source_offset + range->length;
-    return op->source == op->ino && overlaps ? -EINVAL : 0;
+    return op->source == op->ino && !op->source_snapshot && overlaps ? -EINVAL : 0;
 }
 
 static int check_seal(const Bh__Op *op)

@@ -232,7 +232,8 @@ static int apply_write(const struct change *change)
 static int apply_copy(const struct change *change)
 {
     struct bh_inode source;
-    return bh_volume_get_inode(change->volume, change->op->source, &source)
+    struct bh_volume origin = bh_copy_origin(change->volume, change->op);
+    return bh_volume_get_inode(&origin, change->op->source, &source)
                ?: expect_type(&source, S_IFREG)
                ?: expect_type(change->inode, S_IFREG)
                ?: bh_copy_extents(change->volume, change->op, &source.attr, &change->inode->attr);

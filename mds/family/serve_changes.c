@@ -2,6 +2,7 @@
 #include "mds/family/calls.h"
 
 #include "mds/family/clients.h"
+#include "mds/family/kin.h"
 #include "mds/family/ops.h"
 #include "mds/family/quota.h"
 #include "mds/family/reclaim.h"
@@ -203,7 +204,9 @@ static int check_mutate(const struct bh_family *family, const struct bh_tenant_c
     if ((op->kind == BH__OP__KIND__CREATE || op->kind == BH__OP__KIND__LINK || copies) &&
         bh_files_nearly_full(family->setting->directory))
         return -ENOSPC;
-    if (copies && !may_share_more(family, client->member))
+    /* If the snapshot has gone, the client finds that out when it reads the bytes instead. */
+    if (copies && (!may_share_more(family, client->member) ||
+                   !bh_kin_of_volume(family, client->member->branch->id, op->source_snapshot)))
         return -EOPNOTSUPP;
     if (op->kind == BH__OP__KIND__CREATE)
         return check_new_inode(client, op->ino);
@@ -268,7 +271,7 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     for (size_t i = 0; i < count; i++)
         needs[i] = (struct bh_demand){inos[i], demand_for(client->member, op, inos[i])};
     size_t need_count = count;
-    if (op->kind == BH__OP__KIND__COPY && op->source != op->ino)
+    if (op->kind == BH__OP__KIND__COPY && op->source != op->ino && !op->source_snapshot)
         needs[need_count++] = (struct bh_demand){op->source, BH_DEMAND_READ};
     if (!bh_leases_admit(client->member->leases, &call->lease, needs, need_count, family->now_ms))
         return -EINPROGRESS;

@@ -27,6 +27,17 @@ def opened(*paths):
             os.close(fd)
 
 
+@contextlib.contextmanager
+def frozen(servers):
+    for server in servers:
+        server.freeze()
+    try:
+        yield
+    finally:
+        for server in servers:
+            server.thaw()
+
+
 def stored_bytes(realm):
     return sum(sum(server.packs().values()) for server in realm.servers)
 
@@ -37,15 +48,10 @@ def moves_no_data(realm, other):
     before = stored_bytes(realm)
     assert before > len(data)
     realm.cli("volume", "set", "demo/data", "--quota", "20M")
-    for server in realm.servers:
-        server.freeze()
-    try:
+    with frozen(realm.servers):
         for name in "abc":
             succeeded(run("cp", realm.mnt / "checkpoint", realm.mnt / name))
         fsync_path(realm.mnt)
-    finally:
-        for server in realm.servers:
-            server.thaw()
     for name in "checkpoint", "a", "b":
         (realm.mnt / name).unlink()
     assert (other / "c").read_bytes() == data
@@ -122,6 +128,24 @@ def crosses_another_hosts_copy(here, there):
     assert (here / "x").read_bytes() == b"x" * SHARED + b"y" * SHARED
 
 
+def copies_what_another_host_is_appending(here, there):
+    record = os.urandom(SHARED + 1)
+    (here / "growing").write_bytes(record)
+
+    def append():
+        with open(there / "growing", "ab", buffering=0) as file:
+            for _ in range(20):
+                file.write(record)
+
+    with ThreadPoolExecutor() as pool:
+        appending = pool.submit(append)
+        for _ in range(5):
+            succeeded(run("cp", here / "growing", here / "caught"))
+            caught = (here / "caught").read_bytes()
+            assert caught and (record * 21).startswith(caught)
+        appending.result()
+
+
 def takes_many_extents_and_large_holes(here, there):
     with opened(here / "sparse", here / "twin") as (source, target):
         for index in range(2200):
@@ -145,13 +169,19 @@ def clears_setuid(here):
     assert (here / "program").stat().st_mode & 0o7777 == 0o777
 
 
-def copies_out_of_a_snapshot(realm):
+def copies_out_of_a_snapshot(realm, other):
+    data = (realm.mnt / "c").read_bytes()
     realm.cli("snapshot", "create", "demo/data@then")
-    data = (realm.mnt / "x").read_bytes()
-    (realm.mnt / "x").unlink()
-    with open(realm.mnt / ".snapshots/then/x", "rb") as old, open(realm.mnt / "x", "wb") as new:
-        assert os.copy_file_range(old.fileno(), new.fileno(), MIB) == len(data)
-    assert (realm.mnt / "x").read_bytes() == data
+    (realm.mnt / "c").write_text("spoilt")
+    fsync_path(realm.mnt)
+    with frozen(realm.servers):
+        succeeded(run("cp", realm.mnt / ".snapshots/then/c", realm.mnt / "c"))
+        fsync_path(realm.mnt)
+    with open(realm.mnt / ".snapshots/then/c", "rb") as old, opened(realm.mnt / "late") as (new,):
+        realm.cli("snapshot", "delete", "demo/data@then")
+        failure = errno_of(os.copy_file_range, old.fileno(), new, SHARED)
+        assert failure == errno.ESTALE or os.pread(new, MIB, 0) == data[:SHARED], failure
+    assert (other / "c").read_bytes() == data
 
 
 def copies_in_the_library(realm):
@@ -188,8 +218,9 @@ def test_copies(make_realm):
     matches_a_model([realm.mnt, other], seed=8)
     keeps_mappings_coherent(realm.mnt, other)
     crosses_another_hosts_copy(realm.mnt, other)
+    copies_what_another_host_is_appending(realm.mnt, other)
     takes_many_extents_and_large_holes(realm.mnt, other)
     clears_setuid(realm.mnt)
     lib.run_scene(copies_in_the_library, realm)
-    copies_out_of_a_snapshot(realm)
+    copies_out_of_a_snapshot(realm, other)
     assert "evict" not in realm.mds.log.read_text()
