@@ -7,6 +7,9 @@
 
 #include <sys/stat.h>
 
+/* Below a directory that is renamed. Each is looked at, while the family waits. */
+#define MOVE_MAX_ENTRIES 4096
+
 bool bh_write_once(const struct bh_member *member)
 {
     return member->branch->record.retention_sec != 0;
@@ -17,8 +20,39 @@ struct bh_judgement bh_write_once_begin(struct bh_member *member)
     return (struct bh_judgement){.member = member, .now_sec = time(NULL)};
 }
 
-/* Whether an inode may lose a name. Nothing says what lies below a directory, so it must be empty.
+static int note_entry(void *context, struct bh_slice name G_GNUC_UNUSED,
+                      const struct bh_entry *entry)
+{
+    GArray *found = context;
+    g_array_append_val(found, entry->ino);
+    return found->len > MOVE_MAX_ENTRIES;
+}
+
+/*
+ * A move recalls no lease below the directory, so an empty file there may have appends on their
+ * way, and counts as retained.
  */
+static int check_tree_unretained(const struct bh_judgement *judgement, uint64_t top)
+{
+    struct bh_volume *volume = &judgement->member->volume;
+    g_autoptr(GArray) found = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    g_array_append_val(found, top);
+    for (guint i = 0; i < found->len; i++) {
+        struct bh_inode inode;
+        const Bh__Attr *attr = &inode.attr;
+        if (bh_volume_get_inode(volume, g_array_index(found, uint64_t, i), &inode))
+            return bh_store_stop(volume->store, "a name leads to no inode");
+        if (S_ISREG(attr->mode) &&
+            (!attr->retained_until_sec || judgement->now_sec < attr->retained_until_sec))
+            return -EPERM;
+        int result = attr->entry_count ? bh_volume_list(volume, attr, 0, note_entry, found) : 0;
+        if (result)
+            return result < 0 ? result : -EPERM;
+    }
+    return 0;
+}
+
+/* Whether an inode may lose a name. */
 static int check_unretained(const struct bh_judgement *judgement, uint64_t ino, bool moves)
 {
     struct bh_inode inode;
@@ -26,7 +60,7 @@ static int check_unretained(const struct bh_judgement *judgement, uint64_t ino, 
     if (result)
         return result;
     if (S_ISDIR(inode.attr.mode))
-        return moves && inode.attr.entry_count ? -EPERM : 0;
+        return moves ? check_tree_unretained(judgement, ino) : 0;
     return judgement->now_sec < inode.attr.retained_until_sec ? -EPERM : 0;
 }
 

@@ -140,6 +140,62 @@ START_TEST(a_copy_waits_for_buffered_writes_and_is_made_once)
 }
 END_TEST
 
+static uint64_t snapshot(struct bh_peer *admin, const char *name)
+{
+    leave();
+    Bh__Reply *reply = MEMBERS(admin, SNAPSHOT, .name = (char *)name);
+    ck_assert_uint_eq(reply->error, 0);
+    join(RIG_VOLUME);
+    return reply->members->members[0]->id;
+}
+
+static uint64_t settled_bytes(struct bh_peer *admin)
+{
+    for (;; g_usleep(10000)) {
+        const Bh__MemberReply *listing = MEMBERS(admin, LIST)->members;
+        if (!listing->settling)
+            return listing->held_bytes;
+    }
+}
+
+/* The second snapshot lacks the chunk, which must not be taken to mean that the volume does. */
+START_TEST(a_copy_out_of_a_snapshot_outlives_it)
+{
+    start(0);
+    struct bh_peer *admin = rig_attach();
+    uint64_t held = chunk;
+    uint64_t file = make_record("file");
+    Bh__Op *restore = COPY(file, file, 0);
+    restore->source_snapshot = snapshot(admin, "full");
+    ck_assert(commits(SETATTR(file, SET_SIZE, .size = 0)));
+    snapshot(admin, "empty");
+    ck_assert_uint_eq(settled_bytes(admin), BH_UNIT_BYTES);
+
+    ck_assert_uint_eq(mutate(restore), 0);
+    ck_assert_uint_eq(attr_of(file)->size, RECORD_BYTES);
+    ck_assert_uint_eq(MEMBERS(admin, DELETE_SNAPSHOT, .name = "full")->error, 0);
+    ck_assert_uint_eq(mutate(restore), EOPNOTSUPP);
+    ck_assert_uint_eq(settled_bytes(admin), BH_UNIT_BYTES);
+    ck_assert_int_eq(rig_is_dead(held), 0);
+    ck_assert(commits(SETATTR(file, SET_SIZE, .size = 0)));
+    ck_assert_uint_eq(rig_next_death(), held);
+}
+END_TEST
+
+START_TEST(a_copy_reaches_no_other_volume)
+{
+    start(0);
+    struct bh_peer *admin = rig_attach();
+    uint64_t file = make_record("file");
+    Bh__Op *op = COPY(file, file, RECORD_BYTES);
+    uint64_t last = snapshot(admin, "then") + 1;
+    ck_assert_uint_eq(MEMBERS(admin, CLONE, .name = "then", .volume = RIG_VOLUME + 1)->error, 0);
+    join(RIG_VOLUME + 1);
+    for (op->source_snapshot = 1; op->source_snapshot <= last; op->source_snapshot++)
+        ck_assert_uint_eq(mutate(op), EOPNOTSUPP);
+}
+END_TEST
+
 START_TEST(a_quota_bounds_sharing)
 {
     start(0);
@@ -181,6 +237,7 @@ START_TEST(bytes_are_only_appended)
 
     uint64_t grown = make_empty("grown");
     ck_assert(commits(SETATTR(grown, SET_SIZE, .size = 1)));
+    ck_assert(!commits(rig_write_op(grown, 0, chunk))); /* into a hole */
     ck_assert_uint_eq(mutate(rig_remove_op("grown", grown)), EPERM);
 }
 END_TEST
@@ -241,6 +298,8 @@ START_TEST(a_seal_is_for_good)
     ck_assert(attr_of(file)->sealed && attr_of(file)->mode == (S_IFREG | 0444));
     ck_assert(!commits(rig_write_op(file, RECORD_BYTES, chunk)));
     ck_assert(!commits(SETATTR(file, SET_MODE, .mode = 0644)));
+    ck_assert(!commits(SETATTR(file, SET_MTIME, .mtime_sec = 1)));
+    ck_assert(!commits(SETATTR(file, SET_UID, .uid = 1)));
     ck_assert(!commits(SETATTR(file, SET_XATTRS, .xattr_version = 1)));
     ck_assert_uint_eq(mutate(SETATTR(file, SET_SIZE, .size = 99)), EPERM);
     ck_assert_uint_eq(mutate(COPY(file, file, RECORD_BYTES)), EPERM);
@@ -304,11 +363,37 @@ START_TEST(after_its_retention_a_file_can_only_go)
 }
 END_TEST
 
+static uint64_t make_in(uint64_t parent, const char *name, uint32_t type)
+{
+    uint64_t ino = rig_reserve(peer, BH__RESERVE__KIND__INODES);
+    ck_assert_uint_eq(mutate(rig_create_op(parent, name, ino, type)), 0);
+    rig_release(peer, ino, acquire(ino, BH__LEASE_MODE__READ)->serial, false);
+    return ino;
+}
+
+START_TEST(a_directory_moves_once_nothing_below_it_is_retained)
+{
+    start(1);
+    uint64_t top = make_in(BH_ROOT_INO, "top", S_IFDIR);
+    uint64_t file = make_in(make_in(top, "inner", S_IFDIR), "file", S_IFREG);
+    Bh__Op *move = RENAME("top", top, "moved", .type = S_IFDIR);
+    ck_assert_uint_eq(mutate(move), EPERM);
+    ck_assert(commits(rig_write_op(file, 0, chunk)));
+    int64_t until_sec = attr_of(file)->retained_until_sec;
+    uint32_t error;
+    while ((error = mutate(move)) == EPERM)
+        g_usleep(50000);
+    ck_assert(error == 0 && time(NULL) >= until_sec);
+}
+END_TEST
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, NULL, rig_stop);
     tcase_add_test(tests, a_copy_waits_for_buffered_writes_and_is_made_once);
+    tcase_add_test(tests, a_copy_out_of_a_snapshot_outlives_it);
+    tcase_add_test(tests, a_copy_reaches_no_other_volume);
     tcase_add_test(tests, a_quota_bounds_sharing);
     tcase_add_test(tests, bytes_are_only_appended);
     tcase_add_test(tests, a_retained_file_keeps_its_path);
@@ -316,4 +401,5 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_seal_is_for_good);
     tcase_add_test(tests, the_rules_stay_behind_in_a_clone);
     tcase_add_test(tests, after_its_retention_a_file_can_only_go);
+    tcase_add_test(tests, a_directory_moves_once_nothing_below_it_is_retained);
 }
