@@ -121,8 +121,8 @@ uint64_t bh_service_target_id(const struct bh_service *service, size_t index)
     return service->target_ids[index];
 }
 
-int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_capability *token,
-                    uint8_t secret[BH_WIRE_SECRET_BYTES])
+int bh_service_mint(struct bh_service *service, uint64_t family, bool writes,
+                    struct bh_wire_capability *token, uint8_t secret[BH_WIRE_SECRET_BYTES])
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&service->lock);
     const struct key *newest = NULL;
@@ -137,7 +137,7 @@ int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_
         .family = htole64(family),
         .expires_sec = htole64((uint64_t)time(NULL) + MINTED_LIFE_SEC),
         .key_generation = htole16((uint16_t)newest->generation),
-        .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST),
+        .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST | (writes ? BH_WIRE_MAY_WRITE : 0)),
     };
     bh_capability_secret(token, newest->bytes, secret);
     return 0;

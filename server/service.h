@@ -21,9 +21,9 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 /* The id of the target at `index`; 0 before the first orders. */
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index);
 
-/* A capability for this node's own repair work. -ENOKEY if it lacks the StorageSet's key. */
-int bh_service_mint(struct bh_service *service, uint64_t family, struct bh_wire_capability *token,
-                    uint8_t secret[BH_WIRE_SECRET_BYTES]);
+/* A capability for this node's own work. -ENOKEY if it lacks the StorageSet's key. */
+int bh_service_mint(struct bh_service *service, uint64_t family, bool writes,
+                    struct bh_wire_capability *token, uint8_t secret[BH_WIRE_SECRET_BYTES]);
 
 /* How long ago a client, and not another node, last asked for something. */
 uint64_t bh_service_quiet_ms(const struct bh_service *service);

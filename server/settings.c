@@ -57,7 +57,8 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
                                             .sweep_interval_sec = 600,
                                             .repair_reserve_percent = 5,
                                             .scrub_interval_sec = 7 * DAY_SEC,
-                                            .scrub_bandwidth_bytes = 50 * BH_MIB};
+                                            .scrub_bandwidth_bytes = 50 * BH_MIB,
+                                            .compact_bandwidth_bytes = 50 * BH_MIB};
     const struct bh_config_key keys[] = {
         {"listen", BH_CONFIG_TEXT, true, &settings->listen, 0, 0},
         {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
@@ -80,6 +81,8 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
          366 * DAY_SEC},
         {"scrub_bandwidth", BH_CONFIG_SIZE, false, &settings->scrub_bandwidth_bytes, 64 * BH_KIB,
          0},
+        {"compact_bandwidth", BH_CONFIG_SIZE, false, &settings->compact_bandwidth_bytes,
+         64 * BH_KIB, 0},
     };
     int rc = bh_config_load(path, keys, G_N_ELEMENTS(keys), error);
     if (rc < 0)

@@ -24,8 +24,9 @@ struct bh_server_settings {
     uint64_t rebuild_bandwidth_bytes; /* a second, for the node; 0 for no limit */
     uint64_t repair_reserve_percent;
     uint64_t scrub_interval_sec;
-    uint64_t scrub_bandwidth_bytes; /* a second, for each target */
-    bool replace_targets;           /* from the command line */
+    uint64_t scrub_bandwidth_bytes;   /* a second, for each target */
+    uint64_t compact_bandwidth_bytes; /* a second, for the node */
+    bool replace_targets;             /* from the command line */
 };
 
 /* Clear the settings afterwards, after a failure too. */

@@ -15,7 +15,7 @@ struct bh_uplink {
 };
 
 /*
- * As bh_channel_call, at the primary of an AskDead's family, and else of the realm. The request may
+ * As bh_channel_call, at the primary of the family that it names, or of the realm. The request may
  * be repeated. -EHOSTUNREACH if no MDS answers, and -EAGAIN if none serves it just now.
  */
 int bh_uplink_call(struct bh_uplink *uplink, Bh__Request *request, int timeout_ms,

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "server/compact/mover.h"
 #include "server/repair/crew.h"
 #include "server/repair/dropper.h"
 #include "server/repair/ledger.h"
@@ -16,6 +17,7 @@ struct bh_repair {
     struct bh_rebuilder *rebuilder;
     struct bh_scrubber *scrubber;
     struct bh_dropper *dropper;
+    struct bh_mover *mover;
 
     /* The reporter's own. */
     GPtrArray *reported_maps;
@@ -58,6 +60,7 @@ struct bh_repair *bh_repair_start(const struct bh_server_settings *settings,
     repair->rebuilder = bh_rebuilder_start(site);
     repair->scrubber = bh_scrubber_start(site);
     repair->dropper = bh_dropper_start(site);
+    repair->mover = bh_mover_start(site);
     return repair;
 }
 
@@ -70,6 +73,7 @@ void bh_repair_stop(struct bh_repair *repair)
     bh_rebuilder_stop(repair->rebuilder);
     bh_scrubber_stop(repair->scrubber);
     bh_dropper_stop(repair->dropper);
+    bh_mover_stop(repair->mover);
     bh_crew_free(repair->site.crew);
     bh_ledger_free(repair->site.ledger);
     bh_atlas_free(repair->site.atlas);
@@ -82,6 +86,7 @@ void bh_repair_obey(struct bh_repair *repair, const Bh__NodeOrders *orders)
 {
     bh_atlas_obey(repair->site.atlas, orders);
     bh_scrubber_obey(repair->scrubber, orders->scrub_token);
+    bh_mover_obey(repair->mover, orders);
 }
 
 void bh_repair_describe(struct bh_repair *repair, struct bh_report *report)

@@ -1,4 +1,4 @@
-/* All of a node's repair work, as its reporter sees it. */
+/* All of a node's repair work, and the compaction that shares its maps, as its reporter sees it. */
 #pragma once
 
 #include "server/report.h"

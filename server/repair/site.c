@@ -11,7 +11,7 @@
 void bh_courier_clear(struct bh_courier *courier)
 {
     bh_fleet_free(courier->fleet);
-    *courier = (struct bh_courier){0};
+    *courier = (struct bh_courier){.writes = courier->writes};
 }
 
 int bh_courier_aim(struct bh_courier *courier, const struct bh_site *site,
@@ -32,7 +32,7 @@ int bh_courier_aim(struct bh_courier *courier, const struct bh_site *site,
     courier->map_epoch = chart->map->epoch;
 
     struct bh_fleet_capability minted;
-    int rc = bh_service_mint(site->service, family, &minted.token, minted.secret);
+    int rc = bh_service_mint(site->service, family, courier->writes, &minted.token, minted.secret);
     Bh__Capability capability = BH__CAPABILITY__INIT;
     capability.token = (ProtobufCBinaryData){sizeof minted.token, (uint8_t *)&minted.token};
     capability.secret = (ProtobufCBinaryData){sizeof minted.secret, minted.secret};

@@ -23,6 +23,7 @@ struct bh_courier {
     struct bh_fleet *fleet;
     uint32_t storageset;
     uint64_t map_epoch;
+    bool writes; /* its capabilities allow that too */
 };
 
 /* Makes `fleet` ready for calls about `family`, under the chart. -ENOKEY without its key. */
