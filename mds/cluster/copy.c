@@ -1,16 +1,13 @@
 /* Sending a checkpoint to a member that the log's tail cannot help, and installing one. */
 #include "mds/cluster/shard.h"
 
+#include "mds/cluster/pieces.h"
 #include "mds/store/files.h"
 
-#include <fcntl.h>
 #include <sodium.h>
 #include <stdio.h>
-#include <unistd.h>
 
-#define PIECE_BYTES (1U << 20)
 #define PIECE_TIMEOUT_MS 20000
-#define NAME_PATTERN "^(?:(?:family|volume-[0-9a-f]{16})/)?[A-Za-z0-9][A-Za-z0-9.-]{0,63}\\z"
 
 struct transfer {
     struct bh_errand errand;
@@ -22,58 +19,19 @@ struct transfer {
     struct bh_error error;
 };
 
-static int send_piece(struct transfer *transfer)
+static int send_piece(void *context, const Bh__CopyPiece *piece, struct bh_error *error)
 {
+    struct transfer *transfer = context;
     if (transfer->cluster->stopping)
-        return bh_fail(&transfer->error, -EINTR, "this MDS is stopping");
+        return bh_fail(error, -EINTR, "this MDS is stopping");
     Bh__Request request = BH__REQUEST__INIT;
     request.body_case = BH__REQUEST__BODY_COPY_PIECE;
-    request.copy_piece = &transfer->piece;
+    request.copy_piece = (Bh__CopyPiece *)piece;
     Bh__Reply *reply;
-    int result =
-        bh_channel_call(transfer->channel, &request, PIECE_TIMEOUT_MS, &reply, &transfer->error);
+    int result = bh_channel_call(transfer->channel, &request, PIECE_TIMEOUT_MS, &reply, error);
     if (!result)
         bh__reply__free_unpacked(reply, NULL);
-    transfer->piece.sequence++;
     return result;
-}
-
-static int send_file(struct transfer *transfer, const char *path, char *name)
-{
-    g_autofree uint8_t *buffer = g_malloc(PIECE_BYTES);
-    Bh__CopyPiece *piece = &transfer->piece;
-    piece->name = name;
-    piece->ends_file = false;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    int result = 0;
-    for (piece->offset = 0; !result && !piece->ends_file; piece->offset += piece->data.len) {
-        ssize_t length = fd < 0 ? -1 : read(fd, buffer, PIECE_BYTES);
-        piece->data = (ProtobufCBinaryData){(size_t)MAX(length, 0), buffer};
-        piece->ends_file = length == 0;
-        result = length < 0 ? bh_fail(&transfer->error, -EIO, "cannot read %s: %m", path)
-                            : send_piece(transfer);
-    }
-    if (fd >= 0)
-        close(fd);
-    piece->name = "";
-    piece->data = (ProtobufCBinaryData){0};
-    return result;
-}
-
-static int send_files(struct transfer *transfer)
-{
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(names, g_strdup(""));
-    int result = 0;
-    for (guint i = 0; !result && i < names->len; i++) {
-        g_autofree char *path = g_build_filename(transfer->directory, names->pdata[i], NULL);
-        g_autoptr(GDir) listing = g_dir_open(path, 0, NULL);
-        if (!listing)
-            result = send_file(transfer, path, names->pdata[i]);
-        for (const char *name; listing && (name = g_dir_read_name(listing));)
-            g_ptr_array_add(names, g_build_filename(names->pdata[i], name, NULL));
-    }
-    return result ? result : send_piece(transfer);
 }
 
 static void run_copied(struct bh_holding *holding, struct bh_task *task)
@@ -110,7 +68,8 @@ static void run_transfer(struct bh_errand *errand)
             ?: bh_members_connect(transfer->cluster, transfer->piece.to, &transfer->channel,
                                   &transfer->error);
     if (!result) {
-        result = send_files(transfer);
+        result = bh_pieces_cut(transfer->directory, &transfer->piece, send_piece, transfer,
+                               &transfer->error);
         bh_channel_free(transfer->channel);
     }
     finish(transfer, result);
@@ -145,26 +104,6 @@ void bh_copy_send(struct bh_holding *holding, uint64_t to, const struct bh_repli
         finish(transfer, result);
     else
         g_thread_pool_push(transfer->cluster->copiers, transfer, NULL);
-}
-
-static int write_piece(const char *directory, const Bh__CopyPiece *piece)
-{
-    if (!g_regex_match_simple(NAME_PATTERN, piece->name, G_REGEX_RAW, 0) ||
-        piece->offset > INT64_MAX / 2)
-        return -EINVAL;
-    g_autofree char *path = g_build_filename(directory, piece->name, NULL);
-    g_autofree char *parent = g_path_get_dirname(path);
-    if (g_mkdir_with_parents(parent, 0700))
-        return -errno;
-    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return -errno;
-    int result = bh_files_write(fd, piece->data.data, piece->data.len, piece->offset);
-    /* Each piece, so that no one sync keeps the shard's other families waiting for long. */
-    if (!result && fsync(fd))
-        result = -errno;
-    close(fd);
-    return result || !piece->ends_file ? result : bh_files_sync_directory(parent);
 }
 
 static int install(struct bh_holding *holding, const char *directory, uint64_t epoch)
@@ -204,7 +143,7 @@ static int take_piece(struct bh_holding *holding, const Bh__CopyPiece *piece,
     if (piece->transfer != holding->transfer || piece->sequence != holding->next_piece++)
         return bh_fail(error, -ESTALE, "another copy has begun");
     if (!result)
-        result = piece->name[0] ? write_piece(directory, piece)
+        result = piece->name[0] ? bh_pieces_store(directory, piece)
                                 : install(holding, directory, piece->epoch);
     if (!result)
         return 0;

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+from families import check_members, grow_family
 from harness import BIN, Child, wait_until, write_synced
 
 
@@ -47,3 +48,30 @@ def test_a_long_entry_reaches_the_backups(make_realm):
     realm.primary().kill()
     other = realm.mount()
     assert {name: os.getxattr(other.path / name, "user.value") for name in values} == values
+
+
+def test_snapshots_and_clones_survive_a_failover_and_reach_a_wiped_mds(make_realm):
+    realm = make_realm("--mds", "3", "--servers", "3", "--ec", "2+1")
+    members = grow_family(realm, "demo/data", realm.mnt)
+    wiped = realm.primary()
+    wiped.kill()
+    check_members(realm, members)
+    for index in range(8):
+        realm.cli("snapshot", "create", f"demo/data@idle-{index}")
+    realm.cli("snapshot", "delete", "demo/data@two")
+    members["demo/data@idle-7"] = members.pop("demo/data@two")
+
+    shutil.rmtree(wiped.data)
+    realm.up()
+    wait_until(realm.in_sync)
+    others = [mds for mds in realm.all_mds if mds.name != wiped.name]
+    for mds in others:
+        realm.cli("mds", "handover", mds.address)
+    wait_until(lambda: realm.primary().name == wiped.name)
+    others[0].kill()
+    # The idle snapshots have the same tables, which came once.
+    tables = wiped.data.glob("families/*/volume-*/*.sst")
+    assert max(table.stat().st_nlink for table in tables) >= 8
+    realm.cli("volume", "clone", "demo/data-gone@left", "demo/heir")
+    check_members(realm, {**members, "demo/heir": members["demo/data-gone@left"]})
+    assert realm.json("fsck")["state"] == "clean"
