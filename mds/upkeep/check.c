@@ -1,6 +1,8 @@
 /* The shapes of all records, and the order of the other checks. */
 #include "mds/upkeep/check.h"
 
+#include "mds/family/compact_format.h"
+
 #include <inttypes.h>
 
 #define RECEIPT_BYTES 16
@@ -89,11 +91,58 @@ bool bh_check_family_words(const struct bh_check *check, struct bh_slice key, vo
            bh_image_words(&pair, record, size);
 }
 
+/* These are hints, so what one names may be gone. Its key and its length must still be possible. */
+static bool is_untidy_entry(const struct bh_image_pair *pair)
+{
+    if (pair->database != BH_STORE_FAMILY_DB ||
+        pair->key.length != 1 + BH_UNTIDY_KEY_NUMBERS * sizeof(uint64_t))
+        return false;
+    uint64_t volume = bh_image_number(pair, 1);
+    uint64_t id = bh_image_number(pair, 2);
+    uint64_t window = bh_image_number(pair, 3);
+    bool is_hint = id && pair->value.length == sizeof(struct bh_untidy_record);
+    switch (bh_image_number(pair, 0)) {
+    case BH_UNTIDY_TOTALS:
+        return !volume && !id && !window &&
+               pair->value.length == sizeof(struct bh_compaction_record);
+    case BH_UNTIDY_WINDOW:
+        return is_hint && volume;
+    case BH_UNTIDY_COSTLY:
+        return is_hint && volume && !window;
+    case BH_UNTIDY_NARROW:
+        return is_hint && !volume && !window;
+    default:
+        return false;
+    }
+}
+
+/* What a hint names once existed, and a volume's record outlives it. */
+static void check_untidy(struct bh_check *check)
+{
+    const struct bh_family_record *family = &check->family;
+    struct bh_image_pair pair;
+    for (BH_CHECK_FAMILY_EACH(check, BH_TAG_UNTIDY, pair)) {
+        uint64_t kind = bh_image_number(&pair, 0);
+        if (kind == BH_UNTIDY_TOTALS || !is_untidy_entry(&pair))
+            continue;
+        uint64_t volume = bh_image_number(&pair, 1);
+        uint64_t id = bh_image_number(&pair, 2);
+        uint64_t last_window = BH_FILE_MAX_BYTES / BH_WINDOW_UNITS / check->unit_payload;
+        bool possible = kind == BH_UNTIDY_WINDOW
+                            ? id < family->next_ino && bh_image_number(&pair, 3) <= last_window
+                            : id >= BH_RANGE_CHUNKS && id < family->next_chunk;
+        if (!possible || (volume && !bh_check_family_has(check, BH_KEY(BH_TAG_BRANCH, volume))))
+            bh_check_flaw(check, BH_FLAW_RECORD,
+                          "compaction has an entry for %s %" PRIu64 " that cannot have been made",
+                          kind == BH_UNTIDY_WINDOW ? "inode" : "chunk", id);
+    }
+}
+
 static bool has_its_shape(const struct bh_image_pair *pair)
 {
     uint8_t tag = *(const uint8_t *)pair->key.data;
     if (tag == BH_TAG_UNTIDY)
-        return true; /* PLACEHOLDER */
+        return is_untidy_entry(pair);
     const struct shape *shape = shapes;
     while (shape < shapes + G_N_ELEMENTS(shapes) && shape->tag != tag)
         shape++;
@@ -185,6 +234,7 @@ void bh_check_run(struct bh_check *check)
     }
     bh_check_members(check);
     check_shapes(check);
+    check_untidy(check);
     bh_check_list_chunks(check);
     bh_image_unfold(check->image, check_member, check);
     check->member = NULL;

@@ -1,4 +1,5 @@
 /* Flaws, planted in the image of a real family. */
+#include "mds/family/compact_format.h"
 #include "tests/unit/mds/stand_in_peer.h"
 #include "tests/unit/mds/support_upkeep.h"
 #include "tests/unit/unit.h"
@@ -169,6 +170,69 @@ START_TEST(each_planted_flaw_is_found)
 }
 END_TEST
 
+/* Its key must be the last of the family's database. */
+static GBytes *with_pair(struct bh_slice key, size_t value_bytes)
+{
+    static const uint8_t zeros[sizeof(struct bh_compaction_record)];
+    g_autoptr(bh_image_t) image = NULL;
+    REQUIRE(bh_image_parse(sound, RIG_FAMILY, &image) == 0);
+    const GArray *layers = bh_image_layers(image);
+    GByteArray *bytes = bh_image_begin(RIG_FAMILY, (const void *)layers->data, layers->len);
+    struct bh_image_pair added = {.key = key, .value = {zeros, value_bytes}};
+    struct bh_image_pair pair;
+    for (bool found = bh_image_seek(image, 0, (struct bh_slice){0}, &pair); found;
+         found = bh_image_next(image, &pair)) {
+        if (pair.database && added.key.length) {
+            bh_image_add(bytes, &added);
+            added.key.length = 0;
+        }
+        if (*(const uint8_t *)pair.key.data != BH_TAG_UNTIDY)
+            bh_image_add(bytes, &pair);
+    }
+    return g_byte_array_free_to_bytes(bytes);
+}
+
+START_TEST(an_entry_of_compaction_may_be_stale_but_not_impossible)
+{
+    enum {
+        HINT = sizeof(struct bh_untidy_record),
+        TOTALS = sizeof(struct bh_compaction_record)
+    };
+    static const struct {
+        bool sound;
+        uint64_t kind, volume, id, window;
+        size_t value_bytes;
+    } entries[] = {
+        {true, BH_UNTIDY_TOTALS, 0, 0, 0, TOTALS},
+        {false, BH_UNTIDY_TOTALS, 0, 0, 0, HINT},
+        {false, BH_UNTIDY_TOTALS, 0, 1, 0, TOTALS},
+        {true, BH_UNTIDY_WINDOW, RIG_VOLUME, FILE_INO + 9, 77, HINT},
+        {false, BH_UNTIDY_WINDOW, RIG_VOLUME, FILE_INO, 0, TOTALS},
+        {false, BH_UNTIDY_WINDOW, RIG_VOLUME, FILE_INO, UINT64_MAX, HINT},
+        {false, BH_UNTIDY_WINDOW, RIG_VOLUME, UINT64_MAX, 0, HINT},
+        {false, BH_UNTIDY_WINDOW, CLONE, FILE_INO, 0, HINT},
+        {false, BH_UNTIDY_WINDOW, 0, FILE_INO, 0, HINT},
+        {true, BH_UNTIDY_COSTLY, RIG_VOLUME, CHUNK + 9, 0, HINT},
+        {false, BH_UNTIDY_COSTLY, RIG_VOLUME, CHUNK, 1, HINT},
+        {false, BH_UNTIDY_COSTLY, RIG_VOLUME, CHUNK - 1, 0, HINT},
+        {true, BH_UNTIDY_NARROW, 0, CHUNK + 9, 0, HINT},
+        {false, BH_UNTIDY_NARROW, RIG_VOLUME, CHUNK, 0, HINT},
+        {false, BH_UNTIDY_NARROW, 0, UINT64_MAX, 0, HINT},
+        {false, BH_UNTIDY_NARROW + 1, 0, CHUNK, 0, HINT},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(entries); i++) {
+        g_autoptr(GBytes) bytes =
+            with_pair(BH_KEY(BH_TAG_UNTIDY, entries[i].kind, entries[i].volume, entries[i].id,
+                             entries[i].window),
+                      entries[i].value_bytes);
+        ck_assert_msg(rig_flaws(bytes) == (entries[i].sound ? 0 : 1U << BH_FLAW_RECORD),
+                      "entry %zu was misjudged", i);
+    }
+    g_autoptr(GBytes) short_key = with_pair(BH_KEY(BH_TAG_UNTIDY, BH_UNTIDY_TOTALS), TOTALS);
+    ck_assert_uint_eq(rig_flaws(short_key), 1U << BH_FLAW_RECORD);
+}
+END_TEST
+
 START_TEST(layers_must_descend_from_layers)
 {
     static const struct bh_layer pairs[][2] = {{{1, 2, true}, {2, 1, true}},
@@ -190,16 +254,17 @@ START_TEST(no_damage_upsets_the_check_and_none_to_a_key_passes)
     for (bool found = bh_image_seek(original, 0, (struct bh_slice){0}, &pair); found;
          found = bh_image_next(original, &pair)) {
         size_t head = sizeof(struct bh_image_pair_header) + pair.key.length;
-        /* Nothing else names a backup, and compaction's hints may name anything. */
+        /* Nothing else names a backup, what it retains, or what compaction's hints name. */
         uint8_t tag = *(const uint8_t *)pair.key.data;
-        bool redundant = tag != BH_TAG_PIN && tag != BH_TAG_UNTIDY;
+        bool redundant = tag != BH_TAG_PIN && tag != BH_TAG_RETAINED && tag != BH_TAG_UNTIDY;
         for (size_t i = 0; i < head + pair.value.length; i++) {
             GByteArray *bytes = g_bytes_unref_to_array(g_bytes_ref(sound));
             bytes->data[pair.place + i] ^= 0x80;
             g_autoptr(GBytes) flawed = g_byte_array_free_to_bytes(bytes);
             g_autoptr(bh_image_t) image = NULL;
             bool noticed = bh_image_parse(flawed, RIG_FAMILY, &image) || rig_flaws(flawed);
-            REQUIRE(noticed || i >= head || !redundant);
+            if (!noticed && i < head && redundant)
+                ck_abort_msg("damage to byte %zu of a pair with tag %c passed", i, tag);
         }
     }
 }
@@ -210,6 +275,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, each_planted_flaw_is_found);
+    tcase_add_test(tests, an_entry_of_compaction_may_be_stale_but_not_impossible);
     tcase_add_test(tests, layers_must_descend_from_layers);
     tcase_add_test(tests, no_damage_upsets_the_check_and_none_to_a_key_passes);
 }
