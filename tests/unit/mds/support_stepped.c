@@ -76,12 +76,13 @@ void stepped_start(void)
                                               .charge = ignore_charge,
                                               .untidy = ignore_hint};
     setting = (struct bh_family_setting){.pool = bh_store_pool_new(64),
-                                         .link = &link,
+                                         .link = &stepped.link,
                                          .directory = scratch_path("mds"),
                                          .lease_ms = INT32_MAX,
                                          .client_timeout_ms = INT32_MAX};
     REQUIRE(g_mkdir_with_parents(setting.directory, 0700) == 0);
-    stepped = (struct stepped){.now_ms = 1, .died = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+    stepped = (struct stepped){
+        .now_ms = 1, .link = link, .died = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     admin = (struct bh_peer){.origin.identity.role = BH_ROLE_ADMIN,
                              .arrived = g_async_queue_new_full(free_message)};
     rig.audited = g_async_queue_new_full(free_message);

@@ -12,7 +12,8 @@
 extern struct stepped {
     struct bh_family *family;
     uint64_t now_ms;
-    GArray *died; /* the ids that were hinted */
+    GArray *died;              /* the ids that were hinted */
+    struct bh_realm_link link; /* a test may replace parts */
 } stepped;
 
 /* A fixture, after the scratch directory's. */
