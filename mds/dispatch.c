@@ -1,5 +1,6 @@
 #include "mds/dispatch.h"
 
+#include "mds/audit/event.h"
 #include "mds/audit/sender.h"
 
 #include <inttypes.h>
@@ -233,8 +234,7 @@ static int to_realm(struct routing *routing)
 
 static int unrecorded(struct routing *routing)
 {
-    return bh_fail(&routing->error, -EAGAIN,
-                   "these changes come too fast for the audit log: make a few a second at most");
+    return bh_fail(&routing->error, -EAGAIN, BH_AUDIT_TOO_FAST);
 }
 
 static int to_cluster(struct routing *routing)

@@ -50,6 +50,8 @@ const struct bh_api_field bh_api_volume_fields[] = {
     {"family_bytes", BH_API_NUMBER, 0, "Held by the family: what the quota counts", "held_bytes"},
     {"settling", BH_API_FLAG, BH_API_OWN | BH_API_NULLABLE,
      "Those two are still being worked out; null unless the figures are fresh"},
+    {"compacting", BH_API_FLAG, 0, "The family has data that its nodes are to compact"},
+    {"compacted_bytes", BH_API_NUMBER, 0, "That compaction has moved for the family so far"},
     {"inodes", BH_API_NUMBER},
     {"snapshots", BH_API_NUMBER},
     {"clients", BH_API_NUMBER, 0, "Those of its snapshots too"},

@@ -237,9 +237,7 @@ static int change_members(struct bh_steps *steps, const Bh__VolumeStatus *volume
 {
     g_autoptr(Bh__AuditEvent) event = event_for(steps, volume, request);
     if (!bh_audit_has_room(event))
-        return bh_fail(
-            steps->error, -EAGAIN,
-            "these changes come too fast for the audit log: make a few a second at most");
+        return bh_fail(steps->error, -EAGAIN, BH_AUDIT_TOO_FAST);
     int status = ask_family(steps, volume, request, reply);
     if (is_refusal(steps, status)) {
         record_refusal(steps, volume, request);

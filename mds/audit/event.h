@@ -11,6 +11,10 @@
 #define BH_AUDIT_DETAILS_BYTES 20480 /* together; room for a StorageSet's nodes */
 #define BH_AUDIT_MAX_DETAILS 48
 
+/* With -EAGAIN, for a change whose event has no room. */
+#define BH_AUDIT_TOO_FAST                                                                          \
+    "these changes come too fast for the audit log: make a few a second at most"
+
 static inline void bh_audit_event_free(Bh__AuditEvent *event)
 {
     bh__audit_event__free_unpacked(event, NULL);
@@ -23,7 +27,8 @@ Bh__AuditEvent *bh_audit_event_copy(const Bh__AuditEvent *event);
 /* NULL for a read or a routine request, unless it was `refused`. It holds no secret. */
 Bh__AuditEvent *bh_audit_event_for(const Bh__Request *request, bool refused);
 /* For the MDS that sends such a request, which alone knows the volume's name and the outcome. */
-Bh__AuditEvent *bh_audit_event_for_members(const Bh__Actor *actor, const Bh__MemberRequest *request);
+Bh__AuditEvent *bh_audit_event_for_members(const Bh__Actor *actor,
+                                           const Bh__MemberRequest *request);
 
 /* Replaces a string of such an event with valid UTF-8. What is cut short ends in "...". */
 void bh_audit_event_set(char **field, const char *text, size_t max_bytes);

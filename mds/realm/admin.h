@@ -89,6 +89,9 @@ bh_admin_step bh_describe_same_volume;
 char *bh_volume_advice(const Bh__VolumeRecord *volume, GPtrArray *arena);
 /* Returns `status`, with that sentence. */
 int bh_admin_refuse_state(struct bh_admin_call *call, const Bh__VolumeRecord *volume, int status);
+/* -EBUSY, for deleting `set`, or without one the tenant `name`, while that has volumes. */
+int bh_admin_refuse_occupied(struct bh_admin_call *call, const char *noun, const char *name,
+                             const struct bh_storageset *set);
 /* -EBUSY while it is half made or half deleted, and while it is stopped, respectively. */
 int bh_admin_check_settled(struct bh_admin_call *call, const Bh__VolumeRecord *volume);
 int bh_admin_check_served(struct bh_admin_call *call, const Bh__VolumeRecord *volume);

@@ -244,7 +244,6 @@ int bh_admin_delete_storageset(struct bh_admin_call *call)
     if (!set)
         return -ENOENT;
     if (set->volume_count > 0)
-        return bh_fail(call->error, -EBUSY, "StorageSet %s still has volumes: delete them first",
-                       name);
+        return bh_admin_refuse_occupied(call, "StorageSet", name, set);
     return bh_admin_commit(call, &set->record->base, NULL);
 }

@@ -57,22 +57,6 @@ int bh_admin_set_tenant(struct bh_admin_call *call)
     return status < 0 ? status : bh_admin_commit(call, NULL, &tenant.base);
 }
 
-/* `volume list` leaves deleted volumes out, so if only those are left, one is named. */
-static int refuse_tenant(struct bh_admin_call *call, const char *name)
-{
-    g_autofree char *prefix = g_strconcat(name, "/", NULL);
-    GTreeNode *first = g_tree_lower_bound(call->realm->volumes, prefix);
-    for (GTreeNode *at = first; at && g_str_has_prefix(g_tree_node_key(at), prefix);
-         at = g_tree_node_next(at)) {
-        if (bh_volume_state(g_tree_node_value(at)) != BH__VOLUME_STATE__DELETED)
-            return bh_fail(call->error, -EBUSY, "tenant %s still has volumes: delete them first",
-                           name);
-    }
-    const Bh__VolumeRecord *volume = g_tree_node_value(first);
-    return bh_fail(call->error, -EBUSY, "tenant %s still has %s, which %s", name, volume->name,
-                   bh_volume_advice(volume, call->arena));
-}
-
 int bh_admin_delete_tenant(struct bh_admin_call *call)
 {
     const char *name = call->request->tenant;
@@ -80,7 +64,7 @@ int bh_admin_delete_tenant(struct bh_admin_call *call)
     if (!tenant)
         return -ENOENT;
     if (tenant->volume_count > 0)
-        return refuse_tenant(call, name);
+        return bh_admin_refuse_occupied(call, "tenant", name, NULL);
     bh_realm_access_forget(call->realm, name, NULL);
     bh_realm_network_forget(call->realm, name);
     bh_realm_erase_forget(call->realm, name);

@@ -129,8 +129,7 @@ int bh_realm_audit_admit(struct bh_realm *realm, struct bh_error *error)
     if ((!change->actor->tenant[0] && change->actor->role != BH__ROLE__NO_ROLE) ||
         bh_audit_source_has_room(bh_audit_source_of(log->rations, change, bh_now_ms())))
         return 0;
-    return bh_fail(error, -EAGAIN,
-                   "these changes come too fast for the audit log: make a few a second at most");
+    return bh_fail(error, -EAGAIN, BH_AUDIT_TOO_FAST);
 }
 
 /* The model does not have the change yet. */

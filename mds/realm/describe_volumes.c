@@ -73,6 +73,26 @@ int bh_admin_refuse_state(struct bh_admin_call *call, const Bh__VolumeRecord *vo
                    bh_volume_advice(volume, call->arena));
 }
 
+/* `volume list` leaves deleted volumes out, so if only those are left, one is named. */
+int bh_admin_refuse_occupied(struct bh_admin_call *call, const char *noun, const char *name,
+                             const struct bh_storageset *set)
+{
+    const Bh__VolumeRecord *deleted = NULL;
+    for (GTreeNode *at = g_tree_node_first(call->realm->volumes); at; at = g_tree_node_next(at)) {
+        const Bh__VolumeRecord *volume = g_tree_node_value(at);
+        if (set ? bh_model_storageset_of(call->realm, volume->family) != set
+                : !g_str_equal(volume->tenant, name))
+            continue;
+        if (bh_volume_state(volume) != STATE(DELETED))
+            return bh_fail(call->error, -EBUSY, "%s %s still has volumes: delete them first", noun,
+                           name);
+        deleted = volume;
+    }
+    bh_assert(deleted);
+    return bh_fail(call->error, -EBUSY, "%s %s still has %s/%s, which %s", noun, name,
+                   deleted->tenant, deleted->name, bh_volume_advice(deleted, call->arena));
+}
+
 int bh_admin_check_settled(struct bh_admin_call *call, const Bh__VolumeRecord *volume)
 {
     return volume->deletion || volume->state == STATE(CLONING)

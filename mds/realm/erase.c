@@ -185,7 +185,7 @@ static int check_alone(struct call *call, const Bh__VolumeRecord *volume)
     const Bh__VolumeRecord *other = volumes->pdata[volumes->pdata[0] == volume];
     return bh_fail(call->error, -EBUSY,
                    "%s/%s shares its key with %s%s, which erasing would destroy too: first "
-                   "`bulkhead volume delete --snapshots` each other volume of the family",
+                   "run `bulkhead volume delete --snapshots` on each other volume of the family",
                    volume->tenant, volume->name, other->name,
                    volumes->len > 2                            ? " and others"
                    : other->state == BH__VOLUME_STATE__DELETED ? " (deleted, but not gone)"

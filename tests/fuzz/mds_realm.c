@@ -79,6 +79,11 @@ static void furnish(void)
         request.verb = verbs[i];
         bh_assert(administer(&request) == 0);
     }
+    /* A family of two, one of them half made. */
+    request.verb = BH__ADMIN_REQUEST__VERB__CLONE_BEGIN;
+    request.name = "b";
+    request.origin_volume = request.origin_snapshot = "a";
+    bh_assert(administer(&request) == 0);
 }
 
 static void start(void)
@@ -106,8 +111,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!realm)
         start();
     Bh__AdminRequest *request = bh__admin_request__unpack(NULL, size, data);
-    if (request)
+    if (request) {
+        /* The later steps of a job need ids that the fuzzer would hardly guess. */
+        struct bh_volume_ids ids = bh_realm_find_volume(realm, request->tenant, request->name);
+        if (!request->family) {
+            request->family = ids.family;
+            request->volume_id = ids.volume;
+        }
         administer(request);
+    }
     bh__admin_request__free_unpacked(request, NULL);
     Bh__NodeReport *body = bh__node_report__unpack(NULL, size, data);
     if (body) {

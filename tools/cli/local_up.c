@@ -171,13 +171,26 @@ static int create_storageset(const struct bh_local *local, struct bh_admin *admi
     return bh_rest_call(admin, "POST", "/v1/storagesets", body, NULL, error);
 }
 
+/* The client would only be refused, and a new volume cannot have the name. */
+static int check_mountable(const struct bh_local *local, const json_t *volume,
+                           struct bh_error *error)
+{
+    if (!*bh_text_of(volume, "advice"))
+        return 0;
+    return bh_fail(error, -EBUSY,
+                   "the realm is up (BULKHEAD_CONFIG=%s), but " BH_LOCAL_TENANT "/" BH_LOCAL_VOLUME
+                   " cannot be mounted, since %s; then run this again",
+                   local->config, bh_text_of(volume, "advice"));
+}
+
 static int provide_volume(const struct bh_local *local, struct bh_admin *admin,
                           const json_t *status, struct bh_error *error)
 {
+    g_autoptr(json_t) found = NULL;
     int rc = bh_rest_call(admin, "GET", "/v1/tenants/" BH_LOCAL_TENANT "/volumes/" BH_LOCAL_VOLUME,
-                          NULL, NULL, error);
+                          NULL, &found, error);
     if (rc != -ENOENT)
-        return rc;
+        return rc < 0 ? rc : check_mountable(local, found, error);
     if (local->plan.complete)
         bh_report_warning("the volume " BH_LOCAL_TENANT "/" BH_LOCAL_VOLUME
                           " was deleted; a new, empty one takes its place");

@@ -4,6 +4,7 @@
 #include "mds/realm/model.h"
 #include "tests/unit/mds/support_site.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 
 #define GIB (1ULL << 30)
@@ -22,6 +23,11 @@ struct fields {
     uint32_t k, m, expires_sec;
     uint64_t quota_bytes;
     Bh__Cipher cipher;
+    char *origin_tenant, *origin, *snapshot;
+    struct bh_volume_ids ids;
+    bool with_snapshots;
+    uint32_t snapshots, others; /* as a family would answer */
+    uint64_t retention_sec;
 };
 
 static struct bh_realm *realm;
@@ -64,6 +70,15 @@ static inline int admin(struct fields *fields)
     request.on = fields->on;
     request.public_key = public_key;
     request.protect = fields->protect;
+    request.origin_tenant = fields->origin_tenant ?: "";
+    request.origin_volume = fields->origin ?: "";
+    request.origin_snapshot = fields->snapshot ?: "";
+    request.family = fields->ids.family;
+    request.volume_id = fields->ids.volume;
+    request.with_snapshots = fields->with_snapshots;
+    request.snapshots = fields->snapshots;
+    request.others = fields->others;
+    request.retention_sec = fields->retention_sec;
     request.changes = &fields->change;
     request.n_changes = fields->change != NULL;
     Bh__Credential credential = BH__CREDENTIAL__INIT;
@@ -133,6 +148,25 @@ static inline uint64_t create_volume(char *name)
 {
     ck_assert_int_eq(ADMIN(VOLUME_CREATE, .tenant = "t", .name = name, .set = "s", .key = name), 0);
     return reply.volumes[0]->family;
+}
+
+static inline struct bh_volume_ids ids_of(const char *name)
+{
+    return bh_realm_find_volume(realm, "t", name);
+}
+
+/* The realm's two steps, as if the family had said between them that nothing of it is left. */
+static inline int delete_volume_as(char *name, char *token)
+{
+    int status = ADMIN(DELETE_BEGIN, .tenant = "t", .name = name, .token = token);
+    if (status < 0 || !reply.n_volumes)
+        return status;
+    return ADMIN(DELETE_FINISH, .tenant = "t", .name = name, .token = token, .ids = ids_of(name));
+}
+
+static inline int delete_volume(char *name)
+{
+    return delete_volume_as(name, NULL);
 }
 
 static inline void start(void)

@@ -420,7 +420,7 @@ START_TEST(a_namesake_inherits_nothing)
         ASK(USER_CREATE, .name = "bo", .tenant = "t", .role = ROLE(AUDITOR), .secret = "j"), 0);
     enrol("bo@t", "j");
     ck_assert_int_eq(log_in("bo@t", "s"), 0);
-    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "v"), 0);
+    ck_assert_int_eq(delete_volume("v"), 0);
     ck_assert(!actor_of("mount") && actor_of("t") && actor_of("s"));
     ck_assert_int_eq(ADMIN(TENANT_DELETE, .tenant = "t"), 0);
     ck_assert_int_eq(ADMIN(TENANT_CREATE, .tenant = "t"), 0);

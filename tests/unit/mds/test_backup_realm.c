@@ -15,11 +15,6 @@ static int upkeep(const Bh__UpkeepRequest *request)
     return bh_realm_upkeep(realm, &(struct bh_readers){0}, request, arena, &answer, &error);
 }
 
-static int delete_volume(char *name)
-{
-    return ADMIN(VOLUME_DELETE, .tenant = "t", .name = name);
-}
-
 START_TEST(only_a_live_backup_keeps_a_volume_from_deletion)
 {
     uint64_t released = create_volume("released");
@@ -45,6 +40,24 @@ START_TEST(only_a_live_backup_keeps_a_volume_from_deletion)
     ck_assert_int_eq(UPKEEP(FORGET, .backup = 1), 0);
     ck_assert_int_eq(UPKEEP(LIST, .backup = 1), -ENOENT);
     ck_assert(UPKEEP(LIST) == 0 && answer.n_backups == 1);
+}
+END_TEST
+
+/* A restore would bring the clone back, so its record must still be there. */
+START_TEST(a_backup_keeps_the_name_of_a_deleted_clone)
+{
+    create_volume("v");
+    ck_assert_int_eq(ADMIN(CLONE_BEGIN, .tenant = "t", .name = "c", .origin = "v", .snapshot = "s"),
+                     0);
+    ck_assert_int_eq(ADMIN(CLONE_FINISH, .tenant = "t", .name = "c", .ids = ids_of("c")), 0);
+    ck_assert_int_eq(UPKEEP(BEGIN, .backup = 1, .life_sec = 1000), 0);
+    ck_assert_int_eq(delete_volume("c"), 0);
+    ck_assert_ptr_nonnull(strstr(reply.warning, "backup release"));
+    ck_assert_int_eq(reply.volumes[0]->state, BH__VOLUME_STATE__DELETED);
+    ck_assert_int_eq(delete_volume("v"), -EBUSY);
+    ck_assert_int_eq(UPKEEP(CONDEMN, .backup = 1), 0);
+    ck_assert_int_eq(delete_volume("c"), 0);
+    ck_assert_uint_eq(ids_of("c").family, 0);
 }
 END_TEST
 
@@ -123,6 +136,7 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, only_a_live_backup_keeps_a_volume_from_deletion);
+    tcase_add_test(tests, a_backup_keeps_the_name_of_a_deleted_clone);
     tcase_add_test(tests, moves_always_fit_and_never_disown_a_holder);
     tcase_add_test(tests, refuses_moves_that_are_wrong_or_late);
 }

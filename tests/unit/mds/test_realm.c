@@ -51,7 +51,7 @@ START_TEST(keys_are_not_shared_and_deletes_refuse_what_is_in_use)
     ck_assert_int_eq(ADMIN(TENANT_DELETE, .tenant = "t"), -EBUSY);
     ck_assert_int_eq(ADMIN(STORAGESET_DELETE, .name = "s"), -EBUSY);
     ck_assert_int_eq(ADMIN(NODE_DELETE, .name = "n0"), -EBUSY);
-    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "v"), 0);
+    ck_assert_int_eq(delete_volume("v"), 0);
     ck_assert_int_eq(ADMIN(TENANT_DELETE, .tenant = "t"), 0);
     ck_assert_int_eq(ADMIN(STORAGESET_DELETE, .name = "s"), 0);
     ck_assert_int_eq(may_ask("n0", family), 1);
@@ -70,7 +70,6 @@ START_TEST(a_retry_is_applied_once_even_after_a_restart)
     struct fields resize = {
         VERB(VOLUME_SET), "t", "v", .change = "quota_bytes", .token = "1123456789abcdef",
         .quota_bytes = 1};
-    struct fields drop = {VERB(VOLUME_DELETE), "t", "v", .token = "2123456789abcdef"};
     ck_assert_int_eq(admin(&create), 0);
     uint64_t family = reply.volumes[0]->family;
     ck_assert_int_eq(admin(&resize), 0);
@@ -83,11 +82,11 @@ START_TEST(a_retry_is_applied_once_even_after_a_restart)
     ck_assert_uint_eq(reply.volumes[0]->family, family);
     ck_assert_int_eq(admin(&resize), 0);
     ck_assert_uint_eq(reply.volumes[0]->quota_bytes, 2);
-    ck_assert_int_eq(admin(&drop), 0);
+    ck_assert_int_eq(delete_volume_as("v", "2123456789abcdef"), 0);
     uint64_t successor = create_volume("v");
     ck_assert_uint_eq(successor, family + 1);
-    ck_assert_int_eq(admin(&drop), 0);
-    ck_assert_uint_eq(bh_realm_find_volume(realm, "t", "v"), successor);
+    ck_assert_int_eq(delete_volume_as("v", "2123456789abcdef"), 0);
+    ck_assert_uint_eq(ids_of("v").family, successor);
 }
 
 START_TEST(a_restart_keeps_the_map_and_the_space_and_raises_the_epoch)
@@ -196,7 +195,7 @@ START_TEST(only_a_tombstone_condemns_a_whole_family)
     ck_assert_int_eq(may_ask("n0", family + (1ULL << 32)), -EACCES);
     report(0, "a");
     uint64_t token = orders.sweep_token;
-    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "v"), 0);
+    ck_assert_int_eq(delete_volume("v"), 0);
     report(0, "a");
     ck_assert_uint_ne(orders.sweep_token, token);
     stop();
@@ -270,7 +269,7 @@ START_TEST(a_stopped_store_refuses_changes_and_applies_none)
 {
     uint64_t family = create_volume("v");
     bh_store_stop(realm->store, "a test");
-    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "v"), -EIO);
+    ck_assert_int_eq(delete_volume("v"), -EIO);
     ck_assert_int_eq(report_as(0, 1, "127.0.0.1:1", "b", NULL), -EIO);
     ck_assert_int_eq(may_ask("n0", family), 0);
     ck_assert_uint_eq(status_of_set()->lost_targets, 0);

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 static uint64_t family;
+static bool family_is_closed;
 
 /* `confined_to` is the actor's tenant, and `key` what it attests, if anything. */
 static int request_as(char *confined_to, Bh__EraseRequest__Verb verb, Bh__ErasureKey *key,
@@ -18,6 +19,7 @@ static int request_as(char *confined_to, Bh__EraseRequest__Verb verb, Bh__Erasur
     body.volume = "v";
     body.id = id;
     body.confirm = "t/v";
+    body.closed = family_is_closed;
     body.keys = &key;
     body.n_keys = key != NULL;
     Bh__Actor actor = BH__ACTOR__INIT;
@@ -104,7 +106,7 @@ START_TEST(a_stray_drive_purges_only_what_was_erased)
 {
     uint64_t live = create_volume("live");
     uint64_t deleted = create_volume("deleted");
-    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "deleted"), 0);
+    ck_assert_int_eq(delete_volume("deleted"), 0);
     begin();
     Bh__EraseReport found = BH__ERASE_REPORT__INIT;
     found.held = (uint64_t[]){live, deleted, family, family + 1};
@@ -185,6 +187,59 @@ START_TEST(tenants_leave_room_for_others_to_erase)
     ck_assert_int_eq(plan_as(""), -ENOSPC);
 }
 
+static void check_refused_for(const char *reason)
+{
+    Bh__Reply answer;
+    ck_assert_int_eq(plan_as(""), -EBUSY);
+    ck_assert_int_eq(request_as("", BH__ERASE_REQUEST__VERB__START, NULL, &answer), -EBUSY);
+    ck_assert_msg(strstr(error.text, reason) && strstr(error.text, "volume delete --snapshots"),
+                  "%s", error.text);
+}
+
+START_TEST(a_key_that_another_volume_needs_is_not_erased)
+{
+    family = create_volume("v");
+    ck_assert_int_eq(ADMIN(CLONE_BEGIN, .tenant = "t", .name = "c", .origin = "v", .snapshot = "s"),
+                     0);
+    check_refused_for("shares its key with c,");
+    ck_assert_int_eq(ADMIN(CLONE_FINISH, .tenant = "t", .name = "c", .ids = ids_of("c")), 0);
+    check_refused_for("shares its key with c,");
+    ck_assert_int_eq(
+        ADMIN(DELETE_FINISH, .tenant = "t", .name = "c", .ids = ids_of("c"), .snapshots = 1), 0);
+    check_refused_for("c (deleted, but not gone)");
+    ck_assert_int_eq(delete_volume("c"), 0);
+    ck_assert_int_eq(ask(BH__ERASE_REQUEST__VERB__START)->erasures[0]->state,
+                     BH__ERASURE__STATE__PENDING);
+    ck_assert_int_eq(may_ask("n0", family), 1);
+}
+
+/* The realm's figures lag, so they cannot tell that no file is retained. */
+START_TEST(a_write_once_volume_is_erased_only_on_its_familys_word)
+{
+    ck_assert_int_eq(ADMIN(VOLUME_CREATE, .tenant = "t", .name = "v", .set = "s", .key = "v",
+                           .retention_sec = 1000),
+                     0);
+    family = reply.volumes[0]->family;
+    ck_assert(ask(BH__ERASE_REQUEST__VERB__START)->erasures[0]->must_close);
+    ck_assert_int_eq(may_ask("n0", family), 0);
+
+    stop();
+    ck_assert_int_eq(rename("families", "away"), 0);
+    ck_assert_int_eq(mkdir("families", 0700), 0);
+    start();
+    ck_assert_int_eq(plan_as(""), -EPERM);
+    ck_assert_int_eq(ADMIN(VOLUME_DELETE, .tenant = "t", .name = "v"), -EPERM);
+    ck_assert_ptr_nonnull(strstr(error.text, "write-once and stopped"));
+    stop();
+    ck_assert_int_eq(rename("away", "families"), 0);
+    start();
+
+    family_is_closed = true;
+    ck_assert(!ask(BH__ERASE_REQUEST__VERB__START)->erasures[0]->must_close);
+    family_is_closed = false;
+    ck_assert_uint_eq(ids_of("v").family, 0);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -193,4 +248,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_stray_drive_purges_only_what_was_erased);
     tcase_add_test(tests, a_key_is_nobody_elses_until_it_is_settled);
     tcase_add_test(tests, tenants_leave_room_for_others_to_erase);
+    tcase_add_test(tests, a_key_that_another_volume_needs_is_not_erased);
+    tcase_add_test(tests, a_write_once_volume_is_erased_only_on_its_familys_word);
 }

@@ -96,9 +96,9 @@ START_TEST(a_tenants_volumes_share_its_quota)
 
     ck_assert_int_eq(ON_V(VOLUME_SET, .protect = true, .change = "protect"), 0);
     ck_assert_int_eq(ON_V(VOLUME_SET, .change = "quota_bytes"), 0);
-    ck_assert_int_eq(ON_V(VOLUME_DELETE, .force = true), -EBUSY);
+    ck_assert_int_eq(delete_volume("v"), -EBUSY);
     ck_assert_int_eq(ON_V(VOLUME_SET, .change = "protect"), 0);
-    ck_assert_int_eq(ON_V(VOLUME_DELETE, .force = true), 0);
+    ck_assert_int_eq(delete_volume("v"), 0);
     ck_assert_uint_eq(view.quota(realm, second).others_bytes, 0);
 }
 
