@@ -36,6 +36,7 @@ RULES = [
     (r"\w+ /v1/tenants(/{tenant}(/network)?)?", "realm_admin"),
     ("POST V/credentials", "realm_admin tenant_admin mount_only"),
     (r"\w+ V/key.*", "realm_admin tenant_admin"),
+    ("GET V/du", "realm_admin tenant_admin mount_only auditor"),
     ("GET .*", "realm_admin tenant_admin auditor"),
     (r"\w+ (V.*|/v1/(tenants/{tenant}/volumes|users.*|tokens.*|erasures.*))",
      "realm_admin tenant_admin"),

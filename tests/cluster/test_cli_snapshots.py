@@ -43,6 +43,7 @@ def check_snapshots(realm):
     volume = realm.json("volume", "show", "demo/data")
     assert (volume["snapshots"], volume["own_bytes"]) == (2, 0)
     assert volume["family_bytes"] == MIB + volume["used_bytes"]
+    assert volume["compacted_bytes"] == 0
 
     assert "already exists" in realm.refuses("snapshot", "create", "demo/data@one")
     assert "lower-case" in realm.refuses("snapshot", "create", "demo/data@One")
@@ -179,6 +180,20 @@ def check_records(admin):
         ("volume.delete", "refused", "fork", None)}
 
 
+def check_remains(realm):
+    """Snapshots that `volume list` does not show hold up what would destroy them."""
+    realm.cli("volume", "delete", "acme/logs", "--snapshots")
+    succeeded(run("fusermount3", "-u", realm.mnt))
+    realm.cli("volume", "delete", "demo/data", "--force")
+    for command in (("tenant", "delete", "demo"), ("storageset", "delete", "default"),
+                    ("local", "up", realm.directory)):
+        refusal = realm.refuses(*command)
+        assert "demo/data" in refusal and "volume delete --snapshots" in refusal
+    realm.cli("volume", "delete", "demo/data", "--snapshots")
+    realm.up()
+    assert not os.listdir(realm.mnt)
+
+
 def test_a_familys_life_from_the_command_line(make_realm):
     realm = make_realm("--servers", "3", "--ec", "2+1")
     admin = Rest.of(realm)
@@ -189,3 +204,4 @@ def test_a_familys_life_from_the_command_line(make_realm):
     check_deletion(realm, admin)
     check_settings(realm)
     check_records(admin)
+    check_remains(realm)

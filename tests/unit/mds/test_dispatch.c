@@ -54,7 +54,7 @@ static int administer(Bh__AdminRequest__Verb verb, char *name)
 static void report(struct bh_channel *node)
 {
     Bh__TargetReport target = BH__TARGET_REPORT__INIT;
-    target.uuid = (ProtobufCBinaryData){16, (uint8_t *)"0123456789abcdef"};
+    target.uuid = (ProtobufCBinaryData){16, (uint8_t[16]){node == nodes[0], node == nodes[1]}};
     Bh__NodeReport body = BH__NODE_REPORT__INIT;
     body.address = "127.0.0.1:1";
     body.targets = (Bh__TargetReport *[]){&target};
@@ -383,7 +383,8 @@ START_TEST(a_family_ends_with_its_last_member)
         ck_assert_msg(!g_str_has_prefix(name, "family-"), "%s is left", name);
 }
 
-static void create_file(char *volume)
+/* Retention starts with the first byte. */
+static void write_file(char *volume)
 {
     struct bh_channel *mount = bh_site_connect(address, "admin");
     Bh__Join join = BH__JOIN__INIT;
@@ -401,6 +402,15 @@ static void create_file(char *volume)
     Bh__Mutate mutate = BH__MUTATE__INIT;
     mutate.sequence = 1;
     mutate.op = &op;
+    ck_assert_int_eq(call(mount, KIND(MUTATE), &mutate), 0);
+    Bh__Op growth = BH__OP__INIT;
+    growth.kind = BH__OP__KIND__SETATTR;
+    growth.flags = BH__OP__FLAG__SET_SIZE;
+    growth.ino = op.ino;
+    growth.attr = &attr;
+    attr.size = 1;
+    mutate.sequence++;
+    mutate.op = &growth;
     ck_assert_int_eq(call(mount, KIND(MUTATE), &mutate), 0);
     ck_assert_int_eq(call(mount, KIND(LEAVE), &(Bh__Leave)BH__LEAVE__INIT), 0);
     bh_channel_free(mount);
@@ -425,7 +435,7 @@ START_TEST(no_admin_removes_retained_files)
     retention_sec = 86400;
     ck_assert_int_eq(administer(VERB(VOLUME_CREATE), "records"), 0);
     retention_sec = 0;
-    create_file("records");
+    write_file("records");
     ck_assert_int_eq(run_job("records", NULL, true), -EPERM);
     ck_assert_ptr_nonnull(strstr(error.text, "retained until"));
     ck_assert_int_eq(ask_members("records", BH__MEMBER_REQUEST__VERB__CLOSE), -EPERM);
