@@ -1,6 +1,7 @@
 #include "common/log.h"
 
 #include <glib.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -13,9 +14,13 @@ void bh_log_divert(bh_log_divert_fn *divert)
 
 void bh_log_flatten(char *text)
 {
-    for (; *text; text++)
-        if (g_ascii_iscntrl(*text))
+    for (; *text; text++) {
+        /* Terminals obey U+0080 to U+009F too. */
+        if ((uint8_t)text[0] == 0xc2 && ((uint8_t)text[1] & 0xe0) == 0x80)
+            text[0] = text[1] = '?';
+        else if (g_ascii_iscntrl(*text))
             *text = '?';
+    }
 }
 
 void bh_log(const char *level, const char *format, ...)

@@ -27,7 +27,9 @@ static int load(struct bh_inode *inode, struct bh_caller *caller, GArray **set)
 static ssize_t describe_place(struct bh_client *client, uint64_t ino, char **value)
 {
     BH_LOCKED(client);
-    struct bh_original original = bh_past_original(client, ino);
+    /* The MDS has no inode for .snapshots itself. */
+    struct bh_original original =
+        ino == BH_SNAPSHOTS_INO ? (struct bh_original){0} : bh_past_original(client, ino);
     *value = g_strdup_printf("%" PRIu64 " %" PRIu64, original.snapshot, original.ino);
     return (ssize_t)strlen(*value);
 }

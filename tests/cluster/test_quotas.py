@@ -99,3 +99,36 @@ def test_a_tenants_quotas_span_its_volumes(make_realm):
     fsync_path(realm.mnt)
     assert df_inodes(other) == (1, 0) and outcome((other / "late").touch) == OVER
     assert "evicted" not in realm.mds.log.read_text()
+
+
+def test_shared_data_counts_once_and_goes_with_its_last_holder(make_realm):
+    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm.cli("volume", "set", "demo/data", "--quota", "12M")
+    (realm.mnt / "original").write_bytes(os.urandom(8 * MIB))
+    fsync_path(realm.mnt)
+    with open(realm.mnt / "original", "rb") as source, open(realm.mnt / "copy", "wb") as target:
+        while os.copy_file_range(source.fileno(), target.fileno(), 8 * MIB):
+            pass
+    realm.cli("snapshot", "create", "demo/data@early")
+    realm.cli("volume", "clone", "demo/data@early", "demo/clone")
+    clone = realm.mount(volume="demo/clone").path
+    assert (clone / "copy").stat().st_size == 8 * MIB
+    assert fill(realm.mnt / "rest") == 4 * MIB and fill(clone / "more") == 0
+
+    realm.cli("volume", "set", "demo/data", "--quota", "11M")
+    realm.cli("snapshot", "create", "demo/data@full")
+    for root in (realm.mnt, clone):
+        for path in root.iterdir():
+            path.unlink()
+        fsync_path(root)
+    wait_until(lambda: realm.json("volume", "show", "demo/clone")["inodes"] == 1
+               and realm.json("snapshot", "show", "demo/data@full")["own_bytes"] == 4 * MIB)
+    assert df(realm.mnt) == (11 * MIB, 0)
+
+    realm.cli("snapshot", "delete", "demo/data@full")
+    wait_until(lambda: df(realm.mnt) == (11 * MIB, 3 * MIB))
+    assert fill(clone / "again") == 3 * MIB
+    realm.cli("snapshot", "delete", "demo/data@early")
+    wait_until(lambda: df(realm.mnt) == (11 * MIB, 8 * MIB))
+    assert fill(realm.mnt / "last") == 8 * MIB
+    assert "evicted" not in realm.mds.log.read_text()

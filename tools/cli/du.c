@@ -122,6 +122,10 @@ static int descend(struct survey *survey, const char *name)
     g_free(sealed.data);
     g_autoptr(json_t) reply = NULL;
     rc = ask(survey, true, "name", text, &reply);
+    if (rc == -ENOENT && survey->place.ino == BH_ROOT_INO && g_str_equal(name, ".snapshots"))
+        return bh_fail(
+            survey->error, rc,
+            "only a mount has .snapshots: write TENANT/VOLUME@SNAPSHOT and a path in it");
     if (rc != 0)
         return rc;
     survey->place.ino = id_of(reply, "inode");

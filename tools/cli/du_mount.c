@@ -52,7 +52,7 @@ int bh_du_locate(const char *path, struct bh_du_place *place, struct bh_error *e
     char *rest;
     place->snapshot_id = g_ascii_strtoull(text, &rest, 10);
     place->ino = g_ascii_strtoull(rest, NULL, 10);
-    if (!place->ino || place->ino > INT64_MAX)
+    if (!place->ino)
         return bh_fail(error, -EINVAL,
                        "%s is no directory of the volume: name a snapshot in it, or see `bulkhead "
                        "snapshot list %s`",
