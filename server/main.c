@@ -74,7 +74,7 @@ int main(int argc, char **argv)
         context, "Config keys: listen, advertise, mds, credential, "
                  "target, target_capacity, threads,\n"
                  "sweep_interval_sec, rack, rebuild_bandwidth, repair_reserve_percent, "
-                 "scrub_interval_sec,\nscrub_bandwidth.");
+                 "scrub_interval_sec,\nscrub_bandwidth, compact_bandwidth.");
     g_option_context_add_main_entries(context, options, NULL);
 
     struct bh_error error;
