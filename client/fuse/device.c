@@ -23,6 +23,16 @@ bool bh_device_io_is_paged(void)
     return io_is_paged;
 }
 
+/*
+ * In a write-once volume a store to a mapping would never be written back, but this host's other
+ * readers would see it. The kernel does not tell us of mappings, and has one switch for all
+ * handles.
+ */
+static bool may_map_writers(const struct bh_mount *mount)
+{
+    return !bh_client_is_write_once(mount->client) || bh_client_is_read_only(mount->client);
+}
+
 /* Only direct I/O carries a lock owner. */
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 {
@@ -44,8 +54,8 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
     } else if (header->opcode == FUSE_INIT && body_bytes >= sizeof(struct fuse_init_in)) {
         const struct fuse_init_in *init = body;
         mount->init_unique = header->unique;
-        mount->maps_direct_files =
-            (init->flags & FUSE_INIT_EXT) && (init->flags2 & ALLOW_MMAP_FLAG2);
+        mount->maps_direct_files = (init->flags & FUSE_INIT_EXT) &&
+                                   (init->flags2 & ALLOW_MMAP_FLAG2) && may_map_writers(mount);
     }
     return length;
 }

@@ -102,6 +102,7 @@ def test_browsing(make_realm, workspace):
     check_frozen(mnt, past)
     succeeded(run("cp", "-a", past / "big", mnt / "restored"))
     assert (mnt / "restored").read_bytes() == BIG
+    assert "first" not in succeeded(run("find", mnt))
     lib.run_scene(browses_in_the_library, realm)
 
     mount = realm.mount(volume="demo/data@first")
@@ -134,6 +135,8 @@ def test_browsing(make_realm, workspace):
     os.close(inside)
     wait_until(lambda: errno_of((mount.path / "big").read_bytes) == errno.EIO)
     assert "no snapshot" in realm.refuses("mount", "demo/data@second", model)
+    succeeded(run("find", mnt, "-mindepth", "1", "-delete"))
+    assert not os.listdir(mnt) and (past / "big").read_bytes() == b"new"
 
 
 def allow_nobody(path):

@@ -167,7 +167,7 @@ def leaves_its_rules_behind_in_a_clone(realm, here):
     assert os.listxattr(clone.path / "index") == []
     (clone.path / "index").unlink()
     assert clone.unmount() == 0
-    realm.cli("volume", "delete", "demo/fork")
+    realm.cli("volume", "delete", "demo/fork", "--force")
 
 
 def test_write_once(make_realm, workspace):
@@ -187,9 +187,12 @@ def test_write_once(make_realm, workspace):
     leaves_its_rules_behind_in_a_clone(realm, here)
     realm.cli("file", "verify", here / "index")
     assert [mount.unmount() for mount in mounts] == [0, 0]
-    assert "retained until 2" in realm.refuses("volume", "delete", "demo/records")
+    assert "retained until 2" in realm.refuses("volume", "delete", "demo/records", "--force",
+                                               "--snapshots")
     assert "retained until 2" in realm.refuses("volume", "erase", "demo/records", "--confirm",
                                                "demo/records")
+    assert "cannot go back" in realm.refuses("volume", "rollback", "demo/records@then", "--force")
+    assert "retention" in realm.refuses("volume", "set", "demo/records", "--retention", "1s")
     assert "evict" not in realm.mds.log.read_text()
 
     wait_until(lambda: time.time() > retained_until(brief.path / "file") + 0.1)
