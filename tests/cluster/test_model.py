@@ -89,6 +89,23 @@ class Model:
         if keep:
             del content[size:]
 
+    def copy(self, fd, content):
+        """From any file that this host has open, the target too."""
+        root = next(path.parent for path, other in self.descriptors.items() if other == fd)
+        path = self.random.choice([path for path in self.descriptors if path.parent == root])
+        source, original = self.descriptors[path], self.files[path.name]
+        offset, length = self.range(content)
+        start = self.random.randint(0, len(original))
+        data = original[start:start + length]
+        os.fstat(source)  # the kernel cuts the range to the size that it knows
+        if source == fd and abs(start - offset) < len(data):
+            with pytest.raises(OSError, match="Invalid argument"):
+                os.copy_file_range(source, fd, length, start, offset)
+        elif data:
+            self.order_after_others(fd, content, offset, offset + len(data))
+            assert os.copy_file_range(source, fd, length, start, offset) == len(data)
+            self.put(content, offset, data)
+
     def store(self, fd, content):
         offset, length = self.range(content)
         data = self.data(max(min(length, len(content) - offset), 0))
@@ -124,7 +141,7 @@ class Model:
         if path not in self.descriptors:
             self.descriptors[path] = os.open(path, os.O_RDWR | os.O_CREAT)
         action = self.random.choice([self.write] * 5 + [self.read] * 4 + [
-            self.append, self.truncate, self.zero, self.store, self.load, self.sync])
+            self.append, self.truncate, self.zero, self.copy, self.store, self.load, self.sync])
         action(self.descriptors[path], self.files[name])
         if self.random.random() < 0.05:
             self.close_one(path)
