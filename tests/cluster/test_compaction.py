@@ -1,0 +1,75 @@
+"""Storage nodes compact and widen chunks, with no client mounted."""
+
+import os
+import random
+
+from harness import KIB, MIB, fsync_path, wait_until, write_synced
+
+FILE_BYTES = 8 * MIB
+OVERWRITES = 2000
+SMALL_FILES = 500
+
+
+def stored_bytes(realm):
+    return sum(sum(server.packs().values()) for server in realm.servers)
+
+
+def compacted_bytes(realm, beyond):
+    """Waits until more than `beyond` has been moved, and nothing is left to do."""
+    def settled():
+        volume = realm.json("volume", "show", "demo/data")
+        moved = volume["compacted_bytes"]
+        return not volume["compacting"] and moved > beyond and moved
+    return wait_until(settled)
+
+
+def churn(mnt, rng):
+    """Returns what each file that is left should hold."""
+    big = bytearray(rng.randbytes(FILE_BYTES))
+    write_synced(mnt / "big", big)
+    with open(mnt / "big", "r+b", buffering=0) as file:
+        for _ in range(OVERWRITES):
+            offset = rng.randrange(0, FILE_BYTES, 4 * KIB)
+            big[offset:offset + 4 * KIB] = data = rng.randbytes(4 * KIB)
+            os.pwrite(file.fileno(), data, offset)
+    files = {f"small-{index}": rng.randbytes(16 * KIB) for index in range(SMALL_FILES)}
+    for name, data in files.items():
+        (mnt / name).write_bytes(data)
+    fsync_path(mnt)
+    for name in rng.sample(sorted(files), SMALL_FILES * 9 // 10):
+        (mnt / name).unlink()
+        del files[name]
+    return {**files, "big": bytes(big)}
+
+
+def test_space_comes_back_and_narrow_stripes_widen(make_realm):
+    realm = make_realm(mds={"lease_ms": 2000})
+    rng = random.Random(1)
+    files = churn(realm.mnt, rng)
+    realm.unmount()
+    moved = compacted_bytes(realm, 0)
+    fresh_bytes = sum(map(len, files.values())) * 6 // 4
+    wait_until(lambda: stored_bytes(realm) < 1.2 * fresh_bytes)
+
+    # A snapshot shares the narrow chunks, and they are widened all the same.
+    realm.up()
+    assert compacted_bytes(realm, 0) == moved
+    before = stored_bytes(realm)
+    for server in realm.servers[:2]:
+        server.kill()
+    files["narrow"] = rng.randbytes(4 * MIB)
+    write_synced(realm.mnt / "narrow", files["narrow"])
+    realm.cli("snapshot", "create", "demo/data@outage")
+    assert stored_bytes(realm) - before >= 2 * len(files["narrow"])
+    realm.remount()
+    realm.unmount()
+    assert compacted_bytes(realm, moved) == moved + len(files["narrow"])
+    wait_until(lambda: stored_bytes(realm) - before < 1.6 * len(files["narrow"]))
+
+    # The new parities are right too.
+    realm.up()
+    for server in realm.servers[-2:]:
+        server.kill()
+    for name, data in files.items():
+        assert (realm.mnt / name).read_bytes() == data, name
+    assert (realm.mnt / ".snapshots/outage/narrow").read_bytes() == files["narrow"]
