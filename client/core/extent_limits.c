@@ -128,11 +128,11 @@ void bh_extent_limits_note(struct bh_inode *inode, const struct bh_change *chang
         return;
     bool appends =
         bh_lease_covers(&inode->lease, BH_USE_READ) && change->extent.offset >= inode->attr.size;
-    uint64_t added = appends ? 1 : 2;
-    inode->attr.extent_count += added;
+    inode->merged_count = MIN(inode->merged_count, inode->attr.extent_count);
+    inode->attr.extent_count += appends ? 1 : 2;
     inode->uncounted_writes++;
-    inode->merge_due |=
-        inode->attr.extent_count % (appends ? APPENDED_PERIOD : SCATTERED_PERIOD) < added;
+    inode->merge_due |= inode->attr.extent_count - inode->merged_count >=
+                        (appends ? APPENDED_PERIOD : SCATTERED_PERIOD);
 }
 
 uint64_t bh_extent_limits_removals(struct bh_client *client, const struct bh_change *change)

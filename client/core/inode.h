@@ -39,6 +39,7 @@ struct bh_inode {
     uint64_t run_end;             /* of the latest writes in sequence */
     uint64_t run_bytes;
     uint32_t uncounted_writes; /* by which attr.extent_count is only an estimate */
+    uint64_t merged_count;     /* the least attr.extent_count since merging was last looked into */
     bool merge_due;
     bool told_full;               /* the log says that it has too many extents */
     uint64_t plain_xattr_version; /* 1 + the version known to hold no file capability */

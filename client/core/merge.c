@@ -56,6 +56,7 @@ void bh_merge_after_write(struct bh_handle *handle, const struct bh_caller *call
         !bh_inode_covers(inode, BH_USE_EXCLUSIVE))
         return;
     inode->merge_due = false;
+    inode->merged_count = inode->attr.extent_count;
 
     struct merger merger = {*caller, bh_now_ms() + PATIENCE_MS, client->session.evictions};
     merger.caller.gives_up = is_overdue;

@@ -125,6 +125,25 @@ START_TEST(extents_come_in_pages_and_go_in_steps)
 }
 END_TEST
 
+START_TEST(a_merge_changes_no_time_and_cannot_grow_a_file)
+{
+    uint64_t ino = rig_make_file(a, "file")->attr->ino;
+    uint64_t chunk = rig_reserve(a, CHUNKS);
+    Bh__Op *ops[] = {rig_write_op(ino, 0, chunk), rig_write_op(ino, 0, chunk + 1)};
+    ops[0]->time_sec = 100;
+    ops[1]->time_sec = 200;
+    ops[1]->flags = BH__OP__FLAG__SAME_BYTES;
+    ck_assert_uint_eq(rig_commit(a, ops, 2, 0), 0);
+    ops[1]->extent->offset++;
+    ck_assert_uint_eq(rig_commit(a, ops + 1, 1, 0), ESHUTDOWN);
+
+    Bh__InodeState *file =
+        RIG_CALL(b, ACQUIRE, Acquire, acquire, .ino = ino, .mode = READ)->view->inodes[0];
+    ck_assert(file->attr->mtime_sec == 100 && file->attr->ctime_sec == 100);
+    ck_assert(file->n_extents == 1 && file->extents[0]->chunk == chunk + 1);
+}
+END_TEST
+
 START_TEST(a_chunk_dies_only_when_closed_and_unnamed)
 {
     uint64_t ino = rig_make_file(a, "file")->attr->ino;
@@ -359,6 +378,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_listing_is_paged_and_recalls_in_one_message);
     tcase_add_test(tests, large_xattrs_do_not_burst_a_view);
     tcase_add_test(tests, extents_come_in_pages_and_go_in_steps);
+    tcase_add_test(tests, a_merge_changes_no_time_and_cannot_grow_a_file);
     tcase_add_test(tests, a_chunk_dies_only_when_closed_and_unnamed);
     tcase_add_loop_test(tests, leaving_asks_for_a_sweep_only_if_a_used_id_was_never_named, 0, 3);
     tcase_add_test(tests, an_open_file_outlives_its_name_and_a_restart);
