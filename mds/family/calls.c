@@ -147,6 +147,8 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
         return call->session->evicted ? -ESHUTDOWN : -ENOTCONN;
     if (kind.requirement == SETTLED && !bh_family_settled(family, call->client) &&
         !repeats_mutate(call)) {
+        /* A rollback may begin while it waits for a lease, which must not wake it again. */
+        bh_leases_withdraw(call->member->leases, &call->lease);
         call->deferred.data = call;
         g_queue_push_tail_link(&family->deferred, &call->deferred);
         return -EINPROGRESS;
@@ -239,9 +241,10 @@ static void carry_out_actions(struct bh_family *family)
 
 uint64_t bh_calls_run_chores(struct bh_family *family)
 {
+    /* With none too, or the next would seem to wait for the clients that the last did. */
+    family->chores_ms = family->now_ms;
     if (!family->chores.length)
         return UINT64_MAX;
-    family->chores_ms = family->now_ms;
     /* Those that were there at the start, in order. One that fails the store ends them all. */
     for (guint left = family->chores.length; left && family->chores.head; left--) {
         struct bh_served_call *call =

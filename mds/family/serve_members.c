@@ -291,8 +291,11 @@ static int delete_volume(const struct order *order)
 
 static int change(const struct order *order)
 {
-    if (order->family->upkeep->record.held && order->request->verb != VERB(DELETE_VOLUME) &&
-        order->request->verb != VERB(CLOSE))
+    /* An admin may give up a held volume. Nobody can mount one, so it is not abandoned. */
+    bool gives_up =
+        order->request->verb == VERB(CLOSE) ||
+        (order->request->verb == VERB(DELETE_VOLUME) && !order->request->unused_since_sec);
+    if (order->family->upkeep->record.held && !gives_up)
         return bh_fail(order->error, -EBUSY, BH_UPKEEP_HELD);
     switch (order->request->verb) {
     case VERB(SNAPSHOT):

@@ -1,6 +1,7 @@
 /* What backups and checks ask of a family. */
 #include "mds/family/calls.h"
 
+#include "mds/family/kin.h"
 #include "mds/family/pins.h"
 #include "mds/family/shares.h"
 
@@ -92,6 +93,17 @@ static int ask(struct bh_family *family, struct bh_served_call *call, Bh__Upkeep
     return 0;
 }
 
+/* The backup knows of no later use, so the janitor would take its volumes for abandoned. */
+static void resume(struct bh_family *family)
+{
+    GHashTableIter branches;
+    g_hash_table_iter_init(&branches, family->branches);
+    for (struct bh_branch *branch;
+         family->upkeep->record.held && g_hash_table_iter_next(&branches, NULL, (void **)&branch);)
+        bh_kin_note_use(family, branch);
+    bh_pins_end_hold(family);
+}
+
 static int serve_verb(struct bh_family *family, struct bh_served_call *call, Bh__UpkeepReply *reply)
 {
     const Bh__UpkeepRequest *request = call->request->upkeep;
@@ -104,7 +116,7 @@ static int serve_verb(struct bh_family *family, struct bh_served_call *call, Bh_
     case VERB(READ):
         return read_piece(family, call, reply);
     case VERB(RESUME):
-        bh_pins_end_hold(family);
+        resume(family);
         return 0;
     case VERB(PIN):
         return pin(family, call, reply);

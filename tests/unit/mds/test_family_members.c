@@ -201,6 +201,33 @@ START_TEST(a_rollback_that_is_given_up_lets_readers_go_on)
 }
 END_TEST
 
+START_TEST(a_lookup_that_waits_for_two_recalls_outlasts_a_repeated_rollback)
+{
+    start(RIG_LONG_MS);
+    ck_assert_uint_eq(DO(SNAPSHOT, .name = "s")->error, 0);
+    add_file(RIG_VOLUME, "new");
+    struct bh_peer *reader = rig_join('r');
+    Bh__InodeState **held = look_up(reader, "new")->inodes;
+    ORDER(admin, ROLL_BACK, .name = "s");
+    ck_assert(rig_reply(reader, 0)->recall);
+    rig_disconnect(admin);
+
+    /* It waits for the root, and from then on has a place at both inodes. */
+    uint64_t lookup =
+        RIG_SEND(reader, LOOKUP, Lookup, lookup, .parent = BH_ROOT_INO, .name = rig_name("new"));
+    rig_release(reader, BH_ROOT_INO, held[0]->serial, false);
+    uint64_t root_serial = look_up(reader, "absent")->inodes[0]->serial;
+    admin = rig_attach();
+    uint64_t order = ORDER(admin, ROLL_BACK, .name = "s");
+    ck_assert(rig_reply(reader, 0)->recall);
+    rig_release(reader, held[1]->attr->ino, held[1]->serial, false);
+    rig_release(reader, BH_ROOT_INO, root_serial, false);
+    ck_assert_uint_eq(rig_reply(admin, order)->error, 0);
+    ck_assert_uint_eq(rig_reply(reader, lookup)->view->n_entries, 0);
+    leave(reader);
+}
+END_TEST
+
 START_TEST(a_repeated_change_is_made_once)
 {
     start(RIG_LONG_MS);
@@ -259,6 +286,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, members_have_names_leases_and_clients_of_their_own);
     tcase_add_test(tests, a_rollback_refuses_writers_and_recalls_readers);
     tcase_add_test(tests, a_rollback_that_is_given_up_lets_readers_go_on);
+    tcase_add_test(tests, a_lookup_that_waits_for_two_recalls_outlasts_a_repeated_rollback);
     tcase_add_test(tests, a_repeated_change_is_made_once);
     tcase_add_test(tests, snapshots_outlive_their_volume_and_a_deleted_id_stays_spent);
 }
