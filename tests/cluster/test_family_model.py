@@ -124,6 +124,27 @@ class Family:
             files[name] = files[name][:self.random.randint(0, len(files[name]))]
             os.truncate(self.root(volume) / name, len(files[name]))
 
+    def thin_out(self):
+        """Leaves a chunk that is mostly dead and that no snapshot holds."""
+        volume, name = self.pick(self.volumes), self.random.choice(NAMES)
+        with self.opened(self.root(volume), name) as fd:
+            os.ftruncate(fd, 0)
+            os.write(fd, self.noise)
+            os.fsync(fd)
+            size = self.random.randint(1, len(self.noise) // 20)
+            os.ftruncate(fd, size)
+            os.fsync(fd)
+        self.volumes[volume][name] = self.noise[:size]
+        return volume
+
+    def await_compaction(self):
+        def moved_bytes():
+            return self.realm.json("volume", "show", volume)["compacted_bytes"]
+
+        volume = self.thin_out()
+        before = moved_bytes()
+        wait_until(lambda: moved_bytes() > before)
+
     def command(self, *words):
         """With several MDS, one may die while the command runs."""
         if len(self.realm.all_mds) == 1 or self.random.randrange(6):
@@ -219,7 +240,7 @@ class Family:
     def step(self):
         weights = {self.write: 32, self.copy: 12, self.shrink: 12, self.snapshot: 10, self.clone: 6,
                    self.roll_back: 4, self.delete_snapshot: 5, self.delete_volume: 3,
-                   self.kill_mds: 2, self.kill_server: 2, self.check_one: 8}
+                   self.kill_mds: 2, self.kill_server: 2, self.thin_out: 5, self.check_one: 8}
         action, = self.random.choices(list(weights), weights.values())
         print(action.__name__)
         action()
@@ -235,10 +256,13 @@ class Family:
 @pytest.mark.parametrize("seed, mds, cipher", [(FIRST_SEED, "1", "aes-256-gcm"),
                                                (FIRST_SEED + 1, "3", "aes-256-xts")])
 def test_every_member_matches_the_model(make_realm, seed, mds, cipher):
-    realm = make_realm("--servers", "3", "--ec", "2+1", "--mds", mds)
+    realm = make_realm("--servers", "3", "--ec", "2+1", "--mds", mds,
+                       mds={"lease_ms": 3000})  # compaction waits that long for a chunk to rest
     family = Family(realm, seed, cipher)
-    for _ in range(STEPS):
+    for step in range(STEPS):
         family.step()
+        if step % 100 == 50:
+            family.await_compaction()
     family.check_all()
     assert realm.json("fsck")["state"] == "clean"
     family.delete_all()
