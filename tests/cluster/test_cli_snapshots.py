@@ -55,13 +55,13 @@ def check_snapshots(realm):
 
 def check_waiting(realm, admin):
     """A client that stands still holds a snapshot up, and one that is given up is not made."""
-    with open(realm.mnt / "open", "wb", buffering=0) as file:
-        file.write(b"returned")
-        realm.client.freeze()
-        try:
-            refusal = realm.refuses("snapshot", "create", "demo/data@late", "--timeout", "1")
-        finally:
-            realm.client.thaw()
+    # Closed first: a child would close its copy of the file, and wait for the client.
+    (realm.mnt / "unsynced").write_bytes(b"returned")
+    realm.client.freeze()
+    try:
+        refusal = realm.refuses("snapshot", "create", "demo/data@late", "--timeout", "1")
+    finally:
+        realm.client.thaw()
     assert "client list" in refusal and "--timeout" in refusal
     with pytest.raises(Refused, match="400.*timeout_sec"):
         admin.post(f"{DATA}/snapshots", name="late", timeout_sec=0)
