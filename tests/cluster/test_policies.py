@@ -42,7 +42,7 @@ def test_the_janitor(make_realm):
     reclaimed = "--abandoned-after", "1s", "--reclaim-after", "1s"
     create(realm, "reported", "--abandoned-after", "1s")
     create(realm, "doomed", *reclaimed, "--snapshot-schedule", "1s:1")
-    create(realm, "protected", *reclaimed, "--protect")
+    create(realm, "protected", *reclaimed, "--protect", "on")
     create(realm, "saved")
     realm.cli("snapshot", "create", "demo/saved@by-hand")
     realm.cli("volume", "set", "demo/saved", *reclaimed)
