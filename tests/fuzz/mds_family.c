@@ -194,6 +194,8 @@ static uint64_t pick_number(const struct bh_peer *peer, const ProtobufCFieldDesc
         return byte == 1 ? 0 : peer->ranges[1] + byte / 2 % 4;
     if (is_named(field, " type victim_type mode ") && field->type != PROTOBUF_C_TYPE_ENUM)
         return types[byte % 4];
+    if (is_named(field, " source_snapshot "))
+        return byte < 0xc0 ? 0 : byte % 8;
     if (is_named(field, " sequence "))
         return peer->sequence + 1 + byte;
     if (is_named(field, " serial client "))
@@ -271,6 +273,9 @@ static void open_family(bool create)
 {
     Bh__VolumeInfo volume = BH__VOLUME_INFO__INIT;
     volume.family = volume.volume = 1;
+    static unsigned made;
+    made += create;
+    volume.retention_sec = made % 2 == 0; /* every other one is write-once */
     if (family)
         bh_family_close(family);
     bh_assert(!create || bh_family_create(&setting, &volume, 0, 0, NULL) == 0);
