@@ -32,7 +32,7 @@ bool bh_op_needs_mutate(const Bh__Op *op, bool write_once)
 {
     if (op->kind == BH__OP__KIND__REMOVE || op->kind == BH__OP__KIND__RENAME)
         return write_once || bh_op_moves_directory(op);
-    return op->kind == BH__OP__KIND__COPY || op->kind == BH__OP__KIND__SEAL;
+    return op->kind == BH__OP__KIND__COPY;
 }
 
 bool bh_op_grows(const Bh__Op *op, const Bh__Attr *attr)

@@ -204,7 +204,7 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
     }
     if (created || (op.flags & BH__OP__FLAG__SET_XATTRS))
         bh_inode_set_bytes(&inode->xattrs, op.xattrs);
-    if (bh_op_grows(&op, &inode->attr))
+    if (bh_op_grows(&op, &inode->attr) || op.kind == BH__OP__KIND__SEAL)
         inode->attr.retained_until_sec = 0; /* only the MDS will know */
     bh_op_apply(&op, &inode->attr);
     inode->attr.allocated_bytes = MIN(inode->attr.allocated_bytes, inode->attr.size);
@@ -213,8 +213,8 @@ static void apply_inode(const struct bh_change *change, struct bh_inode *inode)
 
 void bh_change_apply(struct bh_client *client, const struct bh_change *change)
 {
-    /* The MDS took the lease away for these, and any since then has come with their effect. */
-    if (change->op.kind == BH__OP__KIND__COPY || change->op.kind == BH__OP__KIND__SEAL)
+    /* The MDS took the lease away for this, and any since then has come with its effect. */
+    if (change->op.kind == BH__OP__KIND__COPY)
         return;
     if (change->name)
         apply_names(client, change);

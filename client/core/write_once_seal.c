@@ -3,7 +3,8 @@
 #include "client/core/journal.h"
 #include "client/core/losses.h"
 #include "client/core/past.h"
-#include "client/core/submit.h"
+#include "client/core/read.h"
+#include "client/core/recall.h"
 #include "client/core/write_once.h"
 #include "client/core/xattr_set.h"
 
@@ -11,11 +12,11 @@
 #include <openssl/evp.h>
 
 #define SEAL_ATTEMPTS 8
+#define TAIL_MAX_BYTES (64U << 20) /* the most that is hashed while appenders wait */
 
 struct sealing {
     struct bh_handle *handle;
     const uint32_t *mode; /* NULL: as it is */
-    unsigned attempts;
     /* The file only grows, so a new attempt goes on from the last, unless writes were lost. */
     EVP_MD_CTX *digest;
     uint64_t hashed_bytes;
@@ -68,54 +69,109 @@ static void put_hash(const struct sealing *sealing, GArray *set)
     bh_xattrs_put(set, BH_STORED_HASH_NAME, hash, sizeof hash);
 }
 
-static int prepare_seal(struct bh_client *client, struct bh_caller *caller,
-                        struct bh_change *change, void *context)
+/* For the file's one writer on this host. -ERESTART if too much has been appended meanwhile. */
+static int hash_tail(struct sealing *sealing, struct bh_caller *caller)
 {
-    struct sealing *sealing = context;
-    struct bh_inode *inode = sealing->handle->inode;
-    if (sealing->evictions != change->evictions)
-        start_hashing(sealing, change->evictions);
-    /* A seal publishes a file as a rename does, and must not vouch for one that lost writes. */
-    int rc = bh_journal_commit(client, caller, inode->last_change)
-                 ?: bh_losses_check_publish(client, inode->ino, S_IFREG)
-                 ?: bh_refresh(inode, caller, BH_USE_READ);
-    if (rc < 0 || inode->attr.sealed)
-        return rc ?: 1;
-    if (sealing->attempts++ == SEAL_ATTEMPTS)
-        return -EBUSY;
-    g_autoptr(GArray) set = NULL;
-    rc = hash_up_to(sealing, caller, inode->attr.size)
-             ?: bh_refresh(inode, caller, BH_USE_READ) ?: bh_xattrs_load(inode, &set);
-    if (rc < 0)
-        return rc;
+    const struct bh_inode *inode = sealing->handle->inode;
+    g_autofree uint8_t *bytes = g_malloc(BH_IO_MAX_BYTES);
+    for (;;) {
+        if (sealing->evictions != inode->client->session.evictions ||
+            inode->attr.size - sealing->hashed_bytes > TAIL_MAX_BYTES)
+            return -ERESTART;
+        size_t length = MIN(inode->attr.size - sealing->hashed_bytes, BH_IO_MAX_BYTES);
+        if (!length)
+            return 0;
+        int rc = bh_read_pinned(sealing->handle, caller, sealing->hashed_bytes, length, bytes);
+        if (rc < 0)
+            return rc == -ESHUTDOWN ? -ERESTART : rc == -EINTR ? rc : -EIO;
+        hash_bytes(sealing, bytes, length);
+    }
+}
 
-    bh_change_stamp(change);
+/* Does not wait, so the MDS will find the file as it is here. */
+static int log_seal(const struct sealing *sealing)
+{
+    struct bh_inode *inode = sealing->handle->inode;
+    if (inode->attr.sealed)
+        return 0;
+    struct bh_change *change = bh_change_new(inode->client, BH__OP__KIND__SEAL);
     change->op.ino = inode->ino;
     change->op.flags = sealing->mode ? BH__OP__FLAG__SET_MODE : 0;
     change->attr.mode = (sealing->mode ? *sealing->mode : inode->attr.mode) & ~BH_WRITE_PERMISSIONS;
     change->attr.size = sealing->hashed_bytes;
-    put_hash(sealing, set);
-    rc = bh_attributes_fit_acl(set, change->attr.mode);
-    return rc < 0 ? rc : bh_xattrs_replace(inode, set, change);
+    g_autoptr(GArray) set = NULL;
+    /* A seal publishes a file as a rename does, and must not vouch for one that lost writes. */
+    int rc = bh_losses_check_publish(inode->client, inode->ino, S_IFREG)
+                 ?: bh_op_check_write_once(&change->op, &inode->attr) ?: bh_xattrs_load(inode, &set);
+    if (rc == 0) {
+        put_hash(sealing, set);
+        rc = bh_attributes_fit_acl(set, change->attr.mode);
+    }
+    if (rc >= 0)
+        rc = bh_xattrs_replace(inode, set, change);
+    if (rc == 0)
+        bh_journal_add(inode->client, change);
+    else
+        bh_change_free(change);
+    return rc;
 }
 
-/* The inode's attributes have just been refreshed. */
+/* Most of the file is hashed while appends go on. They wait only for what came meanwhile. */
+static int try_seal(struct sealing *sealing, struct bh_caller *caller)
+{
+    struct bh_inode *inode = sealing->handle->inode;
+    struct bh_client *client = inode->client;
+    int rc = bh_journal_wait_room(client, caller) ?: bh_refresh(inode, caller, BH_USE_READ);
+    if (sealing->evictions != client->session.evictions)
+        start_hashing(sealing, client->session.evictions);
+    if (rc < 0 || inode->attr.sealed)
+        return rc;
+    rc = hash_up_to(sealing, caller, inode->attr.size)
+             ?: bh_pin(inode, caller, BH_USE_EXCLUSIVE, NULL);
+    if (rc < 0)
+        return rc;
+    while (rc == 0 && inode->writing)
+        rc = bh_wait(client, caller);
+    if (rc == 0) {
+        inode->writing = true;
+        rc = hash_tail(sealing, caller) ?: log_seal(sealing);
+        inode->writing = false;
+        bh_wake_all(client);
+    }
+    bh_unpin(inode);
+    return rc;
+}
+
+/* Giving up the lease takes the old mode out of the outer cache. */
+static int publish(const struct sealing *sealing, struct bh_caller *caller)
+{
+    struct bh_inode *inode = sealing->handle->inode;
+    int rc = bh_journal_commit(inode->client, caller, inode->last_change);
+    if (rc == 0 && sealing->evictions != inode->client->session.evictions)
+        return -ERESTART;
+    bh_recall_start(inode, BH__LEASE_MODE__NO_LEASE);
+    while (rc == 0 && inode->lease.recalled)
+        rc = bh_wait(inode->client, caller);
+    return rc;
+}
+
 static int seal(struct bh_inode *inode, struct bh_caller *caller, const uint32_t *mode)
 {
     struct bh_client *client = inode->client;
+    if (client->options.read_only)
+        return -EROFS;
     struct sealing sealing = {
         .handle = bh_handle_new(inode, O_RDONLY), .mode = mode, .digest = EVP_MD_CTX_new()};
     bh_assert(sealing.digest);
     start_hashing(&sealing, client->session.evictions);
-    int rc = bh_submit(client, caller, BH__OP__KIND__SEAL, prepare_seal, &sealing);
+    int rc = -ERESTART;
+    for (int i = 0; i < SEAL_ATTEMPTS && rc == -ERESTART; i++)
+        rc = try_seal(&sealing, caller) ?: publish(&sealing, caller);
     EVP_MD_CTX_free(sealing.digest);
     bh_unlock(client);
     bh_client_close(client, sealing.handle);
     bh_lock(client);
-    /* Another host may have been first. */
-    if (rc == -EPERM && bh_refresh(inode, caller, BH_USE_READ) == 0 && inode->attr.sealed)
-        return 0;
-    return rc;
+    return rc == -ERESTART ? -EBUSY : rc;
 }
 
 int bh_client_seal(struct bh_client *client, struct bh_caller *caller, uint64_t ino)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import mmap
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -89,7 +90,7 @@ def takes_appends_from_two_hosts_until_sealed(realm, here, there):
     def append(root, letter):
         count = 0
         with open(root / "audit", "ab", buffering=0) as file:
-            while not (failure := errno_of(file.write, letter * 99 + b"\n")):
+            while not (failure := errno_of(file.write, letter * 99 + b"\n")) and count < 50000:
                 count += 1
                 time.sleep(0.001)
         assert failure == errno.EPERM
@@ -99,11 +100,12 @@ def takes_appends_from_two_hosts_until_sealed(realm, here, there):
     with ThreadPoolExecutor() as pool:
         counts = pool.map(append, [here, there], [b"a", b"b"])
         wait_until(lambda: (here / "audit").stat().st_size > 10 * KIB)
-        wait_until(lambda: realm.run("file", "seal", there / "audit").returncode == 0)
+        realm.cli("file", "seal", there / "audit")
         a, b = counts
     lines = (here / "audit").read_bytes().splitlines()
     assert sorted(lines) == [b"a" * 99] * a + [b"b" * 99] * b
     realm.cli("file", "verify", here / "audit")
+    assert [(root / "audit").stat().st_mode & 0o222 for root in (here, there)] == [0, 0]
 
 
 def seals(realm, here, there):
@@ -191,6 +193,7 @@ def test_write_once(make_realm, workspace):
                                                "--snapshots")
     assert "retained until 2" in realm.refuses("volume", "erase", "demo/records", "--confirm",
                                                "demo/records")
+    assert re.search(r"retained until: +2", realm.cli("volume", "show", "demo/records"))
     assert "cannot go back" in realm.refuses("volume", "rollback", "demo/records@then", "--force")
     assert "retention" in realm.refuses("volume", "set", "demo/records", "--retention", "1s")
     assert "evict" not in realm.mds.log.read_text()

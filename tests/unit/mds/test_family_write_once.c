@@ -289,8 +289,8 @@ START_TEST(a_seal_is_for_good)
     start(YEAR_SEC);
     uint64_t file = make_record("file");
     ck_assert_uint_eq(mutate(SEAL(file, RECORD_BYTES - 1)), ESTALE);
-    ck_assert(!commits(SEAL(file, RECORD_BYTES)));
-    ck_assert_uint_eq(mutate(SEAL(file, RECORD_BYTES)), 0);
+    ck_assert(!commits(SEAL(file, RECORD_BYTES + 1)));
+    ck_assert(commits(SEAL(file, RECORD_BYTES)));
     leave();
     rig_crash(RIG_LONG_MS);
     join(RIG_VOLUME);
