@@ -149,7 +149,7 @@ struct bh_watch *bh_source_start_watch(struct bh_family *family, uint64_t chunk,
 /* compact_plan.c */
 
 struct bh_compact_job *bh_compact_job_new(enum bh_untidy_kind kind, uint64_t member);
-void bh_compact_job_free(void *job);
+void bh_compact_job_free(void *pointer);
 /* The index of one of its sources. */
 uint32_t bh_compact_job_position(const struct bh_compact_job *job, uint64_t chunk);
 

@@ -3,6 +3,8 @@
 import os
 import random
 
+import pytest
+
 from harness import KIB, MIB, fsync_path, wait_until, write_synced
 
 FILE_BYTES = 8 * MIB
@@ -18,9 +20,8 @@ def compacted_bytes(realm, beyond):
     """Waits until more than `beyond` has been moved, and nothing is left to do."""
     def settled():
         volume = realm.json("volume", "show", "demo/data")
-        moved = volume["compacted_bytes"]
-        return not volume["compacting"] and moved > beyond and moved
-    return wait_until(settled)
+        return not volume["compacting"] and volume["compacted_bytes"] > beyond and volume
+    return wait_until(settled)["compacted_bytes"]
 
 
 def churn(mnt, rng):
@@ -40,6 +41,31 @@ def churn(mnt, rng):
         (mnt / name).unlink()
         del files[name]
     return {**files, "big": bytes(big)}
+
+
+def rot(servers):
+    for pack in (pack for server in servers for pack in server.packs()):
+        with open(pack, "r+b") as file:
+            file.write(b"x" * pack.stat().st_size)
+            os.fsync(file.fileno())
+
+
+def check_rotten_sources(realm, rng):
+    """Rot within the parity is decoded around, and rot beyond it never turns into data."""
+    moved = compacted_bytes(realm, -1)
+    data = rng.randbytes(2 * MIB)
+    write_synced(realm.mnt / "lost", data)
+    rot(realm.servers)
+    write_synced(realm.mnt / "damaged", data)
+    rot(realm.servers[:2])
+    for name in ("lost", "damaged"):
+        os.truncate(realm.mnt / name, 1200 * KIB)
+    fsync_path(realm.mnt)
+    compacted_bytes(realm, moved)
+    realm.remount()
+    assert (realm.mnt / "damaged").read_bytes() == data[:1200 * KIB]
+    with pytest.raises(OSError, match="Input/output error"):
+        (realm.mnt / "lost").read_bytes()
 
 
 def test_space_comes_back_and_narrow_stripes_widen(make_realm):
@@ -73,3 +99,6 @@ def test_space_comes_back_and_narrow_stripes_widen(make_realm):
     for name, data in files.items():
         assert (realm.mnt / name).read_bytes() == data, name
     assert (realm.mnt / ".snapshots/outage/narrow").read_bytes() == files["narrow"]
+
+    realm.up()
+    check_rotten_sources(realm, rng)
