@@ -10,7 +10,7 @@
 #include <string.h>
 
 #define CACHED_KEYS 8
-#define REMEMBERED_KEYS 1024 /* deriving one costs several times what decrypting a unit does */
+#define REMEMBERED_KEYS 1024 /* an overwritten file's units take turns among many salts */
 #define DERIVED_BYTES MAX(BH_CHUNK_KEY_MAX_BYTES, BH_SEAL_KEY_BYTES)
 #define PREFETCH_BYTES 1024
 #define CACHE_LINE_BYTES 64
@@ -114,13 +114,25 @@ static const uint8_t *find_key(struct bh_cipher *cipher, const uint8_t *salt, bo
     return place->key;
 }
 
-static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt)
+/* A unit's number, little-endian, is XTS's 16-byte tweak and GCM's 12-byte nonce. */
+#define IV_OF(number) ((const uint8_t *)(const uint64_t[2]){htole64(number), 0})
+
+static void start_unit(EVP_CIPHER_CTX *context, uint64_t number)
+{
+    bool ok = EVP_CipherInit_ex2(context, NULL, NULL, IV_OF(number), -1, NULL);
+    bh_assert(ok);
+}
+
+/* With the unit of that number started. */
+static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *salt, bool encrypt,
+                                     uint64_t number)
 {
     struct chunk_key *oldest = cipher->cache;
     for (struct chunk_key *entry = cipher->cache; entry < cipher->cache + CACHED_KEYS; entry++) {
         if (entry->context && entry->encrypt == encrypt &&
             !memcmp(entry->salt, salt, BH_SALT_BYTES)) {
             entry->last_use = ++cipher->uses;
+            start_unit(entry->context, number);
             return entry->context;
         }
         if (entry->last_use < oldest->last_use)
@@ -134,8 +146,8 @@ static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *sa
     }
     uint8_t spare[DERIVED_BYTES];
     const uint8_t *key = find_key(cipher, salt, encrypt, cipher->derived ? cipher->derived : spare);
-    bool ok =
-        oldest->context && EVP_CipherInit_ex2(oldest->context, algorithm, key, NULL, encrypt, NULL);
+    bool ok = oldest->context &&
+              EVP_CipherInit_ex2(oldest->context, algorithm, key, IV_OF(number), encrypt, NULL);
     sodium_memzero(spare, sizeof(spare));
     bh_secret_wipe_stack();
     bh_assert(ok);
@@ -145,14 +157,11 @@ static EVP_CIPHER_CTX *chunk_context(struct bh_cipher *cipher, const uint8_t *sa
     return oldest->context;
 }
 
-/* The unit's number, little-endian, is XTS's 16-byte tweak and GCM's 12-byte nonce. */
-static void transform_unit(EVP_CIPHER_CTX *context, uint64_t number, const uint8_t *input,
-                           uint8_t *output, size_t length_bytes)
+static void transform_unit(EVP_CIPHER_CTX *context, const uint8_t *input, uint8_t *output,
+                           size_t length_bytes)
 {
-    const uint64_t iv[2] = {htole64(number), 0};
     int length;
-    bool ok = EVP_CipherInit_ex2(context, NULL, NULL, (const uint8_t *)iv, -1, NULL) &&
-              EVP_CipherUpdate(context, output, &length, input, (int)length_bytes);
+    bool ok = EVP_CipherUpdate(context, output, &length, input, (int)length_bytes);
     bh_assert(ok);
 }
 
@@ -185,11 +194,13 @@ void bh_cipher_encrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTE
         memcpy(units, plaintext, count * payload_bytes);
         return;
     }
-    EVP_CIPHER_CTX *context = chunk_context(cipher, salt, true);
+    EVP_CIPHER_CTX *context = chunk_context(cipher, salt, true, first_number);
     for (size_t i = 0; i < count; i++) {
         uint8_t *unit = (uint8_t *)units + i * BH_UNIT_BYTES;
-        transform_unit(context, (uint64_t)first_number + i,
-                       (const uint8_t *)plaintext + i * payload_bytes, unit, payload_bytes);
+        if (i > 0)
+            start_unit(context, (uint64_t)first_number + i);
+        transform_unit(context, (const uint8_t *)plaintext + i * payload_bytes, unit,
+                       payload_bytes);
         if (cipher->kind == BH__CIPHER__AES_256_GCM)
             take_tag(context, unit + GCM_PAYLOAD_BYTES);
     }
@@ -203,13 +214,15 @@ int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES
         memcpy(plaintext, units, count * payload_bytes);
         return 0;
     }
-    EVP_CIPHER_CTX *context = chunk_context(cipher, salt, false);
+    EVP_CIPHER_CTX *context = chunk_context(cipher, salt, false, first_number);
     for (size_t i = 0; i < count; i++) {
         const uint8_t *unit = (const uint8_t *)units + i * BH_UNIT_BYTES;
         uint8_t *payload = (uint8_t *)plaintext + i * payload_bytes;
         if (i + 1 < count)
             prefetch(unit + BH_UNIT_BYTES);
-        transform_unit(context, (uint64_t)first_number + i, unit, payload, payload_bytes);
+        if (i > 0)
+            start_unit(context, (uint64_t)first_number + i);
+        transform_unit(context, unit, payload, payload_bytes);
         if (cipher->kind != BH__CIPHER__AES_256_GCM)
             continue;
         int length;

@@ -1,6 +1,7 @@
 #include "client/crypto/keys.h"
 
 #include "client/crypto/derive.h"
+#include "client/crypto/expander.h"
 #include "client/crypto/provider_table.h"
 
 #include <endian.h>
@@ -17,7 +18,7 @@
 struct bh_keys {
     uint8_t volume_key[BH_KEY_BYTES];
     Bh__Cipher cipher;
-    crypto_auth_hmacsha256_state keyed; /* with the volume key */
+    struct bh_expander expander; /* of the volume key */
 };
 
 /* As the MDS stores it, with a struct binding as associated data. */
@@ -46,25 +47,13 @@ void bh_keys_derive_seal_key(const struct bh_keys *keys, uint8_t key[BH_SEAL_KEY
     bh_key_expand(keys->volume_key, SEAL_LABEL, strlen(SEAL_LABEL), key, BH_SEAL_KEY_BYTES);
 }
 
-/*
- * The same as bh_key_expand, which keys its HMAC anew each time and takes longer than decrypting a
- * unit does. A file may have a salt for every unit.
- */
+/* The same as bh_key_expand, which takes longer than decrypting a unit does. */
 void bh_keys_derive_chunk_key(const struct bh_keys *keys, const uint8_t salt[BH_SALT_BYTES],
                               uint8_t *key, size_t key_bytes)
 {
-    const size_t block_bytes = crypto_auth_hmacsha256_BYTES;
-    bh_assert(key_bytes % block_bytes == 0);
-    for (uint8_t number = 1, *block = key; block < key + key_bytes; number++, block += block_bytes) {
-        crypto_auth_hmacsha256_state state = keys->keyed;
-        if (block > key)
-            crypto_auth_hmacsha256_update(&state, block - block_bytes, block_bytes);
-        crypto_auth_hmacsha256_update(&state, (const uint8_t *)CHUNK_LABEL, strlen(CHUNK_LABEL));
-        crypto_auth_hmacsha256_update(&state, salt, BH_SALT_BYTES);
-        crypto_auth_hmacsha256_update(&state, &number, 1);
-        crypto_auth_hmacsha256_final(&state, block);
-        sodium_memzero(&state, sizeof state);
-    }
+    uint8_t info[sizeof CHUNK_LABEL - 1 + BH_SALT_BYTES];
+    memcpy(mempcpy(info, CHUNK_LABEL, sizeof CHUNK_LABEL - 1), salt, BH_SALT_BYTES);
+    bh_expander_expand(&keys->expander, info, sizeof info, key, key_bytes);
 }
 
 static int check_volume(const Bh__VolumeInfo *volume, struct bh_error *error)
@@ -130,7 +119,7 @@ int bh_keys_unlock(const Bh__VolumeInfo *volume, struct bh_keyring *ring, struct
         bh_guarded_free(opened);
         return rc;
     }
-    crypto_auth_hmacsha256_init(&opened->keyed, opened->volume_key, BH_KEY_BYTES);
+    bh_expander_init(&opened->expander, opened->volume_key);
     bh_secret_wipe_stack();
     sodium_mprotect_readonly(opened);
     *keys = opened;
