@@ -94,7 +94,7 @@ def library(volume, name, queued):
 
 
 def stopped(mount, name):
-    """Its client gets SIGSTOP in the midst of reads, and for longer than its lease."""
+    """Its client gets SIGSTOP in the midst of reads."""
     fd, data = learn(mount.path / name, os.O_RDONLY | os.O_DIRECT), contents(name)
     reading, thawed = threading.Event(), threading.Event()
 
