@@ -344,6 +344,9 @@ static int delete_volume(struct bh_api_call *call)
     Bh__AdminRequest request;
     uint32_t snapshots = 0;
     status = bh_api_prepare(call, &request);
+    /* So that what is deleted is what was checked, and not a later volume of the name. */
+    request.family = volume ? volume->family : 0;
+    request.volume_id = volume ? volume->id : 0;
     if (status == 0 && volume && !volume->protect && !bh_api_flag(call, "force"))
         status = check_empty(call, &steps, volume);
     if (status == 0)

@@ -209,7 +209,18 @@ int bh_steps_clone(struct bh_steps *steps, Bh__AdminRequest *begin, const Bh__Vo
     return status;
 }
 
-/* For a DELETED volume: -ENOTEMPTY, with the error untouched, while it has snapshots. */
+/* The realm's record of a DELETED volume follows what a restore has brought back of it. */
+static int tell_what_is_left(struct bh_steps *steps, const Bh__VolumeStatus *volume,
+                             uint32_t only_snapshots)
+{
+    Bh__AdminRequest cancel = step_for(volume, ADMIN(DELETE_CANCEL));
+    cancel.on = true;
+    cancel.snapshots = only_snapshots;
+    const Bh__VolumeStatus *left;
+    return ask_realm(steps, &cancel, &left);
+}
+
+/* For a DELETED volume: -ENOTEMPTY, with the error untouched, while its family has any of it. */
 static int delete_if_bare(struct bh_steps *steps, const Bh__VolumeStatus *volume)
 {
     Bh__MemberRequest list = BH__MEMBER_REQUEST__INIT;
@@ -217,8 +228,11 @@ static int delete_if_bare(struct bh_steps *steps, const Bh__VolumeStatus *volume
     int status = ask_family(steps, volume, &list, &members);
     if (status != 0)
         return status;
+    bool restored = members->n_members && !*members->members[0]->name;
+    if (restored || members->snapshots)
+        return tell_what_is_left(steps, volume, restored ? 0 : members->snapshots) ?: -ENOTEMPTY;
     Bh__AdminRequest begin = step_for(volume, ADMIN(DELETE_BEGIN));
-    return members->snapshots ? -ENOTEMPTY : bh_steps_delete(steps, &begin, NULL);
+    return bh_steps_delete(steps, &begin, NULL);
 }
 
 int bh_steps_resume(struct bh_steps *steps, const Bh__VolumeStatus *volume)
@@ -263,12 +277,11 @@ int bh_steps_ask_members(struct bh_steps *steps, const Bh__VolumeStatus *volume,
     /* With ENOENT, this may repeat a deletion of the last snapshot that got no further. */
     struct bh_error missing = *steps->error;
     int finished = delete_if_bare(steps, volume);
-    if (finished == 0)
+    if (finished == 0 || (finished == -ENOTEMPTY && status == 0))
         return 0;
     if (status < 0)
         return bh_fail(steps->error, status, "%s", missing.text);
     return bh_fail(steps->error, finished,
-                   "the snapshot is deleted, but its volume's name is "
-                   "still taken: %s",
+                   "the snapshot is deleted, but its volume's name is still taken: %s",
                    steps->error->text);
 }

@@ -35,6 +35,8 @@ int bh_steps_clone(struct bh_steps *steps, Bh__AdminRequest *begin, const Bh__Vo
 /* Likewise with DELETE_BEGIN. `snapshots`, which may be NULL, gets how many outlive the volume. */
 int bh_steps_delete(struct bh_steps *steps, Bh__AdminRequest *begin, uint32_t *snapshots);
 
-/* Goes on with a volume that is CLONING or DELETING, or is DELETED and may have no snapshot left.
+/*
+ * Goes on with a volume that is CLONING or DELETING. One that is DELETED goes for good if it has no
+ * snapshot left, and is READY again if a restore has brought it back.
  */
 int bh_steps_resume(struct bh_steps *steps, const Bh__VolumeStatus *volume);

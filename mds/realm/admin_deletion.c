@@ -128,8 +128,8 @@ int bh_admin_finish_deletion(struct bh_admin_call *call)
     volume.state = STATE(DELETED);
     volume.deletion = NULL;
     volume.abandoned_sec = 0;
-    if (!request->snapshots && !volume.emptied_sec)
-        volume.emptied_sec = time(NULL);
+    /* A restore can bring snapshots back. If the answer is only stale, the janitor asks again. */
+    volume.emptied_sec = request->snapshots ? 0 : volume.emptied_sec ?: time(NULL);
     int status =
         volume.emptied_sec ? bh_admin_check_unheld(call->realm, &volume, call->error) : -EBUSY;
     if (status == -EBUSY && volume.emptied_sec)
@@ -151,9 +151,18 @@ int bh_admin_finish_deletion(struct bh_admin_call *call)
     return end_family(call, volume.family);
 }
 
+static int note_snapshots(struct bh_admin_call *call, const Bh__VolumeRecord *found)
+{
+    Bh__VolumeRecord volume = *found;
+    volume.emptied_sec = 0;
+    return found->emptied_sec ? bh_admin_commit(call, NULL, &volume.base) : 0;
+}
+
 int bh_admin_cancel_deletion(struct bh_admin_call *call)
 {
     const Bh__VolumeRecord *found = bh_admin_same_volume(call);
+    if (found && call->request->on && call->request->snapshots)
+        return note_snapshots(call, found);
     bool revives = found && call->request->on && found->state == STATE(DELETED);
     if (!found || (!found->deletion && !revives))
         return 0;

@@ -111,9 +111,12 @@ int bh_admin_check_served(struct bh_admin_call *call, const Bh__VolumeRecord *vo
 /* What only waits for backups to go needs no tending, unless a restore has brought it back. */
 static bool is_tended(struct bh_realm *realm, const Bh__VolumeRecord *volume)
 {
-    if (volume->emptied_sec && !volume->deletion)
-        return bh_families_volume_stats(realm->families, volume->family, volume->volume).inodes ||
+    if (volume->emptied_sec && !volume->deletion) {
+        struct bh_volume_stats left =
+            bh_families_volume_stats(realm->families, volume->family, volume->volume);
+        return left.inodes || left.snapshots ||
                bh_admin_check_unheld(realm, volume, &(struct bh_error){0}) == 0;
+    }
     return volume->n_schedule || volume->abandon_after_sec ||
            bh_volume_state(volume) != STATE(READY);
 }

@@ -55,7 +55,19 @@ START_TEST(a_backup_keeps_the_name_of_a_deleted_clone)
     ck_assert_ptr_nonnull(strstr(reply.warning, "backup release"));
     ck_assert_int_eq(reply.volumes[0]->state, BH__VOLUME_STATE__DELETED);
     ck_assert_int_eq(delete_volume("v"), -EBUSY);
+
+    /* The family says what a restore has brought back: snapshots, and then the clone too. */
+    struct fields restored = {VERB(DELETE_CANCEL), "t",        "c",
+                              .ids = ids_of("c"),  .on = true, .snapshots = 1};
+    ck_assert_int_eq(admin(&restored), 0);
+    ck_assert_ptr_nonnull(strstr(reply.volumes[0]->advice, "snapshots remain"));
+    ck_assert_int_eq(delete_volume("c"), 0);
     ck_assert_int_eq(UPKEEP(CONDEMN, .backup = 1), 0);
+    ck_assert_int_eq(
+        ADMIN(DELETE_FINISH, .tenant = "t", .name = "c", .ids = ids_of("c"), .snapshots = 1), 0);
+    restored.snapshots = 0;
+    ck_assert(admin(&restored) == 0 && reply.n_volumes == 1);
+    ck_assert_int_eq(reply.volumes[0]->state, BH__VOLUME_STATE__READY);
     ck_assert_int_eq(delete_volume("c"), 0);
     ck_assert_uint_eq(ids_of("c").family, 0);
 }

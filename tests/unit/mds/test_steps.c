@@ -14,12 +14,14 @@ struct line {
     const char *verb; /* that must come next */
     int error;        /* a positive errno, or HANG_UP */
     uint32_t snapshots;
+    bool restored; /* the family lists the volume itself */
 };
 
 enum job {
     CLONE,
     DELETE,
-    DELETE_SNAPSHOT
+    DELETE_SNAPSHOT,
+    TEND_DELETED
 };
 
 /* Lines leave out what they do not need. */
@@ -49,9 +51,16 @@ static const struct script {
     {DELETE, 0, "", {{"DELETE_BEGIN"}, {"DELETE_VOLUME", 0, 3}, {"DELETE_FINISH", EAGAIN, 3},
                      {"DELETE_VOLUME", 0, 2}, {"DELETE_FINISH", 0, 2}}},
     {DELETE_SNAPSHOT, 0, "", {{"DELETE_SNAPSHOT", 0, 1}}},
-    {DELETE_SNAPSHOT, -ENOENT, "DELETE_SNAPSHOT", {{"DELETE_SNAPSHOT", ENOENT}, {"LIST", 0, 1}}},
+    {DELETE_SNAPSHOT, -ENOENT, "DELETE_SNAPSHOT",
+     {{"DELETE_SNAPSHOT", ENOENT}, {"LIST", 0, 1}, {"DELETE_CANCEL", 0, 1}}},
     {DELETE_SNAPSHOT, 0, "", {{"DELETE_SNAPSHOT", ENOENT}, {"LIST"}, {"DELETE_BEGIN"},
                               {"DELETE_VOLUME"}, {"DELETE_FINISH"}}},
+    /* What a restore has brought back is not deleted again. */
+    {DELETE_SNAPSHOT, 0, "", {{"DELETE_SNAPSHOT"}, {"LIST", 0, 0, true}, {"DELETE_CANCEL"}}},
+    {TEND_DELETED, 0, "", {{"LIST", 0, 0, true}, {"DELETE_CANCEL"}}},
+    {TEND_DELETED, 0, "", {{"LIST", 0, 2, true}, {"DELETE_CANCEL"}}},
+    {TEND_DELETED, 0, "", {{"LIST", 0, 2}, {"DELETE_CANCEL", 0, 2}}},
+    {TEND_DELETED, 0, "", {{"LIST"}, {"DELETE_BEGIN"}, {"DELETE_VOLUME"}, {"DELETE_FINISH"}}},
 };
 /* clang-format on */
 
@@ -107,6 +116,9 @@ static void on_request(void *context G_GNUC_UNUSED, struct bh_peer *peer,
     admin.n_volumes = 1;
     Bh__MemberReply members = BH__MEMBER_REPLY__INIT;
     members.snapshots = line->snapshots;
+    Bh__MemberInfo head = BH__MEMBER_INFO__INIT;
+    members.members = &(Bh__MemberInfo *){&head};
+    members.n_members = line->restored;
     Bh__Reply reply = BH__REPLY__INIT;
     reply.id = request->id;
     reply.error = (uint32_t)line->error;
@@ -150,9 +162,10 @@ static int run_job(enum job job, const char *address, struct bh_error *error)
     deletion.verb = BH__MEMBER_REQUEST__VERB__DELETE_SNAPSHOT;
     Bh__VolumeStatus deleted = volume_in(STATE(DELETED));
     const Bh__VolumeStatus *clone;
-    int result = job == CLONE    ? bh_steps_clone(&steps, &begin, &clone)
-                 : job == DELETE ? bh_steps_delete(&steps, &begin, NULL)
-                                 : bh_steps_ask_members(&steps, &deleted, &deletion, NULL);
+    int result = job == CLONE          ? bh_steps_clone(&steps, &begin, &clone)
+                 : job == DELETE       ? bh_steps_delete(&steps, &begin, NULL)
+                 : job == TEND_DELETED ? bh_steps_resume(&steps, &deleted)
+                                       : bh_steps_ask_members(&steps, &deleted, &deletion, NULL);
     bh_route_close(&realm);
     bh_route_close(&family);
     return result;
