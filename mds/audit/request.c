@@ -161,7 +161,9 @@ static char *admin_action(const Bh__AdminRequest *request)
     case ADMIN(DELETE_FINISH):
         return g_strdup("volume.delete");
     case ADMIN(DELETE_CANCEL):
-        return g_strdup("volume.cancel_delete");
+        /* The janitor says on each visit how many snapshots a deleted volume has. */
+        return g_strdup(request->on && request->snapshots ? "volume.check"
+                                                          : "volume.cancel_delete");
     case ADMIN(VOLUME_MARK):
         return g_strdup(request->abandoned_sec ? "volume.abandoned" : "volume.in_use");
     default:

@@ -151,6 +151,7 @@ int bh_admin_finish_deletion(struct bh_admin_call *call)
     return end_family(call, volume.family);
 }
 
+/* The family lists snapshots of a deleted volume, which after a restore may be news. */
 static int note_snapshots(struct bh_admin_call *call, const Bh__VolumeRecord *found)
 {
     Bh__VolumeRecord volume = *found;

@@ -78,6 +78,6 @@ def test_the_janitor(make_realm):
     assert set(volumes(realm)) == set(left)
     assert "demo/reported has not been used for 1s" in realm.mds.log.read_text()
     actions = {record["action"] for record in realm.json("audit", "list", "--limit", "1000")
-               if record["actor"] == "janitor"}
+               if record["actor"].get("name") == "janitor"}
     assert actions >= {"snapshot.create", "snapshot.delete", "volume.abandoned", "volume.in_use",
                        "volume.delete"}
