@@ -38,8 +38,8 @@ struct bh_inode {
     struct bh_chunk *stream;      /* an open chunk of its own */
     uint64_t run_end;             /* of the latest writes in sequence */
     uint64_t run_bytes;
-    uint32_t uncounted_writes; /* by which attr.extent_count is only an estimate */
     uint64_t merged_count;     /* the least attr.extent_count since merging was last looked into */
+    uint32_t uncounted_writes; /* by which attr.extent_count is only an estimate */
     bool merge_due;
     bool told_full;               /* the log says that it has too many extents */
     uint64_t plain_xattr_version; /* 1 + the version known to hold no file capability */

@@ -177,6 +177,14 @@ def many_extents_go_in_pages_and_steps(realm, other):
     with open(here, "rb", 0) as source, open(realm.mnt / "copy", "wb", 0) as copy:
         assert os.copy_file_range(source.fileno(), copy.fileno(), 70000) == 70000
     assert (other.path / "copy").read_bytes() == model[:70000]
+
+    # Only the last step of a truncation may be lost with its client.
+    doomed = realm.mount()
+    os.truncate(doomed.path / "copy", 0)
+    doomed.kill()
+    client, = (client for client in realm.json("client", "list") if client["pid"] == doomed.pid)
+    realm.cli("client", "evict", "demo/data", str(client["id"]))
+    assert (other.path / "copy").read_bytes() in (model[:16 * 4096 + 15], b"")
     (realm.mnt / "copy").unlink()
 
     # More than one step takes, for a client that has never seen them and for one that has.
