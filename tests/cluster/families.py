@@ -12,7 +12,7 @@ def write_moved(realm, volume, path, data):
     realm.servers[0].kill()
     write_synced(path, data)
     realm.up()
-    wait_until(lambda: realm.json("volume", "show", volume)["compacted_bytes"] >= len(data))
+    wait_until(lambda: realm.json("volume", "show", volume).get("compacted_bytes"))
 
 
 def grow_family(realm, volume, root):
@@ -28,9 +28,10 @@ def grow_family(realm, volume, root):
     first = add(root, {path.name: path.read_bytes() for path in root.iterdir() if path.is_file()},
                 "early")
     realm.cli("snapshot", "create", f"{volume}@one")
-    (root / "early").unlink()
     second = add(root, {name: data for name, data in first.items() if name != "early"}, "late")
-    realm.cli("snapshot", "create", f"{volume}@two")
+    with open(root / "early"):  # so that the snapshot has an orphan
+        (root / "early").unlink()
+        realm.cli("snapshot", "create", f"{volume}@two")
     members = {f"{volume}@one": first, f"{volume}@two": second}
     for clone, kept in ((f"{volume}-fork", ""), (f"{volume}-gone", "@left")):
         realm.cli("volume", "clone", f"{volume}@one", clone)

@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from families import QUICK_COMPACTION, check_members, grow_family, write_moved
 from harness import (BIN, KIB, MIB, edit_config, fsync_path, read_config, refused, run,
                      succeeded, wait_until, write_synced)
 from rest import Rest
@@ -168,7 +169,43 @@ def test_a_deleted_backup_frees_its_space_and_is_not_trusted(realm, workspace):
     assert "were released" in realm.refuses("backup", "verify", backup)
 
 
-def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
+def check_relatives_went_back(realm, old):
+    """Since the backup, demo/data@before and demo/elder were deleted and demo/younger was made."""
+    spot = realm.directory.with_name("spot")
+    spot.mkdir()
+    assert [row["name"] for row in realm.json("snapshot", "list", "demo/data")] == [
+        "demo/data@before"]
+    check(realm.mnt / ".snapshots/before", old)
+    assert "volume show" in realm.refuses("mount", "demo/younger", spot)
+    wait_until(lambda: realm.json("volume", "show", "demo/elder")["state"] == "running")
+    elder = realm.mount(volume="demo/elder")
+    check(elder.path, old)
+    assert elder.unmount() == 0
+    for name in ("demo/elder", "demo/younger"):
+        realm.cli("volume", "delete", name, "--force")
+    realm.cli("snapshot", "delete", "demo/data@before")
+    (family,) = realm.json("fsck", "demo/data")["volumes"]
+    assert (family["state"], family["snapshots"]) == ("clean", 0)
+    assert family["inodes"] == realm.json("volume", "show", "demo/data")["inodes"]
+
+
+def check_family_came_back(realm, workspace, members, newest_id):
+    check_members(realm, members)
+    assert {row["name"]: row["state"] for row in realm.json("volume", "list", "--all")
+            if row["state"] != "stopped"} == {
+        "demo/other": "running", "demo/other-fork": "running", "demo/other-gone": "deleted"}
+    realm.cli("volume", "clone", "demo/other-gone@left", "demo/heir")
+    assert realm.json("volume", "show", "demo/heir")["id"] > newest_id
+    host = realm.directory / "host.config"
+    host.write_text(realm.config.read_text())
+    edit_config(host, credential=workspace / "heir.pem")
+    realm.cli("volume", "credential", "demo/heir", "--out", workspace / "heir.pem")
+    check(realm.mount(volume="demo/heir", config=host).path, members["demo/other-gone@left"])
+    assert realm.json("fsck", "demo/heir", "--deep")["state"] == "clean"
+
+
+def test_one_family_is_put_back_and_the_others_go_on(make_realm, workspace):
+    realm = make_realm(mds=QUICK_COMPACTION)
     realm.cli("volume", "create", "demo/other", "--storageset", "default")
     # Made anew as the API does it, so that its first mount stores its key.
     realm.unmount()
@@ -178,13 +215,21 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
                         key_reference=old_key, root_uid=os.getuid(), root_gid=os.getgid())
     realm.up()
     old = fill(realm.mnt, "old")
+    realm.cli("snapshot", "create", "demo/data@before")
+    realm.cli("volume", "clone", "demo/data@before", "demo/elder")
     ids = {}
     for name in ("dropped", "wanted", "newer"):
         ids[name] = realm.json("backup", "create", "--out", workspace / name)["id"]
     realm.cli("backup", "delete", ids["dropped"])
     fill(realm.mnt, "new")
+    realm.cli("snapshot", "create", "demo/data@after")
+    realm.cli("volume", "clone", "demo/data@after", "demo/younger")
+    realm.cli("snapshot", "delete", "demo/data@before")
+    realm.cli("volume", "delete", "demo/elder", "--force")
     realm.cli("volume", "rewrap", "demo/data", "--key", realm.cli("key", "create").strip())
     other = realm.mount(volume="demo/other")
+    write_moved(realm, "demo/other", other.path / "moved", random.randbytes(MIB))
+    members = grow_family(realm, "demo/other", other.path)
     kept = fill(other.path, "other")
     family = realm.json("volume", "show", "demo/data")["family"]
     assert "stop it" in refused(restore(realm.mds, workspace / "wanted", "--volume", "demo/data"))
@@ -195,7 +240,8 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     assert realm.run("fsck").returncode == 3
     assert "--force" in realm.refuses("backup", "create", "--out", workspace / "partial")
     assert not list(workspace.glob("partial*"))
-    assert realm.json("backup", "create", "--out", workspace / "partial", "--force")["volumes"] == 1
+    assert realm.json("backup", "create", "--out", workspace / "partial", "--force")["volumes"] == 3
+    assert len(list(workspace.glob("partial/family-*"))) == 1
 
     realm.mds.stop()
     assert "no volume" in refused(restore(realm.mds, workspace / "wanted", "--volume", "a/b"))
@@ -206,6 +252,7 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     realm.cli("backup", "resume", "--force")
     realm.up()
     check(realm.mnt, old)
+    check_relatives_went_back(realm, old)
     realm.cli("volume", "rewrap", "demo/data", "--key", old_key)
     assert realm.json("volume", "show", "demo/data")["key_reference"] == old_key
     assert [row["name"] for row in realm.json("backup", "show", ids["newer"])["volumes"]] == [
@@ -213,14 +260,27 @@ def test_one_volume_is_put_back_and_the_others_go_on(realm, workspace):
     # No pin is left behind, not even that of the backup which was deleted meanwhile.
     realm.cli("backup", "delete", ids["wanted"])
     erase_everything(realm)
-    wait_until(lambda: stored_bytes(realm) < 2 * sum(SIZES))
+    wait_until(lambda: stored_bytes(realm) < 2 * sum(SIZES) + 4 * MIB)
 
+    # The pins keep what only snapshots and clones had.
     assert other.unmount() == 0
+    for name in ("demo/other@one", "demo/other@two", "demo/other-gone@left"):
+        realm.cli("snapshot", "delete", name)
+    realm.cli("volume", "delete", "demo/other-fork", "--force")
+    wait_until(lambda: realm.json("backup", "show", workspace / "partial")["volumes"][0][
+        "retained_bytes"] >= 900 * KIB)
+    (verified,) = realm.json("backup", "verify", workspace / "partial", "--deep")["volumes"]
+    assert (verified["state"], verified["snapshots"]) == ("clean", 3)
+    realm.cli("snapshot", "create", "demo/other@newest")
+    realm.cli("volume", "clone", "demo/other@newest", "demo/newest")
+    newest_id = realm.json("volume", "show", "demo/newest")["id"]
     lose_mds(realm)
     succeeded(restore(realm.mds, workspace / "partial"))
     realm.run("local", "up", realm.directory)
     await_nodes(realm)
     assert "demo/data is stopped" in realm.refuses("backup", "resume")
+    realm.cli("backup", "resume", "--force")
+    check_family_came_back(realm, workspace, members, newest_id)
 
 
 def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):

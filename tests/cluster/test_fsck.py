@@ -8,6 +8,7 @@ import re
 import shutil
 import threading
 
+from families import QUICK_COMPACTION, grow_family, write_moved
 from harness import KIB, MIB, fsync_path, run, succeeded, wait_until, write_synced
 
 UNIT = 4 * KIB
@@ -70,14 +71,22 @@ def test_a_busy_volume_is_clean(realm):
     assert "TENANT/VOLUME" in realm.refuses("fsck", "--key-file", "key")
 
 
-def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(realm, workspace):
+def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(make_realm, workspace):
+    realm = make_realm(mds=QUICK_COMPACTION)
     names = ["plain", "a dir/sp ace\n\x1b[31m%s", "a dir/λ"]
     (realm.mnt / "a dir").mkdir()
-    for name in names:
+    write_moved(realm, "demo/data", realm.mnt / names[0], random.randbytes(MIB + 100))
+    for name in names[1:]:
         write_synced(realm.mnt / name, random.randbytes(MIB + 100))
     (realm.mnt / "empty").touch()
+    members = grow_family(realm, "demo/data", realm.mnt)
+    members["demo/data"] = members["demo/data@two"]
     realm.remount()
-    assert fsck(realm)[0] == CLEAN
+    (family,) = realm.json("fsck", "--deep")["volumes"]
+    assert (family["name"], family["state"], family["snapshots"]) == ("demo/data", "clean", 3)
+    assert family["family_volumes"] == ["demo/data", "demo/data-fork", "demo/data-gone"]
+    for name in ("demo/data-fork", "demo/data-gone"):
+        assert fsck(realm, name) == (CLEAN, {**family, "name": name})
 
     realm.servers[0].kill()
     status, volume = fsck(realm)
@@ -92,21 +101,34 @@ def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(realm, worksp
     realm.up()
     status, volume = fsck(realm)
     assert (status, volume["state"], volume["flaws"]) == (DAMAGED, "damaged", [])
-    listed = {file["path"]: file["ranges"] for file in volume["damaged_files"]}
+    assert sorted((file["volume"], file["path"]) for file in volume["damaged_files"]) == sorted(
+        (member, f"/{name}") for member, files in members.items()
+        for name in {*files, *names} - {"empty"})
+    names.append("late")
+    listed = {file["path"]: file["ranges"] for file in volume["damaged_files"]
+              if file["volume"] == "demo/data"}
     assert listed == {f"/{name}": unreadable_ranges(realm.mnt / name) for name in names}
     text = realm.run("fsck").stdout
-    assert "/a dir/λ" in text and "\x1b" not in text and len(text.splitlines()) == 2 + len(names)
+    assert re.search("^demo/data-gone@left: .*/a dir/λ$", text, re.M) and "\x1b" not in text
+    assert len(text.splitlines()) == 2 + len(volume["damaged_files"])
 
-    inodes = {(realm.mnt / name).stat().st_ino for name in names}
     (key,) = [path for path in (realm.directory / "keys").rglob("*") if path.is_file()]
     key.rename(workspace / "key")
     files = fsck(realm)[1]["damaged_files"]
-    assert {(file["inode"], file["path"]) for file in files} == {(ino, None) for ino in inodes}
+    assert files == [{**file, "path": None} for file in volume["damaged_files"]]
+    assert {file["inode"] for file in files if file["volume"] == "demo/data"} == {
+        (realm.mnt / name).stat().st_ino for name in names}
     assert fsck(realm, "demo/data", "--key-file", workspace / "key")[1] == volume
 
     for name in names:
         (realm.mnt / name).unlink()
     fsync_path(realm.mnt)
+    for name in ("demo/data-fork", "demo/data-gone"):
+        realm.cli("volume", "delete", name, "--force", "--snapshots")
+    realm.cli("snapshot", "delete", "demo/data@two")
+    wait_until(lambda: {file["volume"] for file in fsck(realm)[1]["damaged_files"]} == {
+        "demo/data@one"})
+    realm.cli("snapshot", "delete", "demo/data@one")
     wait_until(lambda: fsck(realm)[0] == CLEAN)
 
 

@@ -40,6 +40,14 @@ static void add_lost_ranges(const struct bh_check *check, uint64_t ino,
     }
 }
 
+/* A file without a name may still be open, but not in a snapshot. */
+static bool can_be_read(const struct bh_check *check, uint64_t ino)
+{
+    struct bh_inode_record inode;
+    return bh_check_inode(check, ino, &inode) &&
+           (inode.nlink || check->member->record.kind != BH_MEMBER_SNAPSHOT);
+}
+
 /* By the extents themselves, since back-references may be what is wrong. Returns the files. */
 static uint64_t find_ranges(const struct bh_check *check, GArray *damages, GArray *ranges)
 {
@@ -53,7 +61,7 @@ static uint64_t find_ranges(const struct bh_check *check, GArray *damages, GArra
             continue;
         struct bh_damage *damage =
             bsearch(&extent.chunk, damages->data, damages->len, sizeof *damage, bh_compare_u64);
-        if (!damage || !bh_check_inode(check, ino, &(struct bh_inode_record){0}))
+        if (!damage || !can_be_read(check, ino))
             continue;
         add_lost_ranges(check, ino, &extent, damage, ranges);
         if (ino != last_ino && ranges->len &&
