@@ -80,7 +80,7 @@ static int ask(struct bh_api_call *call, char *name, Bh__MemberReply **members)
     struct bh_steps steps = bh_api_steps(call);
     status = call->route->body ? wait_for_clients(call, &steps, volume, &request, members)
                                : bh_steps_ask_members(&steps, volume, &request, members);
-    return bh_api_steps_end(call, &steps, status);
+    return bh_api_steps_end(call, &steps, status) ?: status;
 }
 
 static json_t *show(const struct bh_api_call *call, const Bh__MemberReply *members, size_t index)
