@@ -13,7 +13,7 @@ bool bh_compact_chunk_is_open(const struct bh_family *family, uint64_t chunk);
 /*
  * These two join the change under way, which will not be rolled back. The first follows each new or
  * changed record of a chunk, with NULL for one that is deleted. The second precedes the end of each
- * change to a member.
+ * change to a member, and each settling of one, and may be repeated.
  */
 void bh_compact_note_chunk(struct bh_family *family, uint64_t chunk,
                            const struct bh_geometry_record *record);

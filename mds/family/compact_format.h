@@ -14,7 +14,7 @@
 enum bh_untidy_kind {
     BH_UNTIDY_TOTALS = 0, /* struct bh_compaction_record; all zeros if absent */
     BH_UNTIDY_WINDOW = 1, /* volume, ino, window: struct bh_untidy_record */
-    BH_UNTIDY_COSTLY = 2, /* volume, chunk: likewise */
+    BH_UNTIDY_COSTLY = 2, /* volume (0 if shared), chunk: likewise */
     BH_UNTIDY_NARROW = 3, /* 0, chunk: likewise */
 };
 

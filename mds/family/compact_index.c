@@ -114,6 +114,8 @@ void bh_compact_note_chunk(struct bh_family *family, uint64_t chunk,
     if (holder && holder->record.kind == BH_MEMBER_HEAD)
         mark(family, (struct bh_untidy){
                          .kind = BH_UNTIDY_COSTLY, .volume = holder->record.volume, .id = chunk});
+    else if (!holder && bh_rolling_is_sparse(record))
+        mark(family, (struct bh_untidy){.kind = BH_UNTIDY_COSTLY, .id = chunk});
 }
 
 static void mark_windows(struct bh_family *family, const struct bh_member *member)

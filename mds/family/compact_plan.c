@@ -1,6 +1,7 @@
 /*
  * A pass through the index. Windows go first, since gathering them empties costly chunks for
- * nothing. The jobs of one kind end before the next kind is looked at, so no two move the same unit.
+ * nothing. The jobs of one kind end before the next kind is looked at, so no two move the same
+ * unit.
  */
 #include "mds/family/compact_state.h"
 
@@ -225,26 +226,50 @@ static int plan_window(struct step *step, struct bh_member *member, const struct
     return 1;
 }
 
-static int plan_costly(struct step *step, struct bh_member *member, const struct bh_untidy *entry)
+/* The head whose part of a costly chunk may move now, or NULL. */
+static struct bh_member *head_to_move(struct step *step, struct bh_source *source)
+{
+    struct bh_family *family = step->family;
+    struct bh_member *holder = bh_shares_sole_holder(family, &source->record);
+    if (holder && bh_source_may_move(family, source))
+        return holder->record.kind == BH_MEMBER_HEAD ? holder : NULL;
+    if (!bh_rolling_is_sparse(&source->record) || bh_source_is_set_aside(family, source->chunk))
+        return NULL;
+    struct bh_member *head = bh_rolling_head(family, source, &step->reads_left);
+    uint32_t units =
+        le32toh(source->record.held_units) + (step->pass->draft ? step->pass->draft->units : 0);
+    if (head && (step->room.tight || !bh_rolling_fits_quota(family, units))) {
+        bh_untidy_revisit(family);
+        return NULL;
+    }
+    source->rolling_until = family->record.next_member;
+    return head;
+}
+
+static int plan_costly(struct step *step, const struct bh_untidy *entry)
 {
     struct bh_family *family = step->family;
     struct bh_code code = family->compaction->code;
     struct bh_source source = {.chunk = entry->id};
-    int private = bh_source_get_private(family, member, &source);
-    if (private == -EIO)
-        return private;
+    int result = bh_chunks_get(family, source.chunk, &source.record);
+    if (result == -EIO)
+        return result;
     uint32_t units = le32toh(source.record.units);
-    if (private == -ENOENT || !source.record.held_units ||
+    if (result || !source.record.held_units ||
         !bh_code_is_costly(code, units, le32toh(source.record.held_units))) {
         bh_untidy_delete(family, entry);
         return 1;
     }
-    if (!private) {
+    /* It has another entry, from when it had other holders. */
+    if (bh_source_watch(family, source.chunk))
+        return 1;
+    struct bh_member *member = head_to_move(step, &source);
+    if (!member) {
         bh_untidy_park(family, entry);
         return 1;
     }
     g_autoptr(GArray) stretches = g_array_new(FALSE, FALSE, sizeof(struct bh_stretch));
-    int result = bh_source_survey(member, source.chunk, stretches);
+    result = bh_source_survey(member, source.chunk, stretches);
     if (result == -EIO)
         return result;
     step->reads_left -= (int)stretches->len + 1;
@@ -302,7 +327,9 @@ static int plan_entry(struct step *step, const struct bh_untidy *entry)
     struct bh_family *family = step->family;
     if (entry->record.parked_era == family->compaction->era)
         return 1;
-    if (is_in_use(step, entry)) {
+    /* Otherwise steady overwrites would fill the StorageSet with what is dead. */
+    bool urgent = step->room.tight && entry->kind == BH_UNTIDY_COSTLY;
+    if (!urgent && is_in_use(step, entry)) {
         step->pass->skipped = true;
         bh_untidy_touch(family, entry->record.touched_ms);
         return 1;
@@ -310,13 +337,14 @@ static int plan_entry(struct step *step, const struct bh_untidy *entry)
     step->reads_left -= 2;
     if (entry->kind == BH_UNTIDY_NARROW)
         return plan_narrow(step, entry);
+    if (entry->kind == BH_UNTIDY_COSTLY)
+        return plan_costly(step, entry);
     struct bh_member *head = bh_kin_of_volume(family, entry->volume, 0);
     if (!head) {
         bh_untidy_delete(family, entry);
         return 1;
     }
-    return entry->kind == BH_UNTIDY_WINDOW ? plan_window(step, head, entry)
-                                           : plan_costly(step, head, entry);
+    return plan_window(step, head, entry);
 }
 
 static void move_cursor(struct bh_pass *pass, struct bh_untidy to)

@@ -42,6 +42,11 @@ struct bh_room bh_compact_room(const struct bh_family *family)
                                      MIN(usage.capacity_bytes / AMPLE_SHARE, AMPLE_BYTES)};
 }
 
+bool bh_source_is_set_aside(const struct bh_family *family, uint64_t chunk)
+{
+    return g_hash_table_contains(family->compaction->unreadable, GSIZE_TO_POINTER(chunk));
+}
+
 bool bh_source_may_move(const struct bh_family *family, const struct bh_source *source)
 {
     const GArray *pins = family->upkeep->pins;
@@ -49,7 +54,7 @@ bool bh_source_may_move(const struct bh_family *family, const struct bh_source *
         if (le64toh(source->record.born) < g_array_index(pins, struct bh_pin, i).record.tick)
             return false;
     }
-    return !g_hash_table_contains(family->compaction->unreadable, GSIZE_TO_POINTER(source->chunk));
+    return !bh_source_is_set_aside(family, source->chunk);
 }
 
 int bh_source_get_private(struct bh_family *family, const struct bh_member *member,

@@ -25,6 +25,8 @@ struct bh_untidy {
 struct bh_source {
     uint64_t chunk;
     struct bh_geometry_record record;
+    /* Unless 0, it moves though others hold it, for as long as the family's next_member is this. */
+    uint64_t rolling_until;
 };
 
 struct bh_compact_job {
@@ -46,9 +48,10 @@ struct bh_compact_job {
 
     /* Once it is written. */
     struct bh_geometry written;
-    guint swapped; /* stretches */
-    bool recorded; /* an extent has named the new chunk */
-    bool partial;  /* something that it was to move has stayed */
+    bool fits_quota; /* as its swap began */
+    guint swapped;   /* stretches */
+    bool recorded;   /* an extent has named the new chunk */
+    bool partial;    /* something that it was to move has stayed */
 };
 
 /* What a pass knows of a chunk whose references it has read. */
@@ -133,6 +136,7 @@ struct bh_room {
 
 struct bh_room bh_compact_room(const struct bh_family *family);
 
+bool bh_source_is_set_aside(const struct bh_family *family, uint64_t chunk);
 /* Whether no backup pins it, and it is not set aside. */
 bool bh_source_may_move(const struct bh_family *family, const struct bh_source *source);
 /* Reads the record. 1 if it may move and is the member's alone, else 0; -ENOENT or -EIO. */
@@ -145,6 +149,16 @@ int bh_source_survey(struct bh_member *member, uint64_t chunk, GArray *stretches
 /* NULL if the pass has none. */
 struct bh_watch *bh_source_watch(const struct bh_family *family, uint64_t chunk);
 struct bh_watch *bh_source_start_watch(struct bh_family *family, uint64_t chunk, bool stays);
+
+/* compact_rolling.c */
+
+/* Whether so little is held that a second copy of that is worth its price. */
+bool bh_rolling_is_sparse(const struct bh_geometry_record *record);
+/* The head that holds it with none but scheduled snapshots. NULL if that cannot be shown. */
+struct bh_member *bh_rolling_head(struct bh_family *family, const struct bh_source *source,
+                                  int *reads_left);
+/* Whether the family can well afford to be charged this many more. */
+bool bh_rolling_fits_quota(const struct bh_family *family, uint64_t units);
 
 /* compact_plan.c */
 

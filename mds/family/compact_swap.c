@@ -1,6 +1,6 @@
 /*
- * Puts a written chunk to use. A unit never changes, so any extent that still names units which were
- * copied may name the copies instead, whatever has happened since the plan.
+ * Puts a written chunk to use. A unit never changes, so any extent that still names units which
+ * were copied may name the copies instead, whatever has happened since the plan.
  */
 #include "mds/family/compact_state.h"
 
@@ -83,7 +83,12 @@ static int may_swap(struct swap *swap, const struct bh_stretch *stretch)
                                         &(struct bh_source){.chunk = stretch->chunk});
     if (private < 0)
         return private == -ENOENT ? 0 : private;
-    bool may = private && !stretch->stays && !bh_source_watch(swap->family, stretch->chunk)->stays;
+    const struct bh_compact_job *job = swap->job;
+    const struct bh_source *planned = &g_array_index(job->sources, struct bh_source,
+                                                     bh_compact_job_position(job, stretch->chunk));
+    bool rolling = job->fits_quota && planned->rolling_until == swap->family->record.next_member;
+    bool may = (private || rolling) && !stretch->stays &&
+               !bh_source_watch(swap->family, stretch->chunk)->stays;
     swap->job->partial |= !may;
     return may;
 }
@@ -125,6 +130,8 @@ static bool repack(struct bh_family *family, struct bh_compact_job *job)
                         .member = member_of(family, job),
                         .extents_left = STEP_EXTENTS};
     bool recorded = job->recorded;
+    if (!recorded)
+        job->fits_quota = bh_rolling_fits_quota(family, job->units);
     if (swap.member && !swap_some(&swap)) {
         bh_member_commit(family, swap.member);
         return job->swapped == job->stretches->len;

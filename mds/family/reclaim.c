@@ -185,8 +185,10 @@ void bh_reclaim_closed(struct bh_family *family, struct bh_id_range closed)
     GHashTableIter branches;
     g_hash_table_iter_init(&branches, family->branches);
     for (struct bh_branch *branch; g_hash_table_iter_next(&branches, NULL, (void **)&branch);) {
-        if (branch->head)
-            bh_shares_settle(family, branch->head);
+        if (!branch->head)
+            continue;
+        bh_compact_note_change(family, branch->head); /* settling wipes out what it looks at */
+        bh_shares_settle(family, branch->head);
     }
     for (guint i = 0; i < ids->len; i++)
         bh_reclaim_bury(family, g_array_index(ids, uint64_t, i));

@@ -80,7 +80,9 @@ END_TEST
 START_TEST(a_chunk_that_others_hold_waits_for_them)
 {
     bool pinned = _i & 1;
-    uint64_t chunk = make_sparse(0);
+    uint64_t chunk = yard_write(0, 0, CELLS(WHOLE));
+    uint32_t kept = pinned ? WHOLE / 2 : KEPT;
+    yard_punch(0, CELLS(kept), CELLS(WHOLE - kept));
     g_autoptr(Bh__CompactJob) job = _i & 2 ? yard_await_job(1) : NULL;
     struct bh_member *snapshot = pinned ? NULL : stepped_snapshot(stepped_head());
     ck_assert(!pinned || !bh_pins_add(stepped.family, 1, INT32_MAX));
@@ -93,7 +95,72 @@ START_TEST(a_chunk_that_others_hold_waits_for_them)
         bh_pins_remove(stepped.family, 1);
     else
         stepped_dismiss(snapshot);
+    finish(kept);
+}
+END_TEST
+
+static struct bh_member *scheduled_snapshot(void)
+{
+    g_autofree char *name =
+        g_strdup_printf("auto-%u", (unsigned)stepped.family->record.next_member);
+    return bh_kin_take_snapshot(stepped.family, stepped_head(), name, true);
+}
+
+/* Of backups or of snapshots: each generation comes before the last one goes. */
+START_TEST(a_sparse_chunk_moves_though_its_holders_overlap)
+{
+    yard_write(0, 0, CELLS(WHOLE));
+    struct bh_member *snapshot = NULL;
+    for (uint64_t generation = 1; generation < 5; generation++) {
+        struct bh_member *old = snapshot;
+        if (_i)
+            snapshot = scheduled_snapshot();
+        else
+            ck_assert_int_eq(bh_pins_add(stepped.family, generation, INT32_MAX), 0);
+        struct yard_model past = yard.head;
+        if (old)
+            stepped_dismiss(old);
+        if (!_i && generation > 1)
+            bh_pins_remove(stepped.family, generation - 1);
+        if (generation == 1)
+            yard_punch(0, CELLS(KEPT), CELLS(WHOLE - KEPT));
+        yard_drain();
+        if (snapshot)
+            yard_check(snapshot, &past);
+        ck_assert(generation > 1 || yard_stored_units() >= WHOLE);
+    }
     finish(KEPT);
+    ck_assert_uint_eq(stepped.family->compacted_bytes, (uint64_t)KEPT * BH_UNIT_BYTES);
+}
+END_TEST
+
+static uint64_t quota_units;
+
+static Bh__Quota quota(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED)
+{
+    return *RIG_MESSAGE(Quota, quota, .bytes = quota_units * BH_UNIT_BYTES);
+}
+
+/* The quota is lowered, or an admin takes a snapshot, before the plan or after it. */
+START_TEST(no_second_copy_breaks_the_quota_or_lasts)
+{
+    stepped.link.quota = quota;
+    quota_units = WHOLE;
+    uint64_t chunk = make_sparse(0);
+    scheduled_snapshot();
+    g_autoptr(Bh__CompactJob) job = _i & 2 ? yard_await_job(1) : NULL;
+    struct bh_member *lasting = _i & 1 ? stepped_snapshot(stepped_head()) : NULL;
+    quota_units = lasting ? WHOLE : 2 * KEPT - 1;
+    if (_i & 2)
+        yard_report(1, yard_carry_out(job));
+    ck_assert_int_eq(yard_drain(), 0);
+    ck_assert(yard_chunk_at(0, 0) == chunk && yard_stored_units() == WHOLE);
+
+    quota_units = WHOLE;
+    if (lasting)
+        stepped_dismiss(lasting);
+    yard_wait(HOUR_MS);
+    finish(WHOLE + KEPT);
 }
 END_TEST
 
@@ -272,7 +339,11 @@ static void toggle_snapshot(struct trial *trial)
 {
     if (trial->snapshot)
         stepped_dismiss(bh_kin_find(stepped.family, trial->snapshot));
-    trial->snapshot = trial->snapshot ? 0 : stepped_snapshot(stepped_head())->volume.id;
+    if (trial->snapshot)
+        trial->snapshot = 0;
+    else
+        trial->snapshot =
+            (draw(trial, 2) ? scheduled_snapshot() : stepped_snapshot(stepped_head()))->volume.id;
     trial->past = yard.head;
 }
 
@@ -331,6 +402,8 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_scattered_window_is_gathered);
     tcase_add_test(tests, only_unchanged_extents_are_swapped);
     tcase_add_loop_test(tests, a_chunk_that_others_hold_waits_for_them, 0, 4);
+    tcase_add_loop_test(tests, a_sparse_chunk_moves_though_its_holders_overlap, 0, 2);
+    tcase_add_loop_test(tests, no_second_copy_breaks_the_quota_or_lasts, 0, 4);
     tcase_add_loop_test(tests, copies_stay_shared, 0, 2);
     tcase_add_test(tests, a_repeated_report_changes_nothing);
     tcase_add_loop_test(tests, a_lost_job_is_done_again_and_its_id_dies_only_then, 0, MISHAPS);
