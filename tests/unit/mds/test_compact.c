@@ -379,9 +379,13 @@ START_TEST(it_stops_and_every_byte_keeps_its_unit)
         g_clear_pointer(&trial.jobs[node], yard_free_job);
     if (trial.snapshot)
         toggle_snapshot(&trial);
-    yard_drain();
-    yard_wait(HOUR_MS);
+    /* What was parked because of copies gets one more look, a while after they have gone. */
+    for (int era = 0; era < 2; era++) {
+        yard_drain();
+        yard_wait(HOUR_MS);
+    }
     ck_assert_int_eq(yard_drain(), 0);
+    ck_assert_uint_eq(bh_compact_step(stepped.family), BH_COMPACT_NEVER);
     yard_sweep();
     yard_check(stepped_head(), &yard.head);
     ck_assert_uint_gt(stepped.family->compacted_bytes, 0);
