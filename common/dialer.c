@@ -15,9 +15,8 @@
 #define MAX_DOUBLINGS 4
 #define MAX_RELAPSES 9 /* doublings too, for a way that connects and then carries nothing */
 #define MAX_DOUBTS 3
-#define DOUBT_GAP_MS                                                                               \
-    1000 /* so that one pause of the node counts once, however many links see it                   \
-          */
+/* So that one pause of the node counts once, however many links see it. */
+#define DOUBT_GAP_MS 1000
 #define HANDSHAKE_WAIT_MS 20
 
 struct way {

@@ -114,7 +114,7 @@ void bh_compact_note_chunk(struct bh_family *family, uint64_t chunk,
     if (holder && holder->record.kind == BH_MEMBER_HEAD)
         mark(family, (struct bh_untidy){
                          .kind = BH_UNTIDY_COSTLY, .volume = holder->record.volume, .id = chunk});
-    else if (!holder && bh_rolling_is_sparse(record))
+    else if (bh_rolling_is_sparse(record)) /* a rollback or a clone may bring it to a head */
         mark(family, (struct bh_untidy){.kind = BH_UNTIDY_COSTLY, .id = chunk});
 }
 

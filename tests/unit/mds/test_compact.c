@@ -134,6 +134,31 @@ START_TEST(a_sparse_chunk_moves_though_its_holders_overlap)
 }
 END_TEST
 
+START_TEST(a_sparse_chunk_that_a_rollback_brings_back_moves)
+{
+    yard_write(0, 0, CELLS(WHOLE));
+    struct bh_member *whole = scheduled_snapshot();
+    yard_punch(0, CELLS(KEPT), CELLS(WHOLE - KEPT));
+    struct bh_member *sparse = scheduled_snapshot();
+    struct yard_model past = yard.head;
+    yard_punch(0, 0, CELLS(KEPT));
+    stepped_dismiss(whole);
+    yard_drain();
+    stepped_end_clients(stepped_head());
+    ck_assert_int_eq(bh_kin_roll_back(stepped.family, sparse), 0);
+    yard.head = past;
+    for (int generation = 0; generation < 3; generation++) {
+        struct bh_member *old = sparse;
+        sparse = scheduled_snapshot();
+        stepped_dismiss(old);
+        yard_drain();
+        yard_wait(HOUR_MS);
+        yard_drain();
+    }
+    finish(KEPT);
+}
+END_TEST
+
 static uint64_t quota_units;
 
 static Bh__Quota quota(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED)
@@ -407,6 +432,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, only_unchanged_extents_are_swapped);
     tcase_add_loop_test(tests, a_chunk_that_others_hold_waits_for_them, 0, 4);
     tcase_add_loop_test(tests, a_sparse_chunk_moves_though_its_holders_overlap, 0, 2);
+    tcase_add_test(tests, a_sparse_chunk_that_a_rollback_brings_back_moves);
     tcase_add_loop_test(tests, no_second_copy_breaks_the_quota_or_lasts, 0, 4);
     tcase_add_loop_test(tests, copies_stay_shared, 0, 2);
     tcase_add_test(tests, a_repeated_report_changes_nothing);
