@@ -244,7 +244,7 @@ static int join_once(struct bh_client *client, struct bh_error *error)
     if (rc == 0 && (!reply->client || bh_session_take_health(client, reply->health, sent_ms) < 0 ||
                     !reply->health->map))
         rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
-    if (rc < 0) {
+    if (rc != 0) {
         bh_route_close(route);
         return rc;
     }

@@ -42,7 +42,8 @@ static __thread struct {
     bool ending;
 } self;
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's name */
+/* NOLINTNEXTLINE(clang-diagnostic-reserved-identifier): the linker's
+ * name */
 int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
 
 static struct bh_gate_place *any_place(void)

@@ -24,7 +24,7 @@ static const struct {
     {ESTALE, 409},  {ENOSYS, 409},       {EALREADY, 409},     {EADDRINUSE, 409},   {ENOSPC, 409},
     {EDQUOT, 409},  {EROFS, 409},        {ENODATA, 409},      {ETIME, 409},        {EMSGSIZE, 413},
     {E2BIG, 413},   {EUSERS, 429},       {EOPNOTSUPP, 501},   {EAGAIN, 503},       {ETIMEDOUT, 503},
-    {EREMOTE, 503}, {EHOSTUNREACH, 503}, {ECANCELED, 409}, {EXDEV, 409},
+    {EREMOTE, 503}, {EHOSTUNREACH, 503}, {ECANCELED, 409},    {EXDEV, 409},
 };
 
 struct bh_api_exchange *bh_api_exchange_new(struct bh_api_caller *caller)

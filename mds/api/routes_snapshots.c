@@ -74,8 +74,8 @@ static int ask(struct bh_api_call *call, char *name, Bh__MemberReply **members)
         return status;
     /* The family compares only tokens, and one Idempotency-Key may come with another name. */
     uint8_t token[16];
-    crypto_generichash(token, sizeof token, (uint8_t *)name, strlen(name),
-                       call->request_token.data, call->request_token.len);
+    crypto_generichash(token, sizeof token, (uint8_t *)name, strlen(name), call->request_token.data,
+                       call->request_token.len);
     request.request_token = (ProtobufCBinaryData){sizeof token, token};
     struct bh_steps steps = bh_api_steps(call);
     status = call->route->body ? wait_for_clients(call, &steps, volume, &request, members)
@@ -138,7 +138,7 @@ const struct bh_api_route bh_api_snapshot_routes[] = {
      .reply = snapshot_fields},
     {"DELETE", SNAPSHOT, "Delete a snapshot that is not mounted", BH_API_ADMINS, change,
      VERB(DELETE_SNAPSHOT)},
-    {"POST", SNAPSHOT "/rollback", "Put a volume back as it was at a snapshot", BH_API_ADMINS, change,
-     VERB(ROLL_BACK), .body = rollback},
+    {"POST", SNAPSHOT "/rollback", "Put a volume back as it was at a snapshot", BH_API_ADMINS,
+     change, VERB(ROLL_BACK), .body = rollback},
     {0},
 };

@@ -30,9 +30,9 @@ static bool has_chunk(const GQueue *jobs, uint64_t chunk)
 bool bh_compact_chunk_is_open(const struct bh_family *family, uint64_t chunk)
 {
     const struct bh_compaction *compaction = family->compaction;
-    return compaction && ((chunk >= compaction->ids.first && chunk < compaction->ids.end) ||
-                          has_chunk(&compaction->out, chunk) ||
-                          has_chunk(&compaction->written, chunk));
+    return compaction &&
+           ((chunk >= compaction->ids.first && chunk < compaction->ids.end) ||
+            has_chunk(&compaction->out, chunk) || has_chunk(&compaction->written, chunk));
 }
 
 static void give_up(struct bh_compaction *compaction, struct bh_compact_job *job, bool left_shards)

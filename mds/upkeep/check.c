@@ -108,7 +108,7 @@ static bool is_untidy_entry(const struct bh_image_pair *pair)
     case BH_UNTIDY_WINDOW:
         return is_hint && volume;
     case BH_UNTIDY_COSTLY:
-        return is_hint && volume && !window;
+        return is_hint && !window;
     case BH_UNTIDY_NARROW:
         return is_hint && !volume && !window;
     default:

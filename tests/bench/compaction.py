@@ -141,7 +141,8 @@ def main() -> None:
         space, read_sec, digest = measure(fill, options, fresh=False)
         if digest != expected:
             sys.exit("the compacted data differs from the fresh copy")
-        print(f"  space {space / fresh_bytes:.2f} times, cold read {read_sec / fresh_sec:.2f} times")
+        print(f"  space {space / fresh_bytes:.2f} times,",
+              f"cold read {read_sec / fresh_sec:.2f} times")
         if space > 1.5 * fresh_bytes or read_sec > 2 * fresh_sec:
             missed.append(name)
     if missed:

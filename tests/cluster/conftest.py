@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 import janitor  # noqa: E402
 import syscalls  # noqa: E402
-from harness import BUG_REPORT, IN_GUEST, Realm, edit_config  # noqa: E402
+from harness import BUG_REPORT, IN_GUEST, SMALL, Realm, edit_config  # noqa: E402
 
 LOG_TAIL_LINES = 25
 JANITOR_GRACE_SEC = 10
@@ -90,3 +90,9 @@ def make_realm(workspace):
 @pytest.fixture
 def realm(make_realm):
     return make_realm()
+
+
+@pytest.fixture
+def small_realm(make_realm):
+    """Takes half as long to start, for tests that do not care how data is spread."""
+    return make_realm(*SMALL)

@@ -34,6 +34,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 IN_GUEST = "BULKHEAD_TEST_RDMA" in os.environ
 PATIENCE_SEC = 300 if IN_GUEST else 60
+SMALL = ("--servers", "3", "--ec", "2+1")
 SPARE_PORTS = iter(range(8000, 10000))
 BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
 

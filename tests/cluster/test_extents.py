@@ -115,7 +115,8 @@ def appends_go_on_up_to_the_quota(realm, other):
             os.fsync(file.fileno())
             model += record
     assert result == os.strerror(errno.EDQUOT)
-    assert (other.path / "last").read_bytes() == model and used_bytes(realm.mnt) > 16 * MIB - 64 * KIB
+    assert (other.path / "last").read_bytes() == model
+    assert used_bytes(realm.mnt) > 16 * MIB - 64 * KIB
 
 
 def test_tiny_extents_are_merged(make_realm):

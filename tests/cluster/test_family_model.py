@@ -264,7 +264,8 @@ def test_every_member_matches_the_model(make_realm, seed, mds, cipher):
         if step % 100 == 50:
             family.await_compaction()
     family.check_all()
-    assert realm.json("fsck")["state"] == "clean"
+    checked = realm.run("fsck")
+    assert checked.returncode == 0, checked.stdout
     family.delete_all()
     assert "demo/first" not in realm.cli("volume", "list", "--all")
     wait_until(lambda: pack_bytes(realm) <= family.peak_bytes / 100)

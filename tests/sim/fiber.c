@@ -3,7 +3,7 @@
 #include <ucontext.h>
 
 #ifndef __has_feature
-#define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier) */
+#define __has_feature(feature) 0 /* NOLINT(clang-diagnostic-reserved-macro-identifier) */
 #endif
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>

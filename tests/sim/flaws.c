@@ -25,7 +25,7 @@ const struct flaw_test flaw_tests[FLAWS] = {
     [STRICT_OPERATOR] = {"strict-operator", CONFLICTING_LEASES, false},
 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker chooses these names. */
 
 __typeof__(bh_lease_next_step) __real_bh_lease_next_step, __wrap_bh_lease_next_step;
 __typeof__(bh_lease_release) __real_bh_lease_release, __wrap_bh_lease_release;
@@ -65,4 +65,4 @@ uint64_t __wrap_bh_term_left_ms(const struct bh_term *term, uint64_t now_ms)
     return __real_bh_term_left_ms(term, now_ms);
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */

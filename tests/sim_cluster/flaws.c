@@ -30,7 +30,7 @@ const struct flaw_test flaw_tests[FLAWS] = {
     [ONE_LOSS_TOO_MANY] = {"one-loss-too-many", CHUNK_LOST},
 };
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker chooses these names. */
 
 #define WRAP(function) __typeof__(function) __real_##function, __wrap_##function
 
@@ -138,4 +138,4 @@ bool __wrap_bh_repair_finish(struct bh_repair_slot *slot, uint64_t target, uint6
     return __real_bh_repair_finish(slot, target, epoch);
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */

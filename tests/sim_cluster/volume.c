@@ -52,7 +52,7 @@ static uint32_t chunk_of(uint64_t id)
     return id / BH_RANGE_CHUNKS * RANGE_CHUNKS + id % BH_RANGE_CHUNKS;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker chooses these names. */
 
 __typeof__(bh_clients_chunk_is_open) __wrap_bh_clients_chunk_is_open;
 __typeof__(bh_shares_is_held) __wrap_bh_shares_is_held;
@@ -77,7 +77,7 @@ int __wrap_bh_pins_is_retained(struct bh_family *family G_GNUC_UNUSED, uint64_t 
     return 0;
 }
 
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */
 
 struct chunk_set volume_judge(const struct volume *volume, const struct chunk_set *asked)
 {

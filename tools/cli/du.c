@@ -160,7 +160,7 @@ static int measure(struct survey *survey, json_t **reply)
 static char *name_of(const struct survey *survey, const json_t *tree)
 {
     ProtobufCBinaryData sealed;
-    g_autofree uint8_t *bytes = sealed.data =
+    G_GNUC_UNUSED g_autofree uint8_t *bytes = sealed.data =
         g_base64_decode(bh_text_of(tree, "name"), &sealed.len);
     char *name = NULL;
     size_t length;

@@ -109,13 +109,16 @@ void rig_set_policy(Bh__Policy *policy)
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&realm_lock);
     policy->serial = ++serial;
     policy->tenant = "acme";
-    Bh__VolumePolicy *first =
-        RIG_MESSAGE(VolumePolicy, volume_policy, .id = RIG_VOLUME, .name = "data");
-    if (!policy->n_volumes) {
-        policy->volumes = &first;
-        policy->n_volumes = 1;
+    Bh__VolumePolicy own = BH__VOLUME_POLICY__INIT;
+    own.id = RIG_VOLUME;
+    own.name = "data";
+    Bh__VolumePolicy *first = &own;
+    Bh__Policy whole = *policy;
+    if (!whole.n_volumes) {
+        whole.volumes = &first;
+        whole.n_volumes = 1;
     }
-    current_policy = rig_copy_message(&policy->base);
+    current_policy = rig_copy_message(&whole.base);
     g_ptr_array_add(replies, current_policy);
 }
 
