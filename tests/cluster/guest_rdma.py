@@ -9,6 +9,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 import library_rdma
 from harness import (BIN, KIB, MIB, edit_config, read_config, refused, run, succeeded,
                      wait_until, write_synced)
@@ -115,6 +117,7 @@ def rail_down(rail):
         succeeded(run("ip", "link", "set", f"rail{rail}", "up"))
 
 
+@pytest.mark.soak
 def test_links_that_go_down_and_return(make_realm):
     realm = make_realm("--servers", "3", "--ec", "2+1")
     realm.down()

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from harness import KIB, MIB, fsync_path, wait_until
+from harness import KIB, MIB, SMALL, fsync_path, wait_until
 
 STEPS = int(os.environ.get("BULKHEAD_FAMILY_STEPS", 110))
 FIRST_SEED = int(os.environ.get("BULKHEAD_MODEL_SEED", 1))
@@ -253,10 +253,11 @@ class Family:
                 self.check_one()
 
 
-@pytest.mark.parametrize("seed, mds, cipher", [(FIRST_SEED, "1", "aes-256-gcm"),
-                                               (FIRST_SEED + 1, "3", "aes-256-xts")])
+@pytest.mark.parametrize("seed, mds, cipher", [
+    pytest.param(FIRST_SEED, "1", "aes-256-gcm", marks=pytest.mark.soak),
+    (FIRST_SEED + 1, "3", "aes-256-xts")])
 def test_every_member_matches_the_model(make_realm, seed, mds, cipher):
-    realm = make_realm("--servers", "3", "--ec", "2+1", "--mds", mds,
+    realm = make_realm(*SMALL, "--mds", mds,
                        mds={"lease_ms": 3000})  # compaction waits that long for a chunk to rest
     family = Family(realm, seed, cipher)
     for step in range(STEPS):
