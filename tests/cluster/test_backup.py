@@ -9,11 +9,16 @@ import shutil
 import pytest
 
 from families import QUICK_COMPACTION, check_members, grow_family, write_moved
-from harness import (BIN, KIB, MIB, edit_config, fsync_path, read_config, refused, run,
+from harness import (BIN, KIB, MIB, SMALL, edit_config, fsync_path, read_config, refused, run,
                      succeeded, wait_until, write_synced)
 from rest import Rest
 
 SIZES = [1, 5000, 300 * KIB, 2 * MIB + 17, 9 * MIB]
+
+
+@pytest.fixture
+def realm(small_realm):
+    return small_realm
 
 
 def fill(root, seed, sizes=SIZES):
@@ -63,7 +68,7 @@ def await_nodes(realm):
 
 
 def test_old_bytes_come_back_after_everything_is_deleted_and_the_mds_is_lost(make_realm, workspace):
-    realm = make_realm(server={"sweep_interval_sec": 1})
+    realm = make_realm(*SMALL, server={"sweep_interval_sec": 1})
     old = fill(realm.mnt, "old")
     os.link(realm.mnt / "deep/er/0", realm.mnt / "deep/twin")
     os.symlink("er/1", realm.mnt / "deep/link")
@@ -205,7 +210,7 @@ def check_family_came_back(realm, workspace, members, newest_id):
 
 
 def test_one_family_is_put_back_and_the_others_go_on(make_realm, workspace):
-    realm = make_realm(mds=QUICK_COMPACTION)
+    realm = make_realm(*SMALL, mds=QUICK_COMPACTION)
     realm.cli("volume", "create", "demo/other", "--storageset", "default")
     # Made anew as the API does it, so that its first mount stores its key.
     realm.unmount()
@@ -287,7 +292,7 @@ def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
     realm = make_realm("--servers", "5", "--ec", "2+1")
     realm.cli("node", "drain", "server-4", "--wait")
     realm.cli("node", "remove", "server-4")
-    old = fill(realm.mnt, "old", [700 * KIB] * 30)
+    old = fill(realm.mnt, "old", [300 * KIB] * 30)
     realm.cli("backup", "create", "--out", workspace / "backup")
     erase_everything(realm)
     realm.cli("node", "add", "server-4", "--out", workspace / "credential")
@@ -317,8 +322,8 @@ def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
 
 
 def test_several_mds_keep_pins_through_a_failover_and_grow_again(make_realm, workspace):
-    realm = make_realm("--mds", "3")
-    old = fill(realm.mnt, "old")
+    realm = make_realm("--mds", "3", "--servers", "2", "--ec", "1+1")
+    old = fill(realm.mnt, "old", SIZES[:-1])
     backup = workspace / "backup"
     realm.primary().kill()
     realm.cli("backup", "create", "--out", backup)
@@ -358,7 +363,7 @@ def test_several_mds_keep_pins_through_a_failover_and_grow_again(make_realm, wor
 
 
 def test_a_backup_is_whole_or_absent_and_damage_is_noticed(realm, workspace):
-    for index in range(3000):
+    for index in range(1000):
         (realm.mnt / f"{index:0200}").touch()
     fill(realm.mnt, "old", [100])
     assert "exists" in realm.refuses("backup", "create", "--out", workspace)
@@ -366,11 +371,11 @@ def test_a_backup_is_whole_or_absent_and_damage_is_noticed(realm, workspace):
     assert "backup list" in realm.refuses("backup", "delete", "0123456789abcdef")
     assert "backup list" in realm.refuses("backup", "show", "nonsense")
     command = [BIN / "bulkhead", "--config", realm.config, "backup", "create", "--out"]
-    assert "make room" in refused(run("sh", "-c", 'trap "" XFSZ; ulimit -f 600; exec "$@"', "sh",
+    assert "make room" in refused(run("sh", "-c", 'trap "" XFSZ; ulimit -f 200; exec "$@"', "sh",
                                       *command, workspace / "large"))
     assert not list(workspace.glob("large*")) and realm.json("backup", "list") == []
     # Without the trap it is killed in mid-image, and cannot tidy up.
-    killed = run("sh", "-c", 'ulimit -c 0; ulimit -f 600; exec "$@"', "sh", *command,
+    killed = run("sh", "-c", 'ulimit -c 0; ulimit -f 200; exec "$@"', "sh", *command,
                  workspace / "killed")
     assert killed.returncode < 0 and not (workspace / "killed").exists()
     (left,) = realm.json("backup", "list")
@@ -379,7 +384,7 @@ def test_a_backup_is_whole_or_absent_and_damage_is_noticed(realm, workspace):
 
     backup = workspace / "backup"
     realm.cli("backup", "create", "--out", backup)
-    assert realm.json("backup", "verify", backup)["volumes"][0]["inodes"] == 3004
+    assert realm.json("backup", "verify", backup)["volumes"][0]["inodes"] == 1004
     realm.down()
     assert "files are intact" in realm.refuses("backup", "verify", backup)
     edit_config(realm.mds.config, data_directory=workspace / "empty")

@@ -24,14 +24,18 @@ from hosts import WORK, Host  # noqa: E402
 
 
 @pytest.mark.timeout(600)
-def test_a_short_drill(workspace):
-    result = run(DRILL, workspace, "--programs", BIN, "--faults", "20", "--seed", "1",
-                 "--lease-ms", "8000", timeout=580)
+@pytest.mark.parametrize("faults, options", [
+    (12, ("--servers", "7", "--mounts", "2", "--pause-ms", "50")),
+    pytest.param(20, (), marks=pytest.mark.soak)], ids=["light", "full"])
+def test_a_short_drill(workspace, faults, options):
+    result = run(DRILL, workspace, "--programs", BIN, "--faults", str(faults), "--seed", "1",
+                 "--lease-ms", "8000", *options, timeout=580)
     if result.returncode:
         print(run("sh", "-c", "sort -s -k1,1 */faults.log */*/log | tail -n 300",
                   cwd=workspace).stdout)
+    print(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"^20 faults; [1-9]\d* began during another", result.stdout, re.M)
+    assert re.search(rf"^{faults} faults; [1-9]\d* began during another", result.stdout, re.M)
     for role in ("server", "mds", "client"):
         assert re.search(rf"^ +\d+ {role}-", result.stdout, re.M)
     assert not list(workspace.iterdir())
@@ -39,7 +43,8 @@ def test_a_short_drill(workspace):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_drill_leaves_nothing_running(workspace, number):
-    with subprocess.Popen([DRILL, workspace, "--programs", BIN], stdout=subprocess.PIPE) as drill:
+    command = [DRILL, workspace, "--programs", BIN, "--servers", "6", "--mounts", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as drill:
         try:
             wait_until(lambda: any("FAULT" in log.read_text()
                                    for log in workspace.glob("*/faults.log")))

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import shutil
 import threading
@@ -15,13 +16,13 @@ from harness import (BIN, MIB, PATIENCE_SEC, Child, bulkhead, edit_config, free_
                      read_config, refused, run, succeeded, wait_until, write_synced)
 from syscalls import outcome
 
-SMALL = ("--servers", "2", "--ec", "1+1")
+PAIR = ("--servers", "2", "--ec", "1+1")
 BUSY = "Resource temporarily unavailable"
 
 
 @pytest.fixture
 def trio(make_realm):
-    return make_realm("--mds", "3", *SMALL)
+    return make_realm("--mds", "3", *PAIR)
 
 
 class Worker:
@@ -31,10 +32,11 @@ class Worker:
         self.shared = root / "load"
         self.name = name
         self.rounds = 0
+        self.busy_until = 0  # after that it only trickles, since the test is just waiting
         self.stopping = threading.Event()
 
     def run(self):
-        while not self.stopping.wait(0.02):
+        while not self.stopping.wait(0.02 if time.monotonic() < self.busy_until else 0.4):
             label = f"{self.name}-{self.rounds}"
             (self.shared / f"{label}.new").mkdir()
             write_synced(self.shared / f"{label}.new/file", label.encode())
@@ -77,7 +79,10 @@ def held_files(first, second):
 
 @contextlib.contextmanager
 def load(realm):
-    """Two busy mounts. Yields a function that returns once both have made more progress."""
+    """Two busy mounts. Yields a function that returns once both have made more progress.
+
+    They are at full speed for a moment after it, so a fault that follows it meets calls in flight.
+    """
     other = realm.mount()
     (realm.mnt / "load").mkdir()
     workers = [Worker(realm.mnt, "a"), Worker(other.path, "b")]
@@ -85,9 +90,13 @@ def load(realm):
         jobs = [pool.submit(worker.run) for worker in workers]
 
         def progress():
+            for worker in workers:
+                worker.busy_until = math.inf
             for worker, job in zip(workers, jobs):
                 goal = worker.rounds + 2
                 wait_until(lambda: worker.rounds >= goal or job.done() and job.result())
+            for worker in workers:
+                worker.busy_until = time.monotonic() + 0.3
 
         try:
             progress()
@@ -153,6 +162,7 @@ def test_programs_ride_through_the_loss_of_a_primary(trio):
             # Often one MDS is the primary of both.
             for victim in {mds.name: mds for mds in (trio.primary(None), trio.primary())}.values():
                 identity = (victim.data / "member").read_bytes()
+                progress()
                 fault(victim)
                 progress()
                 tenants.append(f"during-{len(tenants)}")
@@ -170,7 +180,7 @@ def test_programs_ride_through_the_loss_of_a_primary(trio):
 
 
 def test_all_die_at_once_and_a_thawed_primary_serves_nothing_stale(make_realm):
-    realm = make_realm("--mds", "3", *SMALL, mds={"lease_ms": 2000})
+    realm = make_realm("--mds", "3", *PAIR, mds={"lease_ms": 2000})
     write_synced(realm.mnt / "file", b"old")
     for daemon in (realm.etcd, *realm.all_mds):
         daemon.kill()
@@ -202,7 +212,7 @@ def test_all_die_at_once_and_a_thawed_primary_serves_nothing_stale(make_realm):
 
 def test_idle_clients_leave_a_frozen_primary_but_not_a_slow_one(make_realm):
     # With this lease, only the watch on the primary can end a connection within the test's time.
-    realm = make_realm("--mds", "3", *SMALL, mds={"lease_ms": 600000, "client_timeout_ms": 600000})
+    realm = make_realm("--mds", "3", *PAIR, mds={"lease_ms": 600000, "client_timeout_ms": 600000})
     primary = realm.primary()
     lead_everything(realm, primary)
     other = realm.mount()
@@ -275,10 +285,12 @@ def test_add_and_remove(trio, workspace):
     with load(trio) as progress:
         extra = Child(workspace / "extra.log", BIN / "bulkhead-mds", "--config", home / "config")
         extra.wait_until(lambda: address in members(trio))
+        progress()
         trio.cli("mds", "remove", first.address)
         first.stop()
         progress()
         wait_until(trio.in_sync)
+        progress()
         second.kill()
         trio.cli("mds", "remove", second.address)
         assert "two other MDS" in trio.refuses("mds", "remove", third.address)
@@ -309,12 +321,14 @@ def test_without_etcd_and_after_its_loss(trio):
         assert "--force" in trio.refuses("mds", "rebuild-etcd", "--members", "1")
         wait_until(lambda: trio.run("mds", "rebuild-etcd", "--members", "3").returncode == 0)
         trio.up()
-        trio.primary().kill()
+        primary = trio.primary()
+        progress()
+        primary.kill()
     trio.cli("tenant", "show", "without")
 
 
 def test_a_lone_mds_grows_to_three(make_realm, workspace):
-    realm = make_realm(*SMALL)
+    realm = make_realm(*PAIR)
     assert [row["state"] for row in realm.json("mds", "list")] == ["alone"]
     assert realm.primary().name == "mds-0"
     assert "runs alone" in realm.refuses("mds", "handover", realm.mds.address)
@@ -331,6 +345,7 @@ def test_a_lone_mds_grows_to_three(make_realm, workspace):
         realm.up()
         assert sorted(janitor.daemons(realm.directory / "etcd")) == [before["etcd"]]
         assert {daemon.name: daemon.pid for daemon in realm.daemons} == before
+        progress()
         realm.mds.kill()
         progress()
         wait_until(lambda: nodes_are_up(realm))

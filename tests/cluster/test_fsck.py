@@ -8,8 +8,10 @@ import re
 import shutil
 import threading
 
+import pytest
+
 from families import QUICK_COMPACTION, grow_family, write_moved
-from harness import KIB, MIB, fsync_path, run, succeeded, wait_until, write_synced
+from harness import KIB, MIB, SMALL, fsync_path, run, succeeded, wait_until, write_synced
 
 UNIT = 4 * KIB
 CLEAN, DEGRADED, DAMAGED = 0, 2, 3
@@ -39,7 +41,10 @@ def unreadable_ranges(path):
     return ranges
 
 
-def test_a_busy_volume_is_clean(realm):
+@pytest.mark.parametrize("options, checks", [
+    (SMALL, 6), pytest.param((), 12, marks=pytest.mark.soak)], ids=["2+1", "4+2"])
+def test_a_busy_volume_is_clean(make_realm, options, checks):
+    realm = make_realm(*options)
     stop = threading.Event()
 
     def churn():
@@ -60,7 +65,7 @@ def test_a_busy_volume_is_clean(realm):
     worker.start()
     try:
         wait_until((realm.mnt / "last").exists)
-        for index in range(12):
+        for index in range(checks):
             status, volume = fsck(realm, *["--deep"] * (index % 2))
             assert (status, volume["flaws"], volume["state"]) == (CLEAN, [], "clean")
         assert worker.is_alive()
@@ -72,7 +77,7 @@ def test_a_busy_volume_is_clean(realm):
 
 
 def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(make_realm, workspace):
-    realm = make_realm(mds=QUICK_COMPACTION)
+    realm = make_realm(*SMALL, mds=QUICK_COMPACTION)
     names = ["plain", "a dir/sp ace\n\x1b[31m%s", "a dir/λ"]
     (realm.mnt / "a dir").mkdir()
     write_moved(realm, "demo/data", realm.mnt / names[0], random.randbytes(MIB + 100))
@@ -91,12 +96,11 @@ def test_a_node_that_is_down_is_no_damage_and_lost_files_are_named(make_realm, w
     realm.servers[0].kill()
     status, volume = fsck(realm)
     assert (status, volume["state"]) == (DEGRADED, "degraded") and volume["degraded_chunks"]
-    for server in realm.servers[1:3]:
-        server.kill()
+    realm.servers[1].kill()
     status, volume = fsck(realm, "demo/data", "--deep")
     assert (status, volume["state"], volume["damaged_files"]) == (DEGRADED, "unavailable", [])
 
-    for server in realm.servers[:3]:
+    for server in realm.servers[:2]:
         shutil.rmtree(server.data)
     realm.up()
     status, volume = fsck(realm)

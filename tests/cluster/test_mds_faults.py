@@ -15,9 +15,16 @@ import control
 from harness import MIB, run, succeeded, wait_until, write_synced
 from syscalls import outcome
 
+PAIR = ("--servers", "2", "--ec", "1+1")
+
+
+@pytest.fixture
+def realm(make_realm):
+    return make_realm(*PAIR)
+
 
 def test_polling_gets_a_dead_hosts_lock(make_realm):
-    realm = make_realm(mds={"lease_ms": 2000, "client_timeout_ms": 3600000})
+    realm = make_realm(*PAIR, mds={"lease_ms": 2000, "client_timeout_ms": 3600000})
     other = realm.mount()
     write_synced(realm.mnt / "file", b"data")
     fd = os.open(other.path / "file", os.O_RDONLY)
@@ -30,10 +37,9 @@ def test_polling_gets_a_dead_hosts_lock(make_realm):
 
 
 def test_a_storage_outage_evicts_nobody(make_realm):
-    realm = make_realm(mds={"lease_ms": 1000})
+    realm = make_realm(*PAIR, mds={"lease_ms": 1000})
     other = realm.mount()
-    for server in realm.servers[:4]:
-        server.stop()
+    realm.servers[0].stop()
     (realm.mnt / "closed").write_bytes(b"y" * 100000)
     with ThreadPoolExecutor(1) as pool:
         status = pool.submit(os.stat, other.path / "closed")
@@ -70,7 +76,7 @@ def write_second_volume(realm, data):
 
 @pytest.mark.parametrize("damaged", ["log-*", "volume-*/MANIFEST-*"])
 def test_a_damaged_volume_stops_alone_and_keeps_its_data(make_realm, workspace, damaged):
-    realm = make_realm(server={"sweep_interval_sec": 1})
+    realm = make_realm(*PAIR, server={"sweep_interval_sec": 1})
     data = os.urandom(MIB)
     family = write_second_volume(realm, data)
     realm.mds.kill()

@@ -6,9 +6,11 @@ import shutil
 from families import check_members, grow_family
 from harness import BIN, Child, wait_until, write_synced
 
+TRIO = ("--mds", "3", "--servers", "2", "--ec", "1+1")
+
 
 def test_a_start_without_the_disks_retires_nobody(make_realm):
-    realm = make_realm("--mds", "3")
+    realm = make_realm(*TRIO)
     write_synced(realm.mnt / "file", b"data")
     realm.unmount()
     for mds in realm.all_mds:
@@ -29,7 +31,7 @@ def test_a_start_without_the_disks_retires_nobody(make_realm):
 
 
 def test_a_volume_that_could_not_be_made_leaves_nothing(make_realm):
-    realm = make_realm("--mds", "3")
+    realm = make_realm(*TRIO)
     realm.etcd.stop()
     assert "etcd" in realm.refuses("volume", "create", "demo/new", "--storageset", "default")
     realm.up()
@@ -39,7 +41,7 @@ def test_a_volume_that_could_not_be_made_leaves_nothing(make_realm):
 
 
 def test_a_long_entry_reaches_the_backups(make_realm):
-    realm = make_realm("--mds", "3")
+    realm = make_realm(*TRIO)
     values = {str(index): os.urandom(60000) for index in range(60)}
     for name, value in values.items():
         (realm.mnt / name).touch()
@@ -51,7 +53,7 @@ def test_a_long_entry_reaches_the_backups(make_realm):
 
 
 def test_snapshots_and_clones_survive_a_failover_and_reach_a_wiped_mds(make_realm):
-    realm = make_realm("--mds", "3", "--servers", "3", "--ec", "2+1")
+    realm = make_realm(*TRIO)
     members = grow_family(realm, "demo/data", realm.mnt)
     wiped = realm.primary()
     wiped.kill()

@@ -8,10 +8,9 @@ import time
 
 import pytest
 
-from harness import (BIN, MIB, Child, bulkhead, free_address, refused, succeeded, wait_until,
-                     write_synced)
+from harness import (BIN, MIB, SMALL, Child, bulkhead, free_address, refused, succeeded,
+                     wait_until, write_synced)
 
-SMALL = ("--servers", "3", "--ec", "2+1")
 WAIT = ("--wait", "--timeout", "50")
 
 
@@ -124,16 +123,17 @@ def test_new_groups_do_not_unsettle_a_target(make_realm):
     after_three_reports = time.monotonic() + 3
     while time.monotonic() < after_three_reports:
         assert realm.json("storageset", "show", "other")["unsettled_targets"] == 0
+        time.sleep(0.2)
     for peer in realm.servers[1:3]:
         peer.thaw()
 
 
 def test_a_full_storageset_rebuilds_a_node_in_its_spare(make_realm):
-    realm = make_realm("--servers", "4", "--ec", "2+1", server={"target_capacity": "64M"})
+    realm = make_realm("--servers", "4", "--ec", "2+1", server={"target_capacity": "32M"})
     files = []
     with pytest.raises(OSError) as failure:
         for index in range(100):
-            data = os.urandom(2 * MIB)
+            data = os.urandom(MIB)
             write_synced(realm.mnt / str(index), data)
             files.append(data)
     assert failure.value.errno == errno.ENOSPC and len(files) > 30

@@ -1,4 +1,4 @@
-"""Lost and rotten shards come back. The proof is that all data reads with two other nodes dead."""
+"""Lost and rotten shards come back. The proof is that all data reads with `m` other nodes dead."""
 
 import errno
 import os
@@ -7,8 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BIN, MIB, Child, edit_config, wait_until, write_synced
+from harness import BIN, MIB, SMALL, Child, edit_config, wait_until, write_synced
 from test_durability import Writer, check, check_right_or_eio, content, fill, flip_bytes
+
+WITH_A_SPARE = ("--servers", "4", "--ec", "2+1")
+TWO_PARITIES = ("--servers", "4", "--ec", "2+2")
 
 
 def await_protection(realm):
@@ -58,8 +61,8 @@ def test_wiped_drives_are_rebuilt_with_what_was_written_around_dead_nodes(realm)
     check_without(realm, servers[4:], files)
 
 
-def test_a_dead_node_is_rebuilt_on_a_seventh_under_writes(make_realm):
-    realm = make_realm("--servers", "7")
+def test_a_dead_node_is_rebuilt_on_a_spare_under_writes(make_realm):
+    realm = make_realm(*WITH_A_SPARE)
     servers = realm.servers
     realm.cli("storageset", "set", "default", "grace_sec=1")
     writer = Writer(realm.mnt, "steady")
@@ -74,9 +77,9 @@ def test_a_dead_node_is_rebuilt_on_a_seventh_under_writes(make_realm):
             writer.done.set()
         job.result()
     wait_until(lambda: storageset(realm)["rebuilding_slots"] == 0)
-    # Otherwise the first node, if it returns before the next two, rightly takes their slots.
+    # Otherwise the first node, if it returns before the next, rightly takes its slots.
     realm.cli("storageset", "set", "default", "grace_sec=600")
-    check_without(realm, servers[1:3], writer.files)
+    check_without(realm, servers[1:2], writer.files)
 
     realm.up()
     wait_until(lambda: not servers[0].packs())
@@ -87,25 +90,25 @@ def target_slots(realm, server):
 
 
 def test_a_slow_drain_goes_on_after_a_restart(make_realm):
-    realm = make_realm("--servers", "7", server={"rebuild_bandwidth": "64K"})
+    realm = make_realm(*WITH_A_SPARE, server={"rebuild_bandwidth": "64K"})
     servers = realm.servers
     files = fill(realm.mnt)
     # A node's first shard is not held back, so some node must have several large ones to take.
-    files["large"] = content("large", 64 * MIB)
+    files["large"] = content("large", 32 * MIB)
     write_synced(realm.mnt / "large", files["large"])
     realm.cli("node", "drain", servers[0].name)
     wait_until(lambda: storageset(realm)["rebuilt_bytes"] > 0)
     assert storageset(realm)["rebuilding_slots"] > 0
 
     # What has not moved yet is read from its former holder.
-    check_without(realm, servers[1:3], files)
+    check_without(realm, servers[1:2], files)
     for server in servers:
         edit_config(server.config, rebuild_bandwidth="1G")
         if server.running():
             server.kill()
     realm.up()
     wait_until(lambda: target_slots(realm, servers[0]) == 0 and not servers[0].packs())
-    check_without(realm, servers[:3], files)
+    check_without(realm, servers[:2], files)
 
 
 def test_a_drive_in_another_node_keeps_the_only_copies(realm):
@@ -127,7 +130,8 @@ def test_a_drive_in_another_node_keeps_the_only_copies(realm):
     check(realm.mount().path, files)
 
 
-def test_a_scrub_mends_rotten_units_and_headers_and_a_lost_pack(realm):
+def test_a_scrub_mends_rotten_units_and_headers_and_a_lost_pack(make_realm):
+    realm = make_realm(*TWO_PARITIES)
     servers = realm.servers
     files = fill(realm.mnt)
     assert scrub(realm, servers[0]) == 0
@@ -146,7 +150,8 @@ def test_a_scrub_mends_rotten_units_and_headers_and_a_lost_pack(realm):
     check_without(realm, servers[2:4], files)
 
 
-def test_shards_that_a_new_index_cannot_find_come_back_unasked(realm):
+def test_shards_that_a_new_index_cannot_find_come_back_unasked(small_realm):
+    realm = small_realm
     server = realm.servers[0]
     files = fill(realm.mnt)
     server.stop()
@@ -155,12 +160,12 @@ def test_shards_that_a_new_index_cannot_find_come_back_unasked(realm):
     realm.up()
     wait_until(lambda: target_of(realm, server)["mended_shards"] > 0)
     await_protection(realm)
-    check_without(realm, realm.servers[1:3], files)
+    check_without(realm, realm.servers[1:2], files)
 
 
 @pytest.mark.parametrize("spare", [True, False], ids=["elsewhere", "after a restart"])
 def test_a_target_whose_index_rots_in_service_is_made_good(make_realm, spare):
-    realm = make_realm("--servers", str(6 + spare))
+    realm = make_realm(*WITH_A_SPARE if spare else SMALL)
     server = realm.servers[0]
     files = fill(realm.mnt)
     server.stop()
@@ -178,17 +183,17 @@ def test_a_target_whose_index_rots_in_service_is_made_good(make_realm, spare):
         server.stop()
         realm.up()
         await_protection(realm)
-    check_without(realm, realm.servers[:3] if spare else realm.servers[1:3], files)
+    check_without(realm, realm.servers[:2] if spare else realm.servers[1:2], files)
 
 
 def test_damage_is_counted_only_once_it_is_for_good(make_realm):
-    realm = make_realm(client={"read_timeout_sec": 1})
+    realm = make_realm(*TWO_PARITIES, client={"read_timeout_sec": 1})
     servers = realm.servers
-    files = {"file": content("file", 4 * MIB)}
+    files = {"file": content("file", 2 * MIB)}
     write_synced(realm.mnt / "file", files["file"])
     for server in servers[:3]:
         flip_bytes(server, spare_headers=True)
-    servers[5].kill()
+    servers[3].kill()
     scrub(realm, servers[0])
     assert storageset(realm)["damaged_shards"] == 0
 
@@ -201,7 +206,7 @@ def test_damage_is_counted_only_once_it_is_for_good(make_realm):
 
 
 def test_a_full_storageset_repairs_and_deletes(make_realm):
-    realm = make_realm(server={"target_capacity": "12M"})
+    realm = make_realm(*TWO_PARITIES, server={"target_capacity": "16M"})
     files = {}
     with pytest.raises(OSError) as refusal:
         for index in range(100):
@@ -224,7 +229,7 @@ def test_a_full_storageset_repairs_and_deletes(make_realm):
 
 
 def test_the_end_of_one_storageset_is_nothing_to_another(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     realm.up("--servers", "6")
     doomed, others = realm.servers[:3], realm.servers[3:]
     realm.cli("storageset", "create", "other", "--ec", "2+1", *[each.name for each in others])

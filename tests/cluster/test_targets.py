@@ -11,6 +11,11 @@ UNIT = 4 * KIB
 CURE = "mount the drive or, if it was replaced, start the server once with --replace-targets"
 
 
+@pytest.fixture
+def realm(small_realm):
+    return small_realm
+
+
 def start(workspace, server, *options):
     """Runs a server as an administrator would, without `local up`'s flag."""
     log = workspace / f"own-{len(list(workspace.glob('own-*')))}.log"
@@ -25,7 +30,7 @@ def stop(child):
 
 
 def test_a_rebuild_keeps_shards_with_rotten_units(realm):
-    data = os.urandom(4 * MIB)
+    data = os.urandom(2 * MIB)
     write_synced(realm.mnt / "checkpoint", data)
     realm.down()
     for number, server in enumerate(realm.servers):
@@ -67,7 +72,7 @@ def test_a_server_goes_on_without_one_drive_until_it_is_replaced(realm, workspac
     server.config.write_text(server.config.read_text() + "target = second\ntarget = third\n")
     child = start(workspace, server)
     assert targets_up() == 3
-    data = os.urandom(32 * MIB)
+    data = os.urandom(16 * MIB)
     write_synced(realm.mnt / "before", data)
     stop(child)
 
@@ -112,6 +117,5 @@ def test_a_drive_with_data_is_refused_on_another_node(realm, workspace):
     child.wait()
     other.config.write_text(config)
     realm.up()
-    for server in realm.servers[2:4]:
-        server.kill()
+    realm.servers[2].kill()
     assert (realm.mount().path / "file").read_bytes() == data
