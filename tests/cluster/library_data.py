@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import shutil
+import time
 from ctypes import byref, memset, sizeof
 
 import libbulkhead as lib
@@ -224,7 +225,7 @@ def refuses_bad_arguments(realm):
     call("disconnect", other)
 
 
-def reads_around_bad_servers(realm):
+def reads_around_bad_servers(realm, doomed_reads=512):
     data = stored_file(realm, "faults", 8 * MIB)
     lines = []
     log = lib.LogFunction(lambda _, level, line: lines.append(
@@ -258,10 +259,11 @@ def reads_around_bad_servers(realm):
     results = queue.run(queue.reads(file, ranges[:16]))
     assert {result == right or result
             for result, right in zip(results, slices(data, ranges))} == {True, -errno.EIO}
-    # If each waited the timeout out in turn, these would outlast the test.
-    crowd = Queue(volume, 4096)
-    assert set(crowd.run(crowd.reads(file, [ranges[results.index(-errno.EIO)]] * 4096))) == {
-        -errno.EIO}
+    # If each waited the timeout out in turn, the queue's 16 threads would take 1 s for every 16.
+    crowd, began = Queue(volume, doomed_reads), time.monotonic()
+    doomed = crowd.reads(file, [ranges[results.index(-errno.EIO)]] * doomed_reads)
+    assert set(crowd.run(doomed)) == {-errno.EIO}
+    assert time.monotonic() - began < doomed_reads / 16 * 0.9
     assert any(b"out of reach" in line for _, line, _ in lines)
     assert {code for _, _, code in lines} == {errno.EDEADLK}
 
@@ -270,6 +272,10 @@ def reads_around_bad_servers(realm):
     wait_until(lambda: queue.run(queue.reads(file, ranges)) == slices(data, ranges))
     call("disconnect", volume)
     lib.load().bulkhead_set_log(None, None)
+
+
+def reads_around_bad_servers_in_a_deep_queue(realm):
+    reads_around_bad_servers(realm, 4096)
 
 
 def reports_lost_writes(realm):

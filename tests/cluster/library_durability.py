@@ -12,7 +12,7 @@ from library_data import CREATE, config_with
 from library_process import in_child, threads
 
 UNIT_BYTES = 4 * KIB
-COPIES = 3  # of a chunk of one unit, at 4+2
+COPIES = 2  # of a chunk of one unit, at 2+1
 
 
 def stored_units(realm):

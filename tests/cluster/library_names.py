@@ -98,13 +98,13 @@ def any_call(dice, volume, mnt, tops):
            lambda: os.rename(theirs, f"{mnt}/{tops[1]}/{second}"))] * 2])
 
 
-def agrees_with_the_kernel(realm):
+def agrees_with_the_kernel(realm, seeds=range(30, 38)):
     config = config_for_user(realm)
     os.umask(0o027)
     with as_user():
         volume = connect(config)
     seen = set()
-    for seed in range(30, 60):
+    for seed in seeds:
         tops = f"ours-{seed}", f"theirs-{seed}"
         for top in tops:
             (realm.mnt / top).mkdir()
@@ -125,6 +125,10 @@ def agrees_with_the_kernel(realm):
     (realm.mnt / "private").mkdir(0o700)
     assert errno_of(lib.listing, volume, "private") == errno.EACCES
     call("disconnect", volume)
+
+
+def agrees_with_the_kernel_at_length(realm):
+    agrees_with_the_kernel(realm, range(30, 60))
 
 
 def stays_in_the_volume(realm):

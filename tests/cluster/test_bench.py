@@ -11,7 +11,8 @@ import zlib
 
 import pytest
 
-from harness import BIN, KIB, MIB, PATIENCE_SEC, bulkhead, refused, run, succeeded, wait_until
+from harness import (BIN, KIB, MIB, PATIENCE_SEC, SMALL, bulkhead, refused, run, succeeded,
+                     wait_until)
 
 WORKLOADS = ["checkpoint", "weight-load", "weight-map", "kv-cache", "data-loader"]
 
@@ -169,7 +170,8 @@ def test_a_file_put_in_its_directory_is_kept(workspace):
     assert os.listdir(path.parent) == ["notes"]
 
 
-def test_a_mount_and_the_library(realm):
+def test_a_mount_and_the_library(make_realm):
+    realm = make_realm(*SMALL)
     library = ("--library", "demo/data")
     report = realm.json("bench", realm.mnt, "--size", "4M")
     check_figures(report, WORKLOADS, 4 * MIB)

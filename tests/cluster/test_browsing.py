@@ -11,7 +11,7 @@ import struct
 import threading
 
 import libbulkhead as lib
-from harness import KIB, MIB, refused, run, succeeded, wait_until, write_synced
+from harness import KIB, MIB, SMALL, refused, run, succeeded, wait_until, write_synced
 from libbulkhead import errno_of
 
 BIG = random.Random(1).randbytes(3 * MIB)
@@ -83,7 +83,7 @@ def browses_in_the_library(realm):
 
 
 def test_browsing(make_realm, workspace):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     mnt, door, model = realm.mnt, realm.mnt / ".snapshots", workspace / "model"
     past = door / "first"
     assert not os.listdir(door) and not past.exists()
@@ -146,7 +146,7 @@ def allow_nobody(path):
 
 
 def test_a_steady_writer_a_rollback_and_a_clone(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     mnt = realm.mnt
     (mnt / "mapped").write_bytes(b"a" * 64 * KIB)
     (mnt / "gone").write_text("back")
@@ -156,7 +156,7 @@ def test_a_steady_writer_a_rollback_and_a_clone(make_realm):
 
     def write_steadily():
         with open(mnt / "log", "wb", buffering=0) as file:
-            while not stop.is_set():
+            while not stop.wait(0.0005):
                 written[0] += file.write(b"x" * 100)
 
     writer = threading.Thread(target=write_steadily)

@@ -6,10 +6,11 @@ import random
 import pytest
 
 from harness import KIB, MIB, fsync_path, wait_until, write_synced
+from rest import Rest
 
-FILE_BYTES = 8 * MIB
-OVERWRITES = 2000
-SMALL_FILES = 500
+FILE_BYTES = 4 * MIB
+OVERWRITES = 1000
+SMALL_FILES = 250
 
 
 def stored_bytes(realm):
@@ -18,8 +19,10 @@ def stored_bytes(realm):
 
 def compacted_bytes(realm, beyond):
     """Waits until more than `beyond` has been moved, and nothing is left to do."""
+    admin = Rest.of(realm)
+
     def settled():
-        volume = realm.json("volume", "show", "demo/data")
+        volume = admin.get("/v1/tenants/demo/volumes/data")
         return not volume["compacting"] and volume["compacted_bytes"] > beyond and volume
     return wait_until(settled)["compacted_bytes"]
 

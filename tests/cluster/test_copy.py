@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_uint64
 
 import libbulkhead as lib
-from harness import KIB, MIB, fsync_path, run, succeeded, write_synced
+from harness import KIB, MIB, SMALL, fsync_path, run, succeeded, write_synced
 from libbulkhead import errno_of
 from syscalls import as_user, fallocate
 
@@ -212,7 +212,7 @@ def copies_in_the_library(realm):
 
 
 def test_copies(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1", "--cipher", "aes-256-gcm")
+    realm = make_realm(*SMALL, "--cipher", "aes-256-gcm")
     other = realm.mount().path
     moves_no_data(realm, other)
     matches_a_model([realm.mnt, other], seed=8)

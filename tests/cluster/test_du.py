@@ -3,7 +3,7 @@
 import os
 import stat
 
-from harness import KIB, MIB, edit_config
+from harness import KIB, MIB, SMALL, edit_config
 from rest import Rest
 
 SUMS = ("files", "directories", "logical_bytes", "stored_bytes")
@@ -38,7 +38,7 @@ def populate(root):
 
 
 def test_du_agrees_with_a_walk_of_the_mount(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     mnt = realm.mnt
     populate(mnt)
     # Nothing was synced, and no stat has made the client commit.

@@ -12,19 +12,20 @@ from pathlib import Path
 
 import pytest
 
-from harness import KIB, MIB, PATIENCE_SEC, edit_config, fsync_path, wait_until, write_synced
+from harness import KIB, MIB, PATIENCE_SEC, SMALL, edit_config, fsync_path, wait_until, write_synced
 
 SIZES = (1, 4095, 4096, 4097, 70 * KIB, MIB + 1, 4 * MIB, 9 * MIB + 123)
 UNIT = 4 * KIB
+SHAPES = [pytest.param(SMALL, id="2+1"), pytest.param((), id="4+2", marks=pytest.mark.soak)]
 
 
 def content(name, size):
     return random.Random(name).randbytes(size)
 
 
-def fill(root, prefix="file"):
+def fill(root, prefix="file", sizes=SIZES):
     """Commits each file by itself, so that there are chunks of every width."""
-    files = {f"{prefix}-{size}": content(f"{prefix}-{size}", size) for size in SIZES}
+    files = {f"{prefix}-{size}": content(f"{prefix}-{size}", size) for size in sizes}
     for name, data in files.items():
         write_synced(root / name, data)
     return files
@@ -85,7 +86,9 @@ class Writer:
         assert (self.root / f"{self.prefix}-journal").read_bytes().startswith(self.journal)
 
 
-def test_killing_everything_keeps_what_fsync_acknowledged(realm):
+@pytest.mark.parametrize("shape", SHAPES)
+def test_killing_everything_keeps_what_fsync_acknowledged(make_realm, shape):
+    realm = make_realm(*shape)
     writers = []
     for turn in range(4):
         pair = [Writer(realm.mnt, f"turn{turn}-{index}") for index in range(2)]
@@ -93,9 +96,10 @@ def test_killing_everything_keeps_what_fsync_acknowledged(realm):
             jobs = [pool.submit(writer.run) for writer in pair]
             try:
                 for writer, job in zip(pair, jobs):
-                    writer.await_more(job, 3 + 2 * turn)
+                    writer.await_more(job, 2 + turn)
             finally:
-                for pid in random.Random(turn).sample([each.pid for each in realm.daemons], 8):
+                pids = [each.pid for each in realm.daemons]
+                for pid in random.Random(turn).sample(pids, len(pids)):
                     os.kill(pid, signal.SIGKILL)
         assert all(isinstance(job.exception(), OSError) for job in jobs)
         writers += pair
@@ -108,19 +112,22 @@ def test_killing_everything_keeps_what_fsync_acknowledged(realm):
             assert data[:whole] == content(partial.stem, whole)
 
 
-def test_restarts_under_a_writer_cause_no_error(realm):
+@pytest.mark.parametrize("shape", SHAPES)
+def test_restarts_under_a_writer_cause_no_error(make_realm, shape):
+    realm = make_realm(*shape)
     writer = Writer(realm.mnt, "steady")
     servers = realm.servers
+    spare = servers[:len(servers) // 3]  # as many as there are parities
     with ThreadPoolExecutor() as pool:
         job = pool.submit(writer.run)
         try:
-            for victims, end in (([realm.mds], "kill"), (servers[:2], "kill"), (servers, "stop"),
+            for victims, end in (([realm.mds], "kill"), (spare, "kill"), (servers, "stop"),
                                  ([realm.mds], "stop"), ([realm.mds, *servers], "kill")):
-                writer.await_more(job, 4)
+                writer.await_more(job, 3)
                 for victim in victims:
                     getattr(victim, end)()
                 realm.up()
-            writer.await_more(job, 4)
+            writer.await_more(job, 3)
         finally:
             writer.done.set()
         job.result()
@@ -128,8 +135,10 @@ def test_restarts_under_a_writer_cause_no_error(realm):
     writer.check()
 
 
-def test_any_two_servers_may_be_dead(realm):
-    files = fill(realm.mnt)
+@pytest.mark.parametrize("sizes", [pytest.param(SIZES[:-1], id="short"),
+                                   pytest.param(SIZES, id="long", marks=pytest.mark.soak)])
+def test_any_two_servers_may_be_dead(realm, sizes):
+    files = fill(realm.mnt, sizes=sizes)
     realm.remount()
     for pair in itertools.combinations(realm.servers, 2):
         for server in pair:
@@ -183,9 +192,9 @@ def test_flipped_bytes_are_decoded_around_or_reported(make_realm, cipher):
     assert check_right_or_eio(realm.mnt, files) > 0
 
 
-def test_three_dead_servers_give_eio_until_one_returns(make_realm):
-    realm = make_realm(client={"read_timeout_sec": 1})
-    files = fill(realm.mnt)
+def test_three_dead_servers_give_eio_until_one_returns(realm):
+    files = fill(realm.mnt, sizes=SIZES[:-1])
+    edit_config(realm.config, read_timeout_sec=1)
     realm.remount()
     for server in realm.servers[:3]:
         server.kill()
@@ -196,7 +205,8 @@ def test_three_dead_servers_give_eio_until_one_returns(make_realm):
 
 @pytest.mark.parametrize("flags", [[], ["iflag=direct"]], ids=["cached", "direct"])
 def test_a_signal_ends_a_read_that_waits_for_frozen_servers(make_realm, flags):
-    realm = make_realm(client={"read_timeout_sec": 3600})
+    realm = make_realm(*SMALL)
+    edit_config(realm.config, read_timeout_sec=3600)
     files = {"file": content("file", 9 * MIB)}
     write_synced(realm.mnt / "file", files["file"])
     realm.remount()

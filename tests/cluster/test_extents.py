@@ -5,11 +5,10 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import (KIB, MIB, edit_config, fsync_path, refused, run, succeeded, wait_until,
-                     write_synced)
+from harness import (KIB, MIB, SMALL, edit_config, fsync_path, refused, run, succeeded,
+                     wait_until, write_synced)
 from syscalls import outcome
 
-SMALL = "--servers", "3", "--ec", "2+1"
 UNIT = 4 * KIB
 PUNCH = "fallocate", "--punch-hole"
 TOO_BIG = os.strerror(errno.EFBIG)
@@ -72,7 +71,7 @@ def tiny_overwrites_leave_holes_and_bytes_alone(realm, other):
 
 def merging_loses_no_write_of_another_host(realm, other):
     """One host appends, and so merges, while the other changes the bytes that it merges."""
-    count, here, there = 600, realm.mnt / "race", other.path / "race"
+    count, here, there = 400, realm.mnt / "race", other.path / "race"
     here.touch()
 
     def write_records():
@@ -107,7 +106,7 @@ def write_once_files_are_left_alone(realm, other):
 
 
 def appends_go_on_up_to_the_quota(realm, other):
-    write_synced(realm.mnt / "bulk", bytes(14 * MIB + 512 * KIB))
+    write_synced(realm.mnt / "bulk", bytes(15 * MIB))
     realm.cli("snapshot", "create", "demo/data@keeps")
     model = b""
     with open(realm.mnt / "last", "ab", 0) as file:

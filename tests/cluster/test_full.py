@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import KIB, MIB, wait_until, write_synced
+from harness import KIB, MIB, SMALL, wait_until, write_synced
 from syscalls import outcome
 
 NO_SPACE = os.strerror(errno.ENOSPC)
@@ -23,9 +23,11 @@ def fill(path, block):
     return count
 
 
-@pytest.mark.parametrize("mds_count", ["1", "3"])
-def test_several_volumes_and_hosts_fill_it_at_once(make_realm, mds_count):
-    realm = make_realm("--mds", mds_count, server={"target_capacity": "40M"})
+@pytest.mark.parametrize("mds_count, shape", [
+    pytest.param("1", SMALL, id="1"), pytest.param("3", SMALL, id="3"),
+    pytest.param("3", (), id="3-wide", marks=pytest.mark.soak)])
+def test_several_volumes_and_hosts_fill_it_at_once(make_realm, mds_count, shape):
+    realm = make_realm(*shape, "--mds", mds_count, server={"target_capacity": "40M"})
     realm.cli("volume", "create", "demo/second", "--storageset", "default")
     old = os.urandom(3 * MIB)
     write_synced(realm.mnt / "old", old)

@@ -11,43 +11,56 @@ import library_durability as durability
 import library_limits as limits
 import library_names as names
 import library_process as process
-from harness import refused, run, succeeded
+from harness import SMALL, refused, run, succeeded
 from libbulkhead import BUILD, PATH, run_scene
 
 SOURCE = Path(__file__).parents[2] / "client/lib"
 
 
 def test_reads_and_writes(make_realm):
-    realm = make_realm("--cipher", "aes-256-gcm")  # whose units hold less than a page
+    realm = make_realm(*SMALL, "--cipher", "aes-256-gcm")  # whose units hold less than a page
     for scene in data.matches_a_model, data.is_coherent_with_a_mount, data.reports_lost_writes:
         run_scene(scene, realm)
 
 
-def test_names_and_bad_input(realm):
+def test_names_and_bad_input(make_realm):
+    realm = make_realm(*SMALL)
     for scene in (names.agrees_with_the_kernel, names.stays_in_the_volume,
                   data.lists_a_changing_directory, data.refuses_bad_connections,
                   data.refuses_bad_arguments):
         run_scene(scene, realm)
 
 
+@pytest.mark.soak
+def test_many_more_names(realm):
+    run_scene(names.agrees_with_the_kernel_at_length, realm)
+
+
 def test_bad_servers(realm):
     run_scene(data.reads_around_bad_servers, realm)
 
 
-def test_in_a_process(realm):
+@pytest.mark.soak
+def test_a_deep_queue_meets_bad_servers(realm):
+    run_scene(data.reads_around_bad_servers_in_a_deep_queue, realm)
+
+
+def test_in_a_process(make_realm):
+    realm = make_realm(*SMALL)
     for scene in (process.is_a_quiet_guest, process.survives_fork, process.works_while_a_fork_waits,
                   process.works_in_a_sandbox):
         run_scene(scene, realm)
 
 
 def test_durability(make_realm):
-    realm = make_realm(mds={"lease_ms": 2000})  # the mount must wait out those who died
+    realm = make_realm(*SMALL, mds={"lease_ms": 2000})  # the mount must wait out those who died
     for scene in (durability.salts_differ_after_fork, durability.keeps_what_was_synced,
                   durability.abandons_blocked_writes):
         run_scene(scene, realm)
 
 
-def test_at_the_limits_of_a_process(realm):
+def test_at_the_limits_of_a_process(make_realm):
+    realm = make_realm(*SMALL)
     for scene in limits.lacks_threads, limits.lacks_address_space, limits.lacks_descriptors:
         run_scene(scene, realm)
 
@@ -69,7 +82,8 @@ def build_example(directory, workspace):
     return workspace / "example", env
 
 
-def test_c_programs(realm, workspace):
+def test_c_programs(make_realm, workspace):
+    realm = make_realm(*SMALL)
     example, env = build_example(BUILD / "lib", workspace)
     env["BULKHEAD_CONFIG"] = str(realm.config)
     assert succeeded(run(example, "demo/data", "blocks", env=env)) == "saved and loaded 32 blocks\n"
@@ -83,7 +97,8 @@ def test_c_programs(realm, workspace):
 
 
 @pytest.mark.parametrize("forks", ["0", "8"], ids=["without_forks", "with_forks"])
-def test_a_crowd_of_threads(realm, forks):
+def test_a_crowd_of_threads(make_realm, forks):
+    realm = make_realm(*SMALL)
     result = run(BUILD / "tests/library_crowd", "demo/data", forks, timeout=120,
                  env={**os.environ, "BULKHEAD_CONFIG": str(realm.config)})
     assert (result.returncode, result.stderr) == (0, "")

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, Child, fsync_path, run, wait_until, write_synced
+from harness import MIB, SMALL, Child, edit_config, fsync_path, run, wait_until, write_synced
 from syscalls import outcome
 
 EIO = os.strerror(errno.EIO)
@@ -34,7 +34,8 @@ def evict(realm, mount):
 
 
 @pytest.mark.parametrize("published", ["step.tmp/rank/weights", "step.tmp"])
-def test_a_rename_does_not_publish_lost_writes(realm, published):
+def test_a_rename_does_not_publish_lost_writes(make_realm, published):
+    realm = make_realm(*SMALL)
     mount = realm.mount()
     (mount.path / "step.tmp/rank").mkdir(parents=True)
     write_synced(mount.path / "step.tmp/rank/weights", b"")
@@ -45,7 +46,8 @@ def test_a_rename_does_not_publish_lost_writes(realm, published):
     assert os.listdir(realm.mnt) == ["step.tmp"]
 
 
-def test_a_copy_does_not_publish_lost_writes_until_they_are_reported(realm):
+def test_a_copy_does_not_publish_lost_writes_until_they_are_reported(make_realm):
+    realm = make_realm(*SMALL)
     mount = realm.mount()
     write_synced(mount.path / "weights.tmp", b"")
     lose(realm, mount, mount.path / "weights.tmp")
@@ -55,7 +57,8 @@ def test_a_copy_does_not_publish_lost_writes_until_they_are_reported(realm):
     os.rename(mount.path / "weights.tmp", mount.path / "empty")
 
 
-def test_a_loss_in_a_contended_directory_reaches_those_above(realm):
+def test_a_loss_in_a_contended_directory_reaches_those_above(make_realm):
+    realm = make_realm(*SMALL)
     mount = realm.mount()
     (mount.path / "step.tmp/ranks").mkdir(parents=True)
     for index in range(10):
@@ -65,7 +68,8 @@ def test_a_loss_in_a_contended_directory_reaches_those_above(realm):
     assert outcome(fsync_path, mount.path) == EIO
 
 
-def test_an_fsync_fails_if_the_rename_that_it_waited_for_is_lost(realm):
+def test_an_fsync_fails_if_the_rename_that_it_waited_for_is_lost(make_realm):
+    realm = make_realm(*SMALL)
     mount = realm.mount()
     (mount.path / "step.tmp").mkdir()
     write_synced(mount.path / "step.tmp/weights", b"synced")
@@ -82,7 +86,8 @@ def test_an_fsync_fails_if_the_rename_that_it_waited_for_is_lost(realm):
 
 
 def test_a_loss_outlasts_a_full_cache(make_realm):
-    realm = make_realm(client={"memory_limit": "128M"})
+    realm = make_realm(*SMALL)
+    edit_config(realm.config, memory_limit="128M")
     mount = realm.mount()
     write_synced(mount.path / "file", b"")
     lose(realm, mount, mount.path / "file")
@@ -95,7 +100,7 @@ def test_a_loss_outlasts_a_full_cache(make_realm):
 
 
 def test_a_full_storageset_keeps_the_old_checkpoint(make_realm):
-    realm = make_realm(server={"target_capacity": "24M"})
+    realm = make_realm(*SMALL, server={"target_capacity": "24M"})
     write_synced(realm.mnt / "checkpoint", b"old")
     other = realm.mount()
     status = os.statvfs(realm.mnt)
@@ -114,7 +119,7 @@ def test_a_full_storageset_keeps_the_old_checkpoint(make_realm):
 
 
 def test_fsync_covers_the_path_and_the_other_writers(make_realm):
-    realm = make_realm(mds={"lease_ms": 2000})
+    realm = make_realm(*SMALL, mds={"lease_ms": 2000})
     first, second = realm.mount(), realm.mount()
     write_synced(realm.mnt / "shared", b"......")
     descriptors = [os.open(mount.path / "shared", os.O_WRONLY) for mount in (first, second)]
@@ -144,7 +149,8 @@ sys.exit(ctypes.CDLL(None).fsync(fd))
 """
 
 
-def test_a_handled_signal_does_not_fail_an_fsync(realm, workspace):
+def test_a_handled_signal_does_not_fail_an_fsync(make_realm, workspace):
+    realm = make_realm(*SMALL)
     write_synced(realm.mnt / "file", b"x")
     realm.mds.freeze()
     try:

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import libbulkhead as lib
-from harness import BIN, KIB, MIB, fsync_path, wait_until
+from harness import BIN, KIB, MIB, SMALL, fsync_path, wait_until
 
 FILE_BYTES = 2 * MIB
 PIECE = 16 * KIB
@@ -192,5 +192,5 @@ def readers_resume(realm):
 
 
 def test_paused_readers_resume(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1", mds={"lease_ms": 2000})
+    realm = make_realm(*SMALL, mds={"lease_ms": 2000})
     lib.run_scene(readers_resume, realm)

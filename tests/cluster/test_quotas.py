@@ -5,7 +5,7 @@ import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import KIB, MIB, fsync_path, wait_until
+from harness import KIB, MIB, SMALL, fsync_path, wait_until
 from syscalls import outcome
 
 OVER = os.strerror(errno.EDQUOT)
@@ -47,7 +47,7 @@ def df_inodes(path):
 
 
 def test_a_volumes_quotas_hold_across_hosts(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     hosts = [realm.mnt, realm.mount().path, realm.mount().path]
     realm.cli("volume", "set", "demo/data", "--quota", "24M", "--quota-inodes", "100")
     for host in hosts:
@@ -76,7 +76,7 @@ def test_a_volumes_quotas_hold_across_hosts(make_realm):
 
 
 def test_a_tenants_quotas_span_its_volumes(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     realm.cli("volume", "create", "demo/other", "--storageset", "default", "--quota", "12M")
     other = realm.mount(volume="demo/other").path
     realm.cli("tenant", "set", "demo", "--quota", "16M", "--quota-inodes", "50")
@@ -102,7 +102,7 @@ def test_a_tenants_quotas_span_its_volumes(make_realm):
 
 
 def test_shared_data_counts_once_and_goes_with_its_last_holder(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     realm.cli("volume", "set", "demo/data", "--quota", "12M")
     (realm.mnt / "original").write_bytes(os.urandom(8 * MIB))
     fsync_path(realm.mnt)

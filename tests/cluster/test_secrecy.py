@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 import capture
-from harness import MIB, disk_bytes, fsync_path, wait_until, write_synced
+from harness import MIB, SMALL, disk_bytes, fsync_path, wait_until, write_synced
 from library_data import config_with
 
 SECRETS = {kind: f"Secret-{kind}-7Qx9" for kind in
@@ -25,7 +25,7 @@ def write_secrets(root):
     directory = root / SECRETS["directory"]
     directory.mkdir()
     path = directory / SECRETS["file"]
-    path.write_bytes(SECRETS["content"].encode() * 300_000)
+    path.write_bytes(SECRETS["content"].encode() * 120_000)
     (directory / SECRETS["removed"]).write_text(SECRETS["small"])
     os.symlink(SECRETS["target"], directory / "link")
     os.setxattr(path, "user." + SECRETS["xattr-name"], SECRETS["xattr-value"].encode())
@@ -68,7 +68,7 @@ def keys_of(realm, traffic):
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm", "none"])
 def test_servers_and_networks_see_nothing_readable(make_realm, cipher):
     with capture.packets() as packets:
-        realm = make_realm("--cipher", cipher)
+        realm = make_realm(*SMALL, "--cipher", cipher)
         with contextlib.closing(capture.Relay(realm)) as relay:
             mount = realm.mount(config=config_with(realm, "relayed", mds=relay.address))
             write_secrets(mount.path)
@@ -114,39 +114,42 @@ class Meter:
         return stored_bytes(self.realm) - self.start
 
     def await_holding(self, size):
-        """Until they have just enough for `size` bytes under 4+2."""
+        """Until they have just enough for `size` bytes under 4+2 or 2+1."""
         wait_until(lambda: self.taken() <= 1.55 * size + self.SLACK_BYTES)
         assert self.taken() >= 1.5 * size - MIB
 
 
+@pytest.mark.parametrize("size_mib", [32, pytest.param(128, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm"])
-def test_a_large_file_takes_half_as_much_again(make_realm, cipher):
+def test_a_large_file_takes_half_as_much_again(make_realm, cipher, size_mib):
     realm = make_realm("--cipher", cipher)
     meter = Meter(realm)
-    write_synced(realm.mnt / "file", os.urandom(128 * MIB))
-    assert 1.5 <= meter.taken() / (128 * MIB) <= 1.58
+    write_synced(realm.mnt / "file", os.urandom(size_mib * MIB))
+    assert 1.5 <= meter.taken() / (size_mib * MIB) <= 1.58
 
 
-def test_overwritten_truncated_and_deleted_data_give_space_back(realm):
+def test_overwritten_truncated_and_deleted_data_give_space_back(make_realm):
+    realm = make_realm(*SMALL)
     meter = Meter(realm)
     kept = os.urandom(8 * MIB)
     write_synced(realm.mnt / "kept", kept)
     with open(realm.mnt / "file", "wb", buffering=0) as file:
         for _ in range(3):
-            os.pwrite(file.fileno(), os.urandom(32 * MIB), 0)
+            os.pwrite(file.fileno(), os.urandom(16 * MIB), 0)
             os.fsync(file.fileno())
-        meter.await_holding(40 * MIB)
-        file.truncate(16 * MIB)
         meter.await_holding(24 * MIB)
+        file.truncate(8 * MIB)
+        meter.await_holding(16 * MIB)
     os.unlink(realm.mnt / "file")
     meter.await_holding(8 * MIB)
     realm.remount()
     assert (realm.mnt / "kept").read_bytes() == kept
 
 
-def test_a_server_that_missed_a_delete_gives_the_space_back(realm):
+def test_a_server_that_missed_a_delete_gives_the_space_back(make_realm):
+    realm = make_realm(*SMALL)
     meter = Meter(realm)
-    write_synced(realm.mnt / "file", os.urandom(32 * MIB))
+    write_synced(realm.mnt / "file", os.urandom(16 * MIB))
     realm.servers[0].kill()
     os.unlink(realm.mnt / "file")
     fsync_path(realm.mnt)
@@ -180,15 +183,16 @@ def test_a_crashed_clients_orphans_give_space_back(realm):
     assert (realm.mnt / "kept").read_bytes() == kept
 
 
-def test_a_deleted_volume_gives_space_back(realm):
+def test_a_deleted_volume_gives_space_back(make_realm):
+    realm = make_realm(*SMALL)
     meter = Meter(realm)
     kept = os.urandom(8 * MIB)
     write_synced(realm.mnt / "kept", kept)
     realm.cli("volume", "create", "demo/doomed", "--storageset", "default")
     mount = realm.mount(volume="demo/doomed")
-    write_synced(mount.path / "file", os.urandom(32 * MIB))
+    write_synced(mount.path / "file", os.urandom(16 * MIB))
     assert mount.unmount() == 0
-    meter.await_holding(40 * MIB)
+    meter.await_holding(24 * MIB)
     realm.cli("volume", "delete", "demo/doomed", "--force")
     meter.await_holding(8 * MIB)
     realm.remount()

@@ -7,9 +7,8 @@ import threading
 
 import pytest
 
-from harness import MIB, wait_until, write_synced
+from harness import MIB, SMALL, wait_until, write_synced
 
-SMALL = ("--servers", "3", "--ec", "2+1")
 RECORD_BYTES = 1000
 
 

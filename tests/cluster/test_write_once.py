@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import libbulkhead as lib
-from harness import KIB, MIB, refused, run, succeeded, wait_until
+from harness import KIB, MIB, SMALL, refused, run, succeeded, wait_until
 from libbulkhead import errno_of
 from syscalls import as_user, fallocate, rename
 
@@ -173,7 +173,7 @@ def leaves_its_rules_behind_in_a_clone(realm, here):
 
 
 def test_write_once(make_realm, workspace):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm(*SMALL)
     brief = create(realm, "demo/brief", "1s")
     (brief.path / "file").write_text("x")
     (brief.path / "file").chmod(0o444)
