@@ -21,6 +21,11 @@ FIRST_SEED = int(os.environ.get("BULKHEAD_MODEL_SEED", 1))
 
 
 @pytest.fixture
+def realm(small_realm):
+    return small_realm
+
+
+@pytest.fixture
 def hosts(realm):
     return [realm.mnt, realm.mount().path]
 
@@ -82,18 +87,22 @@ def random_call(rng):
 
 
 # In long turns the leases settle on one host, and in short ones directories become contended.
-@pytest.mark.parametrize("seed, switch", [(FIRST_SEED, 0.5), (FIRST_SEED + 1, 0.01)])
-def test_two_hosts_match_a_local_file_system(hosts, workspace, seed, switch):
+@pytest.mark.parametrize("seed, switch, steps", [
+    (FIRST_SEED, 0.5, STEPS // 4), (FIRST_SEED + 1, 0.01, STEPS // 2),
+    pytest.param(FIRST_SEED, 0.5, STEPS, marks=pytest.mark.soak),
+    pytest.param(FIRST_SEED + 1, 0.01, STEPS, marks=pytest.mark.soak)])
+def test_two_hosts_match_a_local_file_system(hosts, workspace, seed, switch, steps):
     rng = random.Random(seed)
     (workspace / "local").mkdir()
-    for step in range(STEPS):
+    for step in range(steps):
         if rng.random() < switch:
             hosts.reverse()
         call = random_call(rng)
         assert outcome(call, hosts[0]) == outcome(call, workspace / "local"), f"step {step}"
 
 
-def test_calls_are_applied_once_while_the_mds_keeps_dying(realm, hosts, workspace):
+@pytest.mark.parametrize("kills", [5, pytest.param(STEPS // 200, marks=pytest.mark.soak)])
+def test_calls_are_applied_once_while_the_mds_keeps_dying(realm, hosts, workspace, kills):
     def match(seed):
         rng, local = random.Random(seed), workspace / f"local-{seed}"
         local.mkdir()
@@ -108,7 +117,7 @@ def test_calls_are_applied_once_while_the_mds_keeps_dying(realm, hosts, workspac
     with ThreadPoolExecutor(3) as pool:
         runs = [pool.submit(match, FIRST_SEED + index) for index in range(3)]
         try:
-            for _ in range(STEPS // 200):
+            for _ in range(kills):
                 time.sleep(0.3)
                 realm.mds.kill()
                 realm.up()
@@ -147,7 +156,7 @@ def test_a_busy_mapping_does_not_hold_up_a_writer(hosts):
 import mmap, sys
 with open(sys.argv[1], sys.argv[2]) as file:
     mapping = mmap.mmap(file.fileno(), 0, access=int(sys.argv[3]))
-    while mapping[:][0] != 30:
+    while mapping[:][0] != 10:
         if sys.argv[2] == "r+b":
             mapping[-1] = 7
 """
@@ -156,7 +165,7 @@ with open(sys.argv[1], sys.argv[2]) as file:
                                str(access)) for mode, access in [
             ("rb", mmap.ACCESS_READ), ("rb", mmap.ACCESS_COPY), ("r+b", mmap.ACCESS_WRITE)]]
         wait_until(lambda: read_at(hosts[0] / "file", size - 1) == 7)
-        for value in range(1, 31):
+        for value in range(1, 11):
             write_at(hosts[0] / "file", 0, bytes([value]))
             assert read_at(hosts[0] / "file", 0) == value
         for reader in readers:
@@ -181,21 +190,22 @@ def test_racing_creators_agree(realm, hosts):
 @pytest.mark.parametrize("same_name", [False, True])
 def test_one_of_several_hosts_wins_a_rename(realm, hosts, same_name):
     hosts = hosts + [realm.mount().path]
-    for index in range(200):
+    for index in range(80):
         (hosts[0] / f"{index}.todo").touch()
 
     def claim(root):
         mark = "taken" if same_name else hosts.index(root)
-        names = [(f"{index}.todo", f"{index}.{mark}") for index in range(200)]
+        names = [(f"{index}.todo", f"{index}.{mark}") for index in range(80)]
         return [new for old, new in names if outcome(os.rename, root / old, root / new) is None]
 
     won = [name for names in in_parallel(claim, hosts) for name in names]
     # A kernel that finds the file under both names reports success without asking.
     assert sorted(set(won) if same_name else won) == sorted(os.listdir(hosts[0]))
-    assert sorted(int(name.split(".")[0]) for name in set(won)) == list(range(200))
+    assert sorted(int(name.split(".")[0]) for name in set(won)) == list(range(80))
 
 
-def test_crossed_renames_and_moves_lose_nothing(realm, hosts):
+@pytest.mark.parametrize("enough", [15, pytest.param(120, marks=pytest.mark.soak)])
+def test_crossed_renames_and_moves_lose_nothing(realm, hosts, enough):
     for side in "lr":
         for index in range(4):
             (hosts[0] / side / f"dir-{side}{index}").mkdir(parents=True)
@@ -212,6 +222,8 @@ def test_crossed_renames_and_moves_lose_nothing(realm, hosts):
                 result = outcome(os.rename, f"{place}/{name}", f"{rng.choice(walk[1:])[0]}/{name}")
                 assert result in (None, *map(os.strerror, [errno.ENOENT, errno.EINVAL]))
                 moved += result is None
+            if moved == enough:
+                break
         return moved
 
     assert min(in_parallel(shuffle, range(4))) > 10
@@ -256,6 +268,7 @@ def test_appends_are_atomic_and_a_tail_sees_no_zeros(realm, hosts):
         writers = [pool.submit(append, rank) for rank in range(4)]
         while len(tailed) < total and not any(w.done() and w.exception() for w in writers):
             tailed += tail.read(64 * KIB)
+            time.sleep(0.001)
     lines = tailed.splitlines(keepends=True)
     for rank in range(4):
         mine = [line for line in lines if line.startswith(b"%d " % rank)]

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, edit_config, fsync_path, wait_until, write_synced
+from harness import MIB, SMALL, edit_config, fsync_path, wait_until, write_synced
 from syscalls import outcome
 
 EIO = os.strerror(errno.EIO)
@@ -17,7 +17,7 @@ EIO = os.strerror(errno.EIO)
 
 @pytest.fixture
 def realm(make_realm):
-    return make_realm(mds={"lease_ms": 2000})
+    return make_realm(*SMALL, mds={"lease_ms": 2000})
 
 
 @contextlib.contextmanager
@@ -124,7 +124,7 @@ def test_buffered_work_and_leases_survive_a_restart_of_the_mds(realm):
 
 
 def test_a_shorter_lease_time_breaks_no_earlier_promise(make_realm):
-    realm = make_realm(mds={"lease_ms": 30000})
+    realm = make_realm(*SMALL, mds={"lease_ms": 30000})
     other = realm.mount()
     other.freeze()
     try:

@@ -12,8 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import MIB, Mount, edit_config, fsync_path, read_config, run, succeeded, write_synced
+from harness import (MIB, SMALL, Mount, edit_config, fsync_path, read_config, run, succeeded,
+                     write_synced)
 from syscalls import as_user, outcome
+
+
+@pytest.fixture
+def realm(small_realm):
+    return small_realm
 
 
 @pytest.fixture
@@ -110,7 +116,7 @@ print(chr(mapping[int(sys.argv[3])]))
 @pytest.mark.parametrize("obstacle", ["dirty", "locked"])
 def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle):
     """The obstacle is an earlier page of the file, on which dropping its pages must wait."""
-    realm = make_realm(mds={"lease_ms": 2000})
+    realm = make_realm(*SMALL, mds={"lease_ms": 2000})
     relay = Relay(read_config(realm.config)["mds"])
     config = realm.config.with_name("relayed")
     config.write_text(realm.config.read_text())
@@ -199,7 +205,7 @@ def test_a_directory_that_another_host_moved_can_be_moved_on(realm):
 RACER = """
 import contextlib, os, sys
 os.chdir(sys.argv[1])
-for _ in range(200):
+for _ in range(int(sys.argv[2])):
     open("lock", "w").close()
     with contextlib.suppress(FileNotFoundError):
         os.unlink("lock")
@@ -209,6 +215,8 @@ for _ in range(200):
 """
 
 
-def test_names_that_come_and_go_give_no_estale(realm, script):
-    racers = [script(RACER, path) for path in (realm.mnt, realm.mount().path, realm.mount().path)]
+@pytest.mark.parametrize("rounds", [50, pytest.param(200, marks=pytest.mark.soak)])
+def test_names_that_come_and_go_give_no_estale(realm, script, rounds):
+    roots = [realm.mnt, realm.mount().path, realm.mount().path]
+    racers = [script(RACER, root, str(rounds)) for root in roots]
     assert [racer.wait(120) for racer in racers] == [0, 0, 0]

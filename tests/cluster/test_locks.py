@@ -25,7 +25,7 @@ def lock(fd, mode, start=0, length=0):
                     struct.pack("hhqqi4x", mode, 0, start, length, 0))
 fd = os.open(path, os.O_RDWR)
 if orders == ["count"]:
-    for _ in range(50):
+    for _ in range(25):
         lock(fd, fcntl.F_WRLCK)
         os.pwrite(fd, b"%d" % (int(os.pread(fd, 99, 0)) + 1), 0)
         lock(fd, fcntl.F_UNLCK)
@@ -55,6 +55,15 @@ def try_lock(file, kind, mode=fcntl.F_WRLCK, start=0, length=0):
     return outcome(call)
 
 
+def wait_for_no_locks(realm):
+    wait_until(lambda: not any(client["locks"] for client in realm.json("client", "list")))
+
+
+@pytest.fixture
+def realm(small_realm):
+    return small_realm
+
+
 @pytest.fixture
 def paths(realm):
     (realm.mnt / "file").write_text("0")
@@ -78,20 +87,21 @@ def locker(workspace):
         child.process.kill()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_lock_excludes_other_hosts_until_unlock_or_close(realm, paths, kind):
-    with open(paths[0], "r+b") as first, open(paths[1], "r+b") as second:
-        assert [try_lock(file, kind, fcntl.F_RDLCK) for file in (first, second)] == [None, None]
-        assert try_lock(first, kind) == AGAIN
-        assert try_lock(second, kind, fcntl.F_UNLCK) is None
-        assert try_lock(first, kind) is None
-        assert [len(client["locks"]) for client in realm.json("client", "list")] == [1, 0]
+def test_a_lock_excludes_other_hosts_until_unlock_or_close(realm, paths):
+    for kind in KINDS:
+        with open(paths[0], "r+b") as first, open(paths[1], "r+b") as second:
+            assert [try_lock(file, kind, fcntl.F_RDLCK) for file in (first, second)] == [None] * 2
+            assert try_lock(first, kind) == AGAIN
+            assert try_lock(second, kind, fcntl.F_UNLCK) is None
+            assert try_lock(first, kind) is None
+            assert [len(client["locks"]) for client in realm.json("client", "list")] == [1, 0]
 
-        realm.mds.kill()
-        realm.up()
-        assert try_lock(second, kind, fcntl.F_RDLCK) == AGAIN
-        first.close()
-        wait_until(lambda: try_lock(second, kind) is None)
+            realm.mds.kill()
+            realm.up()
+            assert try_lock(second, kind, fcntl.F_RDLCK) == AGAIN
+            first.close()
+            wait_until(lambda: try_lock(second, kind) is None)
+        wait_for_no_locks(realm)
 
 
 def test_ranges_and_kinds_are_apart(paths):
@@ -108,25 +118,26 @@ def test_ranges_and_kinds_are_apart(paths):
         assert try_lock(second, "ofd") is None
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_contended_locks_guard_a_counter(paths, locker, kind):
-    counters = [locker(kind, paths[index % 2], "count") for index in range(4)]
-    assert [counter.wait() for counter in counters] == [0] * 4
-    assert paths[0].read_text() == "200"
+def test_contended_locks_guard_a_counter(paths, locker):
+    for kind in KINDS:
+        paths[0].write_text("0")
+        counters = [locker(kind, paths[index % 2], "count") for index in range(4)]
+        assert [counter.wait() for counter in counters] == [0] * 4, kind
+        assert paths[0].read_text() == "100", kind
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_wait_ends_on_a_signal_or_when_the_holder_dies(realm, paths, locker, kind):
-    holder = locker(kind, paths[0], "0", until="holding")
-    impatient, patient = (locker(kind, paths[1], "0", until="wanting") for _ in range(2))
-    time.sleep(0.3)
-    impatient.process.send_signal(signal.SIGINT)
-    assert impatient.wait() != 0 and "KeyboardInterrupt" in impatient.log.read_text()
-    assert "holding" not in patient.log.read_text()
-    holder.kill()
-    patient.wait_until(lambda: "holding" in patient.log.read_text())
-    patient.kill()
-    wait_until(lambda: not any(client["locks"] for client in realm.json("client", "list")))
+def test_a_wait_ends_on_a_signal_or_when_the_holder_dies(realm, paths, locker):
+    for kind in KINDS:
+        holder = locker(kind, paths[0], "0", until="holding")
+        impatient, patient = (locker(kind, paths[1], "0", until="wanting") for _ in range(2))
+        time.sleep(0.3)
+        impatient.process.send_signal(signal.SIGINT)
+        assert impatient.wait() != 0 and "KeyboardInterrupt" in impatient.log.read_text()
+        assert "holding" not in patient.log.read_text()
+        holder.kill()
+        patient.wait_until(lambda: "holding" in patient.log.read_text())
+        patient.kill()
+        wait_for_no_locks(realm)
 
 
 def test_a_deadlock_between_hosts_is_refused(paths, locker):

@@ -153,14 +153,18 @@ class Model:
                 assert same, f"{root / name} differs"
 
 
-@pytest.mark.parametrize("seed, cipher, hosts", [
-    (FIRST_SEED, "aes-256-xts", 1), (FIRST_SEED + 1, "aes-256-gcm", 1), (FIRST_SEED + 2, "none", 1),
-    (FIRST_SEED + 3, "aes-256-xts", 2), (FIRST_SEED + 4, "aes-256-gcm", 3)])
-def test_files_match_the_model(make_realm, seed, cipher, hosts):
+@pytest.mark.parametrize("seed, cipher, hosts, steps", [
+    (FIRST_SEED, "aes-256-xts", 1, STEPS // 2), (FIRST_SEED + 2, "none", 1, STEPS // 4),
+    (FIRST_SEED + 4, "aes-256-gcm", 3, STEPS // 2),
+    *(pytest.param(FIRST_SEED + index, cipher, hosts, STEPS, marks=pytest.mark.soak)
+      for index, (cipher, hosts) in enumerate([
+          ("aes-256-xts", 1), ("aes-256-gcm", 1), ("none", 1), ("aes-256-xts", 2),
+          ("aes-256-gcm", 3)]))])
+def test_files_match_the_model(make_realm, seed, cipher, hosts, steps):
     realm = make_realm("--cipher", cipher)
     model = Model(seed, [realm.mnt] + [realm.mount().path for _ in range(hosts - 1)])
     try:
-        for step in range(1, STEPS + 1):
+        for step in range(1, steps + 1):
             model.step()
             if step % 175 == 0:
                 model.close()

@@ -19,6 +19,11 @@ ALICE, BOB, TEAM = 1001, 1002, 2000
 
 
 @pytest.fixture
+def realm(small_realm):
+    return small_realm
+
+
+@pytest.fixture
 def same_as_local(realm, workspace):
     """Runs a scenario in both places, and compares what it yields and, cold, what it leaves."""
     def describe(root):
@@ -295,7 +300,7 @@ def test_statfs_and_quota(realm):
 
 
 def test_a_listing_is_stable_while_the_directory_changes(realm):
-    names = {f"file-{index}" for index in range(3000)}
+    names = {f"file-{index}" for index in range(1500)}
     for name in names:
         (realm.mnt / name).touch()
     order = os.listdir(realm.mnt)

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import MIB, disk_bytes, wait_until, write_synced
+from harness import MIB, SMALL, disk_bytes, wait_until, write_synced
 from syscalls import outcome
 
 MDS_WAITING_REQUESTS = 2048
@@ -37,7 +37,7 @@ def test_a_lack_of_descriptors_stores_no_partial_stripes(realm):
 
 
 def test_more_calls_wait_for_a_lease_than_the_mds_queues(make_realm):
-    realm = make_realm(mds={"lease_ms": 120000, "client_timeout_ms": 120000})
+    realm = make_realm(*SMALL, mds={"lease_ms": 120000, "client_timeout_ms": 120000})
     holder = realm.mount()
     (holder.path / "file").write_bytes(b"old")
     results = []

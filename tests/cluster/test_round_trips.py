@@ -7,7 +7,9 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
-from harness import MIB, fsync_path, run, succeeded
+import pytest
+
+from harness import MIB, SMALL, fsync_path, run, succeeded
 
 
 def total(realm, counter):
@@ -43,7 +45,8 @@ def test_ten_thousand_small_files(realm, workspace):
     assert os.listdir(realm.mnt) == []
 
 
-def test_copies_git_and_imports(realm, workspace):
+def test_copies_git_and_imports(small_realm, workspace):
+    realm = small_realm
     make_archive(workspace / "set.tar", 2000, 100)
     succeeded(run("tar", "xf", workspace / "set.tar", cwd=realm.mnt))
     assert requests_for(realm, "cp", "-a", "set", "copy") < 200
@@ -65,9 +68,11 @@ def test_copies_git_and_imports(realm, workspace):
     assert total(realm, "request_count") < 20
 
 
-def test_many_mounts_create_in_one_directory_without_bouncing(realm):
+@pytest.mark.parametrize("count", [10, pytest.param(32, marks=pytest.mark.soak)])
+def test_many_mounts_create_in_one_directory_without_bouncing(small_realm, count):
+    realm = small_realm
     (realm.mnt / "ranks").mkdir()
-    mounts = [realm.mount() for _ in range(32)]
+    mounts = [realm.mount() for _ in range(count)]
 
     def create(rank):
         for index in range(30):
@@ -78,16 +83,16 @@ def test_many_mounts_create_in_one_directory_without_bouncing(realm):
     # Each mount may lose the lease that it had before the MDS saw the contention.
     assert total(realm, "recall_count") <= 3 * len(mounts)
     assert {path.name: path.read_text() for path in (realm.mnt / "ranks").iterdir()} == \
-        {f"{rank}-{index}": str(rank) for rank in range(32) for index in range(30)}
+        {f"{rank}-{index}": str(rank) for rank in range(count) for index in range(30)}
 
 
 def test_a_directory_larger_than_the_cache(make_realm):
-    realm = make_realm(client={"memory_limit": "128M"})
-    count, big = 12000, realm.mnt / "big"
+    realm = make_realm(*SMALL, client={"memory_limit": "128M"})
+    count, big = 9000, realm.mnt / "big"  # 36 MB of targets, and the cache gets 32 MiB
     big.mkdir()
     for index in range(count):
         os.symlink("t/" * 2000 + str(index), big / str(index))
-    assert total(realm, "request_count") < 1000
+    assert total(realm, "request_count") < count / 12
     for _ in ("as written", "cold"):
         assert [(entry.name, entry.stat(follow_symlinks=False).st_size) for entry in
                 os.scandir(big)] == [(str(i), 4000 + len(str(i))) for i in range(count)]

@@ -49,7 +49,9 @@ def test_small_files_come_with_their_neighbours_once_several_are_read(realm):
     assert traffic(realm, mount, "bytes_received") < 2 * FILE_BYTES * len(contents)
 
 
-def test_listing_ahead_of_a_walk_recalls_nobody(realm):
+def test_listing_ahead_of_a_walk_recalls_nobody(small_realm):
+    realm = small_realm
+
     def counts():
         return [(client["recall_count"], client["lease_count"])
                 for client in realm.json("client", "list")]
@@ -86,7 +88,8 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 """
 
 
-def test_interrupts_that_come_too_late_stall_no_request(realm):
+def test_interrupts_that_come_too_late_stall_no_request(small_realm):
+    realm = small_realm
     (realm.mnt / "count").write_text("0")
     programs = [subprocess.Popen([sys.executable, "-c", INTERRUPTED, realm.mnt / "count"])
                 for _ in range(3)]
