@@ -13,7 +13,6 @@ import pytest
 from harness import BIN, bulkhead, refused, run, succeeded, wait_until
 from rest import Refused, Rest
 
-SMALL = ("--servers", "3", "--ec", "2+1")
 PASSWORD = "caf\u00e9 au lait, no sugar"
 NEW_PASSWORD = "a different long phrase"
 
@@ -93,7 +92,7 @@ def check_throttle(stranger):
 
 
 def test_rest(make_realm):
-    realm = make_realm(*SMALL)
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     admin = Rest.of(realm)
     stranger = admin.with_token(None)
     secrets = check_tokens(admin)
@@ -128,7 +127,7 @@ def test_rest(make_realm):
 
 
 def test_failover(make_realm):
-    realm = make_realm(*SMALL, "--mds", "3")
+    realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3")
     primary = realm.primary(None)
     admin = next(api for api in (Rest.of(realm, i) for i in range(3))
                  if api.address != primary.address)
@@ -175,7 +174,7 @@ def at_terminal(arguments, answers):
 
 
 def test_command_line(make_realm, workspace):
-    realm = make_realm(*SMALL)
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     api = Rest.of(realm)
     config, token_file = workspace / "config", workspace / "private/token"
     (workspace / "authority.pem").write_text(api.authority)

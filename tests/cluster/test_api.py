@@ -15,10 +15,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness import KIB, PATIENCE_SEC, read_config, run, succeeded, wait_until
+from harness import KIB, PATIENCE_SEC, edit_config, read_config, run, succeeded, wait_until
 from rest import Refused, Rest
 
-SMALL = ("--servers", "3", "--ec", "2+1")
 PLAIN = {"storageset": "default", "cipher": "none"}
 DATA = "/v1/tenants/demo/volumes/data"
 ADDRESS_CONNECTIONS = 64
@@ -36,8 +35,8 @@ def spell(key):
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)).decode()
 
 
-def test_curl_alone_onboards_a_tenant_whose_volume_mounts(make_realm, workspace):
-    realm = make_realm(*SMALL)
+def test_curl_alone_onboards_a_tenant_whose_volume_mounts(small_realm, workspace):
+    realm = small_realm
     admin = Rest.of(realm)
     (workspace / "realm.pem").write_text(admin.authority)
     (workspace / "acme.key").write_text(secrets.token_hex(32))
@@ -276,8 +275,11 @@ def api_switches(mds):
             if status.startswith(("Name:\tMHD", "Name:\tapi"))]
 
 
-def test_pages_bad_input_and_limits(make_realm, workspace):
-    realm = make_realm(*SMALL, mds={"api_names": "portal.example, 192.0.2.7"})
+def test_pages_bad_input_and_limits(small_realm, workspace):
+    realm = small_realm
+    realm.mds.stop()
+    edit_config(realm.mds.config, api_names="portal.example, 192.0.2.7")
+    realm.up()
     admin = Rest.of(realm)
     check_pages(admin)
     check_repeats(admin)
@@ -322,7 +324,7 @@ def check_failover(realm, gateways):
 
 
 def test_three_mds_serve_through_a_kill_and_drop_slow_clients(make_realm):
-    realm = make_realm(*SMALL, "--mds", "3")
+    realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3")
     gateways = [Rest.of(realm, index) for index in range(3)]
     with concurrent.futures.ThreadPoolExecutor() as pool:
         slow = [pool.submit(dawdle, open_tls(gateway)) for gateway in gateways]

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 from pathlib import Path
@@ -52,6 +53,7 @@ def name_of(method, path):
     return f"{method} {path.replace(VOLUME, 'V')}"
 
 
+@functools.cache
 def roles_for(method, path):
     return next(roles for pattern, roles in RULES
                 if re.fullmatch(pattern, name_of(method, path))).split()
@@ -165,7 +167,7 @@ def try_route(callers, strangers, method, path, operation):
 
 
 def test_each_route_admits_just_its_roles_and_no_other_tenant(make_realm, workspace):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     admin = Rest.of(realm)
     assert admin.with_token(None).request("GET", "/v1/openapi.json").data == OPENAPI.read_bytes(), \
         "run `cmake --build build --target openapi`"

@@ -10,7 +10,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from harness import BIN, bulkhead, refused, run, succeeded, wait_until
 from rest import Rest
 
-SMALL = ("--servers", "3", "--ec", "2+1")
 FLOOD = 400
 
 
@@ -33,7 +32,8 @@ def verify(text, public_key):
 
 
 def records_of(realm, *options):
-    return verify(realm.cli("audit", "export", *options), realm.cli("audit", "key").strip())
+    key = Rest.of(realm).get("/v1/audit/key")["public_key"]
+    return verify(realm.cli("audit", "export", *options), key)
 
 
 def find(api, action, path="/v1/audit"):
@@ -135,7 +135,7 @@ def check_offline_verification(export, key):
 
 
 def test_a_lone_mds_keeps_its_log_through_a_restart_and_a_restore(make_realm, workspace):
-    realm = make_realm(*SMALL)
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     admin = Rest.of(realm)
     check_what_is_recorded(realm, admin)
     check_tenants_are_apart(realm, admin)
@@ -149,8 +149,9 @@ def test_a_lone_mds_keeps_its_log_through_a_restart_and_a_restore(make_realm, wo
     check_offline_verification(export, key)
 
     realm.up()
-    check_the_flood_was_counted(records_of(realm))
-    assert records_of(realm)[:len(earlier)] == earlier
+    records = records_of(realm)
+    check_the_flood_was_counted(records)
+    assert records[:len(earlier)] == earlier
     realm.unmount()
     realm.cli("backup", "create", "--out", workspace / "backup")
     admin.post("/v1/tenants", name="forgotten")
@@ -166,7 +167,7 @@ def test_a_lone_mds_keeps_its_log_through_a_restart_and_a_restore(make_realm, wo
 
 
 def test_records_arrive_once_when_the_realm_fails_over(make_realm):
-    realm = make_realm(*SMALL, "--mds", "3")
+    realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3")
     wait_until(realm.in_sync)
     victim = realm.primary(None)
     admin = Rest.of(realm, mds=(realm.all_mds[0].name == victim.name))

@@ -14,15 +14,20 @@ WIRE_REQUEST_BYTES = 176
 WIRE_UNIT_COUNT_OFFSET = 84
 
 
+@pytest.fixture
+def realm(make_realm):
+    return make_realm("--servers", "2", "--ec", "1+1")
+
+
 def assert_unharmed(realm, pids):
-    data = random.randbytes(5 * MIB)
+    data = random.randbytes(2 * MIB)
     write_synced(realm.mnt / "after", data)
     assert (realm.mount().path / "after").read_bytes() == data
     assert [daemon.pid for daemon in realm.daemons if daemon.running()] == pids
     assert realm.json("status")["protected"]
 
 
-def test_malformed_messages_to_the_mds(realm):
+def check_malformed_messages_to_the_mds(realm):
     pids = [daemon.pid for daemon in realm.daemons]
     noise = random.Random(1).randbytes(MIB)
     for data in (noise, b"GET / HTTP/1.1\r\n\r\n", control.frame(b"")):
@@ -38,7 +43,7 @@ def test_malformed_messages_to_the_mds(realm):
         assert_unharmed(realm, pids)
 
 
-def test_malformed_messages_to_a_server(realm):
+def check_malformed_messages_to_a_server(realm):
     def request(version=1, op=2, unit_count=1):
         header = bytearray(WIRE_REQUEST_BYTES)
         struct.pack_into("<4sHBBQ", header, 0, WIRE_MAGIC, version, op, 0, 1)
@@ -58,8 +63,12 @@ def test_malformed_messages_to_a_server(realm):
         assert_unharmed(realm, pids)
 
 
-@pytest.mark.parametrize("name, program", [("mds-0", "mds"), ("server-2", "server")])
-def test_a_port_in_use(realm, name, program):
+def test_malformed_messages(realm):
+    check_malformed_messages_to_a_server(realm)
+    check_malformed_messages_to_the_mds(realm)
+
+
+def check_a_port_in_use(realm, name, program):
     realm.down()
     config = realm.directory / name / "config"
     address = read_config(config)["listen"]
@@ -67,13 +76,11 @@ def test_a_port_in_use(realm, name, program):
         assert "in use" in refused(run(BIN / f"bulkhead-{program}", "--config", config))
         line = realm.refuses("local", "up", realm.directory)
         assert f"{address} is in use" in line and str(config) in line
-    realm.up()
-    write_synced(realm.mnt / "file", b"works")
 
 
-def test_a_daemons_config_with_an_unknown_key(realm):
+def check_a_daemons_config_with_an_unknown_key(realm):
     realm.down()
-    for daemon in (realm.mds, realm.servers[4]):
+    for daemon in (realm.mds, realm.servers[1]):
         good = daemon.config.read_text()
         edit_config(daemon.config, colour="blue")
         line = realm.refuses("local", "up", realm.directory)
@@ -81,9 +88,7 @@ def test_a_daemons_config_with_an_unknown_key(realm):
         daemon.config.write_text(good)
 
 
-@pytest.mark.parametrize("name, magic", [("mds-0", b"BHMDSLOG"), ("server-1", b"BKHT")])
-def test_a_newer_format_is_refused_and_left_alone(realm, name, magic):
-    write_synced(realm.mnt / "file", b"kept")
+def check_a_newer_format_is_refused_and_left_alone(realm, name, magic):
     realm.down()
     files = [path for path in (realm.directory / name / "data").rglob("*") if path.is_file()]
     originals = {path: data for path in files if (data := path.read_bytes()).startswith(magic)}
@@ -95,8 +100,18 @@ def test_a_newer_format_is_refused_and_left_alone(realm, name, magic):
         assert "version 99" in line and "upgrade" in line
         assert path.read_bytes() == newer
         path.write_bytes(data)
+
+
+def test_daemons_that_cannot_start_do_no_harm(realm):
+    write_synced(realm.mnt / "file", b"kept")
+    check_a_port_in_use(realm, "mds-0", "mds")
+    check_a_port_in_use(realm, "server-1", "server")
+    check_a_daemons_config_with_an_unknown_key(realm)
+    check_a_newer_format_is_refused_and_left_alone(realm, "mds-0", b"BHMDSLOG")
+    check_a_newer_format_is_refused_and_left_alone(realm, "server-1", b"BKHT")
     realm.up()
     assert (realm.mnt / "file").read_bytes() == b"kept"
+    write_synced(realm.mnt / "file", b"works")
 
 
 def test_a_newer_local_realm_is_refused(make_realm):

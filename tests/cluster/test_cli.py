@@ -15,6 +15,11 @@ from harness import (BIN, MIB, Child, Mount, bulkhead, edit_config, free_address
                      write_synced)
 
 
+@pytest.fixture
+def realm(make_realm):
+    return make_realm("--servers", "2", "--ec", "1+1")
+
+
 def names(rows):
     return [row["name"] for row in rows]
 
@@ -23,7 +28,7 @@ def key_file(realm, volume="demo/data"):
     return Path(realm.json("volume", "show", volume)["key_file"])
 
 
-def test_status_follows_the_servers(realm):
+def check_status_follows_the_servers(realm):
     status = realm.json("status", "--wait")
     assert status["protected"]
     assert names(status["nodes"]) == [f"server-{index}" for index in range(6)]
@@ -41,7 +46,7 @@ def test_status_follows_the_servers(realm):
         assert "all data is fully protected" in waiting.result()
 
 
-def test_nodes_and_storagesets(realm, workspace):
+def check_nodes_and_storagesets(realm, workspace):
     credential = workspace / "extra.pem"
     realm.cli("node", "add", "extra", "--out", credential)
     assert credential.stat().st_mode & 0o777 == 0o600
@@ -69,7 +74,13 @@ def test_nodes_and_storagesets(realm, workspace):
         assert name in realm.refuses(noun, "delete", name)
 
 
-def test_tenants_and_volumes(realm):
+def test_status_nodes_and_storagesets(make_realm, workspace):
+    realm = make_realm()
+    check_status_follows_the_servers(realm)
+    check_nodes_and_storagesets(realm, workspace)
+
+
+def check_tenants_and_volumes(realm):
     realm.cli("tenant", "create", "acme")
     assert "exists" in realm.refuses("tenant", "create", "acme")
     assert "cannot name" in realm.refuses("tenant", "create", "Acme Inc")
@@ -109,12 +120,11 @@ def test_tenants_and_volumes(realm):
     assert "acme" not in realm.cli("tenant", "list")
 
 
-def test_settings_of_tenants_and_volumes(make_realm):
+def check_settings_of_tenants_and_volumes(realm):
     def shown(noun, name, *keys):
         row = realm.json(noun, "show", name)
         return [row[key] for key in keys]
 
-    realm = make_realm("--servers", "3", "--ec", "2+1")
     quotas = ("quota_bytes", "quota_inodes")
     realm.cli("tenant", "create", "acme", "--quota", "1T", "--quota-inodes", "1000")
     realm.cli("tenant", "set", "acme", "--quota", "2T")
@@ -142,8 +152,12 @@ def test_settings_of_tenants_and_volumes(make_realm):
     realm.cli("volume", "delete", "acme/v")
 
 
-def test_credentials_are_listed_renewed_and_revoked(make_realm, workspace):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+def test_tenants_volumes_and_their_settings(realm):
+    check_tenants_and_volumes(realm)
+    check_settings_of_tenants_and_volumes(realm)
+
+
+def check_credentials_are_listed_renewed_and_revoked(realm, workspace):
     host = workspace / "host.pem"
     make = ("volume", "credential", "demo/data", "--out")
     realm.cli(*make, host, "--label", "rack 7", "--read-only", "--root-squash", "--expires", "900")
@@ -175,7 +189,7 @@ def test_credentials_are_listed_renewed_and_revoked(make_realm, workspace):
     assert realm.json("credential", "list", "demo/data") == []
 
 
-def test_keys_of_new_volumes(realm, workspace):
+def check_keys_of_new_volumes(realm, workspace):
     def create(volume, storageset="default"):
         return "volume", "create", volume, "--storageset", storageset
 
@@ -198,7 +212,7 @@ def test_keys_of_new_volumes(realm, workspace):
         write_synced(realm.mount(volume=volume).path / "file", b"works")
 
 
-def test_mount_detaches_and_umount_ends_it(realm, workspace):
+def check_mount_detaches_and_umount_ends_it(realm, workspace):
     path = workspace / "my mount"
     path.mkdir()
     (realm.mnt / "inner").mkdir()
@@ -217,7 +231,7 @@ def test_mount_detaches_and_umount_ends_it(realm, workspace):
     assert len(realm.json("client", "list")) == 1
 
 
-def test_commit_on_close(realm):
+def check_commit_on_close(realm):
     mount = realm.mount("--commit-on-close")
     (mount.path / "file").write_text("closed")
     mount.kill()
@@ -227,7 +241,7 @@ def test_commit_on_close(realm):
     assert (mount.path / "file").read_text() == "closed"
 
 
-def test_neither_the_mds_nor_a_first_mount_chooses_the_key(realm, workspace):
+def check_neither_the_mds_nor_a_first_mount_chooses_the_key(realm, workspace):
     path = workspace / "mount"
     path.mkdir()
     realm.cli("volume", "create", "demo/new", "--storageset", "default")
@@ -235,13 +249,12 @@ def test_neither_the_mds_nor_a_first_mount_chooses_the_key(realm, workspace):
                                                  key_file(realm))
     write_synced(realm.mount(volume="demo/new").path / "file", b"under its own key")
 
-    realm.cli("volume", "create", "demo/plain", "--storageset", "default", "--cipher", "none")
     edit_config(realm.config, allow_unencrypted="No")
     assert "allow_unencrypted = yes" in realm.refuses("mount", "demo/plain", path)
 
 
-def test_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace):
-    path = workspace / "mount"
+def check_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace):
+    path = workspace / "refused"
     path.mkdir()
     write_synced(realm.mnt / "file", b"data")
     assert "demo/nothing" in realm.refuses("mount", "demo/nothing", path)
@@ -257,7 +270,13 @@ def test_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace):
     assert (realm.mount("--key-file", moved).path / "file").read_bytes() == b"data"
 
 
-def test_no_fuse_device(realm, workspace):
+def test_keys_of_volumes_and_mounts(realm, workspace):
+    check_keys_of_new_volumes(realm, workspace)
+    check_neither_the_mds_nor_a_first_mount_chooses_the_key(realm, workspace)
+    check_mount_refuses_unknown_volumes_and_wrong_keys(realm, workspace)
+
+
+def check_no_fuse_device(realm, workspace):
     def without_fuse(*arguments):
         # In a chroot, / may be no mount point; elsewhere, /dev may be none.
         script = """set -e
@@ -275,7 +294,7 @@ def test_no_fuse_device(realm, workspace):
     assert not (workspace / "new").exists()
 
 
-def test_client_list_shows_locks_and_evict_frees_them(realm):
+def check_client_list_shows_locks_and_evict_frees_them(realm):
     other = realm.mount()
     write_synced(realm.mnt / "file", b"x")
     holder = os.open(other.path / "file", os.O_RDWR)
@@ -303,11 +322,18 @@ def test_client_list_shows_locks_and_evict_frees_them(realm):
             os.close(holder)
 
 
-def test_a_volume_credential_reaches_only_its_volume(realm, workspace):
+def test_mounts_and_clients(realm, workspace):
+    check_mount_detaches_and_umount_ends_it(realm, workspace)
+    check_no_fuse_device(realm, workspace)
+    check_client_list_shows_locks_and_evict_frees_them(realm)
+    check_commit_on_close(realm)
+
+
+def check_a_volume_credential_reaches_only_its_volume(realm, workspace):
     realm.cli("volume", "create", "demo/other", "--storageset", "default")
-    realm.cli("volume", "credential", "demo/data", "--out", workspace / "host.pem")
+    realm.cli("volume", "credential", "demo/data", "--out", workspace / "mounter.pem")
     config = workspace / "host.config"
-    edit = {"credential": "host.pem", "key_directory": realm.directory / "keys"}
+    edit = {"credential": "mounter.pem", "key_directory": realm.directory / "keys"}
     config.write_text(realm.config.read_text())
     edit_config(config, **edit)
 
@@ -324,13 +350,13 @@ def test_a_volume_credential_reaches_only_its_volume(realm, workspace):
     assert mount.wait() == 0
 
 
-def test_another_realms_credential_is_refused(realm, workspace):
+def check_another_realms_credential_is_refused(realm, workspace):
     address = read_config(realm.config)["mds"]
     succeeded(bulkhead("realm", "init", workspace / "other", "--listen", address))
     assert "realm" in realm.refuses("--config", workspace / "other/config", "status")
 
 
-def test_config_files_as_other_editors_save_them(realm):
+def check_config_files_as_other_editors_save_them(realm):
     realm.down()
     for path in (realm.config, realm.mds.config, *(server.config for server in realm.servers)):
         lines = [f"  {key.upper()}\t=   {value}  # edited\r\n\r\n"
@@ -339,6 +365,13 @@ def test_config_files_as_other_editors_save_them(realm):
     realm.up()
     write_synced(realm.mnt / "file", b"works")
     assert realm.json("status")["protected"]
+
+
+def test_credentials_and_configs(realm, workspace):
+    check_credentials_are_listed_renewed_and_revoked(realm, workspace)
+    check_another_realms_credential_is_refused(realm, workspace)
+    check_a_volume_credential_reaches_only_its_volume(realm, workspace)
+    check_config_files_as_other_editors_save_them(realm)
 
 
 def test_a_realm_built_by_hand(workspace):

@@ -45,7 +45,7 @@ class Relay:
 
 @pytest.fixture
 def realm(make_realm):
-    return make_realm("--servers", "3", "--ec", "2+1")
+    return make_realm("--servers", "2", "--ec", "1+1")
 
 
 def config_with(realm, *addresses):

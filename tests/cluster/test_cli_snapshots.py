@@ -195,7 +195,7 @@ def check_remains(realm):
 
 
 def test_a_familys_life_from_the_command_line(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     admin = Rest.of(realm)
     check_snapshots(realm)
     check_waiting(realm, admin)

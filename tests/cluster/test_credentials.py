@@ -6,13 +6,19 @@ import os
 import stat
 import time
 
+import pytest
+
 import libbulkhead
 from harness import edit_config, fsync_path, is_mounted, run, succeeded, wait_until, write_synced
 from syscalls import as_user, outcome
 
-SMALL = "--servers", "3", "--ec", "2+1"
 NOBODY = 65534
 DENIED, NOT_PERMITTED = os.strerror(errno.EACCES), os.strerror(errno.EPERM)
+
+
+@pytest.fixture
+def realm(make_realm):
+    return make_realm("--servers", "2", "--ec", "1+1")
 
 
 def issue(realm, name, *options, volume="demo/data"):
@@ -33,8 +39,7 @@ def audited(realm, action):
     return [record for record in map(json.loads, lines) if record.get("action") == action]
 
 
-def test_reach_and_revocation(make_realm, workspace):
-    realm = make_realm(*SMALL)
+def test_reach_and_revocation(realm, workspace):
     spare = workspace / "spare"
     spare.mkdir()
     realm.cli("tenant", "create", "rival")
@@ -71,8 +76,7 @@ def test_reach_and_revocation(make_realm, workspace):
                            for record in audited(realm, "evict")))
 
 
-def test_opens_are_audited(make_realm):
-    realm = make_realm(*SMALL)
+def check_opens_are_audited(realm):
     realm.mnt.chmod(0o755)
     (realm.mnt / "unseen").touch()
     realm.cli("volume", "set", "demo/data", "--audit-opens", "on")
@@ -118,8 +122,7 @@ def squashes_in_the_library(realm):
     libbulkhead.call("disconnect", volume)
 
 
-def test_root_squash(make_realm):
-    realm = make_realm(*SMALL)
+def check_root_squash(realm):
     lay_out_roots_files(realm.mnt)
     top = realm.mount(config=issue(realm, "squashed", "--root-squash")).path
     theirs, mine = top / "open/file", top / "open/mine"
@@ -160,8 +163,13 @@ def test_root_squash(make_realm):
     assert "evicted" not in realm.mds.log.read_text()
 
 
-def test_renewal(make_realm):
-    realm = make_realm(*SMALL)
+def test_audited_opens_and_root_squash(realm):
+    check_opens_are_audited(realm)
+    realm.cli("volume", "set", "demo/data", "--audit-opens", "off")
+    check_root_squash(realm)
+
+
+def test_renewal(realm):
     began = time.monotonic()
     config = issue(realm, "host", "--expires", "10")
     credential = config.with_suffix(".pem")

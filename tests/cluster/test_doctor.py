@@ -32,8 +32,8 @@ def test_a_host_without_a_realm(tmp_path):
     assert "check the path" in refused(bulkhead("doctor", "--config", tmp_path / "none"))
 
 
-def test_a_realm_in_and_out_of_order(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+def test_a_realm_in_and_out_of_order(small_realm):
+    realm = small_realm
     result = realm.run("doctor", "--json")
     assert result.returncode == 0
     assert ("ok", "3 of 3 addresses of storage nodes answer over TCP") in findings(result, "reach")
@@ -62,7 +62,7 @@ def test_rdma_is_refused_and_auto_uses_tcp(make_realm, workspace):
     line = refused(bulkhead("local", "up", workspace / "never", "--transport", "rdma"))
     assert "no RDMA device" in line and not (workspace / "never").exists()
 
-    realm = make_realm("--servers", "3", "--ec", "2+1")
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     write_synced(realm.mnt / "file", bytes(MIB))
     assert "shards move over TCP" in realm.client.log.read_text()
     wait_until(lambda: all(node["tcp_connections"] for node in realm.json("node", "list")))

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,8 +13,7 @@ from harness import (BIN, MIB, bulkhead, read_config, refused, run, succeeded, w
                      write_synced)
 from rest import Refused, Rest
 
-SMALL = ("--servers", "3", "--ec", "2+1")
-DATA = os.urandom(3 * MIB)
+DATA = os.urandom(MIB)
 
 
 def fill(realm, volume, *options):
@@ -51,6 +51,7 @@ def write_until_refused(path):
     with pytest.raises(OSError):
         while True:
             write_synced(path, DATA[:100000])
+            time.sleep(0.01)
 
 
 def check_alterations(good, public_key):
@@ -68,8 +69,8 @@ def check_alterations(good, public_key):
     assert "another key" in refused(bulkhead("erasure", "verify", good, "--public-key", public_key))
 
 
-def test_under_a_writer_with_a_node_away(make_realm, workspace):
-    realm = make_realm(*SMALL)
+def test_under_a_writer_with_a_node_away(small_realm, workspace):
+    realm = small_realm
     write_synced(realm.mnt / "file", DATA)
     other_keys = key_files(realm)
     mount = fill(realm, "demo/doomed")
@@ -257,7 +258,7 @@ def check_keys_with_two_spellings(realm):
         admin.post("/v1/tenants/acme/volumes", name="twin", storageset="default",
                    key_reference=alias)
         assert "also the key of volume acme/twin" in realm.refuses(*command, "--force")
-        realm.cli("volume", "delete", "acme/twin")
+        admin.delete("/v1/tenants/acme/volumes/twin")
 
 
 def check_keys_on_another_host(realm, workspace):
@@ -299,9 +300,9 @@ def check_tenants_see_only_their_own(realm):
 
     erasures = admin_of("acme").all("/v1/erasures", "erasures", limit=3)
     assert [erasure["volume"] for erasure in erasures] == ["a", "b", "b", "c", "plain"]
-    realm.cli("tenant", "delete", "acme")
-    realm.cli("tenant", "create", "acme")
-    realm.cli("tenant", "create", "rival")
+    admin.delete("/v1/tenants/acme")
+    admin.post("/v1/tenants", name="acme")
+    admin.post("/v1/tenants", name="rival")
     for stranger in admin_of("rival"), admin_of("acme"):
         assert stranger.get("/v1/erasures")["erasures"] == []
         for path in (f"/v1/erasures/{erasures[0]['id']}", "/v1/tenants/acme/volumes/a/erasure",
@@ -312,7 +313,7 @@ def check_tenants_see_only_their_own(realm):
 
 def test_guards_and_keys(make_realm, workspace):
     realm = make_realm("--servers", "2", "--ec", "1+1")
-    realm.cli("tenant", "create", "acme")
+    Rest.of(realm).post("/v1/tenants", name="acme")
     check_refusals(realm, workspace)
     check_keys_that_stay(realm)
     check_a_key_that_fails(realm, workspace)

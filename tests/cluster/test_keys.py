@@ -26,7 +26,6 @@ from key_providers import Kmip, Token, write_config
 from libbulkhead import run_scene
 from rest import Refused, Rest
 
-SMALL = "--servers", "3", "--ec", "2+1"
 PASSPHRASE = "correct horse, bättery staple"
 
 
@@ -51,7 +50,7 @@ def passphrase(workspace):
 
 @pytest.fixture
 def realm(kmip, token, make_realm):
-    made = make_realm(*SMALL)
+    made = make_realm("--servers", "2", "--ec", "1+1")
     edit_config(made.config, kmip=kmip.file, pkcs11=token.file)
     kmip.wait()
     return made
@@ -142,7 +141,7 @@ def test_key_files_and_passphrases(workspace, passphrase):
     assert "not a key file" in refused(host.run("delete", f"file:{passphrase}", "--force"))
 
 
-def test_a_kmip_server(workspace, kmip):
+def check_a_kmip_server(workspace, kmip):
     host = Host(workspace, kmip=kmip.file, key_timeout_sec=100)
     kmip.wait()
     reference = host.create("kmip")
@@ -225,13 +224,13 @@ def check_erasing(realm, kind, reference, *aliases):
     for alias in aliases:
         create("twin", alias)
         assert "also the key of volume demo/twin" in realm.refuses(*erase(f"demo/{kind}"))
-        realm.cli("volume", "delete", "demo/twin")
+        Rest.of(realm).delete("/v1/tenants/demo/volumes/twin")
     [key] = realm.json(*erase(f"demo/{kind}"))["keys"]
     assert (key["reference"], key["outcome"]) == (reference, "destroyed")
     assert realm.json("key", "show", reference)["state"] == "gone"
 
 
-def test_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
+def check_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
     admin = Rest.of(realm)
     first = admin.get(key_path("demo/data"))
     volume_key = unwrap(first, wrapping_key(realm, first["key_reference"]))
@@ -301,8 +300,13 @@ def test_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase):
     assert "was destroyed" in refuses_mount(realm, "demo/data")
 
 
+def test_kmip_rewrapping_outages_and_destroyed_keys(realm, workspace, kmip, token, passphrase):
+    check_a_kmip_server(workspace, kmip)
+    check_rewrapping_outages_and_destroyed_keys(realm, kmip, token, passphrase)
+
+
 def test_a_rewrap_is_all_or_nothing(make_realm):
-    realm = make_realm(*SMALL)
+    realm = make_realm("--servers", "2", "--ec", "1+1")
     admin, path = Rest.of(realm), key_path("demo/data")
     first = admin.get(path)
     references = [first["key_reference"], realm.cli("key", "create").strip()]

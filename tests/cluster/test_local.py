@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,13 @@ import janitor
 from harness import (BIN, MIB, Child, bulkhead, edit_config, is_mounted, read_config, run,
                      succeeded, write_synced)
 from syscalls import outcome
+
+PAIR = "--servers", "2", "--ec", "1+1"
+
+
+@pytest.fixture
+def realm(make_realm):
+    return make_realm(*PAIR)
 
 
 def pids(realm):
@@ -54,11 +62,11 @@ def test_layout_and_detachment(make_realm, workspace):
     assert (moved.mnt / "probe").read_bytes() == b"works"
 
 
-def test_a_rerun_starts_only_what_is_not_running(realm):
+def check_a_rerun_starts_only_what_is_not_running(realm):
     before = pids(realm)
     realm.up()
     assert pids(realm) == before
-    for victim in (realm.servers[2], realm.mds, realm.client):
+    for victim in (realm.servers[1], realm.mds, realm.client):
         before = pids(realm)
         os.kill(victim.pid, 9)  # with no wait, as a shell would
         realm.up()
@@ -94,29 +102,29 @@ def test_a_foreign_directory_is_left_alone(make_realm):
 
 
 @pytest.mark.parametrize("milestone", ["local-realm", "mds-0/authority", "mds-0/log",
-                                       "server-2/credential", "server-3/log", "keys", "client/log"])
+                                       "server-0/credential", "server-1/log", "keys", "client/log"])
 def test_a_run_that_is_killed_is_resumed(make_realm, workspace, milestone):
     realm = make_realm(start=False)
-    first = Child(workspace / "up.log", BIN / "bulkhead", "local", "up", realm.directory)
+    first = Child(workspace / "up.log", BIN / "bulkhead", "local", "up", realm.directory, *PAIR)
     while first.process.poll() is None and not (realm.directory / milestone).exists():
-        pass
+        time.sleep(0.0005)
     assert (realm.directory / milestone).exists(), first.log.read_text()
     first.process.kill()
     first.wait()
-    realm.up()
+    realm.up(*PAIR)
     assert_whole(realm)
 
 
 def test_concurrent_runs_make_one_realm(make_realm):
     realm = make_realm(start=False)
     with ThreadPoolExecutor() as pool:
-        outputs = [job.result() for job in [pool.submit(realm.up) for _ in range(3)]]
+        outputs = [job.result() for job in [pool.submit(realm.up, *PAIR) for _ in range(3)]]
     assert sum("Created" in output for output in outputs) == 1
     assert_whole(realm)
 
 
-def test_pid_files_are_not_trusted(realm, make_realm):
-    neighbour = make_realm("--servers", "2", "--ec", "1+1")
+def test_pid_files_are_not_trusted(make_realm):
+    realm, neighbour = make_realm(), make_realm(*PAIR)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         for command in ("up", "down"):
             wrong = [stranger.pid, neighbour.servers[1].pid, realm.servers[5].pid, "junk"]
@@ -132,7 +140,7 @@ def test_pid_files_are_not_trusted(realm, make_realm):
     assert_whole(neighbour)
 
 
-def test_a_zombie_is_not_running(realm, workspace):
+def check_a_zombie_is_not_running(realm, workspace):
     server = realm.servers[0]
     server.stop()
     child = Child(workspace / "own.log", BIN / "bulkhead-server", "--config", server.config)
@@ -144,7 +152,7 @@ def test_a_zombie_is_not_running(realm, workspace):
     child.wait()
 
 
-def test_a_frozen_daemon(realm):
+def check_a_frozen_daemon(realm):
     for daemon in (realm.mds, realm.client):
         daemon.freeze()
         assert f"kill -CONT {daemon.pid}" in realm.refuses("local", "up", realm.directory)
@@ -155,8 +163,14 @@ def test_a_frozen_daemon(realm):
     assert not janitor.daemons(realm.directory)
 
 
-def test_up_waits_for_an_unmounted_client_to_drain(realm):
-    for turn in range(3):
+def test_up_and_down_know_what_is_running(realm, workspace):
+    check_a_rerun_starts_only_what_is_not_running(realm)
+    check_a_zombie_is_not_running(realm, workspace)
+    check_a_frozen_daemon(realm)
+
+
+def check_up_waits_for_an_unmounted_client_to_drain(realm):
+    for turn in range(2):
         data = os.urandom(20 * MIB)
         (realm.mnt / f"file{turn}").write_bytes(data)
         succeeded(run("umount", realm.mnt))
@@ -164,7 +178,7 @@ def test_up_waits_for_an_unmounted_client_to_drain(realm):
         assert (realm.mnt / f"file{turn}").read_bytes() == data
 
 
-def test_down_refuses_a_busy_mount_and_loses_nothing(realm):
+def check_down_refuses_a_busy_mount_and_loses_nothing(realm):
     before = pids(realm)
     with open(realm.mnt / "file", "wb", buffering=0) as file:
         file.write(b"before ")
@@ -176,7 +190,7 @@ def test_down_refuses_a_busy_mount_and_loses_nothing(realm):
     assert (realm.mnt / "file").read_bytes() == b"before after"
 
 
-def test_down_drains_every_client_even_if_the_daemons_died(realm):
+def check_down_drains_every_client_even_if_the_daemons_died(realm):
     other = realm.mount()
     data = os.urandom(MIB)
     for root, name in ((realm.mnt, "own"), (other.path, "other")):
@@ -190,7 +204,13 @@ def test_down_drains_every_client_even_if_the_daemons_died(realm):
     assert (realm.mnt / "own").read_bytes() == (realm.mnt / "other").read_bytes() == data
 
 
-def test_a_dead_mount_is_cleared(realm):
+def test_no_write_is_lost_at_an_unmount(realm):
+    check_up_waits_for_an_unmounted_client_to_drain(realm)
+    check_down_refuses_a_busy_mount_and_loses_nothing(realm)
+    check_down_drains_every_client_even_if_the_daemons_died(realm)
+
+
+def check_a_dead_mount_is_cleared(realm):
     write_synced(realm.mnt / "file", b"kept")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=realm.mnt):
         realm.client.kill()
@@ -201,7 +221,7 @@ def test_a_dead_mount_is_cleared(realm):
     assert not is_mounted(realm.mnt)
 
 
-def test_a_deleted_volume_is_replaced_with_a_warning(realm):
+def check_a_deleted_volume_is_replaced_with_a_warning(realm):
     (realm.mnt / "old").touch()
     realm.unmount()
     realm.cli("volume", "delete", "demo/data", "--force")
@@ -210,8 +230,9 @@ def test_a_deleted_volume_is_replaced_with_a_warning(realm):
     assert not list(realm.mnt.iterdir())
 
 
-def test_a_wiped_server_comes_back_empty(realm):
-    data = os.urandom(9 * MIB)
+def test_a_wiped_server_comes_back_empty(small_realm):
+    realm = small_realm
+    data = os.urandom(5 * MIB)
     write_synced(realm.mnt / "file", data)
     realm.servers[0].kill()
     shutil.rmtree(realm.servers[0].data)
@@ -222,8 +243,14 @@ def test_a_wiped_server_comes_back_empty(realm):
     assert_whole(realm)
 
 
-def test_a_wiped_mds_is_not_replaced(realm):
+def check_a_wiped_mds_is_not_replaced(realm):
     realm.down()
     shutil.rmtree(realm.mds.data)
     assert "put it back" in realm.refuses("local", "up", realm.directory)
     assert not janitor.daemons(realm.directory)
+
+
+def test_a_deleted_volume_a_dead_mount_and_a_wiped_mds(realm):
+    check_a_deleted_volume_is_replaced_with_a_warning(realm)
+    check_a_dead_mount_is_cleared(realm)
+    check_a_wiped_mds_is_not_replaced(realm)

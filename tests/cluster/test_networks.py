@@ -10,11 +10,10 @@ import pytest
 
 import control
 import lan
-from harness import (MIB, PATIENCE_SEC, edit_config, read_config, refused, run, wait_until,
-                     write_synced)
+from harness import (MIB, PATIENCE_SEC, SMALL, edit_config, read_config, refused, run,
+                     wait_until, write_synced)
 from test_durability import content
 
-SMALL = "--servers", "3", "--ec", "2+1"
 ON_TRUNK = {"network_parent": "trunk"}
 NO_TARGET, DENIED = 2, 5
 
@@ -187,7 +186,7 @@ def test_a_host_says_why_it_cannot_serve(hosts, make_realm):
     lan.ip(f"address add 10.1.0.7/16 dev {hosts[2].port}")
     realm.cli("network", "create", "demo", "--subnet", "10.1.0.0/24")
     causes = "overlaps 10.1.0.7/16", "no device absent", "set network_parent"
-    wait_until(lambda: all(cause in realm.cli("network", "show", "demo") for cause in causes))
+    wait_until(lambda: all(map(realm.cli("network", "show", "demo").count, causes)))
     assert not realm.json("network", "show", "demo")["ready"]
     for server, cause in zip(realm.servers, causes):
         assert server.log.read_text().count(cause) == 1
@@ -200,7 +199,7 @@ def test_a_host_says_why_it_cannot_serve(hosts, make_realm):
 
 
 def test_referrals_and_failover_stay_on_an_ipv6_network(hosts, make_realm):
-    realm = make_realm(*SMALL, "--mds", "3", mds=ON_TRUNK, server=ON_TRUNK)
+    realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3", mds=ON_TRUNK, server=ON_TRUNK)
     config = lan.onboard(realm, "red", "--subnet", "fd00:1::/64")
     hosts[0].ip("address add fd00:1::1/64 dev eth0 nodad")
     wait_until(lambda: len(realm.json("network", "show", "red")["mds"]) == 3)

@@ -5,6 +5,7 @@ import time
 
 import control
 from harness import wait_until, write_synced
+from rest import Rest
 
 CLONE_BEGIN, DELETE_BEGIN = 40, 43
 
@@ -14,12 +15,13 @@ def create(realm, name, *options):
 
 
 def volumes(realm):
-    return {volume["name"].split("/")[1]: volume for volume in realm.json("volume", "list")}
+    return {volume["name"].split("/")[1]: volume
+            for volume in Rest.of(realm).all("/v1/volumes", "volumes")}
 
 
-def scheduled(realm, volume="demo/data"):
-    return [snapshot["name"].split("@")[1] for snapshot in realm.json("snapshot", "list", volume)
-            if snapshot["scheduled"]]
+def scheduled(realm):
+    snapshots = Rest.of(realm).all("/v1/tenants/demo/volumes/data/snapshots", "snapshots")
+    return [snapshot["name"].split("@")[1] for snapshot in snapshots if snapshot["scheduled"]]
 
 
 def taken_sec(name):
@@ -35,7 +37,7 @@ def begin_only(realm, verb, name, more=None):
 
 
 def test_the_janitor(make_realm):
-    realm = make_realm("--servers", "3", "--ec", "2+1",
+    realm = make_realm("--servers", "2", "--ec", "1+1",
                        mds={"lease_ms": 2000, "client_timeout_ms": 2000})
     write_synced(realm.mnt / "file", b"kept")
     realm.cli("snapshot", "create", "demo/data@by-hand")

@@ -131,6 +131,13 @@ def test_realm_init_keeps_secrets_private_and_never_overwrites(tmp_path):
     assert (tmp_path / "mds-0/authority").read_bytes() == authority
 
 
+@pytest.fixture(scope="module")
+def initialised(tmp_path_factory):
+    home, address = tmp_path_factory.mktemp("realm"), free_address()
+    succeeded(bulkhead("realm", "init", home, "--listen", address))
+    return home / "config", address
+
+
 @pytest.mark.parametrize("text, cause", [
     (b"mds = ADDRESS\ncredential = credential\nmsd = x\n", "line 3: unknown key 'msd'"),
     (b"mds = ADDRESS\n", "lacks the key credential"),
@@ -142,11 +149,10 @@ def test_realm_init_keeps_secrets_private_and_never_overwrites(tmp_path):
     (b"mds = nowhere\ncredential = credential\n", "nowhere"),
     ("mds = x\n".encode("utf-16"), "UTF-8"),
 ])
-def test_a_bad_config_file(tmp_path, text, cause):
-    address = free_address()
-    succeeded(bulkhead("realm", "init", tmp_path, "--listen", address))
-    (tmp_path / "config").write_bytes(text.replace(b"ADDRESS", address.encode()))
-    assert cause in refused(bulkhead("--config", tmp_path / "config", "status"))
+def test_a_bad_config_file(initialised, text, cause):
+    config, address = initialised
+    config.write_bytes(text.replace(b"ADDRESS", address.encode()))
+    assert cause in refused(bulkhead("--config", config, "status"))
 
 
 def test_an_mds_that_is_not_running(tmp_path):
