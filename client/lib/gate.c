@@ -42,8 +42,7 @@ static __thread struct {
     bool ending;
 } self;
 
-/* NOLINTNEXTLINE(clang-diagnostic-reserved-identifier): the linker's
- * name */
+/* NOLINTNEXTLINE(clang-diagnostic-reserved-identifier): the linker's name */
 int __real_pthread_mutex_lock(pthread_mutex_t *mutex);
 
 static struct bh_gate_place *any_place(void)

@@ -32,8 +32,7 @@ def verify(text, public_key):
 
 
 def records_of(realm, *options):
-    key = Rest.of(realm).get("/v1/audit/key")["public_key"]
-    return verify(realm.cli("audit", "export", *options), key)
+    return verify(realm.cli("audit", "export", *options), realm.cli("audit", "key").strip())
 
 
 def find(api, action, path="/v1/audit"):

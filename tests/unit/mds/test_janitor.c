@@ -134,14 +134,14 @@ static bool reclaims(struct world *world)
     listing.last_used_sec = world->last_used_sec;
     struct bh_moment now = {world->true_sec + world->error_sec,
                             (uint64_t)(world->true_sec - world->restarted_sec) * 1000};
-    enum bh_abandon_step step =
-        bh_abandon_decide(&world->volume, &listing, now, &world->vigil, &world->wait_sec);
-    if (step == BH_ABANDON_MARK || step == BH_ABANDON_UNMARK) {
+    for (;;) {
+        enum bh_abandon_step step =
+            bh_abandon_decide(&world->volume, &listing, now, &world->vigil, &world->wait_sec);
+        if (step != BH_ABANDON_MARK && step != BH_ABANDON_UNMARK)
+            return step == BH_ABANDON_RECLAIM;
         world->volume.abandoned_sec = step == BH_ABANDON_MARK ? now.wall_sec : 0;
         world->marked_sec = world->true_sec;
-        return reclaims(world);
     }
-    return step == BH_ABANDON_RECLAIM;
 }
 
 /* Comes back only when it is told to. */
