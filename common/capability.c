@@ -25,9 +25,11 @@ static void compute_mac(const struct bh_wire_request *request, const uint8_t *no
     uint8_t message[BH_WIRE_NONCE_BYTES + SIGNED_BYTES];
     memcpy(message, nonce, BH_WIRE_NONCE_BYTES);
     memcpy(message + BH_WIRE_NONCE_BYTES, request, SIGNED_BYTES);
-    int rc = crypto_generichash_blake2b(mac, BH_WIRE_MAC_BYTES, message, sizeof(message), secret,
+    uint8_t digest[BH_WIRE_DIGEST_BYTES];
+    int rc = crypto_generichash_blake2b(digest, sizeof(digest), message, sizeof(message), secret,
                                         BH_WIRE_SECRET_BYTES);
     bh_assert(rc == 0);
+    memcpy(mac, digest, BH_WIRE_MAC_BYTES);
 }
 
 void bh_request_sign(struct bh_wire_request *request, const uint8_t nonce[BH_WIRE_NONCE_BYTES],

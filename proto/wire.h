@@ -20,6 +20,7 @@
 #define BH_SHARD_MAX_UNITS 256U
 #define BH_STRIPE_MAX_SHARDS 32U
 #define BH_WIRE_NONCE_BYTES 16
+#define BH_WIRE_DIGEST_BYTES 32 /* Linux has no BLAKE2b-128, so the MAC is cut from this */
 #define BH_WIRE_MAC_BYTES 16
 #define BH_WIRE_SECRET_BYTES 32
 #define BH_WIRE_BODY_BYTES(units) ((units) * (4 + BH_UNIT_BYTES))
@@ -107,7 +108,10 @@ struct bh_wire_request {
     __le32 buffer_key;
     __le32 buffer_bytes; /* exactly the body's length */
     __u8 reserved[8];    /* zero */
-    /* BLAKE2b-128 of the hello's nonce and the bytes above, keyed with the capability's secret. */
+    /*
+     * The start of BLAKE2b-256 of the hello's nonce and the bytes above, keyed with the
+     * capability's secret.
+     */
     __u8 mac[BH_WIRE_MAC_BYTES];
 };
 

@@ -80,7 +80,7 @@ def read_status(connection, token, secret):
         nonce = node.read(32)[16:]
         request = struct.pack("<4sHBBQ32s3Q4I4BI32s32x", b"BKHD", 1, 1, 0, 1, token,
                               0, 1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, b"\0\1")
-        mac = hashlib.blake2b(nonce + request, key=secret, digest_size=16).digest()
+        mac = hashlib.blake2b(nonce + request, key=secret, digest_size=32).digest()[:16]
         connection.sendall(request + mac)
         return struct.unpack_from("<H", node.read(32), 6)[0]
 

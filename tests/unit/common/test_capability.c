@@ -22,7 +22,7 @@ START_TEST(a_signature_is_pinned_and_covers_every_byte)
     ck_assert_str_eq(hex, "f01992f66d43f1f69da217c813e8384652d886625dfdc7bdb6fac202c00102a3");
     bh_request_sign(&request, counting, secret);
     sodium_bin2hex(hex, sizeof(hex), request.mac, sizeof(request.mac));
-    ck_assert_str_eq(hex, "6679ccb8280662d10fbab4559b34cd91");
+    ck_assert_str_eq(hex, "d7dad6df3bab27b0b21a37614065e97e");
 
     ck_assert(bh_request_verify(&request, counting, secret));
     ck_assert(!bh_request_verify(&request, counting + 1, secret));
