@@ -11,6 +11,9 @@
 With make_realm("--mds", "3") there are also realm.all_mds and realm.etcd; realm.primary() is the
 MDS that serves demo/data just now, and realm.primary(None) the one that serves the realm.
 
+In the guest of tests/vm/with-module, realm.mount("--kernel") goes through bulkhead.ko. There
+$BULKHEAD_TEST_KERNEL=1 makes that of every second mount, starting with realm.mnt.
+
 The fixtures in conftest.py take everything down afterwards, and fail the test if any daemon's log
 has a sanitizer report or a failed assertion.
 """
@@ -32,7 +35,8 @@ import janitor
 BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/bin").resolve()
 KIB = 1 << 10
 MIB = 1 << 20
-IN_GUEST = "BULKHEAD_TEST_RDMA" in os.environ
+IN_GUEST = "BULKHEAD_TEST_GUEST" in os.environ
+MIXES_KERNEL = os.environ.get("BULKHEAD_TEST_KERNEL") == "1"
 PATIENCE_SEC = 300 if IN_GUEST else 60
 SMALL = ("--servers", "3", "--ec", "2+1")
 SPARE_PORTS = iter(range(8000, 10000))
@@ -78,6 +82,24 @@ def bulkhead(*arguments, **options):
 def is_mounted(path):
     """Never touches the mount, so it cannot block."""
     return Path(path) in janitor.mounts()
+
+
+def is_kernel_mount(path):
+    return Path(path) in janitor.mounts([janitor.KERNEL_TYPE])
+
+
+def unmount(path):
+    command = ("umount", "--no-canonicalize") if is_kernel_mount(path) else ("fusermount3", "-u")
+    succeeded(run(*command, path))
+
+
+def kernel_counters(path):
+    """The bytes that a kernel mount has moved each way, by the names in docs/kernel.md."""
+    entries = re.split(r"^(?=device |no device )", Path("/proc/self/mountstats").read_text(),
+                       flags=re.M)
+    entry, = (entry for entry in entries if f" mounted on {path} with fstype " in entry)
+    return {name: int(value)
+            for name, value in re.findall(r"\b((?:read|written)\w*)[:=\s]+(\d+)", entry)}
 
 
 def fsync_path(path):
@@ -211,11 +233,12 @@ class Mount(Child):
         path.mkdir(exist_ok=True)
         super().__init__(path.with_name(path.name + ".log"), BIN / "bulkhead", "--config", config,
                          "mount", "--foreground", *options, volume, path)
-        self.wait_until(lambda: is_mounted(path))
+        # The FUSE mount that the module stacks on is at `path` for a moment.
+        self.wait_until(lambda: (is_kernel_mount if "--kernel" in options else is_mounted)(path))
 
     def unmount(self):
         """Waits for the client to drain, and returns its exit status."""
-        succeeded(run("fusermount3", "-u", self.path))
+        unmount(self.path)
         return self.wait()
 
 
@@ -272,7 +295,18 @@ class Realm:
         return refused(self.run(*arguments))
 
     def up(self, *options):
-        return self.cli("local", "up", self.directory, *options)
+        said = self.cli("local", "up", self.directory, *options)
+        if MIXES_KERNEL and not is_kernel_mount(self.mnt):
+            self.remount_in_kernel()
+        return said
+
+    def remount_in_kernel(self):
+        """`local up` mounts through FUSE, but takes this client for its own."""
+        self.unmount()
+        client = Child(self.client.log, BIN / "bulkhead-client", "--config", self.config,
+                       "--state-directory", self.client.data, "--kernel", "demo/data", self.mnt)
+        (self.client.home / "pid").write_text(f"{client.pid}\n")
+        client.wait_until(lambda: is_kernel_mount(self.mnt))
 
     def down(self):
         """Also unmounts those of `mount`."""
@@ -280,7 +314,7 @@ class Realm:
 
     def unmount(self):
         """Unmounts `mnt` and waits for its client to drain."""
-        succeeded(run("fusermount3", "-u", self.mnt))
+        unmount(self.mnt)
         wait_until(lambda: not self.client.running())
 
     def remount(self):
@@ -291,5 +325,7 @@ class Realm:
     def mount(self, *options, volume="demo/data", config=None):
         """Another client, as if on another host. `options` are those of `bulkhead mount`."""
         path = self.directory.with_name(f"{self.directory.name}-mount-{len(self.mounts)}")
+        if MIXES_KERNEL and len(self.mounts) % 2 and "--kernel" not in options:
+            options += ("--kernel",)
         self.mounts.append(Mount(config or self.config, volume, path, *options))
         return self.mounts[-1]

@@ -16,13 +16,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+KERNEL_TYPE, FUSE_TYPE = "bulkhead", "fuse.bulkhead"
 
-def mounts():
-    """Maps each Bulkhead mount point to the number of its FUSE connection."""
+
+def mounts(types=(KERNEL_TYPE, FUSE_TYPE)):
+    """Maps each Bulkhead mount point to its minor number, which names a FUSE mount's connection."""
     found = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         fields = line.split(b" ")
-        if fields[fields.index(b"-") + 1] == b"fuse.bulkhead":
+        if os.fsdecode(fields[fields.index(b"-") + 1]) in types:
             path = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), fields[4])
             found[Path(os.fsdecode(path))] = fields[2].split(b":")[1].decode()
     return found
@@ -56,8 +58,12 @@ def fusectl():
                 subprocess.run(["umount", private], check=True)
 
 
+def mounts_in(workspace, kind):
+    return {path: minor for path, minor in mounts([kind]).items() if path.is_relative_to(workspace)}
+
+
 def sweep(workspace):
-    own = {path: number for path, number in mounts().items() if path.is_relative_to(workspace)}
+    own = mounts_in(workspace, FUSE_TYPE)
     if own:
         with fusectl() as connections:
             for number in own.values():
@@ -71,6 +77,8 @@ def sweep(workspace):
             os.close(handle)
     for path in own:
         subprocess.run(["fusermount3", "-uzq", path])
+    for path in mounts_in(workspace, KERNEL_TYPE):
+        subprocess.run(["umount", "--lazy", "--no-canonicalize", path])
 
 
 if __name__ == "__main__":
