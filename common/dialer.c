@@ -18,6 +18,7 @@
 /* So that one pause of the node counts once, however many links see it. */
 #define DOUBT_GAP_MS 1000
 #define HANDSHAKE_WAIT_MS 20
+#define RESOLVED_FOR_MS 10000
 
 struct way {
     const char *address;
@@ -45,8 +46,10 @@ struct bh_dialer {
     struct way *ways;
     uint32_t way_count;
     uint32_t turn;
-    bool probing;          /* a thread is at work on the probe, without the lock */
-    struct bh_link *probe; /* NULL while that thread has it */
+    bool probing;                     /* a thread is at work on the probe, without the lock */
+    struct bh_link *probe;            /* NULL while that thread has it */
+    struct sockaddr_storage resolved; /* `address`; AF_UNSPEC if it did not resolve */
+    uint64_t resolve_at_ms;
 };
 
 struct bh_dialer *bh_dialer_new(struct bh_fabric *fabric, uint64_t node, const char *address,
@@ -237,6 +240,32 @@ int bh_dialer_connect(struct bh_dialer *dialer, struct bh_link *sibling, struct 
             !has_other(dialer, index))
             return rc;
     }
+}
+
+int bh_dialer_tcp_address(struct bh_dialer *dialer, struct sockaddr_storage *address)
+{
+    if (!dialer->may_use_tcp)
+        return -EHOSTUNREACH;
+    g_mutex_lock(&dialer->lock);
+    *address = dialer->resolved;
+    bool due = bh_now_ms() >= dialer->resolve_at_ms;
+    if (due && address->ss_family != AF_UNSPEC) /* the others go on with the old one meanwhile */
+        dialer->resolve_at_ms = bh_now_ms() + RESOLVED_FOR_MS;
+    g_mutex_unlock(&dialer->lock);
+
+    if (due) {
+        socklen_t length;
+        int rc = bh_address_resolve(dialer->address, address, &length, NULL);
+        if (bh_address_lacks_descriptors(rc))
+            return rc;
+        if (rc < 0)
+            address->ss_family = AF_UNSPEC;
+        g_mutex_lock(&dialer->lock);
+        dialer->resolved = *address;
+        dialer->resolve_at_ms = bh_now_ms() + (rc < 0 ? FIRST_RETRY_MS : RESOLVED_FOR_MS);
+        g_mutex_unlock(&dialer->lock);
+    }
+    return address->ss_family == AF_UNSPEC ? -EHOSTUNREACH : 0;
 }
 
 /* A proven link that breaks says little about its way: a probe finds out. */

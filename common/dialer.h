@@ -21,6 +21,12 @@ void bh_dialer_free(struct bh_dialer *dialer);
 int bh_dialer_connect(struct bh_dialer *dialer, struct bh_link *sibling, struct bh_link **link,
                       struct bh_error *error);
 
+/*
+ * For those who make their own connections: the node's TCP address, as it resolved lately. May wait
+ * for DNS. -EHOSTUNREACH if it has none, or the settings forbid TCP.
+ */
+int bh_dialer_tcp_address(struct bh_dialer *dialer, struct sockaddr_storage *address);
+
 /* The transport's `progress`, for one of its links. It notes which ways work. */
 int bh_dialer_progress(struct bh_dialer *dialer, struct bh_link *link, short revents, GQueue *done,
                        struct bh_error *error);

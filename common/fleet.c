@@ -128,6 +128,23 @@ struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet)
     return map;
 }
 
+int bh_fleet_open_view(struct bh_fleet *fleet, struct bh_fleet_view *view)
+{
+    if (!fleet->generation)
+        return -EAGAIN;
+    g_mutex_lock(&fleet->lock);
+    view->map = bh_fleet_map_ref(fleet->map);
+    view->capability = fleet->capability;
+    g_mutex_unlock(&fleet->lock);
+    return 0;
+}
+
+void bh_fleet_close_view(struct bh_fleet_view *view)
+{
+    bh_fleet_map_unref(view->map);
+    sodium_memzero(view, sizeof(*view));
+}
+
 int bh_fleet_set_capability(struct bh_fleet *fleet, const Bh__Capability *capability)
 {
     struct bh_wire_capability token;

@@ -13,6 +13,16 @@ const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet);
 /* For bh_fleet_map_unref. NULL before the first map. */
 struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet);
 
+/* The map and the capability of one moment, for those who send without a lane. */
+struct bh_fleet_view {
+    struct bh_fleet_map *map;
+    struct bh_fleet_capability capability;
+};
+
+/* -EAGAIN before the first map and capability. Otherwise it must be closed. */
+int bh_fleet_open_view(struct bh_fleet *fleet, struct bh_fleet_view *view);
+void bh_fleet_close_view(struct bh_fleet_view *view);
+
 /* Returns once the map, which it must have, is later than `stale_epoch`, or the time is up. */
 void bh_fleet_await_map(struct bh_fleet *fleet, uint64_t stale_epoch, uint32_t timeout_ms);
 

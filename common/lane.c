@@ -247,6 +247,27 @@ void bh_lane_end(struct bh_lane *lane)
     g_queue_init(&lane->done);
 }
 
+void bh_request_describe(struct bh_wire_request *request, enum bh_wire_op op,
+                         const struct bh_wire_capability *token, uint64_t map_epoch,
+                         const struct bh_geometry *geometry, uint32_t shard)
+{
+    *request = (struct bh_wire_request){
+        .magic = htole32(BH_WIRE_MAGIC),
+        .version = htole16(BH_WIRE_VERSION),
+        .op = (uint8_t)op,
+        .capability = *token,
+        .chunk = htole64(geometry->chunk),
+        .map_epoch = htole64(map_epoch),
+        .group = htole32(geometry->group),
+        .chunk_units = htole32(geometry->units),
+        .shard = (uint8_t)shard,
+        .data_shards = geometry->data_shards,
+        .parity_shards = geometry->parity_shards,
+    };
+    memcpy(request->slots, geometry->slots,
+           (size_t)geometry->data_shards + geometry->parity_shards);
+}
+
 void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, enum bh_wire_op op,
                      const struct bh_geometry *geometry, uint32_t shard, uint32_t first_unit,
                      uint32_t unit_count, void *units)
@@ -255,23 +276,10 @@ void bh_lane_prepare(const struct bh_lane *lane, struct bh_transfer *transfer, e
     transfer->entry = (GList){.data = transfer};
     transfer->secret = lane->capability.secret;
     transfer->units = units;
-    transfer->request = (struct bh_wire_request){
-        .magic = htole32(BH_WIRE_MAGIC),
-        .version = htole16(BH_WIRE_VERSION),
-        .op = (uint8_t)op,
-        .capability = lane->capability.token,
-        .chunk = htole64(geometry->chunk),
-        .map_epoch = htole64(lane->map->epoch),
-        .group = htole32(geometry->group),
-        .chunk_units = htole32(geometry->units),
-        .first_unit = htole32(first_unit),
-        .unit_count = htole32(unit_count),
-        .shard = (uint8_t)shard,
-        .data_shards = geometry->data_shards,
-        .parity_shards = geometry->parity_shards,
-    };
-    memcpy(transfer->request.slots, geometry->slots,
-           (size_t)geometry->data_shards + geometry->parity_shards);
+    bh_request_describe(&transfer->request, op, &lane->capability.token, lane->map->epoch, geometry,
+                        shard);
+    transfer->request.first_unit = htole32(first_unit);
+    transfer->request.unit_count = htole32(unit_count);
 }
 
 /* Descriptors are the process's, so all lanes share one report. */

@@ -11,6 +11,11 @@ struct bh_fleet_capability {
     uint8_t secret[BH_WIRE_SECRET_BYTES];
 };
 
+/* A request for a shard that still lacks its target, its units, and what the link fills. */
+void bh_request_describe(struct bh_wire_request *request, enum bh_wire_op op,
+                         const struct bh_wire_capability *token, uint64_t map_epoch,
+                         const struct bh_geometry *geometry, uint32_t shard);
+
 struct bh_lane;
 
 /* `timing` must outlive it. `slot` and `generation` are the fleet's, and only kept for it. */

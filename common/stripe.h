@@ -72,6 +72,23 @@ size_t bh_stripe_buffer_bytes(struct bh_fleet *fleet);
 int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *buffer,
                     const struct bh_cancel *cancel);
 
+/* Someone else's way to the nodes, who also has the chunk's units and adds the parity. */
+struct bh_fleet_view;
+
+struct bh_stripe_courier {
+    /*
+     * Sets each shard's result to an enum bh_wire_status or a negative errno, which is -ECANCELED
+     * if it was not sent. Fails only if the fault is its own.
+     */
+    int (*send)(void *context, const struct bh_fleet_view *view, const struct bh_geometry *geometry,
+                uint32_t silence_ms, int results[BH_STRIPE_MAX_SHARDS]);
+    void *context;
+};
+
+/* As bh_stripe_write, and the fleet learns as much. -ECOMM if the courier failed. */
+int bh_stripe_write_by(struct bh_fleet *fleet, struct bh_geometry *geometry,
+                       const struct bh_stripe_courier *courier);
+
 struct bh_stripe_range {
     const struct bh_geometry *geometry;
     uint32_t first_unit; /* within the chunk */

@@ -1,3 +1,4 @@
+#include "common/address.h"
 #include "common/checksum.h"
 #include "common/clock.h"
 #include "common/erasure.h"
@@ -211,18 +212,18 @@ static bool is_learning(struct bh_fleet_target *target)
 /* Notes what each result says about its target, and gives the verdict on the attempt. */
 static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
                  const struct bh_fleet_group *group, const struct bh_geometry *geometry,
-                 const struct bh_transfer *transfers)
+                 const int *results)
 {
     uint32_t shards = (uint32_t)geometry->data_shards + geometry->parity_shards;
     uint32_t stored = 0;
     for (uint32_t shard = 0; shard < shards; shard++)
-        stored += transfers[shard].result == BH_WIRE_OK;
+        stored += results[shard] == BH_WIRE_OK;
 
     uint64_t until_ms = bh_now_ms() + bh_fleet_timing(fleet)->target_ms;
     bool met_full = false;
     for (uint32_t shard = 0; shard < shards; shard++) {
         struct bh_fleet_target *target = group->slots[geometry->slots[shard]];
-        int result = transfers[shard].result;
+        int result = results[shard];
         /* A broken connection is the node's fault, and a denial by all is the capability's. */
         bool blameless = (result < 0 && result != -ETIMEDOUT) ||
                          (result == BH_WIRE_DENIED && (!stored || is_learning(target)));
@@ -268,7 +269,8 @@ static void leave_silent(struct bh_lane *lane, const struct bh_fleet_group *grou
  */
 static int await_shards(struct bh_fleet *fleet, struct bh_lane *lane,
                         const struct bh_fleet_group *group, const struct bh_geometry *geometry,
-                        const struct bh_transfer *transfers, const struct bh_cancel *cancel)
+                        const struct bh_transfer *transfers, int *results,
+                        const struct bh_cancel *cancel)
 {
     uint32_t pending = (uint32_t)((1ULL << (geometry->data_shards + geometry->parity_shards)) - 1);
     uint64_t began_ms = bh_now_ms();
@@ -279,6 +281,7 @@ static int await_shards(struct bh_fleet *fleet, struct bh_lane *lane,
         rc = bh_lane_wait(lane, cancel);
         for (struct bh_transfer *transfer; (transfer = bh_lane_next(lane));) {
             pending &= ~(1U << (transfer - transfers));
+            results[transfer - transfers] = transfer->result;
             if (transfer->result >= 0)
                 patience_ms = MAX(PATIENCE_HEDGES * (uint64_t)bh_fleet_timing(fleet)->hedge_ms,
                                   PATIENCE_PEERS * (bh_now_ms() - began_ms));
@@ -286,6 +289,15 @@ static int await_shards(struct bh_fleet *fleet, struct bh_lane *lane,
         leave_silent(lane, group, geometry, pending, patience_ms);
     }
     return rc;
+}
+
+static int conclude(struct bh_fleet *fleet, uint64_t epoch, int rc)
+{
+    if (rc != -ESTALE)
+        return rc;
+    /* The caller asked for the map when the attempt before this one failed. */
+    bh_fleet_await_map(fleet, epoch, MAP_WAIT_MS);
+    return -EAGAIN;
 }
 
 int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *buffer,
@@ -299,21 +311,64 @@ int bh_stripe_write(struct bh_fleet *fleet, struct bh_geometry *geometry, void *
 
     const struct bh_fleet_group *group;
     g_autofree struct bh_transfer *transfers = NULL;
+    int results[BH_STRIPE_MAX_SHARDS] = {0};
     rc = place(bh_lane_map(lane), geometry, &group);
     if (!rc)
         rc = secure_descriptors(lane, group, geometry);
     if (!rc) {
         transfers = g_new(struct bh_transfer, geometry->data_shards + geometry->parity_shards);
         submit_shards(lane, group, geometry, buffer, transfers);
-        rc = await_shards(fleet, lane, group, geometry, transfers, cancel);
+        rc = await_shards(fleet, lane, group, geometry, transfers, results, cancel);
     }
     if (!rc)
-        rc = judge(fleet, bh_lane_map(lane), group, geometry, transfers);
+        rc = judge(fleet, bh_lane_map(lane), group, geometry, results);
     uint64_t epoch = bh_lane_map(lane)->epoch;
     bh_fleet_return_lane(fleet, lane);
-    if (rc != -ESTALE)
+    return conclude(fleet, epoch, rc);
+}
+
+/* What a lane tells the nodes' health as it goes. */
+static void note_health(const struct bh_fleet_map *map, const struct bh_fleet_group *group,
+                        const struct bh_geometry *geometry, const int *results, uint32_t silence_ms)
+{
+    uint64_t now_ms = bh_now_ms();
+    for (int shard = 0; shard < geometry->data_shards + geometry->parity_shards; shard++) {
+        struct bh_fleet_node *node =
+            map->members[group->slots[geometry->slots[shard]]->member].node;
+        int result = results[shard];
+        bool ours = result == -ECANCELED || result == -EINTR || result == -ENOMEM ||
+                    bh_address_lacks_descriptors(result);
+        if (result >= 0)
+            bh_fleet_node_answered(node, now_ms);
+        else if (result != -ETIMEDOUT && !ours)
+            bh_fleet_node_failed(node, result, g_strerror(-result), now_ms);
+        else if (!ours && bh_fleet_node_unheard_ms(node, now_ms) >= silence_ms / 2)
+            bh_fleet_node_failed(node, result, "it does not answer", now_ms);
+    }
+}
+
+int bh_stripe_write_by(struct bh_fleet *fleet, struct bh_geometry *geometry,
+                       const struct bh_stripe_courier *courier)
+{
+    bh_assert(geometry->units);
+    struct bh_fleet_view view;
+    int rc = bh_fleet_open_view(fleet, &view);
+    if (rc)
         return rc;
-    /* The caller asked for the map when the attempt before this one failed. */
-    bh_fleet_await_map(fleet, epoch, MAP_WAIT_MS);
-    return -EAGAIN;
+
+    const struct bh_fleet_group *group;
+    uint32_t silence_ms = bh_fleet_timing(fleet)->silence_ms;
+    int results[BH_STRIPE_MAX_SHARDS];
+    for (size_t shard = 0; shard < BH_STRIPE_MAX_SHARDS; shard++)
+        results[shard] = -ECANCELED;
+    rc = place(view.map, geometry, &group);
+    if (!rc && courier->send(courier->context, &view, geometry, silence_ms, results) < 0)
+        rc = -ECOMM;
+    if (!rc) {
+        note_health(view.map, group, geometry, results, silence_ms);
+        rc = judge(fleet, view.map, group, geometry, results);
+    }
+    uint64_t epoch = view.map->epoch;
+    bh_fleet_close_view(&view);
+    return conclude(fleet, epoch, rc);
 }

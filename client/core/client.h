@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "client/core/outer_store.h"
 #include "client/settings.h"
 #include "proto/mount.pb-c.h"
 
@@ -56,6 +57,7 @@ struct bh_client_options {
     bool read_only;
     bool commit_on_close;
     struct bh_outer_cache outer;
+    struct bh_outer_store outer_store; /* all zero if there is none */
 };
 
 /* What `options` points to must outlive the client. */
@@ -174,6 +176,10 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
 ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
                         struct bh_handle *handle, uint64_t offset, const void *data, size_t length,
                         unsigned flags);
+/* The same for the bytes of one of the outer store's calls. `offset` becomes where they went. */
+ssize_t bh_client_write_outer(struct bh_client *client, struct bh_caller *caller,
+                              struct bh_handle *handle, uint64_t *offset, uint64_t call,
+                              size_t length, unsigned flags);
 
 struct bh_place {
     struct bh_handle *handle;

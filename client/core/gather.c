@@ -1,11 +1,9 @@
 #include "client/core/gather.h"
 
-#include "client/core/state.h"
+#include "client/core/staging.h"
 #include "common/size.h"
 #include "common/slots.h"
 #include "common/stripe_read.h"
-
-#include <string.h>
 
 #define SMALL_READ_BYTES (128 * BH_KIB)
 #define SPARE_UNITS 16 /* so that the scratch always has room for one stretch */
@@ -163,13 +161,13 @@ static int gather_stretch(struct reader *reader, const struct bh_stretch *stretc
 
 static int gather_all(struct reader *reader, const struct bh_gathering *gathering)
 {
-    for (size_t i = 0; gathering->staged && i < gathering->staged->len; i++) {
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && gathering->staged && i < gathering->staged->len; i++) {
         const struct bh_staged_bytes *staged =
             &g_array_index(gathering->staged, struct bh_staged_bytes, i);
-        memcpy(reader->plaintext + (staged->offset - reader->offset), staged->plaintext,
-               staged->length);
+        rc = bh_staging_read(reader->client, staged->chunk, staged->plaintext,
+                             reader->plaintext + (staged->offset - reader->offset), staged->length);
     }
-    int rc = 0;
     for (size_t i = 0; rc == 0 && i < gathering->stretches->len; i++)
         rc = gather_stretch(reader, &g_array_index(gathering->stretches, struct bh_stretch, i),
                             gathering->streaming);

@@ -39,8 +39,9 @@ static void rewrite(struct bh_handle *handle, struct merger *merger, struct bh_m
     uint64_t run_bytes = inode->run_bytes;
     for (uint64_t done = 0; step >= 0 && done < choice.length && still_holds(inode, merger);
          done += (uint64_t)step)
-        step = bh_write_run(inode, &merger->caller, choice.offset + done, bytes + done,
-                            choice.length - done, BH__OP__FLAG__SAME_BYTES);
+        step = bh_write_run(inode, &merger->caller, choice.offset + done,
+                            (struct bh_source){.data = bytes + done}, choice.length - done,
+                            BH__OP__FLAG__SAME_BYTES);
     inode->run_end = run_end;
     inode->run_bytes = run_bytes;
 }

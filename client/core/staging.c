@@ -2,6 +2,7 @@
 
 #include "client/core/change.h"
 #include "client/core/sealer.h"
+#include "common/fleet.h"
 #include "common/size.h"
 
 #include <sodium.h>
@@ -10,6 +11,17 @@
 #define STREAM_AFTER_BYTES (512 * BH_KIB)
 #define QUEUED_BEYOND_SEALERS 2
 
+static bool suits_outer_store(struct bh_client *client)
+{
+    const struct bh_outer_store *store = &client->options.outer_store;
+    struct bh_fleet_map *map = bh_fleet_get_map(client->fleet);
+    bool suits = store->store && map && map->parity_shards <= store->max_parity_shards &&
+                 bh_cipher_is_xts(client->keys) &&
+                 bh_fabric_settings(client->fabric)->transport.index != BH_TRANSPORT_RDMA;
+    bh_fleet_map_unref(map);
+    return suits;
+}
+
 int bh_stager_init(struct bh_client *client)
 {
     struct bh_stager *stager = &client->stager;
@@ -17,9 +29,11 @@ int bh_stager_init(struct bh_client *client)
     size_t chunk_bytes = (size_t)BH_CHUNK_MAX_UNITS * BH_UNIT_BYTES;
     size_t stripe_bytes = bh_stripe_buffer_bytes(client->fleet);
     uint32_t sealers = (uint32_t)CLAMP(limit_bytes / 16 / stripe_bytes, 2, 32);
-    int plaintext_rc = bh_pool_init(&stager->plaintext, chunk_bytes,
-                                    (uint32_t)MIN(limit_bytes / 4 / chunk_bytes, 1024));
+    int plaintext_rc =
+        bh_pool_init(&stager->plaintext, chunk_bytes,
+                     (uint32_t)MIN(limit_bytes / 4 / chunk_bytes, BH_OUTER_MAX_BUFFERS));
     int stripes_rc = bh_pool_init(&stager->stripes, stripe_bytes, sealers);
+    stager->outer = suits_outer_store(client);
     stager->ciphers = g_new(struct bh_cipher *, sealers);
     for (uint32_t i = 0; i < sealers; i++)
         stager->ciphers[i] = bh_cipher_new(client->keys);
@@ -43,6 +57,11 @@ void bh_stager_destroy(struct bh_client *client)
     bh_pool_destroy(&stager->plaintext);
 }
 
+uint32_t bh_staging_buffer(const struct bh_client *client, const struct bh_staging *staging)
+{
+    return bh_pool_index(&client->stager.plaintext, staging->plaintext);
+}
+
 /* Lets go of as much of a stored or lost chunk's staging as nothing needs. */
 static void tidy(struct bh_client *client, struct bh_chunk *chunk)
 {
@@ -51,6 +70,9 @@ static void tidy(struct bh_client *client, struct bh_chunk *chunk)
     if (chunk->state != BH_CHUNK_STORED && chunk->state != BH_CHUNK_LOST)
         return;
     if (staging->plaintext && !staging->readers) {
+        const struct bh_outer_store *store = &client->options.outer_store;
+        if (staging->outer)
+            store->release(store->context, bh_staging_buffer(client, staging));
         bh_pool_give(&stager->plaintext, g_steal_pointer(&staging->plaintext));
         bh_wake_all(client);
     }
@@ -94,7 +116,7 @@ static bool is_open(const struct bh_chunk *chunk)
 }
 
 /* Puts a new open chunk in `*place`, unless the sealers are behind or no buffer is free. */
-static bool open_chunk(struct bh_client *client, struct bh_chunk **place)
+static bool open_chunk(struct bh_client *client, struct bh_chunk **place, bool outer)
 {
     struct bh_stager *stager = &client->stager;
     if (stager->sealing >= stager->stripes.count + QUEUED_BEYOND_SEALERS ||
@@ -104,6 +126,7 @@ static bool open_chunk(struct bh_client *client, struct bh_chunk **place)
     staging->chunk = bh_chunk_new(BH_CHUNK_OPEN, BH_CHUNK_MAX_PARTS);
     staging->chunk->staging = staging;
     staging->plaintext = bh_pool_take(&stager->plaintext);
+    staging->outer = outer;
     staging->evictions = client->session.evictions;
     staging->link.data = staging;
     randombytes_buf(staging->salt, sizeof staging->salt);
@@ -136,9 +159,10 @@ static void claim_at(struct bh_client *client, struct bh_chunk *chunk, uint32_t 
 
     uint32_t fresh = unit_end(client, staging->used_bytes);
     uint32_t stop = position + (uint32_t)extent->length;
-    if (position > fresh)
+    /* The outer store's buffers start as zeros. */
+    if (position > fresh && !staging->outer)
         memset(staging->plaintext + fresh, 0, position - fresh);
-    if (stop > fresh)
+    if (stop > fresh && !staging->outer)
         memset(staging->plaintext + stop, 0, unit_end(client, stop) - stop);
     staging->used_bytes = MAX(staging->used_bytes, stop);
     if (staging->used_bytes == capacity_bytes(client))
@@ -176,19 +200,34 @@ static bool start_run(struct bh_inode *inode, struct bh_chunk *chunk, struct bh_
     return true;
 }
 
-int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller, struct bh_extent *extent,
-                     uint8_t **room)
+/* Whether a run that has grown to `run_bytes` goes to a chunk of the file's own. */
+static bool choose_stream(struct bh_inode *inode, const struct bh_source *source,
+                          uint64_t run_bytes)
+{
+    struct bh_stager *stager = &inode->client->stager;
+    bool is_long = run_bytes >= STREAM_AFTER_BYTES;
+    if (is_open(inode->stream)) {
+        if (!source->data || !inode->stream->staging->outer)
+            return true;
+        /* Nothing leads from this process into the outer store's buffers. */
+        if (is_long)
+            close_chunk(inode->client, inode->stream);
+    }
+    /* Streams leave half of the buffers to chunks on their way out. */
+    return is_long && stager->open.length < stager->plaintext.count / 2;
+}
+
+int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller,
+                     const struct bh_source *source, struct bh_extent *extent)
 {
     struct bh_client *client = inode->client;
     struct bh_stager *stager = &client->stager;
     uint64_t run_bytes = extent->offset == inode->run_end ? inode->run_bytes : 0;
     for (;;) {
-        /* Streams leave half of the buffers to chunks on their way out. */
-        bool streams =
-            is_open(inode->stream) || (run_bytes + extent->length >= STREAM_AFTER_BYTES &&
-                                       stager->open.length < stager->plaintext.count / 2);
+        bool streams = choose_stream(inode, source, run_bytes + extent->length);
         struct bh_chunk **place = streams ? &inode->stream : &stager->shared;
-        if (!is_open(*place) && !open_chunk(client, place)) {
+        if (!is_open(*place) &&
+            !open_chunk(client, place, streams && stager->outer && !source->data)) {
             int rc = bh_wait(client, caller);
             if (rc < 0)
                 return rc;
@@ -198,8 +237,28 @@ int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller, struct bh
     }
     inode->run_end = bh_extent_end(extent);
     inode->run_bytes = run_bytes + extent->length;
-    *room = extent->chunk->staging->plaintext + extent->position;
     return 0;
+}
+
+int bh_staging_fill(struct bh_client *client, const struct bh_source *source,
+                    const struct bh_extent *extent)
+{
+    const struct bh_outer_store *store = &client->options.outer_store;
+    const struct bh_staging *staging = extent->chunk->staging;
+    uint8_t *room = staging->plaintext + extent->position;
+    if (source->data) {
+        memcpy(room, source->data + source->skip_bytes, extent->length);
+        return 0;
+    }
+    if (staging->outer)
+        return store->move(store->context, source->call, (uint32_t)source->skip_bytes,
+                           bh_staging_buffer(client, staging), extent->position,
+                           (uint32_t)extent->length);
+    int rc = store->take(store->context, source->call, (uint32_t)source->skip_bytes, room,
+                         (uint32_t)extent->length);
+    if (rc < 0) /* or what an earlier chunk left there would be stored again */
+        memset(room, 0, extent->length);
+    return rc;
 }
 
 void bh_staging_written(struct bh_client *client, struct bh_chunk *chunk)
@@ -214,6 +273,18 @@ const uint8_t *bh_staging_borrow(struct bh_chunk *chunk)
         return NULL;
     chunk->staging->readers++;
     return chunk->staging->plaintext;
+}
+
+int bh_staging_read(struct bh_client *client, const struct bh_chunk *chunk, const uint8_t *from,
+                    void *to, size_t length)
+{
+    const struct bh_outer_store *store = &client->options.outer_store;
+    const struct bh_staging *staging = chunk->staging;
+    if (staging->outer)
+        return store->fetch(store->context, bh_staging_buffer(client, staging),
+                            (uint32_t)(from - staging->plaintext), to, (uint32_t)length);
+    memcpy(to, from, length);
+    return 0;
 }
 
 void bh_staging_give_back(struct bh_client *client, struct bh_chunk *chunk)

@@ -10,6 +10,7 @@
 struct bh_staging {
     struct bh_chunk *chunk; /* holds a reference */
     uint8_t *plaintext;     /* NULL once the chunk is stored or lost, and nobody is reading */
+    bool outer; /* the bytes are in the outer store instead, in the buffer of the same number */
     uint8_t salt[BH_SALT_BYTES];
     uint32_t used_bytes; /* to the end of the last run */
     uint32_t writers;
@@ -27,17 +28,29 @@ int bh_stager_init(struct bh_client *client);
 void bh_stager_stop(struct bh_client *client);
 void bh_stager_destroy(struct bh_client *client);
 
+/* Bytes to be written: at `data`, or if that is NULL, in one of the outer store's calls. */
+struct bh_source {
+    const uint8_t *data;
+    uint64_t call;
+    size_t skip_bytes;
+};
+
 /*
  * Finds room for up to extent->length bytes at extent->offset, and completes `extent`, perhaps
- * shorter. The caller copies to `*room` without the lock, logs the write, and calls
- * bh_staging_written.
+ * shorter. The caller fills it, logs the write if that worked, and calls bh_staging_written.
  */
-int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller, struct bh_extent *extent,
-                     uint8_t **room);
+int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller,
+                     const struct bh_source *source, struct bh_extent *extent);
+/* Needs no lock. Fails only for the bytes of a call. */
+int bh_staging_fill(struct bh_client *client, const struct bh_source *source,
+                    const struct bh_extent *extent);
 void bh_staging_written(struct bh_client *client, struct bh_chunk *chunk);
 
-/* The chunk's plaintext, if it is still here, to be read without the lock and then given back. */
+/* The chunk's plaintext, if it is still here, for bh_staging_read and then to be given back. */
 const uint8_t *bh_staging_borrow(struct bh_chunk *chunk);
+/* Needs no lock. `from` lies in what was borrowed. */
+int bh_staging_read(struct bh_client *client, const struct bh_chunk *chunk, const uint8_t *from,
+                    void *to, size_t length);
 void bh_staging_give_back(struct bh_client *client, struct bh_chunk *chunk);
 
 /* For the journal: a change names the chunk; a commit has taken such a change. */
@@ -55,3 +68,5 @@ void bh_staging_void_all(struct bh_client *client);
 /* For the sealer: gives an attempt its id; ends the chunk as stored or lost. */
 uint64_t bh_staging_next_id(struct bh_client *client, struct bh_staging *staging);
 void bh_staging_sealed(struct bh_client *client, struct bh_chunk *chunk, enum bh_chunk_state state);
+/* Needs no lock. The number of the outer store's buffer. */
+uint32_t bh_staging_buffer(const struct bh_client *client, const struct bh_staging *staging);

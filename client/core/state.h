@@ -114,6 +114,7 @@ struct bh_stager {
     struct bh_pool plaintext;
     struct bh_pool stripes;
     struct bh_cipher **ciphers; /* one for each stripe buffer */
+    bool outer;                 /* streams may be kept in the outer store */
     struct bh_chunk *shared;
     GQueue open;
     GQueue numbered; /* have an id that a commit has yet to name, lowest first */

@@ -12,7 +12,6 @@
 #include "client/core/write_once.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #define ZEROING (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)
 #define COPY_UNLOCKED_BYTES 16384
@@ -51,23 +50,24 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
 }
 
 ssize_t bh_write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
-                     const uint8_t *data, size_t length, uint32_t flags)
+                     struct bh_source source, size_t length, uint32_t flags)
 {
     struct bh_client *client = inode->client;
     uint64_t evictions = client->session.evictions;
     struct bh_extent extent = {.offset = offset, .length = length};
-    uint8_t *room;
-    int rc = bh_staging_claim(inode, caller, &extent, &room);
+    int rc = bh_staging_claim(inode, caller, &source, &extent);
     if (rc < 0)
         return rc;
-    if (extent.length >= COPY_UNLOCKED_BYTES)
+    bool unlocks = extent.length >= COPY_UNLOCKED_BYTES || !source.data;
+    if (unlocks)
         bh_unlock(client);
-    memcpy(room, data, extent.length);
-    if (extent.length >= COPY_UNLOCKED_BYTES)
+    rc = bh_staging_fill(client, &source, &extent);
+    if (unlocks)
         bh_lock(client);
 
-    bool evicted = evictions != client->session.evictions;
-    if (!evicted) {
+    if (evictions != client->session.evictions)
+        rc = -EIO;
+    if (rc == 0) {
         struct bh_change *change = bh_change_new(client, BH__OP__KIND__WRITE);
         change->op.ino = inode->ino;
         change->op.flags = flags;
@@ -76,7 +76,7 @@ ssize_t bh_write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t 
         bh_journal_add(client, change);
     }
     bh_staging_written(client, extent.chunk);
-    return evicted ? -EIO : (ssize_t)extent.length;
+    return rc < 0 ? rc : (ssize_t)extent.length;
 }
 
 /*
@@ -84,7 +84,8 @@ ssize_t bh_write_run(struct bh_inode *inode, struct bh_caller *caller, uint64_t 
  * `evictions` has risen before it could begin, which voids its claim.
  */
 static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
-                            const uint8_t *data, size_t length, unsigned flags, uint64_t evictions)
+                            struct bh_source source, size_t length, unsigned flags,
+                            uint64_t evictions)
 {
     struct bh_inode *inode = handle->inode;
     /* An append must know the size, and pages that stay behind must be current. */
@@ -114,7 +115,8 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
         step = -ERESTART;
     size_t done = 0;
     while (step >= 0 && done < length) {
-        step = bh_write_run(inode, caller, *offset + done, data + done, length - done, 0);
+        source.skip_bytes = done;
+        step = bh_write_run(inode, caller, *offset + done, source, length - done, 0);
         done += (size_t)MAX(step, 0);
     }
     if (step > 0 && !(flags & BH_IO_WRITE_BACK))
@@ -124,7 +126,7 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
 }
 
 static ssize_t claim_and_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
-                               const uint8_t *data, size_t length, unsigned flags)
+                               struct bh_source source, size_t length, unsigned flags)
 {
     struct bh_client *client = handle->inode->client;
     uint64_t cost = bh_quota_cost(client, length);
@@ -137,14 +139,14 @@ static ssize_t claim_and_write(struct bh_handle *handle, struct bh_caller *calle
     if (!(flags & BH_IO_PAGED)) /* for its own pages, the kernel has seen to it */
         rc = bh_attributes_drop_privileges(handle->inode, caller, flags & BH_IO_UNPRIVILEGED);
     ssize_t done =
-        rc < 0 ? rc : buffer_write(handle, caller, offset, data, length, flags, evictions);
+        rc < 0 ? rc : buffer_write(handle, caller, offset, source, length, flags, evictions);
     bh_quota_unclaim(client, BH_BYTES, cost);
     return done;
 }
 
-ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
-                        struct bh_handle *handle, uint64_t offset, const void *data, size_t length,
-                        unsigned flags)
+static ssize_t write_from(struct bh_client *client, struct bh_caller *caller,
+                          struct bh_handle *handle, uint64_t *offset, struct bh_source source,
+                          size_t length, unsigned flags)
 {
     if (handle->access == O_RDONLY)
         return -EBADF;
@@ -154,7 +156,7 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     struct bh_inode *inode = handle->inode;
     ssize_t done;
     do
-        done = claim_and_write(handle, caller, &offset, data, length, flags);
+        done = claim_and_write(handle, caller, offset, source, length, flags);
     while (done == -ERESTART);
     if (done <= 0)
         return done;
@@ -162,13 +164,29 @@ ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
     if (inode->paged && !(flags & BH_IO_PAGED)) {
         const struct bh_outer_cache *outer = &client->options.outer;
         bh_unlock(client);
-        outer->drop_pages(outer->context, inode->ino, offset, (uint64_t)done);
+        outer->drop_pages(outer->context, inode->ino, *offset, (uint64_t)done);
         bh_lock(client);
     }
     int rc = flags & BH_IO_SYNC ? bh_handle_commit(handle, caller) : 0;
     if (rc == 0)
         rc = bh_handle_check(handle);
     return rc < 0 ? rc : done;
+}
+
+ssize_t bh_client_write(struct bh_client *client, struct bh_caller *caller,
+                        struct bh_handle *handle, uint64_t offset, const void *data, size_t length,
+                        unsigned flags)
+{
+    return write_from(client, caller, handle, &offset, (struct bh_source){.data = data}, length,
+                      flags);
+}
+
+ssize_t bh_client_write_outer(struct bh_client *client, struct bh_caller *caller,
+                              struct bh_handle *handle, uint64_t *offset, uint64_t call,
+                              size_t length, unsigned flags)
+{
+    return write_from(client, caller, handle, offset, (struct bh_source){.call = call}, length,
+                      flags);
 }
 
 struct allocation {

@@ -235,6 +235,19 @@ int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES
     return 0;
 }
 
+bool bh_cipher_is_xts(const struct bh_keys *keys)
+{
+    return bh_keys_cipher(keys) == BH__CIPHER__AES_256_XTS;
+}
+
+void bh_cipher_xts_key(const struct bh_keys *keys, const uint8_t salt[BH_SALT_BYTES],
+                       uint8_t key[BH_XTS_KEY_BYTES])
+{
+    bh_assert(bh_cipher_is_xts(keys));
+    bh_keys_derive_chunk_key(keys, salt, key, BH_XTS_KEY_BYTES);
+    bh_secret_wipe_stack();
+}
+
 static EVP_CIPHER_CTX *new_keyed_siv(struct bh_cipher *cipher, bool encrypt)
 {
     uint8_t spare[DERIVED_BYTES];

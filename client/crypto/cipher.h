@@ -22,6 +22,13 @@ void bh_cipher_encrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTE
 int bh_cipher_decrypt(struct bh_cipher *cipher, const uint8_t salt[BH_SALT_BYTES],
                       uint32_t first_number, uint32_t count, const void *units, void *plaintext);
 
+#define BH_XTS_KEY_BYTES 64
+
+/* For a cipher outside this process. Any thread. Only if it is XTS; the caller wipes `key`. */
+bool bh_cipher_is_xts(const struct bh_keys *keys);
+void bh_cipher_xts_key(const struct bh_keys *keys, const uint8_t salt[BH_SALT_BYTES],
+                       uint8_t key[BH_XTS_KEY_BYTES]);
+
 enum bh_seal_purpose {
     BH_SEAL_NAME = 1,        /* bound to the parent directory */
     BH_SEAL_LINK_TARGET = 2, /* bound to the link */
