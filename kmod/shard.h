@@ -1,0 +1,17 @@
+/* The geometry and checksums of the shard that a request names. See docs/data-plane.md. */
+#ifndef BULKHEAD_SHARD_H
+#define BULKHEAD_SHARD_H
+
+#include <linux/mm.h>
+
+#include "proto/kernel.h"
+
+/* Whether the daemon's route asks for `op` on a shard that can exist. The rest need one that does. */
+bool bulkhead_route_is_sound(const struct bh_kernel_route *route, enum bh_wire_op op);
+u32 bulkhead_shard_units(const struct bh_wire_request *request);
+
+/* `unit` is its position in the shard, and `page` is not in high memory. */
+__le32 bulkhead_unit_checksum(const struct bh_wire_request *request, u32 unit, struct page *page);
+__le32 bulkhead_table_crc(const __le32 *checksums, u32 count);
+
+#endif
