@@ -76,8 +76,7 @@ void bulkhead_cipher_wipe(struct bulkhead_cipher *cipher)
 	bulkhead_cipher_set_key(cipher, blank_key);
 	/* These hold the last tweak, encrypted. */
 	memzero_explicit(cipher->tweak, sizeof(cipher->tweak));
-	memzero_explicit(skcipher_request_ctx(cipher->request),
-			 crypto_skcipher_reqsize(cipher->xts));
+	memzero_explicit(cipher->request->__ctx, crypto_skcipher_reqsize(cipher->xts));
 }
 
 static int transform(struct bulkhead_cipher *cipher, u64 number, struct page *from, struct page *to,
