@@ -10,7 +10,8 @@
 #define PLAN_MAX_BYTES \
 	(sizeof(struct bh_kernel_plan) + BH_KERNEL_PLAN_MAX_PIECES * sizeof(struct bh_kernel_piece))
 
-/* Within one page. A fault could take for ever, and a caller that is killed must not wait for it. */
+/* Within one page. A fault could take for ever, and a caller that is killed must not wait for it.
+ */
 static int copy_without_fault(struct bulkhead_pending *call, u32 place, char __user *data,
 			      u32 length)
 {
@@ -113,7 +114,8 @@ static int answer_call(struct bulkhead_session *session, struct bulkhead_pending
 		return error;
 	/* Before the caller wakes, and can look. */
 	if (answer->result > 0 && op != BH_KERNEL_PLAN)
-		bulkhead_count(session, op == BH_KERNEL_READ ? BULKHEAD_READ_DAEMON : BULKHEAD_WRITTEN,
+		bulkhead_count(session,
+			       op == BH_KERNEL_READ ? BULKHEAD_READ_DAEMON : BULKHEAD_WRITTEN,
 			       answer->result);
 	if (bulkhead_pending_settle(session->calls, call, answer, plan))
 		return 0;

@@ -42,8 +42,9 @@ static int greet(struct bulkhead_session *session, struct bh_kernel_hello __user
 	    put_user(BH_KERNEL_VERSION, &hello->module_version))
 		return -EFAULT;
 	if (version != BH_KERNEL_VERSION) {
-		pr_notice_ratelimited("bulkhead: refused a daemon of version %u; this is version %u\n",
-				      version, BH_KERNEL_VERSION);
+		pr_notice_ratelimited(
+			"bulkhead: refused a daemon of version %u; this is version %u\n", version,
+			BH_KERNEL_VERSION);
 		return -EPROTO;
 	}
 	WRITE_ONCE(session->greeted, true);

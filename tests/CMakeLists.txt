@@ -69,6 +69,7 @@ set_target_properties(sim_cluster PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BI
 add_test(NAME sim_cluster COMMAND sim_cluster)
 set_tests_properties(sim_cluster PROPERTIES TIMEOUT 600 COST 100)
 
+add_subdirectory(kmod)
 add_subdirectory(power)
 add_subdirectory(rdma)
 add_subdirectory(library)

@@ -10,9 +10,9 @@ build_packages=(
 test_packages=(
   acl attr busybox-static check clang clang-format clang-tidy cpio curl e2fsprogs etcd-client
   etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev libfaketime
-  linux-image-amd64 llvm mount mypy nftables oathtool openssl python3-cryptography python3-pykmip
-  python3-pytest python3-pytest-timeout python3-pytest-xdist qemu-system-x86 shellcheck softhsm2
-  sqlite3 xz-utils
+  linux-headers-amd64 linux-image-amd64 llvm make mount mypy nftables oathtool openssl
+  python3-cryptography python3-pykmip python3-pytest python3-pytest-timeout python3-pytest-xdist
+  qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
 )
 
 fail() {
