@@ -1,5 +1,5 @@
 /* Inodes: one for each lower inode that is in use. */
-#include <linux/posix_acl.h>
+#include <linux/fs.h>
 #include <linux/slab.h>
 
 #include "stack.h"
