@@ -30,7 +30,7 @@ int bulkhead_getattr(struct mnt_idmap *idmap, const struct path *path, struct ks
 	stat->dev = inode->i_sb->s_dev;
 	bulkhead_inode_refresh(inode);
 	if (S_ISREG(inode->i_mode) && !(flags & AT_STATX_DONT_SYNC))
-		bulkhead_data_grow(inode, stat->size);
+		bulkhead_inode_grow(inode, stat->size);
 	return 0;
 }
 
@@ -71,7 +71,7 @@ int bulkhead_setattr(struct mnt_idmap *idmap, struct dentry *dentry, struct iatt
 	error = set_lower(idmap, inode, *wanted);
 	bulkhead_data_end_change(inode);
 	if (!error)
-		bulkhead_data_grow(inode, wanted->ia_size);
+		bulkhead_inode_grow(inode, wanted->ia_size);
 	return error;
 }
 

@@ -21,7 +21,7 @@ static struct file *lower_of(const struct file *file)
 /* The VFS cuts a copy short at our size, before we hear of it. */
 static void follow_size(struct inode *inode)
 {
-	bulkhead_data_grow(inode, i_size_read(bulkhead_inode(inode)->lower));
+	bulkhead_inode_grow(inode, i_size_read(bulkhead_inode(inode)->lower));
 }
 
 /* `private_data` comes as the lower file, of which this takes a reference. */

@@ -1,7 +1,9 @@
 /* Inodes: one for each lower inode that is in use. */
 #include <linux/fs.h>
+#include <linux/pagemap.h>
 #include <linux/slab.h>
 
+#include "plan.h"
 #include "stack.h"
 
 static struct kmem_cache *inodes;
@@ -58,6 +60,28 @@ void bulkhead_inode_refresh(struct inode *inode)
 	WRITE_ONCE(inode->i_mode, READ_ONCE(lower->i_mode));
 	set_nlink(inode, READ_ONCE(lower->i_nlink));
 	spin_unlock(&inode->i_lock);
+}
+
+void bulkhead_inode_grow(struct inode *inode, loff_t size)
+{
+	struct bulkhead_data *data = bulkhead_data(inode);
+	loff_t old = i_size_read(inode);
+
+	if (size <= old)
+		return;
+	/* A cached last page could show zeros for the new bytes. */
+	if (filemap_range_has_page(inode->i_mapping, old, LLONG_MAX))
+		bulkhead_pages_drop(inode, old >> PAGE_SHIFT, ULONG_MAX);
+	else
+		bulkhead_plans_forget(inode);
+	spin_lock(&data->lock);
+	/* A plan that came meanwhile knows better. */
+	if (size > inode->i_size && !data->plans[0] &&
+	    !filemap_range_has_page(inode->i_mapping, inode->i_size, LLONG_MAX)) {
+		data->generation++;
+		i_size_write(inode, size);
+	}
+	spin_unlock(&data->lock);
 }
 
 static int is_on_top_of(struct inode *inode, void *lower)

@@ -73,6 +73,11 @@ void bulkhead_inode_evict(struct inode *inode);
 struct inode *bulkhead_inode_get(struct super_block *sb, struct dentry *lower);
 /* Copies what the VFS's own checks read from the lower inode. Asks the daemon nothing. */
 void bulkhead_inode_refresh(struct inode *inode);
+/*
+ * A regular file has been seen to be this long. The VFS cuts a copy short at i_size, which only a
+ * plan would otherwise set. Never shrinks it, which would end a read that is under way.
+ */
+void bulkhead_inode_grow(struct inode *inode, loff_t size);
 
 /* dentry.c */
 extern const struct dentry_operations bulkhead_dentry_operations;
