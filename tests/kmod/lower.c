@@ -3,6 +3,7 @@
 #include "tests/kmod/rig.h"
 
 #include <fuse_lowlevel.h>
+#include <glib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,26 +30,30 @@ static void look_up(fuse_req_t request, fuse_ino_t parent, const char *name)
     fuse_reply_entry(request, &entry);
 }
 
-static void get_attributes(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *)
+static void get_attributes(fuse_req_t request, fuse_ino_t ino,
+                           G_GNUC_UNUSED struct fuse_file_info *info)
 {
     struct stat status = attributes(ino);
     fuse_reply_attr(request, &status, VALID_SEC);
 }
 
-static void open_file(fuse_req_t request, fuse_ino_t, struct fuse_file_info *info)
+static void open_file(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *info)
 {
     rig->opens++;
     info->direct_io = 1;
     fuse_reply_open(request, info);
 }
 
-static void release_file(fuse_req_t request, fuse_ino_t, struct fuse_file_info *)
+static void release_file(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t ino,
+                         G_GNUC_UNUSED struct fuse_file_info *info)
 {
     rig->opens--;
     fuse_reply_err(request, 0);
 }
 
-static void read_ticket(fuse_req_t request, fuse_ino_t, size_t, off_t, struct fuse_file_info *)
+static void read_ticket(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t ino,
+                        G_GNUC_UNUSED size_t length, G_GNUC_UNUSED off_t offset,
+                        G_GNUC_UNUSED struct fuse_file_info *info)
 {
     struct bh_kernel_ticket ticket = {.ticket = RIG_TICKET};
     fuse_reply_buf(request, (const char *)&ticket, sizeof(ticket));

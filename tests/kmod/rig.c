@@ -71,7 +71,7 @@ void rig_await_lower_end(void)
     ck_assert_int_eq(reap(lower_server), 0);
 }
 
-static void ignore_signal(int)
+static void ignore_signal(G_GNUC_UNUSED int number)
 {
 }
 
