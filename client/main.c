@@ -1,6 +1,7 @@
-/* bulkhead-client: mounts one volume through FUSE. */
+/* bulkhead-client: mounts one volume through FUSE, with or without bulkhead.ko on top. */
 #include "client/crypto/guard.h"
 #include "client/fuse/mount.h"
+#include "client/kernel/kernel.h"
 #include "common/clock.h"
 #include "common/daemon.h"
 #include "common/log.h"
@@ -20,6 +21,7 @@ struct arguments {
     char *subdirectory;
     gboolean read_only;
     gboolean commit_on_close;
+    gboolean kernel;
     gboolean version;
     int ready_fd;
     char **words;
@@ -37,6 +39,7 @@ static int parse(int argc, char **argv, struct arguments *arguments, struct bh_e
          "Mount only this directory of the volume", "PATH"},
         {"commit-on-close", 0, 0, G_OPTION_ARG_NONE, &arguments->commit_on_close,
          "Make close work like fsync", NULL},
+        {"kernel", 0, 0, G_OPTION_ARG_NONE, &arguments->kernel, "Let bulkhead.ko carry file data", NULL},
         {"state-directory", 0, 0, G_OPTION_ARG_FILENAME, &arguments->state_directory,
          "Keep an identity here, to take over at once after a crash", "DIR"},
         {"ready-fd", 0, 0, G_OPTION_ARG_INT, &arguments->ready_fd,
@@ -115,11 +118,34 @@ static int find_root(struct bh_mount *mount, const char *subdirectory, struct bh
 }
 
 /* Clears arguments->ready_fd once it has been used. */
+static int serve(struct arguments *arguments, struct bh_mount *mount, const char *path,
+                 struct bh_error *error)
+{
+    const char *source = arguments->words[0];
+    int rc = find_root(mount, arguments->subdirectory, error);
+    if (rc == 0)
+        rc = bh_mount_attach(mount, source, path, bh_client_is_read_only(mount->client), error);
+    if (rc < 0) {
+        bh_client_stop(mount->client, NULL);
+        return rc;
+    }
+    if (mount->kernel)
+        rc = bh_kernel_serve(mount->kernel, source, error);
+    else
+        bh_mount_serve(mount);
+    if (rc == 0)
+        arguments->ready_fd = -1;
+    int stopped = bh_client_stop(mount->client, rc == 0 ? error : NULL);
+    bh_mount_detach(mount);
+    if (rc == 0 && stopped == 0)
+        bh_log_info("unmounted; everything is committed");
+    return rc ?: stopped;
+}
+
 static int run(struct arguments *arguments, const struct bh_settings *settings,
                struct bh_error *error)
 {
-    const char *source = arguments->words[0];
-    g_auto(GStrv) names = g_strsplit(source, "/", 2);
+    g_auto(GStrv) names = g_strsplit(arguments->words[0], "/", 2);
     g_autofree char *path = realpath(arguments->words[1], NULL);
     struct bh_mount mount = {.ready_fd = arguments->ready_fd};
     struct bh_client_options options = {
@@ -132,27 +158,18 @@ static int run(struct arguments *arguments, const struct bh_settings *settings,
         .commit_on_close = arguments->commit_on_close,
         .outer = bh_mount_outer_cache(&mount),
     };
-    int rc = bh_mount_check(path ? path : arguments->words[1], error);
+    struct bh_kernel kernel;
+    int rc = arguments->kernel ? bh_kernel_open(&kernel, &mount, &options, error) : 0;
+    if (rc == 0)
+        rc = bh_mount_check(path ? path : arguments->words[1], error);
     if (rc == 0)
         rc = choose_instance(arguments->state_directory, options.instance, error);
     if (rc == 0)
         rc = bh_client_start(&options, &mount.client, error);
-    if (rc < 0)
-        return rc;
-
-    rc = find_root(&mount, arguments->subdirectory, error);
     if (rc == 0)
-        rc = bh_mount_attach(&mount, source, path, bh_client_is_read_only(mount.client), error);
-    if (rc < 0) {
-        bh_client_stop(mount.client, NULL);
-        return rc;
-    }
-    arguments->ready_fd = -1;
-    bh_mount_serve(&mount);
-    rc = bh_client_stop(mount.client, error);
-    bh_mount_detach(&mount);
-    if (rc == 0)
-        bh_log_info("unmounted; everything is committed");
+        rc = serve(arguments, &mount, path, error);
+    if (mount.kernel)
+        bh_kernel_close(&kernel);
     return rc;
 }
 

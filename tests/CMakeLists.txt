@@ -77,4 +77,5 @@ add_subdirectory(library)
 # All that the cluster tests run.
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
-add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server ${library_programs})
+add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server mount.bulkhead
+                 ${library_programs})

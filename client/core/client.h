@@ -45,6 +45,8 @@ struct bh_outer_cache {
     void (*drop_pages)(void *context, uint64_t ino, uint64_t offset, uint64_t length);
     /* False if the name must be left to time out. */
     bool (*drop_name)(void *context, uint64_t parent, const char *name, bool is_directory);
+    /* It makes a page dirty only after bh_client_plan has allowed that. */
+    bool asks_to_store;
 };
 
 struct bh_client_options {

@@ -99,7 +99,7 @@ static void run_drop(void *job, void *client)
     g_array_unref(drop->redo);
     if (drop != inode->page_drop)
         return;
-    inode->paged = false;
+    inode->paged = inode->stores_allowed = false;
     inode->page_drop = NULL;
     bh_wake_keeper(client);
     bh_wake_all(client);
@@ -112,6 +112,12 @@ static struct bh_page_drop *new_drop(struct bh_inode *inode)
     drop->redo = g_array_new(false, false, sizeof(struct range));
     add_redo(drop, (struct range){0, UINT64_MAX});
     return drop;
+}
+
+bool bh_pages_may_be_dirty(const struct bh_inode *inode)
+{
+    return inode->paged && inode->mappable_opens &&
+           (inode->stores_allowed || !inode->client->options.outer.asks_to_store);
 }
 
 void bh_pages_drop(struct bh_inode *inode)

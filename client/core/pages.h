@@ -26,6 +26,9 @@ int bh_pages_init(struct bh_client *client);
 /* Called without the lock. */
 void bh_pages_stop(struct bh_client *client);
 
+/* Whether a mapping could store to them, which takes no call. */
+bool bh_pages_may_be_dirty(const struct bh_inode *inode);
+
 /* Starts dropping, unless that is under way. Clears `paged` when done. */
 void bh_pages_drop(struct bh_inode *inode);
 

@@ -113,7 +113,7 @@ static uint64_t advance(struct bh_inode *inode)
         struct bh_dependants dependants = {
             .clean_pages = pages && inode->paged,
             .writable_pages =
-                pages && (inode->page_drop || (inode->paged && inode->mappable_opens)),
+                pages && (inode->page_drop || bh_pages_may_be_dirty(inode)),
             .uncommitted = bh_inode_uncommitted(inode),
             .outer_attr = inode->outer_attr_until_ms > now_ms,
             .outer_names = bh_directory_outer_until_ms(inode) > now_ms,
@@ -178,7 +178,7 @@ void bh_recall_void_all(struct bh_client *client)
         next = link->next;
         BH_HELD struct bh_inode *inode = bh_inode_ref(link->data);
         /* Stores to a mapping are invisible here, so any writable one may have lost some. */
-        if (inode->paged && inode->mappable_opens)
+        if (bh_pages_may_be_dirty(inode))
             bh_losses_add(inode, -EIO);
         if (inode->locks.locks) {
             bh_log_error("the locks on inode %" PRIu64 " are lost", inode->ino);

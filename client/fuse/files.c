@@ -13,7 +13,8 @@
 /*
  * Data bypasses the page cache where the kernel can still map the file. Elsewhere only handles that
  * cannot be mapped for writing do, and appends, which the cache would tear at page edges. In a
- * write-once volume all that can write do, so that the kernel refuses to map them shared.
+ * write-once volume all that can write do, so that the kernel refuses to map them shared. Under
+ * bulkhead.ko all do: the pages are the module's.
  */
 void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
                     struct bh_handle *handle)
@@ -21,7 +22,7 @@ void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
     file->fh = (uintptr_t)handle;
     bool writes_once =
         (file->flags & O_ACCMODE) == O_RDWR && bh_client_is_write_once(mount->client);
-    file->direct_io = writes_once || (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
+    file->direct_io = mount->kernel || writes_once || (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
                       (file->flags & O_ACCMODE) == O_WRONLY ||
                       (file->flags & (O_DIRECT | O_APPEND));
 }

@@ -54,7 +54,7 @@ static bool drop_name(void *context, uint64_t parent, const char *name, bool is_
 
 struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount)
 {
-    return (struct bh_outer_cache){mount, drop_attr, drop_pages, drop_name};
+    return (struct bh_outer_cache){.context = mount, .drop_attr = drop_attr, .drop_pages = drop_pages, .drop_name = drop_name};
 }
 
 static void on_init(void *context, struct fuse_conn_info *connection)
@@ -117,6 +117,8 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
     bh_add_attribute_operations(&operations);
     bh_add_file_operations(&operations);
     bh_add_lock_operations(&operations);
+    if (mount->amend_operations)
+        mount->amend_operations(&operations);
 
     g_autofree char *options =
         g_strdup_printf("-ofsname=%s,subtype=bulkhead,default_permissions,noatime%s%s", source,
@@ -180,6 +182,11 @@ static bool has_lost_its_path(const struct bh_mount *mount)
     return device_at(mount->path) != mount->device;
 }
 
+bool bh_mount_holds_its_path(const struct bh_mount *mount)
+{
+    return is_connected(mount) && !has_lost_its_path(mount);
+}
+
 /* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
 static void cut_off(void *context)
 {
@@ -196,7 +203,13 @@ static void cut_off(void *context)
                      G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, NULL, NULL, NULL);
 }
 
-void bh_mount_serve(struct bh_mount *mount)
+void bh_mount_note_device(struct bh_mount *mount)
+{
+    mount->device = device_at(mount->path);
+    raise_read_ahead(mount->device);
+}
+
+void bh_mount_greet(struct bh_mount *mount)
 {
     struct fuse_session *session = mount->session;
     /* The answer to the kernel's first request resets the read-ahead, so that goes first. */
@@ -205,11 +218,14 @@ void bh_mount_serve(struct bh_mount *mount)
         fuse_session_process_buf(session, &first);
     free(first.mem);
     mount->serving = true;
-    mount->device = device_at(mount->path);
-    raise_read_ahead(mount->device);
-    bh_daemon_ready(mount->ready_fd);
+    bh_mount_note_device(mount);
+}
 
-    bh_loop_run(session, cut_off, mount);
+void bh_mount_serve(struct bh_mount *mount)
+{
+    bh_mount_greet(mount);
+    bh_daemon_ready(mount->ready_fd);
+    bh_loop_run(mount->session, cut_off, mount);
     mount->serving = false;
 }
 

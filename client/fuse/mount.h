@@ -16,10 +16,13 @@ struct bh_mount {
     uint64_t root; /* the inode that the kernel knows as FUSE_ROOT_ID */
     struct fuse_session *session;
     const char *path;
-    dev_t device;
+    dev_t device; /* of the mount at `path` */
     struct bh_places *places;
     _Atomic bool serving; /* the kernel has caches, and takes notices about them */
     int ready_fd;
+    /* Set only if bulkhead.ko is to stack on the mount, and carry its files' data. */
+    struct bh_kernel *kernel;
+    void (*amend_operations)(struct fuse_lowlevel_ops *operations);
     /* Set while the kernel's first request is handled. */
     uint64_t init_unique;
     bool maps_direct_files; /* the kernel can mmap a handle that bypasses its page cache */
@@ -47,5 +50,11 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
                     struct bh_error *error);
 /* Reports ready, and serves until unmounted or told to stop. The kernel is then cut off. */
 void bh_mount_serve(struct bh_mount *mount);
+/* For another way of serving. Answers the kernel's first request, and calls the next. */
+void bh_mount_greet(struct bh_mount *mount);
+/* Takes the mount that is at its path now for its own. */
+void bh_mount_note_device(struct bh_mount *mount);
+/* Whether that one is still there. */
+bool bh_mount_holds_its_path(const struct bh_mount *mount);
 /* After the client has stopped. */
 void bh_mount_detach(struct bh_mount *mount);

@@ -102,7 +102,6 @@ def test_each_program_has_help_and_version(program):
     ("volume set a/b --snapshot-schedule 1h", "1h:24"),
     ("volume set a/b --snapshot-schedule 1h:0", "to keep"),
     ("volume set a/b --abandoned-after 6M", "not a duration"),
-    ("mount --kernel a/b .", "not built"),
     ("local up dir --mds 17", "whole number"),
     ("local up dir --transport carrier-pigeon", "use --transport tcp or rdma"),
     ("doctor ab", "TENANT/VOLUME"),

@@ -1,5 +1,6 @@
 /* From a path on a mount to its volume and inode. */
 #include "tools/cli/du.h"
+#include "tools/cli/mount.h"
 
 #include <glib.h>
 #include <mntent.h>
@@ -28,7 +29,7 @@ static char *source_of(const char *path)
             continue;
         longest = strlen(entry->mnt_dir);
         g_free(source);
-        source = g_str_equal(entry->mnt_type, "fuse.bulkhead") ? g_strdup(entry->mnt_fsname) : NULL;
+        source = bh_mount_type_is_ours(entry->mnt_type) ? g_strdup(entry->mnt_fsname) : NULL;
     }
     if (table)
         endmntent(table);

@@ -15,6 +15,11 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+bool bh_mount_type_is_ours(const char *type)
+{
+    return strcmp(type, "fuse.bulkhead") == 0 || strcmp(type, "bulkhead") == 0;
+}
+
 bool bh_mount_is_listed(const char *path)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
@@ -23,7 +28,7 @@ bool bh_mount_is_listed(const char *path)
     bool listed = false;
     for (const struct mntent *entry; (entry = getmntent(table));)
         if (strcmp(entry->mnt_dir, path) == 0)
-            listed = strcmp(entry->mnt_type, "fuse.bulkhead") == 0;
+            listed = bh_mount_type_is_ours(entry->mnt_type);
     endmntent(table);
     return listed;
 }
@@ -104,6 +109,8 @@ static GStrv client_arguments(const struct bh_call *call, const char *program, c
         g_strv_builder_add(builder, "--read-only");
     if (call->option[BH_OPTION_COMMIT_ON_CLOSE])
         g_strv_builder_add(builder, "--commit-on-close");
+    if (call->option[BH_OPTION_KERNEL])
+        g_strv_builder_add(builder, "--kernel");
     g_strv_builder_add_many(builder, bh_call_argument(call, 0), mount_point, NULL);
     return g_strv_builder_end(builder);
 }

@@ -5,6 +5,9 @@
 
 #include <stdbool.h>
 
+/* Of a type in the kernel's table: FUSE's, or the module's. */
+bool bh_mount_type_is_ours(const char *type);
+
 /* Asks the kernel's table, so that a frozen or dead client cannot block it. */
 bool bh_mount_is_listed(const char *path);
 
