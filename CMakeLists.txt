@@ -55,7 +55,7 @@ if(BULKHEAD_TESTS AND BULKHEAD_SANITIZE STREQUAL thread)
   link_libraries(bh_races)
 endif()
 
-foreach(directory proto common server mds client tools/cli)
+foreach(directory proto common server mds client tools/cli tools/mount)
   add_subdirectory(${directory})
 endforeach()
 

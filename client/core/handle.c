@@ -53,7 +53,8 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
         rc = -EPERM;
 
     /* Stores to a mapping need no call, so pages that could take them need an exclusive lease. */
-    bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged && !client->options.outer.asks_to_store;
+    bool pinned = rc == 0 && (flags & O_ACCMODE) == O_RDWR && inode->paged &&
+                  !client->options.outer.asks_to_store;
     if (pinned)
         rc = bh_pin(inode, caller, BH_USE_EXCLUSIVE, NULL);
     if (rc < 0)

@@ -91,6 +91,8 @@ static int plan_pinned(struct bh_inode *inode, struct bh_caller *caller, enum bh
 
     inode->paged = true;
     inode->stores_allowed |= plan->for_storing;
+    plan->fleet = client->fleet;
+    plan->keys = client->keys;
     plan->size_bytes = inode->attr.size;
     plan->valid_ms = (uint32_t)bh_term_left_ms(&client->session.term, bh_now_ms());
     fill(inode, plan);
@@ -100,8 +102,6 @@ static int plan_pinned(struct bh_inode *inode, struct bh_caller *caller, enum bh
 int bh_client_plan(struct bh_client *client, struct bh_caller *caller, struct bh_handle *handle,
                    struct bh_plan *plan)
 {
-    if (plan->offset > BH_FILE_MAX_BYTES || plan->end <= plan->offset)
-        return -EINVAL;
     if (plan->for_storing && (handle->access != O_RDWR || client->retention_sec))
         return -EPERM;
     BH_LOCKED(client);

@@ -20,10 +20,12 @@ struct bh_plan {
     bool for_storing; /* its pages are about to be made dirty */
     bool sequential;  /* what follows `end` will be asked for next */
 
+    /* The client's, for reaching and decrypting the stretches. */
+    struct bh_fleet *fleet;
+    const struct bh_keys *keys;
     uint64_t size_bytes; /* of the file */
     uint32_t valid_ms;
-    /* From `offset` on, with no gap. They may stop early, but cover a page or reach the file's end.
-     */
+    /* From `offset` on, with no gap. They may stop early, but not within the first page. */
     uint32_t count;
     struct bh_plan_part parts[BH_PLAN_MAX_PARTS];
 };

@@ -112,8 +112,7 @@ static uint64_t advance(struct bh_inode *inode)
         bool pages = inode->lease.mode != BH__LEASE_MODE__SHARED_WRITE;
         struct bh_dependants dependants = {
             .clean_pages = pages && inode->paged,
-            .writable_pages =
-                pages && (inode->page_drop || bh_pages_may_be_dirty(inode)),
+            .writable_pages = pages && (inode->page_drop || bh_pages_may_be_dirty(inode)),
             .uncommitted = bh_inode_uncommitted(inode),
             .outer_attr = inode->outer_attr_until_ms > now_ms,
             .outer_names = bh_directory_outer_until_ms(inode) > now_ms,

@@ -22,7 +22,8 @@ void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
     file->fh = (uintptr_t)handle;
     bool writes_once =
         (file->flags & O_ACCMODE) == O_RDWR && bh_client_is_write_once(mount->client);
-    file->direct_io = mount->kernel || writes_once || (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
+    file->direct_io = mount->kernel || writes_once ||
+                      (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
                       (file->flags & O_ACCMODE) == O_WRONLY ||
                       (file->flags & (O_DIRECT | O_APPEND));
 }

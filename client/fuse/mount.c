@@ -54,7 +54,8 @@ static bool drop_name(void *context, uint64_t parent, const char *name, bool is_
 
 struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount)
 {
-    return (struct bh_outer_cache){.context = mount, .drop_attr = drop_attr, .drop_pages = drop_pages, .drop_name = drop_name};
+    return (struct bh_outer_cache){
+        .context = mount, .drop_attr = drop_attr, .drop_pages = drop_pages, .drop_name = drop_name};
 }
 
 static void on_init(void *context, struct fuse_conn_info *connection)

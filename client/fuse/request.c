@@ -18,7 +18,8 @@ static bool gives_up(struct bh_caller *caller)
 static bool in_group(struct bh_caller *caller, uint32_t gid)
 {
     const struct bh_request *request = (struct bh_request *)caller;
-    return caller->gid == gid || bh_caller_has_group(request->client, fuse_req_ctx(request->fuse)->pid, gid);
+    return caller->gid == gid ||
+           bh_caller_has_group(request->client, fuse_req_ctx(request->fuse)->pid, gid);
 }
 
 struct bh_request bh_request_of(fuse_req_t fuse, fuse_ino_t node)

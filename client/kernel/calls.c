@@ -4,8 +4,6 @@
 #include "client/kernel/module.h"
 #include "common/clock.h"
 
-#include <sodium.h>
-
 static bool gives_up(struct bh_caller *caller)
 {
     struct bh_upcall *call = (struct bh_upcall *)caller;
@@ -16,7 +14,7 @@ static bool gives_up(struct bh_caller *caller)
     int patience = bh_module_ask(call->kernel->device_fd, BH_KERNEL_POLL, &call->said.id);
     if (patience != BH_KERNEL_SIGNALLED)
         return patience != BH_KERNEL_WAITING;
-    /* Its pages would be lost, and they need not be the caller's. */
+    /* Giving up on a write-back would lose pages that need not be the caller's. */
     return !(call->said.flags & BH_KERNEL_WRITE_BACK) &&
            bh_caller_is_told_to_stop((pid_t)call->said.pid, call->waiting_since_ms);
 }
@@ -28,7 +26,7 @@ static bool in_group(struct bh_caller *caller, uint32_t gid)
            bh_caller_has_group(call->kernel->mount->client, (pid_t)call->said.pid, gid);
 }
 
-/* The module forgets a call that it fails itself, and the caller of any other must not wait on. */
+/* An answer that the module refuses leaves the call waiting. */
 void bh_upcall_answer(const struct bh_upcall *call, int64_t result, const void *data)
 {
     int fd = call->kernel->device_fd;
@@ -40,9 +38,9 @@ void bh_upcall_answer(const struct bh_upcall *call, int64_t result, const void *
     };
     int rc = bh_module_ask(fd, BH_KERNEL_ANSWER, &answer);
     if (rc < 0)
-        bh_module_ask(fd, BH_KERNEL_ANSWER,
-                      &(struct bh_kernel_answer){.id = answer.id,
-                                                 .result = rc == -ENOMEM ? rc : -EIO});
+        bh_module_ask(
+            fd, BH_KERNEL_ANSWER,
+            &(struct bh_kernel_answer){.id = answer.id, .result = rc == -ENOMEM ? rc : -EIO});
 }
 
 static void deliver(void *call, const void *data, size_t length)
@@ -65,23 +63,15 @@ static unsigned io_flags_of(uint32_t flags)
            (flags & BH_KERNEL_UNPRIVILEGED ? BH_IO_UNPRIVILEGED : 0);
 }
 
-static ssize_t take_and_write(struct bh_upcall *call)
-{
-    struct bh_kernel_call *said = &call->said;
-    g_autofree void *data = g_malloc(said->length);
-    struct bh_kernel_copy copy = {.call = said->id, .data = (uintptr_t)data, .length = said->length};
-    int rc = bh_module_ask(call->kernel->device_fd, BH_KERNEL_TAKE, &copy);
-    return rc < 0 ? rc
-                  : bh_client_write(call->kernel->mount->client, &call->caller,
-                                    call->ticket->handle, said->offset, data, said->length,
-                                    io_flags_of(said->flags));
-}
-
 static int run_write(struct bh_upcall *call)
 {
     if (call->said.length > BH_IO_MAX_BYTES)
         return -EINVAL;
-    ssize_t done = take_and_write(call);
+    uint64_t offset = call->said.offset;
+    ssize_t done = bh_client_write_outer(call->kernel->mount->client, &call->caller,
+                                         call->ticket->handle, &offset, call->said.id,
+                                         call->said.length, io_flags_of(call->said.flags));
+    call->said.offset = offset;
     /* FUSE has not seen the write. One that failed may have changed the file too. */
     struct bh_outer_cache outer = bh_mount_outer_cache(call->kernel->mount);
     outer.drop_attr(outer.context, call->ticket->ino);

@@ -3,6 +3,7 @@
 
 #include "client/fuse/request.h"
 #include "client/kernel/module.h"
+#include "client/kernel/store.h"
 
 #include <unistd.h>
 
@@ -57,6 +58,7 @@ int bh_kernel_open(struct bh_kernel *kernel, struct bh_mount *mount,
     mount->amend_operations = amend_operations;
     options->outer.drop_pages = drop_pages;
     options->outer.asks_to_store = true;
+    options->outer_store = bh_kernel_outer_store(fd);
     return 0;
 }
 

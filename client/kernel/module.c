@@ -34,7 +34,8 @@ static int greet(int fd, struct bh_error *error)
                        "install both from one release and reload the module, " INSTEAD,
                        hello.module_version, hello.daemon_version);
     if (rc < 0)
-        return bh_fail(error, rc, DEVICE_PATH " refuses the client: %s; reload the module, " INSTEAD,
+        return bh_fail(error, rc,
+                       DEVICE_PATH " refuses the client: %s; reload the module, " INSTEAD,
                        g_strerror(-rc));
     return 0;
 }
@@ -115,7 +116,8 @@ int bh_module_open_abort(dev_t fuse_device, struct bh_error *error)
     int root = finish_mount(context, context >= 0, 0);
     int fd = root < 0 ? -1 : openat(root, name, O_WRONLY | O_CLOEXEC);
     if (fd < 0)
-        fd = bh_fail(error, -EIO, "cannot open FUSE's controls: %m; run as the host's root, " INSTEAD);
+        fd = bh_fail(error, -EIO,
+                     "cannot open FUSE's controls: %m; run as the host's root, " INSTEAD);
     if (root >= 0)
         close(root);
     return fd;

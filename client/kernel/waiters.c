@@ -9,7 +9,7 @@
 #define MAX_ORDINARY_CALLS 1024 /* at work; all but WRITE_BACK are ordinary */
 #define MAX_THREADS (MAX_ORDINARY_CALLS + 64)
 #define IDLE_THREADS 8
-#define MAX_BACKLOG 65536
+#define MAX_BACKLOG 1024 /* of calls that found no thread; the module gives out no more */
 #define RETRY_US 10000
 
 struct bh_waiters {
