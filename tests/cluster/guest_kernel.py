@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+import kernel_servers
 import syscalls
 from harness import (KIB, MIB, SMALL, Child, kernel_counters, run, succeeded, wait_until,
                      write_synced)
@@ -256,3 +257,13 @@ def test_the_daemon_does_what_the_module_cannot(make_realm, options, reads_in_ke
     assert moved["read_daemon" if reads_in_kernel else "read_kernel"] == 0, moved
     for scene in direct_and_unaligned, mappings_and_programs, a_recall_drops_cached_pages:
         scene(realm, fuse)
+
+
+@pytest.mark.soak
+def test_a_server_that_misbehaves(small_realm):
+    with kernel_servers.Proxy(small_realm, small_realm.servers[0]) as proxy:
+        mount = small_realm.mount("--kernel")
+        kernel_servers.check_reads(proxy, mount.path,
+                                   kernel_servers.READ_FAULTS + kernel_servers.SLOW_FAULTS)
+        kernel_servers.check_writes(proxy, mount.path, kernel_servers.WRITE_FAULTS, small_realm.mnt)
+        assert mount.unmount() == 0
