@@ -94,6 +94,8 @@ ssize_t bulkhead_write_iter(struct kiocb *iocb, struct iov_iter *from)
 		step = write_some(iocb, from, flags | (syncs ? BH_KERNEL_SYNC : 0));
 		done += max_t(ssize_t, step, 0);
 	}
+	if (done)
+		bulkhead_inode_grow(inode, iocb->ki_pos);
 	inode_unlock(inode);
 	/* Only the last call would have synced. */
 	if (done && iov_iter_count(from) && iocb_is_dsync(iocb))
