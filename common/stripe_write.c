@@ -337,7 +337,7 @@ static void note_health(const struct bh_fleet_map *map, const struct bh_fleet_gr
             map->members[group->slots[geometry->slots[shard]]->member].node;
         int result = results[shard];
         bool ours = result == -ECANCELED || result == -EINTR || result == -ENOMEM ||
-                    bh_address_lacks_descriptors(result);
+                    result == -EBUSY || bh_address_lacks_descriptors(result);
         if (result >= 0)
             bh_fleet_node_answered(node, now_ms);
         else if (result != -ETIMEDOUT && !ours)

@@ -73,9 +73,10 @@ add_subdirectory(kmod)
 add_subdirectory(power)
 add_subdirectory(rdma)
 add_subdirectory(library)
+add_subdirectory(stand_in)
 
 # All that the cluster tests run.
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
 add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server mount.bulkhead
-                 ${library_programs})
+                 stand_in_writer ${library_programs})

@@ -122,7 +122,9 @@ static ssize_t buffer_write(struct bh_handle *handle, struct bh_caller *caller, 
     if (step > 0 && !(flags & BH_IO_WRITE_BACK))
         bh_merge_after_write(handle, caller, *offset, length);
     end_writing(inode);
-    return step < 0 && (step != -EINTR || !done) ? step : (ssize_t)done;
+    /* After these, what was logged so far still stands. */
+    bool is_short = done && (step == -EINTR || step == -ENOMEM);
+    return step < 0 && !is_short ? step : (ssize_t)done;
 }
 
 static ssize_t claim_and_write(struct bh_handle *handle, struct bh_caller *caller, uint64_t *offset,
