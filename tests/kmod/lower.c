@@ -2,9 +2,11 @@
 #define FUSE_USE_VERSION 314
 #include "tests/kmod/rig.h"
 
+#include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <glib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #define VALID_SEC 1000.0
@@ -59,7 +61,7 @@ static void read_ticket(fuse_req_t request, G_GNUC_UNUSED fuse_ino_t ino,
     fuse_reply_buf(request, (const char *)&ticket, sizeof(ticket));
 }
 
-pid_t rig_serve_lower(const char *path)
+static int serve(int device)
 {
     static const struct fuse_lowlevel_ops operations = {
         .lookup = look_up,
@@ -68,17 +70,23 @@ pid_t rig_serve_lower(const char *path)
         .release = release_file,
         .read = read_ticket,
     };
-    char *words[] = {"fake_daemon", "-oallow_other,default_permissions"};
-    struct fuse_args arguments = FUSE_ARGS_INIT(2, words);
+    struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"fake_daemon"});
     struct fuse_session *session =
         fuse_session_new(&arguments, &operations, sizeof(operations), NULL);
-    fuse_opt_free_args(&arguments);
-    ck_assert_ptr_nonnull(session);
-    ck_assert_int_eq(fuse_session_mount(session, path), 0);
+    g_autofree char *name = g_strdup_printf("/dev/fd/%d", device);
+    return !session || fuse_session_mount(session, name) || fuse_session_loop(session);
+}
+
+pid_t rig_serve_lower(const char *path)
+{
+    int device = open("/dev/fuse", O_RDWR);
+    g_autofree char *options =
+        g_strdup_printf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", device);
+    ck_assert_int_eq(mount("fake", path, "fuse", 0, options), 0);
     pid_t server = fork();
     ck_assert_int_ge(server, 0);
     if (server == 0)
-        _exit(fuse_session_loop(session) != 0);
-    fuse_session_destroy(session);
+        _exit(serve(device));
+    close(device);
     return server;
 }
