@@ -185,7 +185,7 @@ static void submit_shards(struct bh_lane *lane, const struct bh_fleet_group *gro
     uint8_t *shards[BH_STRIPE_MAX_SHARDS] = {0};
     for (uint32_t shard = 0; shard < k + m; shard++)
         shards[shard] = buffer + shard * shard_bytes;
-    memset(buffer + data_bytes, 0, k * shard_bytes - data_bytes);
+    memset(buffer + data_bytes, 0, (size_t)(k * shard_units - geometry->units) * BH_UNIT_BYTES);
     bh_erasure_encode(k, m, shard_bytes, shards);
 
     for (uint32_t shard = 0; shard < k + m; shard++) {
