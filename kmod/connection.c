@@ -85,7 +85,8 @@ static int move(struct bulkhead_connection *connection, struct msghdr *message, 
 	add_wait_queue(queue, &wait);
 	while (!error && msg_data_left(message)) {
 		unsigned long now = jiffies;
-		long left = min_t(long, heard + connection->silence - now, connection->deadline - now);
+		long left =
+			min_t(long, heard + connection->silence - now, connection->deadline - now);
 		int moved = move_some(connection, message, flags);
 
 		if (moved > 0)
@@ -204,10 +205,11 @@ static int send_request(struct bulkhead_connection *connection, struct bulkhead_
 	connection->sequence++;
 	if (request->op != BH_WIRE_WRITE)
 		return move_bytes(connection, ITER_SOURCE, request, sizeof(*request), 0);
-	return move_bytes(connection, ITER_SOURCE, request, sizeof(*request), MSG_MORE) ?:
-	       move_bytes(connection, ITER_SOURCE, question->checksums, count * sizeof(__le32),
-			  MSG_MORE) ?:
-	       move_units(connection, ITER_SOURCE, question->units, count);
+	error = move_bytes(connection, ITER_SOURCE, request, sizeof(*request), MSG_MORE);
+	if (!error)
+		error = move_bytes(connection, ITER_SOURCE, question->checksums,
+				   count * sizeof(__le32), MSG_MORE);
+	return error ?: move_units(connection, ITER_SOURCE, question->units, count);
 }
 
 static int receive_reply(struct bulkhead_connection *connection,

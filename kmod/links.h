@@ -16,7 +16,7 @@ struct bulkhead_job {
 	/* In a worker, which has the connection and the kit to itself. It is skipped on failure. */
 	int (*run)(struct bulkhead_job *job, struct bulkhead_connection *connection,
 		   struct bulkhead_kit *kit);
-	/* Comes last, with what `run` returned or a negative errno. It may sleep, and free the job. */
+	/* Comes last, with the result of `run` or an error. It may sleep, and free the job. */
 	void (*end)(struct bulkhead_job *job, int result);
 
 	struct work_struct work;

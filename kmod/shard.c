@@ -22,7 +22,8 @@ bool bulkhead_route_is_sound(const struct bh_kernel_route *route, enum bh_wire_o
 	    memchr_inv(request->reserved, 0, sizeof(request->reserved)))
 		return false;
 	return shards <= BH_STRIPE_MAX_SHARDS && request->shard < shards && units &&
-	       units <= BH_KERNEL_BUFFER_UNITS && units <= request->data_shards * BH_SHARD_MAX_UNITS;
+	       units <= BH_KERNEL_BUFFER_UNITS &&
+	       units <= request->data_shards * BH_SHARD_MAX_UNITS;
 }
 
 /* The kernel's crc32c is the bare register, without the standard's two inversions. */

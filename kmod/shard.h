@@ -6,7 +6,7 @@
 
 #include "proto/kernel.h"
 
-/* Whether the daemon's route asks for `op` on a shard that can exist. The rest need one that does. */
+/* Whether the route asks for `op` on a shard that can exist, as the other functions assume. */
 bool bulkhead_route_is_sound(const struct bh_kernel_route *route, enum bh_wire_op op);
 u32 bulkhead_shard_units(const struct bh_wire_request *request);
 

@@ -248,7 +248,8 @@ static void report(struct bulkhead_session *session, const struct stripe *stripe
 		stored &= store->results[i] == BH_WIRE_OK;
 	}
 	if (stored)
-		bulkhead_count(session, BULKHEAD_WRITTEN_KERNEL, stripe->chunk_units * BH_UNIT_BYTES);
+		bulkhead_count(session, BULKHEAD_WRITTEN_KERNEL,
+			       stripe->chunk_units * BH_UNIT_BYTES);
 }
 
 int bulkhead_store(struct bulkhead_session *session, struct bh_kernel_store *store,
