@@ -99,10 +99,13 @@ static int fill_from(struct file *file, struct folio *folio, const struct bulkhe
 		return -ENOMEM;
 	zero_tail(gathering);
 	got = bulkhead_gather(file, plan, gathering);
-	if (got == gathering->length)
+	if (got == gathering->length) {
 		got = folio_lock_killable(folio);
-	else if (got >= 0)
+	} else if (got >= 0) {
+		/* A truncation may not have said so yet, and a fault must know to try again. */
+		bulkhead_plans_forget(file_inode(file));
 		got = -EAGAIN;
+	}
 	if (!got)
 		fill(&folio->page, gathering->pages[0], plan);
 	for (u32 i = 1; !got && i < gathering->page_count; i++) {

@@ -88,6 +88,11 @@ void bulkhead_pages_drop(struct inode *inode, pgoff_t first, pgoff_t last)
 	spin_unlock(&data->lock);
 	put_plans(old);
 
+	/* First, since the write-back may outlast the lease. */
+	unmap_mapping_range(inode->i_mapping, (loff_t)first << PAGE_SHIFT,
+			    last < MAX_LFS_FILESIZE >> PAGE_SHIFT ?
+				    (loff_t)(last - first + 1) << PAGE_SHIFT : 0,
+			    false);
 	bulkhead_data_write_back(inode);
 	/* It gives up on a page that a pinning user made dirty again after its laundering. */
 	while (invalidate_inode_pages2_range(inode->i_mapping, first, last) == -EBUSY)
@@ -97,6 +102,7 @@ void bulkhead_pages_drop(struct inode *inode, pgoff_t first, pgoff_t last)
 	data->generation++;
 	data->invalidations--;
 	spin_unlock(&data->lock);
+	wake_up_all(&data->fault_wait);
 }
 
 static bool covers(const struct bulkhead_plan *plan, u64 offset)
@@ -205,8 +211,9 @@ static struct bulkhead_plan *ask(struct file *file, u64 offset, u64 length, u32 
  * has invalidated anything. So it returns false, and keeps nothing, while a page is cached that
  * could show zeros for the new bytes.
  */
-static bool keep(struct inode *inode, struct bulkhead_plan *plan, u64 generation)
+static bool keep(struct file *file, struct bulkhead_plan *plan, u64 generation, u32 flags)
 {
+	struct inode *inode = file_inode(file);
 	struct bulkhead_plan *old[BULKHEAD_PLANS] = {};
 	struct bulkhead_data *data = bulkhead_data(inode);
 	loff_t size = plan->said->size;
@@ -228,7 +235,10 @@ static bool keep(struct inode *inode, struct bulkhead_plan *plan, u64 generation
 	plan->generation = data->generation;
 	refcount_inc(&plan->references);
 	data->plans[0] = plan;
-	data->exclusive |= !!(plan->said->flags & BH_KERNEL_EXCLUSIVE);
+	if (flags & BH_KERNEL_EXCLUSIVE) {
+		data->exclusive = true;
+		list_move(&bulkhead_file(file)->handle.storer, &data->storers);
+	}
 unlock:
 	spin_unlock(&data->lock);
 	put_plans(old);
@@ -250,7 +260,7 @@ struct bulkhead_plan *bulkhead_plan_get(struct file *file, u64 offset, u64 lengt
 		generation = data->generation;
 		spin_unlock(&data->lock);
 		plan = ask(file, offset, length, flags);
-		if (IS_ERR(plan) || keep(inode, plan, generation) || attempt == SIZE_ATTEMPTS)
+		if (IS_ERR(plan) || keep(file, plan, generation, flags) || attempt == SIZE_ATTEMPTS)
 			return plan;
 		bulkhead_pages_drop(inode, min_t(u64, plan->said->size, i_size_read(inode)) >> PAGE_SHIFT,
 				    ULONG_MAX);
