@@ -43,8 +43,11 @@ static ssize_t call_between_stores(struct inode *inode, struct bulkhead_request 
 	if (written)
 		return written;
 	written = bulkhead_call(bulkhead_session_of(inode), request);
-	/* The daemon has invalidated what it changed. */
-	up_write(&bulkhead_data(inode)->changing);
+	/* The daemon has invalidated what it changed, unless it failed on the way. */
+	if (written < 0)
+		bulkhead_data_end_change(inode);
+	else
+		up_write(&bulkhead_data(inode)->changing);
 	return written;
 }
 
