@@ -20,6 +20,7 @@ static int fetch_ticket(struct bulkhead_file *file)
 
 	/* Not kernel_read, which would refuse a file that is open only for writing. */
 	init_sync_kiocb(&iocb, file->lower);
+	iocb.ki_pos = BH_KERNEL_TICKET_OFFSET;
 	iov_iter_kvec(&to, ITER_DEST, &vector, 1, sizeof(ticket));
 	length = file->lower->f_op->read_iter(&iocb, &to);
 	if (length < 0)

@@ -29,6 +29,9 @@ struct bh_kernel_hello {
     __u32 module_version; /* out, also with -EPROTO */
 };
 
+/* Far out, so that a program which meets the FUSE mount before it is hidden reads no ticket. */
+#define BH_KERNEL_TICKET_OFFSET 0x7fffb0b0b0b0b0b0LL
+
 /* All that a read of a file on the FUSE mount gives. It names the daemon's handle in calls. */
 struct bh_kernel_ticket {
     __u64 ticket;   /* never 0 */

@@ -21,7 +21,7 @@ static void on_read(fuse_req_t fuse, fuse_ino_t node, size_t length, off_t offse
 {
     struct bh_request request = bh_request_of(fuse, node);
     /* Whoever opened the FUSE mount in the moment before it was covered expects file data. */
-    if (offset != 0 || length != sizeof(struct bh_kernel_ticket)) {
+    if (offset != BH_KERNEL_TICKET_OFFSET || length != sizeof(struct bh_kernel_ticket)) {
         fuse_reply_err(fuse, EIO);
         return;
     }
