@@ -244,7 +244,8 @@ struct bulkhead_links *bulkhead_links_new(void)
 
 	if (!links)
 		return ERR_PTR(-ENOMEM);
-	links->workers = alloc_workqueue("bulkhead", WQ_UNBOUND, MAX_WORKERS);
+	/* Reclaim may evict an inode, and so wait for pages that a job has yet to fill. */
+	links->workers = alloc_workqueue("bulkhead", WQ_UNBOUND | WQ_MEM_RECLAIM, MAX_WORKERS);
 	if (!links->workers) {
 		kfree(links);
 		return ERR_PTR(-ENOMEM);

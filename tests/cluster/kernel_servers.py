@@ -62,7 +62,8 @@ class Proxy:
 
     def __init__(self, realm, server):
         self.behind = endpoint(server.address)
-        self.lock = threading.Lock()  # for the next two
+        self.lock = threading.Lock()  # for the next three
+        self.request_bytes = 0
         self.fault = None
         self.clients = set()
         address = free_address()
@@ -86,11 +87,12 @@ class Proxy:
             shut(*self.clients)
 
     def spoil(self, fault):
-        """Spoils the next hello or reply, whoever gets it. None calls that off."""
+        """Spoils the next hello or reply, whoever gets it. Returns the unused fault it replaces."""
         with self.lock:
-            self.fault = fault
+            unused, self.fault = self.fault, fault
         if fault in HELLO_FLIPS:
             self.hang_up()
+        return unused
 
     def _take_fault(self, for_hello):
         with self.lock:
@@ -119,6 +121,8 @@ class Proxy:
             replies.start()
             with contextlib.suppress(OSError):
                 while data := client.recv(MIB):
+                    with self.lock:
+                        self.request_bytes += len(data)
                     server.sendall(data)
             shut(client, server)
             replies.join()
@@ -158,16 +162,6 @@ def counted(mount, action):
     return {name: value - before[name] for name, value in kernel_counters(mount).items()}
 
 
-def await_harm(proxy, fault, attempt, harmed):
-    """An attempt may miss the proxy's server, and the daemon's own requests may take the fault."""
-    def once():
-        proxy.spoil(fault)
-        return harmed(attempt())
-
-    wait_until(once)
-    proxy.spoil(None)
-
-
 def check_reads(proxy, mount, faults):
     """After each fault the daemon delivers the right bytes, and later the module does again."""
     # A chunk may have only parity on the proxy's server, so there are many.
@@ -181,37 +175,45 @@ def check_reads(proxy, mount, faults):
             assert file.readinto(buffer) == len(buffer)
             assert buffer[:] == files[path]
 
-    def is_harmed(path):
-        proxy.spoil("unit")
-        return counted(mount, lambda: read(path))["read_failed"]
+    def is_harmed(path, fault="unit"):
+        """The daemon's own requests may take the fault instead."""
+        proxy.spoil(fault)
+        moved = counted(mount, lambda: read(path))
+        proxy.spoil(None)
+        return moved["read_failed"]
 
     victim = wait_until(lambda: next(filter(is_harmed, files), None))
 
-    def attempt():
-        return counted(mount, lambda: read(victim))
-
     def is_whole():
-        return attempt()["read_kernel"] == len(files[victim])
+        return counted(mount, lambda: read(victim))["read_kernel"] == len(files[victim])
 
     for fault in faults:
         print("read fault:", fault)
-        wait_until(is_whole)
-        await_harm(proxy, fault, attempt, lambda moved: moved["read_failed"])
+        wait_until(lambda: is_whole() and is_harmed(victim, fault))
     wait_until(is_whole)
     proxy.hang_up()
     assert is_whole(), "an idle connection that was closed is replaced unnoticed"
 
 
 def check_writes(proxy, mount, faults, other):
-    """After each fault the daemon stores the chunk, as `other`, a second mount, shows."""
-    def attempt():
+    """No fault loses bytes, as the mount `other` shows, and the module uses the server again."""
+    def write():
         data = random.randbytes(MIB)
-        moved = counted(mount, lambda: write_synced(mount / "write-faults", data))
+        return data, counted(mount, lambda: write_synced(mount / "write-faults", data))
+
+    def uses_server():
+        before = proxy.request_bytes
+        _, moved = write()
+        return moved["written_kernel"] == MIB and proxy.request_bytes > before + 64 * KIB
+
+    def is_harmed(fault):
+        proxy.spoil(fault)
+        data, _ = write()
+        missed = proxy.spoil(None)
         assert (other / "write-faults").read_bytes() == data
-        return moved
+        return not missed
 
     for fault in faults:
         print("write fault:", fault)
-        wait_until(lambda: attempt()["written_kernel"] == MIB)
-        await_harm(proxy, fault, attempt, lambda moved: moved["written_kernel"] < MIB)
-    wait_until(lambda: attempt()["written_kernel"] == MIB)
+        wait_until(lambda: uses_server() and is_harmed(fault))
+    wait_until(uses_server)
