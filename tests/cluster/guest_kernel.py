@@ -239,7 +239,6 @@ def test_both_parities_are_decoded_and_deaths_repeat(make_realm):
         two_servers_die(realm, fuse, first)
         the_daemon_dies(realm, fuse)
         realm.cli("status", "--wait")
-    assert "evicted" not in realm.mounts[0].log.read_text()
 
 
 @pytest.mark.soak

@@ -104,15 +104,17 @@ def keys_set():
 
 
 def physical_memory():
-    """In pieces, free pages too."""
-    with open("/proc/kcore", "rb", buffering=0) as core, mmap.mmap(-1, MIB) as piece:
+    """In pieces, free pages too, but for those pieces that were never used."""
+    piece, empty = bytearray(MIB), bytes(MIB)
+    with open("/proc/kcore", "rb", buffering=0) as core:
         table, count = struct.unpack("<32xQ16xH", core.read(58))
         segments = struct.iter_unpack("<I4xQQQQ16x", os.pread(core.fileno(), 56 * count, table))
         for kind, offset, address, physical, length in segments:
             is_direct_map = kind == 1 and physical != 2**64 - 1 and address < 0xffffffff80000000
             for done in range(0, length if is_direct_map else 0, MIB):
                 os.preadv(core.fileno(), [memoryview(piece)[:length - done]], offset + done)
-                yield piece
+                if piece != empty:
+                    yield piece
 
 
 def in_memory(keys):
@@ -130,6 +132,7 @@ def test_no_chunk_key_outlives_the_mount(small_realm):
     """Poison in freed memory would hide a key that was not wiped, so this is best run without."""
     small_realm.unmount()
     mount = small_realm.mount("--kernel")
+    store(mount.path, "first", MIB)  # a cipher's first use may run its self-tests, with known keys
     with keys_set() as keys:
         check(mount.path, store(mount.path, "secret", MIB))
     assert keys and mount.unmount() == 0

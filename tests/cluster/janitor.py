@@ -69,6 +69,9 @@ def sweep(workspace):
             for number in own.values():
                 with contextlib.suppress(OSError):
                     (connections / number / "abort").write_text("1")
+    # Force aborts the FUSE connection underneath, which fusectl cannot name.
+    for path in mounts_in(workspace, KERNEL_TYPE):
+        subprocess.run(["umount", "--force", "--lazy", "--no-canonicalize", path])
     for pid in daemons(workspace):
         with contextlib.suppress(ProcessLookupError):
             handle = os.pidfd_open(pid)
@@ -77,8 +80,6 @@ def sweep(workspace):
             os.close(handle)
     for path in own:
         subprocess.run(["fusermount3", "-uzq", path])
-    for path in mounts_in(workspace, KERNEL_TYPE):
-        subprocess.run(["umount", "--lazy", "--no-canonicalize", path])
 
 
 if __name__ == "__main__":
