@@ -1,4 +1,5 @@
 /* Open files and directories, apart from their data and locks. */
+#include <linux/cred.h>
 #include <linux/file.h>
 #include <linux/pagemap.h>
 #include <linux/slab.h>
@@ -40,15 +41,41 @@ static int adopt_lower(struct inode *inode, struct file *file)
 	return 0;
 }
 
+/*
+ * Opens the inode's lower one, or creates `name` in that. The VFS has made every check on our
+ * mount. A security module would make them again on a path that leads nowhere, and refuse a
+ * confined program. So this is done as the mounter, with the IDs that the daemon is to see.
+ */
+static struct file *open_lower(struct inode *inode, const char *name, int flags, umode_t mode)
+{
+	const struct cred *caller = override_creds(bulkhead_super(inode->i_sb)->mounter);
+	struct path path = bulkhead_lower_path(inode);
+	struct cred *proxy = prepare_creds();
+	struct file *lower;
+
+	revert_creds(caller);
+	if (!proxy)
+		return ERR_PTR(-ENOMEM);
+	proxy->fsuid = caller->fsuid;
+	proxy->fsgid = caller->fsgid;
+	/* A new fsuid takes no capability away here, so the lower inode's mode is no obstacle. */
+	caller = override_creds(proxy);
+	lower = name ? file_open_root(&path, name, flags | O_CREAT | O_EXCL, mode) :
+		       dentry_open(&path, flags, proxy);
+	revert_creds(caller);
+	put_cred(proxy);
+	return lower;
+}
+
 static int open_file(struct inode *inode, struct file *file)
 {
-	struct path path = bulkhead_lower_path(inode);
 	struct file *lower;
 	int error;
 
-	if (!(file->f_flags & O_LARGEFILE) && i_size_read(d_inode(path.dentry)) > MAX_NON_LFS)
+	if (!(file->f_flags & O_LARGEFILE) &&
+	    i_size_read(bulkhead_inode(inode)->lower) > MAX_NON_LFS)
 		return -EOVERFLOW;
-	lower = dentry_open(&path, lower_flags(file), file->f_cred);
+	lower = open_lower(inode, NULL, lower_flags(file), 0);
 	if (IS_ERR(lower))
 		return PTR_ERR(lower);
 	file->private_data = lower;
@@ -60,9 +87,8 @@ static int open_file(struct inode *inode, struct file *file)
 /* One request makes and opens it, so that neither its mode nor another host can come between. */
 static int create_file(struct inode *dir, struct dentry *dentry, struct file *file, umode_t mode)
 {
-	struct path parent = bulkhead_lower_path(dir);
-	struct file *lower = file_open_root(&parent, dentry->d_name.name,
-					    lower_flags(file) | O_CREAT | O_EXCL, mode & S_IALLUGO);
+	struct file *lower = open_lower(dir, dentry->d_name.name, lower_flags(file),
+					mode & S_IALLUGO);
 	int error;
 
 	if (IS_ERR(lower))
@@ -175,7 +201,7 @@ static long allocate(struct file *file, int mode, loff_t offset, loff_t length)
 
 	if (error)
 		return error;
-	error = vfs_fallocate(lower_of(file), mode, offset, length);
+	error = lower_of(file)->f_op->fallocate(lower_of(file), mode, offset, length);
 	end_change(file_inode(file));
 	return error;
 }
@@ -200,12 +226,17 @@ static ssize_t copy_range(struct file *source, loff_t source_offset, struct file
 	return copied;
 }
 
+/* Not iterate_dir, for the reason that open_lower gives. */
 static int list_directory(struct file *file, struct dir_context *context)
 {
 	struct file *lower = lower_of(file);
+	int error;
 
-	lower->f_pos = context->pos;
-	return iterate_dir(lower, context);
+	if (down_read_killable(&file_inode(lower)->i_rwsem))
+		return -EINTR;
+	error = lower->f_op->iterate_shared(lower, context);
+	inode_unlock_shared(file_inode(lower));
+	return error;
 }
 
 const struct file_operations bulkhead_file_operations = {

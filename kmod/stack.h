@@ -8,6 +8,7 @@
 struct bulkhead_super {
 	struct vfsmount *lower;
 	struct bulkhead_session *session;
+	const struct cred *mounter;
 };
 
 /* Its i_ino is the lower's. A regular file's i_size belongs to `data`. */

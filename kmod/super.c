@@ -1,5 +1,6 @@
 /* Mounting and unmounting. */
 #include <linux/backing-dev.h>
+#include <linux/cred.h>
 #include <linux/file.h>
 #include <linux/fs_context.h>
 #include <linux/fs_parser.h>
@@ -104,6 +105,7 @@ static int fill_super(struct super_block *sb, struct fs_context *context)
 
 	if (!super)
 		return -ENOMEM;
+	super->mounter = get_cred(context->cred);
 	sb->s_fs_info = super;
 	lower = clone_private_mount(&options->files[LOWER]->f_path);
 	if (IS_ERR(lower)) {
@@ -142,6 +144,7 @@ static void kill_super(struct super_block *sb)
 	kern_unmount(super->lower);
 	if (super->session)
 		bulkhead_session_put(super->session);
+	put_cred(super->mounter);
 	kfree(super);
 }
 
@@ -150,14 +153,21 @@ static int parse_parameter(struct fs_context *context, struct fs_parameter *para
 	struct options *options = context->fs_private;
 	struct fs_parse_result result;
 	int which = fs_parse(context, parameters, parameter, &result);
+	struct file *file;
 
 	if (which < 0)
 		return which;
 	if (options->files[which] || context->purpose == FS_CONTEXT_FOR_RECONFIGURE)
 		return invalfc(context, "'%s' can be given only once", parameter->key);
-	options->files[which] = fget_raw(result.uint_32);
-	if (!options->files[which])
+	file = fget_raw(result.uint_32);
+	if (!file)
 		return invalfc(context, "'%s' is not an open file descriptor", parameter->key);
+	/* Some other kinds of file could hold this context, which would then never be freed. */
+	if (inode_wrong_type(file_inode(file), which == DEVICE ? S_IFCHR : S_IFDIR)) {
+		fput(file);
+		return invalfc(context, "'%s' is the wrong kind of file", parameter->key);
+	}
+	options->files[which] = file;
 	return 0;
 }
 
@@ -206,6 +216,8 @@ static const struct fs_context_operations context_operations = {
 
 static int init_context(struct fs_context *context)
 {
+	if (context->purpose != FS_CONTEXT_FOR_RECONFIGURE && !capable(CAP_SYS_ADMIN))
+		return -EPERM;
 	context->fs_private = kzalloc(sizeof(struct options), GFP_KERNEL);
 	context->ops = &context_operations;
 	return context->fs_private ? 0 : -ENOMEM;
