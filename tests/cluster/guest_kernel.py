@@ -20,7 +20,7 @@ import kernel_servers
 import syscalls
 from harness import (KIB, MIB, SMALL, Child, kernel_counters, run, succeeded, wait_until,
                      write_synced)
-from test_coherence import write_at
+from test_coherence import read_at, write_at
 from test_durability import Writer, check, content, fill
 
 LARGE_BYTES = 16 * MIB
@@ -152,19 +152,29 @@ def a_recall_drops_cached_pages(realm, fuse):
         assert os.pread(fd, 20000, 0) == b"1" * 10
 
 
-def a_waiting_reader_can_be_killed(realm, fuse):
-    files = store(fuse, "awaited", 2 * MIB)
+@contextlib.contextmanager
+def all_frozen(servers):
     with contextlib.ExitStack() as frozen:
-        for server in realm.servers:
+        for server in servers:
             server.freeze()
             frozen.callback(server.thaw)
+        yield
+
+
+def kill_inside(function, realm, *command):
+    """Runs a program until it sleeps in that function of the module."""
+    victim = Child(realm.directory.with_name("victim.log"), *command)
+    victim.wait_until(lambda: function in Path(f"/proc/{victim.pid}/stack").read_text())
+    victim.kill()
+    assert victim.wait() == -signal.SIGKILL
+
+
+def a_waiting_reader_can_be_killed(realm, fuse):
+    files = store(fuse, "awaited", 2 * MIB)
+    with all_frozen(realm.servers):
         for flags in "fullblock", "direct":
-            reader = Child(realm.directory.with_name("reader.log"), "dd", "of=/dev/null", "bs=1M",
-                           f"if={realm.mnt}/awaited", f"iflag={flags}")
-            reader.wait_until(
-                lambda: "bulkhead_read_iter" in Path(f"/proc/{reader.pid}/stack").read_text())
-            reader.kill()
-            assert reader.wait() == -signal.SIGKILL
+            kill_inside("bulkhead_read_iter", realm, "dd", f"if={realm.mnt}/awaited",
+                        "of=/dev/null", "bs=1M", f"iflag={flags}")
     check(realm.mnt, files)
 
 
@@ -266,3 +276,52 @@ def test_a_server_that_misbehaves(small_realm):
                                    kernel_servers.READ_FAULTS + kernel_servers.SLOW_FAULTS)
         kernel_servers.check_writes(proxy, mount.path, kernel_servers.WRITE_FAULTS, small_realm.mnt)
         assert mount.unmount() == 0
+
+
+def sendfile_sees_what_was_just_written(realm, fuse):
+    data = content("sent", MIB + 77)
+    with opened(realm.mnt / "sent", os.O_RDWR | os.O_CREAT) as source, \
+            opened(realm.mnt / "received", os.O_WRONLY | os.O_CREAT) as target:
+        assert os.write(source, data) == len(data)
+        done = 0
+        while step := os.sendfile(target, source, done, len(data)):
+            done += step
+    check(fuse, {"received": data})
+
+
+def a_writer_dies_in_a_fault(realm, fuse):
+    files = store(fuse, "source", 2 * MIB)
+    program = """
+import mmap, os, sys
+source = mmap.mmap(os.open(sys.argv[1] + "/source", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+os.write(os.open(sys.argv[1] + "/target", os.O_WRONLY | os.O_CREAT), source)
+"""
+    with all_frozen(realm.servers):
+        kill_inside("bulkhead_write_iter", realm, sys.executable, "-c", program, realm.mnt)
+    check(realm.mnt, files)
+
+
+def a_mapping_is_used_while_another_host_writes(realm, fuse):
+    """A mapping writes whole pages, so each host keeps to its own."""
+    write_synced(fuse / "busy", bytes(2 * PAGE_BYTES))
+    program = """
+import mmap, os, sys
+mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 0)
+while (seen := mapping[0]) < 20:
+    mapping[-1] = seen
+"""
+    follower = Child(realm.directory.with_name("follower.log"), sys.executable, "-c", program,
+                     realm.mnt / "busy")
+    for value in range(1, 20):
+        write_at(fuse / "busy", 0, bytes([value]))
+        follower.wait_until(lambda: read_at(fuse / "busy", 2 * PAGE_BYTES - 1) == value)
+    write_at(fuse / "busy", 0, bytes([20]))
+    assert follower.wait() == 0
+
+
+@pytest.mark.soak
+def test_pipes_and_faults(make_realm):
+    realm, fuse = start(make_realm, *SMALL)
+    for scene in (sendfile_sees_what_was_just_written, a_writer_dies_in_a_fault,
+                  a_mapping_is_used_while_another_host_writes):
+        scene(realm, fuse)
