@@ -96,7 +96,8 @@ def keys_set():
         for line in (TRACING / "trace").read_text().splitlines():
             if "bytes0=64" in line:
                 key = [int(word, 16) for word in re.findall(r"word\d+=(\w+)", line)]
-                found |= {(key[0], key[1]), (key[2], key[3])}
+                # What overwrites a key is mostly zeros, and no secret.
+                found |= {half for half in (tuple(key[:2]), tuple(key[2:])) if all(half)}
     finally:
         (TRACING / "events/kprobes/setkey/enable").write_text("0")
         (TRACING / "kprobe_events").write_text("")
