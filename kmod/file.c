@@ -220,8 +220,8 @@ static ssize_t copy_range(struct file *source, loff_t source_offset, struct file
 	if (copied)
 		return copied;
 	/* Not vfs_copy_file_range, which would believe the lower file's old size and flags. */
-	copied = lower->f_op->copy_file_range(lower_of(source), source_offset, lower, offset, length,
-					      flags);
+	copied = lower->f_op->copy_file_range(lower_of(source), source_offset, lower, offset,
+					      length, flags);
 	end_change(file_inode(file));
 	return copied;
 }

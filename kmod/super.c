@@ -177,7 +177,8 @@ static int get_tree(struct fs_context *context)
 	struct dentry *root;
 
 	if (!options->files[DEVICE] || !options->files[LOWER])
-		return invalfc(context, "only its daemon can mount this: run 'bulkhead mount --kernel'");
+		return invalfc(context,
+			       "only its daemon can mount this: run 'bulkhead mount --kernel'");
 	root = options->files[LOWER]->f_path.dentry;
 	if (root->d_sb->s_magic != FUSE_SUPER_MAGIC || root != root->d_sb->s_root ||
 	    !d_is_dir(root) || root->d_sb->s_user_ns != &init_user_ns)
