@@ -87,8 +87,8 @@ static int open_file(struct inode *inode, struct file *file)
 /* One request makes and opens it, so that neither its mode nor another host can come between. */
 static int create_file(struct inode *dir, struct dentry *dentry, struct file *file, umode_t mode)
 {
-	struct file *lower = open_lower(dir, dentry->d_name.name, lower_flags(file),
-					mode & S_IALLUGO);
+	struct file *lower =
+		open_lower(dir, dentry->d_name.name, lower_flags(file), mode & S_IALLUGO);
 	int error;
 
 	if (IS_ERR(lower))

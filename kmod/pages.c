@@ -56,7 +56,8 @@ static bool read_batch(struct readahead_control *control, const struct bulkhead_
 	return true;
 }
 
-/* The pages are locked, so any INVALIDATE that overtakes the plan waits for them, and drops them. */
+/* The pages are locked, so any INVALIDATE that overtakes the plan waits for them, and drops them.
+ */
 static void read_ahead(struct readahead_control *control)
 {
 	u64 offset = readahead_pos(control);
@@ -159,7 +160,8 @@ static int send_run(struct run *run)
 
 	spin_lock(&data->lock);
 	/* A file that shrinks or grows has no dirty pages meanwhile. */
-	request.length = clamp_t(s64, run->inode->i_size - request.offset, 0, run->count * PAGE_SIZE);
+	request.length =
+		clamp_t(s64, run->inode->i_size - request.offset, 0, run->count * PAGE_SIZE);
 	storer = list_first_entry_or_null(&data->storers, struct bulkhead_file, handle.storer);
 	if (storer) {
 		request.lower = get_file(storer->lower);

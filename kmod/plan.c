@@ -92,7 +92,8 @@ void bulkhead_pages_drop(struct inode *inode, pgoff_t first, pgoff_t last)
 	/* First, since the write-back may outlast the lease. */
 	unmap_mapping_range(inode->i_mapping, (loff_t)first << PAGE_SHIFT,
 			    last < MAX_LFS_FILESIZE >> PAGE_SHIFT ?
-				    (loff_t)(last - first + 1) << PAGE_SHIFT : 0,
+				    (loff_t)(last - first + 1) << PAGE_SHIFT :
+				    0,
 			    false);
 	bulkhead_data_write_back(inode);
 	/* It gives up on a page that a pinning user made dirty again after its laundering. */
@@ -121,7 +122,8 @@ static struct bulkhead_plan *find(struct inode *inode, u64 offset, u32 flags)
 		return NULL;
 	spin_lock(&data->lock);
 	for (int i = 0; i < BULKHEAD_PLANS && data->plans[i] && !found; i++)
-		if (ktime_before(now, data->plans[i]->valid_until) && covers(data->plans[i], offset))
+		if (ktime_before(now, data->plans[i]->valid_until) &&
+		    covers(data->plans[i], offset))
 			found = data->plans[i];
 	if ((flags & BH_KERNEL_EXCLUSIVE) && !data->exclusive)
 		found = NULL;
@@ -165,8 +167,9 @@ static bool is_sound(struct bulkhead_plan *plan, u64 offset, u32 flags)
 		if (!piece->length || plan->end >= said->size ||
 		    piece->length > said->size - plan->end)
 			return false;
-		if (piece->kind == BH_KERNEL_STORED ? !bulkhead_piece_is_sound(piece) :
-		    piece->kind != BH_KERNEL_HOLE && piece->kind != BH_KERNEL_ASK)
+		if (piece->kind == BH_KERNEL_STORED ?
+			    !bulkhead_piece_is_sound(piece) :
+			    piece->kind != BH_KERNEL_HOLE && piece->kind != BH_KERNEL_ASK)
 			return false;
 		plan->end += piece->length;
 	}
@@ -224,7 +227,8 @@ static bool keep(struct file *file, struct bulkhead_plan *plan, u64 generation, 
 	if (generation != data->generation || data->invalidations)
 		goto unlock;
 	if (size != inode->i_size) {
-		fits = !filemap_range_has_page(inode->i_mapping, min(size, inode->i_size), LLONG_MAX);
+		fits = !filemap_range_has_page(inode->i_mapping, min(size, inode->i_size),
+					       LLONG_MAX);
 		if (!fits)
 			goto unlock;
 		next_generation(data, old);
@@ -263,7 +267,8 @@ struct bulkhead_plan *bulkhead_plan_get(struct file *file, u64 offset, u64 lengt
 		plan = ask(file, offset, length, flags);
 		if (IS_ERR(plan) || keep(file, plan, generation, flags) || attempt == SIZE_ATTEMPTS)
 			return plan;
-		bulkhead_pages_drop(inode, min_t(u64, plan->said->size, i_size_read(inode)) >> PAGE_SHIFT,
+		bulkhead_pages_drop(inode,
+				    min_t(u64, plan->said->size, i_size_read(inode)) >> PAGE_SHIFT,
 				    ULONG_MAX);
 		bulkhead_plan_put(plan);
 	}

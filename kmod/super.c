@@ -17,7 +17,11 @@
 #define READ_AHEAD_BYTES SZ_8M
 #define DIRTY_PERCENT 1 /* of the host's limit, since only a daemon can clean the pages */
 
-enum parameter { DEVICE, LOWER, PARAMETERS };
+enum parameter {
+	DEVICE,
+	LOWER,
+	PARAMETERS
+};
 
 struct options {
 	struct file *files[PARAMETERS];

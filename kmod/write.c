@@ -68,7 +68,8 @@ static ssize_t write_some(struct kiocb *iocb, struct iov_iter *from, u32 flags)
 	parcel = copy_in(&request, from);
 	if (!parcel)
 		return -ENOMEM;
-	written = request.length ? call_between_stores(file_inode(iocb->ki_filp), &request) : -EFAULT;
+	written =
+		request.length ? call_between_stores(file_inode(iocb->ki_filp), &request) : -EFAULT;
 	bulkhead_gathering_put(parcel);
 	iov_iter_revert(from, request.length - max_t(ssize_t, written, 0));
 	if (written > 0 && request.offset > MAX_LFS_FILESIZE - written)

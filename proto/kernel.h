@@ -34,7 +34,7 @@ struct bh_kernel_hello {
 
 /* All that a read of a file on the FUSE mount gives. It names the daemon's handle in calls. */
 struct bh_kernel_ticket {
-    __u64 ticket;   /* never 0 */
+    __u64 ticket;    /* never 0 */
     __u32 no_stores; /* 1 if the file must not be mapped shared for writing */
     __u32 reserved;
 };
@@ -52,9 +52,9 @@ enum bh_kernel_op {
 };
 
 enum bh_kernel_flag {
-    BH_KERNEL_EXCLUSIVE = 1,    /* PLAN: a mapping is about to be stored to */
-    BH_KERNEL_SUSPECT = 2,      /* READ: the module has tried, and failed */
-    BH_KERNEL_APPEND = 4,       /* the rest are for WRITE */
+    BH_KERNEL_EXCLUSIVE = 1, /* PLAN: a mapping is about to be stored to */
+    BH_KERNEL_SUSPECT = 2,   /* READ: the module has tried, and failed */
+    BH_KERNEL_APPEND = 4,    /* the rest are for WRITE */
     BH_KERNEL_SYNC = 8,
     BH_KERNEL_UNPRIVILEGED = 16, /* it clears the setuid and setgid bits */
     BH_KERNEL_WRITE_BACK = 32,   /* of a mapping's pages; never waits for an INVALIDATE */
