@@ -153,7 +153,7 @@ static int start(struct bulkhead_volume *volume, const char *name,
         .mount_point = volume->label,
         .read_only = options->flags & BULKHEAD_READ_ONLY,
         .commit_on_close = options->flags & BULKHEAD_COMMIT_ON_CLOSE,
-        .outer = {NULL, drop_attr, drop_pages, drop_name},
+        .outer = {.drop_attr = drop_attr, .drop_pages = drop_pages, .drop_name = drop_name},
     };
     bh_assert(sodium_init() >= 0);
     randombytes_buf(volume->options.instance, BH_INSTANCE_BYTES);

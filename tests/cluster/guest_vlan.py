@@ -39,6 +39,7 @@ def join(host, vlan, address):
     host.ip(f"address add {address}/24 dev tag{vlan}")
 
 
+@pytest.mark.soak
 def test_tenants_on_vlans(host, make_realm):
     trunk = {"network_parent": host.port}
     realm = make_realm(*SMALL, mds=trunk, server={**trunk, "rdma_listen": f"{OWN_ADDRESS}:0"})

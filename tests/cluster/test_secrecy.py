@@ -119,13 +119,12 @@ class Meter:
         assert self.taken() >= 1.5 * size - MIB
 
 
-@pytest.mark.parametrize("size_mib", [32, pytest.param(128, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("cipher", ["aes-256-xts", "aes-256-gcm"])
-def test_a_large_file_takes_half_as_much_again(make_realm, cipher, size_mib):
+def test_a_large_file_takes_half_as_much_again(make_realm, cipher):
     realm = make_realm("--cipher", cipher)
     meter = Meter(realm)
-    write_synced(realm.mnt / "file", os.urandom(size_mib * MIB))
-    assert 1.5 <= meter.taken() / (size_mib * MIB) <= 1.58
+    write_synced(realm.mnt / "file", os.urandom(128 * MIB))
+    assert 1.5 <= meter.taken() / (128 * MIB) <= 1.58
 
 
 def test_overwritten_truncated_and_deleted_data_give_space_back(make_realm):
