@@ -19,12 +19,13 @@ static void setup(void)
 }
 
 /* Entries are named by a number. */
-static void apply(Bh__Op *op, uint64_t name)
+static void apply(const Bh__Op *unnamed, uint64_t name)
 {
-    if (op->parent)
-        op->name = (ProtobufCBinaryData){sizeof name, (uint8_t *)&name};
+    Bh__Op op = *unnamed;
+    if (op.parent)
+        op.name = (ProtobufCBinaryData){sizeof name, (uint8_t *)&name};
     struct bh_member *head = stepped_head();
-    REQUIRE(!bh_ops_check(&head->volume, op) && !bh_ops_apply(&head->volume, op));
+    REQUIRE(!bh_ops_check(&head->volume, &op) && !bh_ops_apply(&head->volume, &op));
     bh_member_commit(stepped.family, head);
 }
 

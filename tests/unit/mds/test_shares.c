@@ -163,7 +163,7 @@ START_TEST(an_unopenable_member_in_mid_review_deletes_nothing_and_the_review_com
     stepped_settle();
     const uint64_t hinted[] = {FIRST, FIRST + 1};
     ck_assert(sweep() == 2 && stepped.died->len == 2);
-    ck_assert_mem_eq(stepped.died->data, hinted, sizeof hinted);
+    ck_assert(memcmp(stepped.died->data, hinted, sizeof hinted) == 0);
     ck_assert_ptr_null(bh_kin_find(stepped.family, deleted));
     ck_assert_uint_eq(bh_kin_find(stepped.family, kept)->record.own_units, 4);
 }
