@@ -14,8 +14,8 @@ struct bh_loan;
 struct bh_realm_link {
     void *realm;
     /* A fresh capability, good only on that network unless it is 0. */
-    void (*mint)(void *realm, uint64_t family, uint64_t client, bool read_only, uint32_t network,
-                 uint8_t token[32], uint8_t secret[32]);
+    void (*mint)(void *realm, uint64_t family, uint32_t volume, uint64_t client, bool read_only,
+                 uint32_t network, uint8_t token[32], uint8_t secret[32]);
     /* The StorageSet's packed Bh__StorageMap, for g_free; NULL if `known_epoch` is current. */
     uint8_t *(*map)(void *realm, uint64_t family, uint64_t known_epoch, size_t *length);
     /* Sets capacity_bytes and free_bytes. */

@@ -25,6 +25,7 @@
 #define BH_WIRE_SECRET_BYTES 32
 #define BH_WIRE_BODY_BYTES(units) ((units) * (4 + BH_UNIT_BYTES))
 #define BH_WIRE_RDMA_MAX_CREDITS 32U
+#define BH_WIRE_HELD_MS 1000
 
 enum bh_wire_op {
     BH_WIRE_READ = 1,  /* some units of a shard */
@@ -36,6 +37,14 @@ enum bh_wire_right {
     BH_WIRE_MAY_READ = 1,
     BH_WIRE_MAY_WRITE = 2,
     BH_WIRE_MAY_LIST = 4, /* the whole StorageSet; only storage nodes have it */
+};
+
+/* Background work, which takes the place of a volume in a capability. */
+enum bh_wire_class {
+    BH_WIRE_FIRST_CLASS = 0x7fffff00,
+    BH_WIRE_REPAIR = BH_WIRE_FIRST_CLASS,
+    BH_WIRE_SCRUB, /* fsck too */
+    BH_WIRE_COMPACTION,
 };
 
 enum bh_wire_status {
@@ -50,6 +59,11 @@ enum bh_wire_status {
     BH_WIRE_BAD_RANGE = 8, /* the units lie outside the stored shard */
     BH_WIRE_STALE_MAP = 9, /* the group has changed since map_epoch: fetch the map */
     BH_WIRE_NOT_YET = 10,  /* LIST: the fence is not stored, or older writes are in flight */
+    /*
+     * No answer, but a notice with sequence 0: the node is alive, and QoS is holding this
+     * connection's requests back. It is repeated well within BH_WIRE_HELD_MS while that lasts.
+     */
+    BH_WIRE_HELD = 11,
 };
 
 struct bh_wire_hello {
@@ -77,7 +91,8 @@ struct bh_wire_rdma_welcome {
 struct bh_wire_capability {
     __le64 family; /* the high 32 bits name the family's StorageSet */
     __le64 client;
-    __le64 expires_sec; /* Unix time */
+    __le32 expires_sec; /* Unix time, unsigned */
+    __le32 volume;      /* within the family, or a bh_wire_class: who is charged */
     __le16 key_generation;
     __le16 rights;
     __le32 network; /* if not 0, both ends of the connection must lie in its subnet */

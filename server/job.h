@@ -21,6 +21,7 @@ struct bh_job {
     void (*finished)(struct bh_job *job);
     void *context;
     uint64_t ticket; /* for its own use */
+    struct bh_toll *toll;
 
     /* When it has finished: the header, and any checksums and units, in one piece. */
     struct bh_outgoing reply;

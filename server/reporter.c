@@ -80,7 +80,11 @@ static int report_once(struct bh_reporter *reporter, struct bh_error *error)
     report.message.rdma_connections = bh_service_count(reporter->service, BH_SERVICE_RDMA, 0);
     report.message.clock_ms = g_get_real_time() / 1000;
     report.message.networks = bh_network_host_report(reporter->host);
+    report.message.qos = bh_turnstile_report(bh_service_turnstile(reporter->service));
+    report.message.traffic = bh_traffic_report(bh_service_traffic(reporter->service));
     int rc = bh_report_send(&report, &reporter->uplink, &reply, error);
+    bh__qos_report__free_unpacked(report.message.qos, NULL);
+    bh__traffic_report__free_unpacked(report.message.traffic, NULL);
     bh__network_report__free_unpacked(report.message.networks, NULL);
     if (rc < 0)
         return rc;
@@ -114,6 +118,8 @@ static void rest(struct bh_reporter *reporter)
                                {bh_service_doubt_fd(reporter->service), POLLIN, 0}};
     if (reporter->failures > 0) {
         poll(watched, 1, (int)MAX(reporter->failures / QUICK_FAILURES, 1) * EARLY_INTERVAL_MS);
+    } else if (bh_turnstile_is_hurried(bh_service_turnstile(reporter->service))) {
+        poll(watched, 1, BH_QOS_REPORT_MS);
     } else {
         uint64_t earliest_ms = bh_now_ms() + EARLY_INTERVAL_MS;
         poll(watched, 2, bh_ms_until(bh_next_beat_ms(INTERVAL_MS)));

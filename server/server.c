@@ -168,7 +168,7 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
     if (rc < 0)
         return rc;
 
-    server->service = bh_service_new(server->targets);
+    server->service = bh_service_new(server->targets, settings->queue_depth_bytes);
     server->sweeper = bh_sweeper_start(settings, server->targets);
     server->repair = bh_repair_start(settings, server->fabric, server->targets, server->service,
                                      server->sweeper);

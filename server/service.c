@@ -16,12 +16,15 @@
 struct key {
     uint32_t storageset;
     uint32_t generation;
+    uint32_t parity_shards;
     uint8_t bytes[BH_STORAGESET_KEY_BYTES];
 };
 
 struct bh_service {
     GPtrArray *targets;
     int doubt_fd;
+    struct bh_turnstile *turnstile;
+    struct bh_traffic *traffic;
     _Atomic uint64_t node;
     _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
     _Atomic uint64_t keys_version;
@@ -34,7 +37,7 @@ struct bh_service {
     GArray *networks; /* of struct bh_network_plan */
 };
 
-struct bh_service *bh_service_new(GPtrArray *targets)
+struct bh_service *bh_service_new(GPtrArray *targets, uint64_t depth_bytes)
 {
     bh_assert(targets->len <= BH_SERVICE_MAX_TARGETS);
     struct bh_service *service = g_new0(struct bh_service, 1);
@@ -43,6 +46,8 @@ struct bh_service *bh_service_new(GPtrArray *targets)
     service->networks = g_array_new(false, false, sizeof(struct bh_network_plan));
     service->doubt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bh_assert(service->doubt_fd >= 0);
+    service->turnstile = bh_turnstile_new(depth_bytes * MAX(targets->len, 1), service->doubt_fd);
+    service->traffic = bh_traffic_new();
     g_mutex_init(&service->lock);
     return service;
 }
@@ -60,6 +65,8 @@ void bh_service_free(struct bh_service *service)
         return;
     free_keys(service->keys, service->key_count);
     g_array_unref(service->networks);
+    bh_turnstile_free(service->turnstile);
+    bh_traffic_free(service->traffic);
     g_mutex_clear(&service->lock);
     close(service->doubt_fd);
     g_free(service);
@@ -72,6 +79,7 @@ static void replace_keys(struct bh_service *service, const Bh__NodeOrders *order
     for (size_t i = 0; i < count; i++) {
         keys[i].storageset = orders->keys[i]->storageset;
         keys[i].generation = orders->keys[i]->generation;
+        keys[i].parity_shards = orders->keys[i]->parity_shards;
         memcpy(keys[i].bytes, orders->keys[i]->key.data, sizeof keys[i].bytes);
     }
 
@@ -113,7 +121,21 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
     replace_keys(service, orders);
     if (orders->networks)
         replace_networks(service, orders->networks);
+    if (orders->qos)
+        bh_turnstile_obey(service->turnstile, orders->qos);
+    if (orders->traffic)
+        bh_traffic_obey(service->traffic, orders->traffic);
     return 0;
+}
+
+struct bh_turnstile *bh_service_turnstile(const struct bh_service *service)
+{
+    return service->turnstile;
+}
+
+struct bh_traffic *bh_service_traffic(const struct bh_service *service)
+{
+    return service->traffic;
 }
 
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index)
@@ -121,7 +143,7 @@ uint64_t bh_service_target_id(const struct bh_service *service, size_t index)
     return service->target_ids[index];
 }
 
-int bh_service_mint(struct bh_service *service, uint64_t family, bool writes,
+int bh_service_mint(struct bh_service *service, uint64_t family, enum bh_wire_class class,
                     struct bh_wire_capability *token, uint8_t secret[BH_WIRE_SECRET_BYTES])
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&service->lock);
@@ -133,9 +155,11 @@ int bh_service_mint(struct bh_service *service, uint64_t family, bool writes,
     }
     if (!newest)
         return -ENOKEY;
+    bool writes = class == BH_WIRE_COMPACTION;
     *token = (struct bh_wire_capability){
         .family = htole64(family),
-        .expires_sec = htole64((uint64_t)time(NULL) + MINTED_LIFE_SEC),
+        .expires_sec = htole32((uint32_t)time(NULL) + MINTED_LIFE_SEC),
+        .volume = htole32(class),
         .key_generation = htole16((uint16_t)newest->generation),
         .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_LIST | (writes ? BH_WIRE_MAY_WRITE : 0)),
     };
@@ -206,6 +230,7 @@ static bool learn_secret(struct bh_service *service, struct bh_session *session,
         if (found) {
             bh_capability_secret(capability, key->bytes, session->secret);
             session->capability = *capability;
+            session->parity_shards = key->parity_shards;
             session->on_network = is_on_network(service, session, le32toh(capability->network));
             session->keys_version = service->keys_version;
         }
@@ -226,7 +251,7 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
     }
     if (!bh_request_verify(request, session->nonce, session->secret))
         return -EACCES;
-    if (le64toh(capability->expires_sec) <= (uint64_t)time(NULL) || !session->on_network)
+    if (le32toh(capability->expires_sec) <= (uint64_t)time(NULL) || !session->on_network)
         return BH_WIRE_DENIED;
     session->authenticated = true;
 

@@ -1,7 +1,9 @@
 /* What a node serves, and to whom: its targets, their ids and its StorageSets' keys. */
 #pragma once
 
+#include "common/traffic.h"
 #include "proto/node.pb-c.h"
+#include "server/qos/turnstile.h"
 #include "server/target/target.h"
 
 #include <sys/socket.h>
@@ -10,19 +12,25 @@
 
 struct bh_service;
 
-/* Borrows `targets`, an array of struct bh_target. Serves nothing until it has taken orders. */
-struct bh_service *bh_service_new(GPtrArray *targets);
+/*
+ * Borrows `targets`, an array of struct bh_target. `depth_bytes` is the turnstile's, for each of
+ * them. Serves nothing until it has taken orders.
+ */
+struct bh_service *bh_service_new(GPtrArray *targets, uint64_t depth_bytes);
 void bh_service_free(struct bh_service *service);
 
 /* Takes ids, keys and networks. -EPROTO, and no change, if they are malformed. One thread at a
  * time. */
 int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 
+struct bh_turnstile *bh_service_turnstile(const struct bh_service *service);
+struct bh_traffic *bh_service_traffic(const struct bh_service *service);
+
 /* The id of the target at `index`; 0 before the first orders. */
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index);
 
-/* A capability for this node's own work. -ENOKEY if it lacks the StorageSet's key. */
-int bh_service_mint(struct bh_service *service, uint64_t family, bool writes,
+/* For this node's own work; only compaction's may write. -ENOKEY without the StorageSet's key. */
+int bh_service_mint(struct bh_service *service, uint64_t family, enum bh_wire_class class,
                     struct bh_wire_capability *token, uint8_t secret[BH_WIRE_SECRET_BYTES]);
 
 /* How long ago a client, and not another node, last asked for something. */
@@ -55,6 +63,7 @@ struct bh_session {
     struct bh_wire_capability capability;
     uint8_t secret[BH_WIRE_SECRET_BYTES];
     bool on_network;
+    uint32_t parity_shards; /* of its StorageSet */
 };
 
 /* Starts a session, and gives the hello to send. */

@@ -26,6 +26,7 @@ struct bh_server_settings {
     uint64_t scrub_interval_sec;
     uint64_t scrub_bandwidth_bytes;   /* a second, for each target */
     uint64_t compact_bandwidth_bytes; /* a second, for the node */
+    uint64_t queue_depth_bytes;       /* for each target, while flows compete */
     bool replace_targets;             /* from the command line */
 };
 

@@ -150,13 +150,14 @@ int bh_cluster_may_ask(struct bh_cluster *cluster, const char *node_name,
 
 /* A family is served only once its StorageSet is here, with a map. */
 
-static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint32_t network,
-                 uint8_t token[32], uint8_t secret[32])
+static void mint(void *context, uint64_t family, uint32_t volume, uint64_t client, bool read_only,
+                 uint32_t network, uint8_t token[32], uint8_t secret[32])
 {
     struct bh_mirror *mirror = context;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&mirror->lock);
     const struct bh_mirrored_set *set = set_of(mirror, family);
-    bh_grant_mint(family, client, read_only, network, set->key_generation, set->key, token, secret);
+    bh_grant_mint(family, volume, client, read_only, network, set->key_generation, set->key, token,
+                  secret);
 }
 
 static uint8_t *map(void *context, uint64_t family, uint64_t known_epoch, size_t *length)

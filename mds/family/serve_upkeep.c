@@ -67,7 +67,7 @@ static void grant_reading(struct bh_family *family, uint64_t map_epoch, Bh__Upke
     capability.token.len = capability.secret.len = CAPABILITY_BYTES;
     capability.token.data = bh_arena_allocate(arena, CAPABILITY_BYTES);
     capability.secret.data = bh_arena_allocate(arena, CAPABILITY_BYTES);
-    link->mint(link->realm, family->info->family, 0, true, 0, capability.token.data,
+    link->mint(link->realm, family->info->family, BH_WIRE_SCRUB, 0, true, 0, capability.token.data,
                capability.secret.data);
     reply->capability = BH_ARENA_CLONE(arena, capability);
     size_t length;

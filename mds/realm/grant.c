@@ -8,14 +8,15 @@
 
 #define CAPABILITY_LIFE_SEC 3600
 
-void bh_grant_mint(uint64_t family, uint64_t client, bool read_only, uint32_t network,
-                   uint32_t key_generation, const uint8_t *key, uint8_t token[32],
+void bh_grant_mint(uint64_t family, uint32_t volume, uint64_t client, bool read_only,
+                   uint32_t network, uint32_t key_generation, const uint8_t *key, uint8_t token[32],
                    uint8_t secret[32])
 {
     struct bh_wire_capability capability = {
         .family = htole64(family),
         .client = htole64(client),
-        .expires_sec = htole64((uint64_t)time(NULL) + CAPABILITY_LIFE_SEC),
+        .expires_sec = htole32((uint32_t)time(NULL) + CAPABILITY_LIFE_SEC),
+        .volume = htole32(volume),
         .key_generation = htole16((uint16_t)key_generation),
         .rights = htole16(BH_WIRE_MAY_READ | (read_only ? 0 : BH_WIRE_MAY_WRITE)),
         .network = htole32(network),

@@ -6,13 +6,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void mint(void *context, uint64_t family, uint64_t client, bool read_only, uint32_t network,
-                 uint8_t token[32], uint8_t secret[32])
+static void mint(void *context, uint64_t family, uint32_t volume, uint64_t client, bool read_only,
+                 uint32_t network, uint8_t token[32], uint8_t secret[32])
 {
     struct bh_realm *realm = context;
     pthread_mutex_lock(&realm->lock);
     const struct bh_storageset *set = bh_model_storageset_of(realm, family);
-    bh_grant_mint(family, client, read_only, network, set ? set->record->key_generation : 0,
+    bh_grant_mint(family, volume, client, read_only, network, set ? set->record->key_generation : 0,
                   set ? set->record->key.data : NULL, token, secret);
     pthread_mutex_unlock(&realm->lock);
 }

@@ -3,6 +3,7 @@
 #include "common/address.h"
 #include "common/capability.h"
 #include "common/erasure.h"
+#include "mds/qos/broker.h"
 #include "mds/realm/name.h"
 #include "mds/realm/placement.h"
 
@@ -75,6 +76,7 @@ void bh_model_free(struct bh_realm *realm)
     g_tree_unref(realm->tenants);
     g_tree_unref(realm->volumes);
     free_record(realm->header);
+    bh_broker_free(realm->broker);
     pthread_mutex_destroy(&realm->lock);
     g_free(realm);
 }
@@ -377,8 +379,19 @@ static bool note(struct bh_realm *realm, const ProtobufCMessage *record)
     return true;
 }
 
+static bool bears_on_qos(const struct bh_realm *realm, const ProtobufCMessage *record)
+{
+    if (record->descriptor != &bh__volume_record__descriptor)
+        return record->descriptor == &bh__storage_set_record__descriptor;
+    const Bh__VolumeRecord *volume = (const Bh__VolumeRecord *)record;
+    const Bh__VolumeRecord *old =
+        bh_ledger_volume(bh_model_ledger(realm, volume->family), volume->volume);
+    return volume->qos || (old && old->qos);
+}
+
 bool bh_model_put(struct bh_realm *realm, ProtobufCMessage *record)
 {
+    realm->qos_changes += bears_on_qos(realm, record);
     const ProtobufCMessageDescriptor *type = record->descriptor;
     bool kept = false;
     bool noted = false;

@@ -146,6 +146,8 @@ struct bh_realm {
     GHashTable *ledgers;           /* it owns its values */
     GHashTable *tombstones;
     uint32_t last_policy;
+    uint32_t qos_changes;     /* rises with whatever the stations' limits follow from */
+    struct bh_broker *broker; /* NULL until it is needed */
 
     size_t open_offices;
     /* Each belongs to its office. */

@@ -1,6 +1,7 @@
 /* The answer to a node's report. */
 #include "mds/realm/erase.h"
 #include "mds/realm/network.h"
+#include "mds/realm/qos.h"
 
 #define MAPS_MAX_BYTES (1U << 20) /* exceeded by one map at most */
 
@@ -98,10 +99,12 @@ void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__Node
         key->storageset = set->id;
         key->generation = set->key_generation;
         key->key = set->key;
+        key->parity_shards = set->parity_shards;
         orders->keys[orders->n_keys++] = key;
     }
     add_maps(sets, report, arena, orders);
     take_hints(realm, node, arena, orders);
     bh_realm_network_orders(realm, node, report, arena, orders);
     bh_realm_erase_orders(realm, node, report, arena, orders);
+    orders->qos = bh_realm_qos_orders(realm, node, report->qos, arena);
 }

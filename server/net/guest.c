@@ -10,6 +10,7 @@
 #include <sodium.h>
 
 #define LONE_REQUESTS 8 /* before the loop polls for the next */
+#define HELD_INTERVAL_MS (BH_WIRE_HELD_MS / 4)
 
 static void advance(struct bh_deferred *deferred)
 {
@@ -26,6 +27,12 @@ static void on_finished(struct bh_job *job)
     bh_guest_wake(guest);
 }
 
+static void pay(struct bh_guest *guest, struct bh_toll *toll, bool failed)
+{
+    if (bh_toll_pay(guest->loop->service, toll, failed))
+        bh_ring_defer(&guest->loop->ring, &guest->loop->collect);
+}
+
 static void on_granted(struct bh_pool_waiter *waiter, struct bh_job *job)
 {
     struct bh_guest *guest = BH_OWNER(waiter, struct bh_guest, waiter);
@@ -33,6 +40,8 @@ static void on_granted(struct bh_pool_waiter *waiter, struct bh_job *job)
     job->target = guest->target;
     job->finished = on_finished;
     job->context = guest;
+    job->toll = g_steal_pointer(&guest->toll);
+    job->status = BH_WIRE_IO_ERROR; /* unless it finishes */
     guest->job = job;
     guest->jobs++;
     guest->job_units += job->capacity_units;
@@ -63,6 +72,7 @@ void bh_guest_leave(struct bh_guest *guest)
 {
     g_queue_unlink(&guest->loop->guests, &guest->link);
     guest->loop->load--;
+    bh_payer_release(guest->loop->service, guest->payer);
     sodium_memzero(&guest->session, sizeof guest->session);
 }
 
@@ -78,6 +88,9 @@ void bh_guest_close(struct bh_guest *guest)
     guest->closed = true;
     bh_service_count(guest->loop->service, guest->kind->transport, -1);
     bh_pool_cancel(&guest->waiter);
+    guest->queued = false;
+    if (guest->toll)
+        pay(guest, g_steal_pointer(&guest->toll), true);
     guest->kind->hang_up(guest);
     bh_guest_wake(guest);
 }
@@ -95,7 +108,7 @@ void bh_guest_expel(struct bh_guest *guest, const char *offence)
 bool bh_guest_has_room(const struct bh_guest *guest)
 {
     uint32_t share_units = guest->loop->limits->large_buffers * BH_SHARD_MAX_UNITS / 3;
-    return !guest->job && !guest->waiter.line && guest->jobs < BH_GUEST_MAX_JOBS &&
+    return !guest->job && !guest->toll && guest->jobs < BH_GUEST_MAX_JOBS &&
            guest->job_units <= share_units;
 }
 
@@ -106,6 +119,49 @@ static void choose_to_poll(struct bh_guest *guest)
     guest->loop->ring.polls =
         guest->lone_requests >= LONE_REQUESTS &&
         le32toh(guest->request.unit_count) <= BH_SPIN_MAX_BYTES / BH_UNIT_BYTES;
+}
+
+static void say_held(struct bh_guest *guest, uint64_t now_ms)
+{
+    if (now_ms < guest->held_ms + HELD_INTERVAL_MS)
+        return;
+    guest->held_ms = now_ms;
+    guest->owes_held = true;
+    bh_guest_wake(guest);
+}
+
+static void pass(struct bh_guest *guest)
+{
+    guest->queued = false;
+    bh_pool_ask(guest->loop->pool, le32toh(guest->request.unit_count), &guest->waiter);
+}
+
+/* One at a time, so that its connection's next request is there to compete for the next turn. */
+void bh_guests_collect(struct bh_deferred *deferred)
+{
+    struct bh_loop *loop = BH_OWNER(deferred, struct bh_loop, collect);
+    struct bh_pass *next = bh_turnstile_collect(bh_service_turnstile(loop->service), &loop->porch);
+    if (!next)
+        return;
+    pass(next->owner);
+    bh_ring_defer(&loop->ring, deferred);
+}
+
+static void queue_up(struct bh_guest *guest)
+{
+    struct bh_loop *loop = guest->loop;
+    guest->toll = bh_toll_new(loop->service, &guest->session, &guest->request, &guest->payer);
+    guest->toll->pass.porch = &loop->porch;
+    guest->toll->pass.owner = guest;
+    if (bh_turnstile_enter(bh_service_turnstile(loop->service), &guest->toll->pass)) {
+        pass(guest);
+        return;
+    }
+    guest->queued = true;
+    if (guest->toll->pass.starved)
+        say_held(guest, bh_now_ms());
+    bh_ring_defer(&loop->ring, &loop->collect);
+    bh_loop_watch(loop);
 }
 
 int bh_guest_admit(struct bh_guest *guest)
@@ -121,7 +177,7 @@ int bh_guest_admit(struct bh_guest *guest)
     }
     choose_to_poll(guest);
     if (verdict == BH_WIRE_OK)
-        bh_pool_ask(guest->loop->pool, le32toh(request->unit_count), &guest->waiter);
+        queue_up(guest);
     return verdict;
 }
 
@@ -134,6 +190,7 @@ void bh_guest_give_back(struct bh_guest *guest, struct bh_job *job)
 {
     guest->jobs--;
     guest->job_units -= job->capacity_units;
+    pay(guest, g_steal_pointer(&job->toll), job->status != BH_WIRE_OK);
     bh_pool_return(guest->loop->pool, job);
 }
 
@@ -146,5 +203,7 @@ bool bh_guest_inspect(struct bh_guest *guest, uint64_t holding_since_ms, uint64_
         bh_guest_expel(guest, "it showed no valid capability in time");
     else if (holding_since_ms && now_ms >= holding_since_ms + bh_loop_patience_ms(guest->loop))
         bh_guest_expel(guest, "it stalled in the middle of a request or a reply");
-    return !guest->closed && (stranger || holding_since_ms);
+    if (guest->queued)
+        say_held(guest, now_ms);
+    return !guest->closed && (stranger || holding_since_ms || guest->queued);
 }

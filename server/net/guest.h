@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/pool.h"
-#include "server/service.h"
+#include "server/qos/toll.h"
 
 #define BH_GUEST_MAX_JOBS 64
 
@@ -36,8 +36,14 @@ struct bh_guest {
      */
     struct bh_wire_request request;
     struct bh_target *target;
+    struct bh_toll *toll; /* until the job takes it */
+    bool queued;          /* at the turnstile */
     struct bh_pool_waiter waiter;
     struct bh_job *job;
+
+    struct bh_payer *payer;
+    bool owes_held;   /* the transport is to send BH_WIRE_HELD, and then clear this */
+    uint64_t held_ms; /* when it was last set */
 };
 
 /* For a zeroed guest, but for its session's addresses. Gives the hello to send. */
@@ -52,6 +58,9 @@ void bh_guest_wake(struct bh_guest *guest);
 void bh_guest_close(struct bh_guest *guest);
 /* The same, with a line in the log. */
 void bh_guest_expel(struct bh_guest *guest, const char *offence);
+
+/* Starts the requests of this loop that the turnstile has let through. */
+void bh_guests_collect(struct bh_deferred *deferred);
 
 bool bh_guest_has_room(const struct bh_guest *guest);
 /*

@@ -54,6 +54,7 @@ static void on_bell(struct bh_completion *completion, int result)
     (void)result;
     struct bh_loop *loop = BH_OWNER(completion, struct bh_loop, bell);
     bool stopping = loop->stopping;
+    bh_ring_defer(&loop->ring, &loop->collect);
     /* Making a queue pair blocks on a real device's firmware, so a crowd of them waits its turn. */
     unsigned allowance = stopping ? UINT_MAX : QUEUE_PAIRS_PER_TURN;
     for (struct bh_arrival *arrival; allowance && (arrival = g_async_queue_try_pop(loop->arrivals));
@@ -117,9 +118,11 @@ int bh_loop_start(uint32_t id, struct bh_service *service, const struct bh_netwo
                              .arrivals = g_async_queue_new(),
                              .bell_fd = eventfd(0, EFD_CLOEXEC),
                              .pool = pool,
+                             .collect.run = bh_guests_collect,
                              .bell.done = on_bell,
                              .tick.done = on_tick};
     bh_assert(made->bell_fd >= 0);
+    made->porch.bell_fd = made->bell_fd;
 
     /* A ring belongs to the thread that makes it. */
     struct launch launch = {made, id, rdma_devices, 0, error, g_async_queue_new()};

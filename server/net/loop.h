@@ -22,6 +22,8 @@ struct bh_loop {
     struct bh_pool *pool;
     struct bh_rdma_dock *dock; /* NULL without RDMA */
     GQueue guests;
+    struct bh_porch porch;
+    struct bh_deferred collect;
     struct bh_completion bell, tick;
     uint64_t bell_count;
     bool ticking;

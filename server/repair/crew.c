@@ -153,6 +153,12 @@ static void on_stored(struct bh_shard_write *write, int result)
 static void store(struct hand *hand, const struct batch *batch)
 {
     struct bh_target *target = hand->crew->site->targets->pdata[batch->scene->post.target];
+    struct bh_turnstile *turnstile = bh_service_turnstile(hand->crew->site->service);
+    uint32_t units = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        units += batch->tasks[i]->result < 0 ? 0 : hand->ranges[i].unit_count;
+    struct bh_pass pass;
+    bh_turnstile_await(turnstile, BH_WIRE_REPAIR, units, &pass);
     for (size_t i = 0; i < batch->count; i++) {
         struct bh_shard_write *write = &hand->pieces[i].write;
         if (batch->tasks[i]->result < 0)
@@ -165,6 +171,7 @@ static void store(struct hand *hand, const struct batch *batch)
     }
     while (hand->writing > 0)
         bh_ring_turn(&hand->ring);
+    bh_turnstile_finish(turnstile, &pass);
     for (size_t i = 0; i < batch->count; i++)
         if (batch->tasks[i]->result == 0)
             *batch->stored_bytes += bh_record_bytes(hand->ranges[i].unit_count);

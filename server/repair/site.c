@@ -32,7 +32,8 @@ int bh_courier_aim(struct bh_courier *courier, const struct bh_site *site,
     courier->map_epoch = chart->map->epoch;
 
     struct bh_fleet_capability minted;
-    int rc = bh_service_mint(site->service, family, courier->writes, &minted.token, minted.secret);
+    enum bh_wire_class class = courier->writes ? BH_WIRE_COMPACTION : BH_WIRE_REPAIR;
+    int rc = bh_service_mint(site->service, family, class, &minted.token, minted.secret);
     Bh__Capability capability = BH__CAPABILITY__INIT;
     capability.token = (ProtobufCBinaryData){sizeof minted.token, (uint8_t *)&minted.token};
     capability.secret = (ProtobufCBinaryData){sizeof minted.secret, minted.secret};

@@ -47,6 +47,19 @@ static void hinder(struct work *work, int code)
         bh_error_set(obstacle, "too few of a chunk's shards are in reach: check the other nodes");
 }
 
+static int verify(const struct work *work, const struct bh_listed *listed)
+{
+    struct bh_turnstile *turnstile = bh_service_turnstile(work->agent->site->service);
+    struct bh_shard_key key = {listed->family, listed->geometry.chunk, listed->shard};
+    struct bh_pass pass;
+    bh_turnstile_await(turnstile, work->step->verify_all ? BH_WIRE_SCRUB : BH_WIRE_REPAIR,
+                       bh_listed_units(listed), &pass);
+    int rc = bh_target_verify(work->target, &key, work->agent->block);
+    bh_turnstile_finish(turnstile, &pass);
+    work->step->verified_bytes += bh_record_bytes(bh_listed_units(listed));
+    return rc;
+}
+
 /* Sorts the listed chunks into those that are done and `needs`. */
 static int inspect(struct work *work, const GArray *chunks)
 {
@@ -57,9 +70,7 @@ static int inspect(struct work *work, const GArray *chunks)
         int rc = !listed->present ? -ENOENT : listed->damaged ? -EBADMSG : 0;
         if (rc == 0 &&
             (work->step->verify_all || listed->map_epoch < work->scene->post.rebuild_epoch)) {
-            struct bh_shard_key key = {listed->family, listed->geometry.chunk, listed->shard};
-            rc = bh_target_verify(work->target, &key, work->agent->block);
-            work->step->verified_bytes += bh_record_bytes(bh_listed_units(listed));
+            rc = verify(work, listed);
         }
         if ((rc < 0 && rc != -ENOENT && rc != -EBADMSG) ||
             bh_atlas_is_closed(work->agent->site->atlas))

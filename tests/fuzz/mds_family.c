@@ -80,8 +80,9 @@ void bh_peer_request_free(struct bh_peer *peer G_GNUC_UNUSED, Bh__Request *reque
 }
 
 static void mint(void *realm G_GNUC_UNUSED, uint64_t id G_GNUC_UNUSED,
-                 uint64_t client G_GNUC_UNUSED, bool read_only G_GNUC_UNUSED,
-                 uint32_t network G_GNUC_UNUSED, uint8_t token[32], uint8_t secret[32])
+                 uint32_t volume G_GNUC_UNUSED, uint64_t client G_GNUC_UNUSED,
+                 bool read_only G_GNUC_UNUSED, uint32_t network G_GNUC_UNUSED, uint8_t token[32],
+                 uint8_t secret[32])
 {
     memset(token, 0, 32);
     memset(secret, 0, 32);

@@ -11,7 +11,7 @@ static uint8_t key_bytes[BH_STORAGESET_KEY_BYTES] = {1};
 static struct bh_service *make_service(void)
 {
     bh_assert(sodium_init() >= 0);
-    struct bh_service *service = bh_service_new(g_ptr_array_new());
+    struct bh_service *service = bh_service_new(g_ptr_array_new(), BH_TURNSTILE_DEPTH_BYTES);
     Bh__StorageSetKey key = BH__STORAGE_SET_KEY__INIT;
     key.key = (ProtobufCBinaryData){sizeof key_bytes, key_bytes};
     Bh__StorageSetKey *keys[] = {&key};
@@ -58,7 +58,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .version = htole16(BH_WIRE_VERSION),
         .op = BH_WIRE_WRITE,
         .sequence = htole64(1),
-        .capability = {.expires_sec = UINT64_MAX, .rights = htole16(BH_WIRE_MAY_WRITE)},
+        .capability = {.expires_sec = UINT32_MAX, .rights = htole16(BH_WIRE_MAY_WRITE)},
         .chunk_units = htole32(8),
         .unit_count = htole32(4),
         .data_shards = 2,

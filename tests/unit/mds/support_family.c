@@ -37,8 +37,9 @@ static void free_message(void *message)
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
-static void mint(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED, uint64_t client,
-                 bool read_only, uint32_t network, uint8_t token[32], uint8_t secret[32])
+static void mint(void *realm G_GNUC_UNUSED, uint64_t family G_GNUC_UNUSED,
+                 uint32_t volume G_GNUC_UNUSED, uint64_t client, bool read_only, uint32_t network,
+                 uint8_t token[32], uint8_t secret[32])
 {
     g_usleep(atomic_exchange(&rig.stall_ms, 0) * 1000UL);
     memset(token, (int)client, 32);

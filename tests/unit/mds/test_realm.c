@@ -114,7 +114,7 @@ START_TEST(a_restart_keeps_the_map_and_the_space_and_raises_the_epoch)
 
     uint8_t secret[32], expected[32];
     struct bh_wire_capability capability;
-    view.mint(realm, family, 7, true, 0, (uint8_t *)&capability, secret);
+    view.mint(realm, family, 1, 7, true, 0, (uint8_t *)&capability, secret);
     report(0, "a");
     ck_assert_uint_ne(orders.sweep_token, token);
     bh_capability_secret(&capability, orders.keys[0]->key.data, expected);

@@ -52,7 +52,7 @@ void node_set_up(void)
     bench_set_up();
     node = (struct node){.targets = g_ptr_array_new(), .limits = bh_network_default_limits(2)};
     g_ptr_array_add(node.targets, bench.target);
-    node.service = bh_service_new(node.targets);
+    node.service = bh_service_new(node.targets, BH_TURNSTILE_DEPTH_BYTES);
     node_set_key(KEY_GENERATION);
 
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -128,7 +128,7 @@ struct bh_wire_request request_for(enum bh_wire_op op, struct shard shard)
         .version = htole16(BH_WIRE_VERSION),
         .op = op,
         .capability = {.family = htole64(shard.family),
-                       .expires_sec = htole64(time(NULL) + 600),
+                       .expires_sec = htole32(time(NULL) + 600),
                        .key_generation = htole16(KEY_GENERATION),
                        .rights = htole16(BH_WIRE_MAY_READ | BH_WIRE_MAY_WRITE)},
         .target = htole64(TARGET_ID),

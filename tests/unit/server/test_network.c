@@ -80,7 +80,7 @@ START_TEST(a_denial_leaves_the_connection_usable)
     for (enum bh_wire_op op = BH_WIRE_READ; op <= BH_WIRE_WRITE; op++) {
         struct bh_wire_request request = request_for(op, shard);
         if (_i == 0)
-            request.capability.expires_sec = htole64(time(NULL) - 1);
+            request.capability.expires_sec = htole32(time(NULL) - 1);
         if (_i == 1)
             request.capability.rights =
                 htole16(op == BH_WIRE_READ ? BH_WIRE_MAY_WRITE : BH_WIRE_MAY_READ);

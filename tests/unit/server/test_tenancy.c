@@ -84,7 +84,7 @@ START_TEST(an_overheard_or_expired_capability_is_worthless)
     assert_hung_up(other.fd);
 
     struct bh_wire_request expired = request_for(BH_WIRE_READ, theirs);
-    expired.capability.expires_sec = htole64(time(NULL) - 1);
+    expired.capability.expires_sec = htole32(time(NULL) - 1);
     ck_assert_int_eq(exchange(&owner, expired, theirs), BH_WIRE_DENIED);
     close(owner.fd);
 }

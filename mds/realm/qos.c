@@ -1,0 +1,86 @@
+#include "mds/realm/qos.h"
+
+#include "mds/qos/broker.h"
+
+struct listing {
+    struct bh_realm *realm;
+    const struct bh_node *node;
+    GPtrArray *arena;
+    GPtrArray *limits;
+};
+
+static bool find_terms(void *context, struct bh_flow_id id, struct bh_qos_terms *terms)
+{
+    const struct bh_realm *realm = context;
+    const struct bh_storageset *set = bh_model_storageset_of(realm, id.family);
+    const Bh__VolumeRecord *volume = bh_ledger_volume(bh_model_ledger(realm, id.family), id.volume);
+    bool is_class = bh_flow_is_background(id) && id.volume <= UINT32_MAX && !(uint32_t)id.family;
+    if (!set || (!volume && !is_class))
+        return false;
+    *terms = (struct bh_qos_terms){volume ? volume->qos : NULL, set->record->throughput,
+                                   (uint32_t)set->record->n_nodes};
+    return true;
+}
+
+static bool serves(const struct bh_node *node, const struct bh_storageset *set)
+{
+    return set && (!node || bh_model_is_member(set->record, node->record->id));
+}
+
+static gboolean list_limit(void *name G_GNUC_UNUSED, void *value, void *context)
+{
+    struct listing *listing = context;
+    const Bh__VolumeRecord *volume = value;
+    struct bh_flow_id id = {volume->family, volume->volume};
+    struct bh_qos_terms terms;
+    if (!volume->qos || !serves(listing->node, bh_model_storageset_of(listing->realm, id.family)) ||
+        !find_terms(listing->realm, id, &terms))
+        return false;
+    Bh__FlowLimit *limit = bh_broker_limit(id, &terms, !listing->node, listing->arena);
+    if (limit)
+        g_ptr_array_add(listing->limits, limit);
+    return false;
+}
+
+static bool is_eager(const struct bh_realm *realm, const struct bh_node *node)
+{
+    for (GTreeNode *at = g_tree_node_first(realm->storagesets); at; at = g_tree_node_next(at)) {
+        const struct bh_storageset *set = g_tree_node_value(at);
+        const Bh__Throughput *stated = set->record->throughput;
+        if (stated && (node ? stated->bandwidth || stated->iops : stated->metadata_ops) &&
+            serves(node, set))
+            return true;
+    }
+    return false;
+}
+
+Bh__QosOrders *bh_realm_qos_orders(struct bh_realm *realm, const struct bh_node *node,
+                                   const Bh__QosReport *report, GPtrArray *arena)
+{
+    if (!report)
+        return NULL;
+    Bh__QosOrders *orders = bh_arena_message(arena, &bh__qos_orders__descriptor);
+    orders->eager = is_eager(realm, node);
+    orders->limits_serial = (uint64_t)realm->header->starts << 32 | realm->qos_changes;
+    if (orders->limits_serial != report->limits_serial) {
+        struct listing listing = {realm, node, arena, g_ptr_array_new()};
+        g_tree_foreach(realm->volumes, list_limit, &listing);
+        orders->n_limits = listing.limits->len;
+        orders->limits = (Bh__FlowLimit **)g_ptr_array_free(listing.limits, false);
+        g_ptr_array_add(arena, orders->limits);
+    }
+
+    if (!realm->broker)
+        realm->broker = bh_broker_new(find_terms, realm);
+    orders->allotments = bh_arena_take(arena, report->n_flows, sizeof(void *));
+    for (size_t i = 0; i < report->n_flows; i++) {
+        const Bh__FlowUse *use = report->flows[i];
+        if (!serves(node, bh_model_storageset_of(realm, use->family)))
+            continue;
+        Bh__FlowAllotment *allotment =
+            bh_broker_settle(realm->broker, use, !node, realm->now_ms, arena);
+        if (allotment)
+            orders->allotments[orders->n_allotments++] = allotment;
+    }
+    return orders;
+}
