@@ -4,7 +4,7 @@ target_link_libraries(bh_core PUBLIC bh_common PkgConfig::p11-kit-1)
 
 file(GLOB fuse_sources CONFIGURE_DEPENDS fuse/*.c kernel/*.c)
 add_library(bh_client STATIC ${fuse_sources})
-target_link_libraries(bh_client PUBLIC bh_core PkgConfig::fuse3)
+target_link_libraries(bh_client PUBLIC bh_core bh_exporter PkgConfig::fuse3)
 
 add_executable(bulkhead-client main.c)
 target_link_libraries(bulkhead-client bh_client)

@@ -1,4 +1,4 @@
-bulkhead_library(bh_mds bh_common ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl
+bulkhead_library(bh_mds bh_exporter ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl
                  PkgConfig::libmicrohttpd PkgConfig::liboath PkgConfig::gnutls)
 
 add_executable(bulkhead-mds main.c)
