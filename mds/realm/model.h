@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "common/qos/flow.h"
 #include "mds/realm/realm.h"
 #include "mds/realm/repair.h"
 #include "mds/replica/loan.h"
@@ -24,6 +25,7 @@
 #define BH_REALM_MAX_STORAGESETS 128
 #define BH_REALM_MAX_TENANTS 65536
 #define BH_REALM_MAX_VOLUMES 65536
+#define BH_REALM_MAX_QOS_VOLUMES 16384
 #define BH_STORAGESET_MAX_NODES 256
 #define BH_NODE_MAX_TARGETS 256 /* lost ones included */
 #define BH_NODE_MAX_HINTS 16384
@@ -87,6 +89,8 @@ struct bh_progress {
 struct bh_storageset {
     Bh__StorageSetRecord *record;
     uint32_t volume_count;
+    /* To its volumes together; never more than its throughput. */
+    uint64_t guaranteed[BH_RESOURCES];
     GHashTable *slot_counts; /* from a target's id to how many slots name it, former ones too */
     /* The realm's thread alone reads these. */
     uint64_t tended_ms;
@@ -146,6 +150,7 @@ struct bh_realm {
     GHashTable *ledgers;           /* it owns its values */
     GHashTable *tombstones;
     uint32_t last_policy;
+    uint32_t qos_volumes;     /* that have `qos` */
     uint32_t qos_changes;     /* rises with whatever the stations' limits follow from */
     struct bh_broker *broker; /* NULL until it is needed */
 
