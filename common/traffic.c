@@ -32,3 +32,11 @@ void bh_traffic_obey(struct bh_traffic *traffic G_GNUC_UNUSED,
                      const Bh__TrafficOrders *orders G_GNUC_UNUSED)
 {
 }
+GArray *bh_traffic_flows(struct bh_traffic *traffic G_GNUC_UNUSED)
+{
+    return g_array_new(false, false, sizeof(struct bh_traffic_flow));
+}
+Bh__TrafficReport *bh_traffic_last_report(struct bh_traffic *traffic G_GNUC_UNUSED)
+{
+    return NULL;
+}
