@@ -35,7 +35,7 @@ include_directories(${CMAKE_SOURCE_DIR})
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package fuse3 glib-2.0 gnutls inih jansson libcurl libibverbs libisal libmicrohttpd
-                libmnl liboath libprotobuf-c librdmacm libsodium liburing openssl p11-kit-1)
+                libmnl liboath libprotobuf-c librdmacm libsodium liburing ncursesw openssl p11-kit-1)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 find_library(ROCKSDB rocksdb REQUIRED)

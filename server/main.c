@@ -71,10 +71,11 @@ int main(int argc, char **argv)
     g_autoptr(GOptionContext) context = g_option_context_new("--config FILE");
     g_option_context_set_summary(context, "Store and serve the shards of one Bulkhead node.");
     g_option_context_set_description(
-        context, "Config keys: listen, advertise, mds, credential, "
-                 "target, target_capacity, threads,\n"
-                 "sweep_interval_sec, rack, rebuild_bandwidth, repair_reserve_percent, "
-                 "scrub_interval_sec,\nscrub_bandwidth, compact_bandwidth.");
+        context,
+        "Config keys: listen, advertise, mds, credential, "
+        "target, target_capacity, threads,\n"
+        "sweep_interval_sec, rack, rebuild_bandwidth, repair_reserve_percent, "
+        "scrub_interval_sec,\nscrub_bandwidth, compact_bandwidth, queue_depth, metrics_listen.");
     g_option_context_add_main_entries(context, options, NULL);
 
     struct bh_error error;

@@ -20,6 +20,8 @@ static int check(const char *path, const struct bh_server_settings *settings,
 {
     if (check_address(path, "listen", settings->listen, error) < 0 ||
         check_address(path, "advertise", settings->advertise, error) < 0 ||
+        (settings->metrics_listen &&
+         check_address(path, "metrics_listen", settings->metrics_listen, error) < 0) ||
         bh_address_check_mds(path, settings->mds, error) < 0)
         return -EINVAL;
     if (g_str_has_prefix(settings->advertise, "0.0.0.0:") ||
@@ -65,6 +67,7 @@ int bh_server_settings_load(const char *path, struct bh_server_settings *setting
         {"advertise", BH_CONFIG_TEXT, false, &settings->advertise, 0, 0},
         {"rdma_listen", BH_CONFIG_TEXT, false, &settings->rdma_listen, 0, 0},
         {"network_parent", BH_CONFIG_TEXT, false, &settings->network_parent, 0, 0},
+        {"metrics_listen", BH_CONFIG_TEXT, false, &settings->metrics_listen, 0, 0},
         BH_FABRIC_KEYS(&settings->fabric),
         {"mds", BH_CONFIG_TEXT, true, &settings->mds, 0, 0},
         {"credential", BH_CONFIG_PATH, true, &settings->credential, 0, 0},
@@ -103,6 +106,7 @@ void bh_server_settings_clear(struct bh_server_settings *settings)
     g_free(settings->advertise);
     g_free(settings->rdma_listen);
     g_free(settings->network_parent);
+    g_free(settings->metrics_listen);
     g_free(settings->mds);
     g_free(settings->credential);
     if (settings->targets)

@@ -13,6 +13,7 @@ struct bh_server_settings {
     char *advertise;
     char *rdma_listen;    /* or NULL */
     char *network_parent; /* or NULL */
+    char *metrics_listen; /* or NULL */
     struct bh_fabric_settings fabric;
     char *mds;
     char *credential;

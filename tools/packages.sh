@@ -3,21 +3,25 @@
 
 build_packages=(
   cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libgnutls28-dev
-  libinih-dev libibverbs-dev libisal-dev libjansson-dev libmicrohttpd-dev libmnl-dev liboath-dev
-  libp11-kit-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev
+  libibverbs-dev libinih-dev libisal-dev libjansson-dev libmicrohttpd-dev libmnl-dev libncurses-dev
+  liboath-dev libp11-kit-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev
   liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr busybox-static check clang clang-format clang-tidy cpio curl e2fsprogs etcd-client
-  etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev libfaketime
-  linux-headers-amd64 linux-image-amd64 llvm make mount mypy nftables oathtool openssl
-  python3-cryptography python3-pykmip python3-pytest python3-pytest-timeout python3-pytest-xdist
-  qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
+  acl attr busybox-static check chromium chromium-driver clang clang-format clang-tidy cpio curl
+  e2fsprogs etcd-client etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev
+  libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount mypy nftables oathtool openssl
+  prometheus python3-cryptography python3-pykmip python3-pytest python3-pytest-timeout
+  python3-pytest-xdist python3-selenium qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
 )
 
 fail() {
   echo "${0##*/}: $*" >&2
   exit 1
+}
+
+is_installed() {
+  [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]
 }
 
 install_missing() {
@@ -27,8 +31,7 @@ install_missing() {
   fi
   local package missing=() as_root=()
   for package in "$@"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-      missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   if ((EUID != 0)); then
@@ -42,6 +45,10 @@ install_missing() {
   "${apt[@]}" update || true
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
     fail "apt-get could not install the packages: fix the error above, then run this again"
+  # Debian starts it, open to the network. The tests run their own.
+  if [[ " ${missing[*]} " == *" prometheus "* && -d /run/systemd/system ]]; then
+    "${as_root[@]}" systemctl --quiet disable --now prometheus || true
+  fi
 }
 
 install_for_build() {

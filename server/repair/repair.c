@@ -112,3 +112,13 @@ void bh_repair_describe(struct bh_repair *repair, struct bh_report *report)
     for (guint i = 0; i < repair->site.targets->len; i++)
         bh_scrubber_report(repair->scrubber, i, &report->targets[i]);
 }
+
+void bh_repair_describe_target(struct bh_repair *repair, uint32_t index, Bh__TargetReport *report)
+{
+    bh_scrubber_report(repair->scrubber, index, report);
+}
+
+GPtrArray *bh_repair_rebuilds(struct bh_repair *repair)
+{
+    return bh_rebuilder_report(repair->rebuilder);
+}

@@ -17,3 +17,8 @@ void bh_repair_stop(struct bh_repair *repair);
 void bh_repair_obey(struct bh_repair *repair, const Bh__NodeOrders *orders);
 /* Adds to a report of all the targets. It borrows from `repair` until the next call. */
 void bh_repair_describe(struct bh_repair *repair, struct bh_report *report);
+
+/* These two are for any thread. The first fills in scrubbing and damage. */
+void bh_repair_describe_target(struct bh_repair *repair, uint32_t index, Bh__TargetReport *report);
+/* A Bh__RebuildReport for each rebuild, for g_ptr_array_unref. */
+GPtrArray *bh_repair_rebuilds(struct bh_repair *repair);

@@ -55,6 +55,7 @@ struct bh_target {
     struct bh_index *index; /* NULL if recovery failed */
     struct bh_recent *recent;
     atomic_bool failed;
+    _Atomic uint64_t io_errors;
     _Atomic uint64_t deletions; /* rises once records are unindexed or replaced, before any punch */
 
     GMutex reclaiming; /* held while deleting; before `lock` */

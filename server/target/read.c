@@ -63,6 +63,8 @@ static void on_read(struct bh_completion *completion, int result)
 {
     struct bh_shard_read *read = BH_OWNER(completion, struct bh_shard_read, completion);
     bool filled = result == (int)(read->unit_count * BH_UNIT_BYTES);
+    if (result < 0)
+        read->pack->target->io_errors++;
     if (filled || read->unit_count <= 1) {
         finish(read, filled);
         return;

@@ -26,6 +26,7 @@ static uint64_t less(uint64_t amount, uint64_t taken)
 
 int bh_target_fail(struct bh_target *target, const char *action, int code)
 {
+    target->io_errors++;
     if (!atomic_exchange(&target->failed, true))
         bh_log_error("target %s has failed and takes no more writes: cannot %s: %s; check its "
                      "drive, then restart the server",
@@ -233,6 +234,7 @@ struct bh_target_usage bh_target_usage(struct bh_target *target)
     g_mutex_unlock(&target->lock);
 
     usage.failed = target->failed;
+    usage.io_errors = target->io_errors;
     usage.capacity_bytes = less(MIN(usage.capacity_bytes, target->capacity_bytes), reserve_bytes);
     usage.free_bytes = usage.failed ? 0 : room_bytes - kept_bytes;
     usage.reserve_bytes = usage.failed ? 0 : kept_bytes;

@@ -41,6 +41,7 @@ struct bh_target_usage {
     uint64_t free_bytes;
     uint64_t used_bytes;
     uint64_t reserve_bytes; /* beyond free_bytes, for repair */
+    uint64_t io_errors;     /* since it was opened */
     bool failed;            /* it takes no more writes, but serves the reads that it can */
 };
 

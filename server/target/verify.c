@@ -13,8 +13,12 @@ static int count_bad(const struct bh_pack *pack, const struct bh_shard_key *key,
     uint32_t units = le32toh(entry->shape.shard_units);
     uint64_t offset = le64toh(entry->offset);
     ssize_t got = TEMP_FAILURE_RETRY(pread(pack->fd, block, bh_record_bytes(units), offset));
+    if (got < 0 && errno == ENOMEM)
+        return -ENOMEM;
+    if (got < 0)
+        pack->target->io_errors++;
     if (got != (ssize_t)bh_record_bytes(units))
-        return got < 0 && errno == ENOMEM ? -ENOMEM : 1;
+        return 1;
 
     struct bh_record record;
     int bad = bh_record_parse(block, pack->id, offset, &record) < 0;
