@@ -112,6 +112,7 @@ struct bh_tenant {
     Bh__TenantRecord *record;
     uint32_t volume_count;
     uint64_t policy_serial;
+    uint64_t live_key; /* names it in the live view, as a later tenant of its name must not; or 0 */
     uint64_t charged_bytes, charged_inodes; /* any thread changes these, under the lock */
 };
 
@@ -150,7 +151,7 @@ struct bh_realm {
     GHashTable *ledgers;           /* it owns its values */
     GHashTable *tombstones;
     uint32_t last_policy;
-    uint32_t qos_volumes;     /* that have `qos` */
+    uint32_t qos_volumes;     /* for which bh_volume_has_qos holds */
     uint32_t qos_changes;     /* rises with whatever the stations' limits follow from */
     struct bh_broker *broker; /* NULL until it is needed */
 
@@ -160,6 +161,8 @@ struct bh_realm {
     struct bh_access *access;
     struct bh_networks *networks;
     struct bh_erasures *erasures;
+    struct bh_metering *metering;
+    struct bh_live *live;
 };
 
 static inline uint32_t bh_storageset_width(const Bh__StorageSetRecord *set)
@@ -193,6 +196,12 @@ static inline bool bh_id_given_out(uint64_t id, uint64_t last)
 static inline Bh__VolumeState bh_volume_state(const Bh__VolumeRecord *volume)
 {
     return volume->deletion ? BH__VOLUME_STATE__DELETING : volume->state;
+}
+
+/* Takes NULL. */
+static inline bool bh_volume_has_qos(const Bh__VolumeRecord *volume)
+{
+    return volume && (volume->qos || volume->allowance);
 }
 
 /* Empty if it has none. */
@@ -271,6 +280,9 @@ Bh__Credential *bh_volume_credential(const Bh__VolumeRecord *volume, uint64_t id
 Bh__VolumeRecord *bh_model_volume_opened_by(const struct bh_realm *realm,
                                             struct bh_mount_name name);
 
+/* The most that the volume, or for NULL a new one, can be guaranteed beside the others. */
+uint64_t bh_storageset_room(const struct bh_storageset *set, enum bh_resource resource,
+                            const Bh__VolumeRecord *volume);
 size_t bh_ledger_credential_count(const struct bh_ledger *ledger);
 bool bh_model_has_empty_family(const struct bh_realm *realm);
 

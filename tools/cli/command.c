@@ -88,8 +88,6 @@ static int check_use(const struct bh_call *call, struct bh_error *error)
         if (call->option[i] && !(allowed >> i & 1))
             return bh_fail(error, -EINVAL, "--%s does not go with '%s': leave it out", spec->name,
                            usage);
-        if (call->option[i] && spec->absent)
-            return bh_fail(error, -ENOTSUP, "%s", spec->absent);
         if (!call->option[i] && (command->required_options >> i & 1))
             return bh_fail(error, -EINVAL, "--%s is missing: write %s", spec->name, usage);
     }

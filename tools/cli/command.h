@@ -23,6 +23,7 @@ enum bh_option {
     BH_OPTION_KEY_FILE,
     BH_OPTION_FOREGROUND,
     BH_OPTION_KERNEL,
+    BH_OPTION_METRICS,
     BH_OPTION_MAX_BANDWIDTH,
     BH_OPTION_MIN_BANDWIDTH,
     BH_OPTION_MAX_IOPS,
@@ -84,6 +85,13 @@ enum bh_option {
     BH_OPTION_ABANDONED,
     BH_OPTION_ALL,
     BH_OPTION_SNAPSHOTS,
+    BH_OPTION_BY,
+    BH_OPTION_SORT,
+    BH_OPTION_INTERVAL,
+    BH_OPTION_TIMES,
+    BH_OPTION_WRITER,
+    BH_OPTION_STORM,
+    BH_OPTION_RATE,
     BH_OPTION_JSON,
     BH_OPTION_CONFIG,
     BH_OPTION_HELP,
@@ -99,7 +107,6 @@ struct bh_option_spec {
     const char *name;
     const char *value; /* what help calls it; NULL if the option takes none */
     const char *help;
-    const char *absent; /* for an option that is not built: what is missing, and what to do */
 };
 
 /* One use of the program. Its strings belong to argv. */
