@@ -24,6 +24,9 @@ bool bh_dispatch_allows(enum bh_role role, Bh__Request__BodyCase kind)
     case BH__REQUEST__BODY_AUDIT:
     case BH__REQUEST__BODY_NETWORK:
     case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_PULSE:
+    case BH__REQUEST__BODY_METERING:
+    case BH__REQUEST__BODY_ACTIVITY:
     case BH__REQUEST__BODY_MEMBERS:
         return role == BH_ROLE_MDS;
     case BH__REQUEST__BODY_CLUSTER:
@@ -318,6 +321,9 @@ static bool needs_actor(const Bh__Request *request)
     case BH__REQUEST__BODY_AUDIT:
     case BH__REQUEST__BODY_NETWORK:
     case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_PULSE:
+    case BH__REQUEST__BODY_METERING:
+    case BH__REQUEST__BODY_ACTIVITY:
     case BH__REQUEST__BODY_ATTACH:
     case BH__REQUEST__BODY_STORE_KEY:
     case BH__REQUEST__BODY_JOIN:
@@ -379,6 +385,9 @@ static int route(struct routing *routing)
     case BH__REQUEST__BODY_AUDIT:
     case BH__REQUEST__BODY_NETWORK:
     case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_PULSE:
+    case BH__REQUEST__BODY_METERING:
+    case BH__REQUEST__BODY_ACTIVITY:
         return to_realm(routing);
     case BH__REQUEST__BODY_CLUSTER:
     case BH__REQUEST__BODY_PEER_CALL:
