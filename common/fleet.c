@@ -1,6 +1,7 @@
 #include "common/fleet.h"
 
 #include "common/clock.h"
+#include "common/fleet_counts.h"
 #include "common/log.h"
 #include "common/slots.h"
 
@@ -23,6 +24,7 @@ struct bh_fleet {
     uint64_t family;
     struct bh_fabric *fabric;
     struct bh_fleet_timing timing;
+    struct bh_throttle throttle;
 
     struct bh_slots *lane_slots;
     struct bh_lane *lanes[MAX_LANES]; /* each is its slot's holder's; NULL until first used */
@@ -52,6 +54,7 @@ struct bh_fleet *bh_fleet_new(uint64_t family, struct bh_fabric *fabric)
     fleet->fabric = bh_fabric_ref(fabric);
     fleet->timing = (struct bh_fleet_timing){
         .hedge_ms = 500, .silence_ms = 10000, .retry_ms = 500, .target_ms = 10000};
+    bh_throttle_init(&fleet->throttle);
     g_mutex_init(&fleet->lock);
     fleet->lane_slots = bh_slots_new(MAX_LANES);
     g_cond_init(&fleet->map_changed);
@@ -70,6 +73,7 @@ void bh_fleet_free(struct bh_fleet *fleet)
     bh_fleet_map_unref(fleet->map);
     bh_fabric_unref(fleet->fabric);
 
+    bh_throttle_clear(&fleet->throttle);
     g_cond_clear(&fleet->map_changed);
     g_mutex_clear(&fleet->lock);
     sodium_memzero(&fleet->capability, sizeof(fleet->capability));
@@ -85,6 +89,40 @@ void bh_fleet_set_timing(struct bh_fleet *fleet, const struct bh_fleet_timing *t
 const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet)
 {
     return &fleet->timing;
+}
+
+struct bh_throttle *bh_fleet_throttle(struct bh_fleet *fleet)
+{
+    return &fleet->throttle;
+}
+
+void bh_fleet_note_held(struct bh_fleet *fleet)
+{
+    bh_throttle_notice(&fleet->throttle, bh_now_ms());
+}
+
+void bh_fleet_note_passed(struct bh_fleet *fleet, uint32_t units)
+{
+    if (bh_throttle_is_on(&fleet->throttle))
+        bh_throttle_pass(&fleet->throttle, (uint64_t)units * BH_UNIT_BYTES, bh_now_ms());
+}
+
+uint64_t bh_fleet_allowance_bytes(struct bh_fleet *fleet)
+{
+    return bh_throttle_is_on(&fleet->throttle)
+               ? bh_throttle_allowance_bytes(&fleet->throttle, bh_now_ms())
+               : UINT64_MAX;
+}
+
+void bh_fleet_count(struct bh_fleet *fleet, struct bh_fleet_counts *counts)
+{
+    struct bh_fleet_map *map = bh_fleet_get_map(fleet);
+    counts->held_ms = bh_throttle_held_ms(&fleet->throttle);
+    counts->node_count = map ? map->member_count : 0;
+    counts->nodes = g_new(struct bh_fleet_node_counts, counts->node_count);
+    for (size_t i = 0; map && i < map->member_count; i++)
+        bh_fleet_node_count(map->members[i].node, &counts->nodes[i]);
+    bh_fleet_map_unref(map);
 }
 
 int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map)
@@ -184,7 +222,7 @@ int bh_fleet_take_lane(struct bh_fleet *fleet, const struct bh_cancel *cancel,
         if (cancel && cancel->wanted(cancel->context))
             return -EINTR;
     if (!fleet->lanes[slot])
-        fleet->lanes[slot] = bh_lane_new(&fleet->timing, slot);
+        fleet->lanes[slot] = bh_lane_new(&fleet->timing, &fleet->throttle, slot);
     *lane = fleet->lanes[slot];
     bh_fleet_update_lane(fleet, *lane, false);
     bh_lane_begin(*lane);

@@ -10,6 +10,10 @@
 void bh_fleet_set_timing(struct bh_fleet *fleet, const struct bh_fleet_timing *timing);
 const struct bh_fleet_timing *bh_fleet_timing(const struct bh_fleet *fleet);
 
+struct bh_throttle *bh_fleet_throttle(struct bh_fleet *fleet);
+/* So many units of data have been read or stored. */
+void bh_fleet_note_passed(struct bh_fleet *fleet, uint32_t units);
+
 /* For bh_fleet_map_unref. NULL before the first map. */
 struct bh_fleet_map *bh_fleet_get_map(struct bh_fleet *fleet);
 

@@ -18,6 +18,9 @@ struct bh_fleet_node {
     _Atomic uint64_t answered_ms; /* 0 for never */
     _Atomic uint64_t timed_ms;
     _Atomic uint64_t pace_us; /* a moving average; a lost update does no harm */
+    _Atomic uint64_t holds_until_ms;
+    _Atomic uint64_t failures;
+    _Atomic uint64_t hedges;
 
     GMutex lock; /* for all below; the atomics may be read without it */
     _Atomic enum bh_fleet_node_state state;
@@ -97,6 +100,27 @@ void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t 
     atomic_store_explicit(&node->timed_ms, now_ms, memory_order_relaxed);
 }
 
+void bh_fleet_node_held(struct bh_fleet_node *node, uint64_t now_ms)
+{
+    atomic_store_explicit(&node->holds_until_ms, now_ms + BH_WIRE_HELD_MS, memory_order_relaxed);
+}
+
+bool bh_fleet_node_is_holding(const struct bh_fleet_node *node, uint64_t now_ms)
+{
+    return now_ms < node->holds_until_ms;
+}
+
+void bh_fleet_node_hedged(struct bh_fleet_node *node)
+{
+    node->hedges++;
+}
+
+void bh_fleet_node_count(const struct bh_fleet_node *node, struct bh_fleet_node_counts *counts)
+{
+    *counts = (struct bh_fleet_node_counts){
+        .node = node->id, .state = node->state, .failures = node->failures, .hedges = node->hedges};
+}
+
 static void set_up(struct bh_fleet_node *node)
 {
     node->state = BH_FLEET_NODE_UP;
@@ -150,6 +174,7 @@ void bh_fleet_node_failed(struct bh_fleet_node *node, int code, const char *caus
 {
     /* The dearer a failure was to find, the longer until the node gets another chance. */
     uint32_t base_ms = code == -ETIMEDOUT ? node->timing->silence_ms : node->timing->retry_ms;
+    node->failures++;
     g_mutex_lock(&node->lock);
     if (node->state != BH_FLEET_NODE_DOWN)
         set_back(node, BH_FLEET_NODE_DOWN, base_ms, now_ms);

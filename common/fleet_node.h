@@ -17,6 +17,13 @@ enum bh_fleet_node_state {
     BH_FLEET_NODE_DOWN, /* used only when nothing else will do */
 };
 
+struct bh_fleet_node_counts {
+    uint64_t node;
+    enum bh_fleet_node_state state;
+    uint64_t failures; /* times that it refused, hung up or did not answer */
+    uint64_t hedges;   /* reads that went around it because it was late */
+};
+
 struct bh_fleet_node;
 
 /* `timing` must outlive it. */
@@ -42,6 +49,14 @@ uint64_t bh_fleet_node_unheard_ms(const struct bh_fleet_node *node, uint64_t now
 void bh_fleet_node_timed(struct bh_fleet_node *node, uint64_t took_ms, uint64_t now_ms);
 /* About how long its reads take; UINT32_MAX if it has had none lately. */
 uint32_t bh_fleet_node_pace_ms(const struct bh_fleet_node *node, uint64_t now_ms);
+
+/* Notes a BH_WIRE_HELD. That is no answer: a node with a hung drive sends it too. */
+void bh_fleet_node_held(struct bh_fleet_node *node, uint64_t now_ms);
+/* Whether its last one, on any lane, is still fresh. */
+bool bh_fleet_node_is_holding(const struct bh_fleet_node *node, uint64_t now_ms);
+
+void bh_fleet_node_hedged(struct bh_fleet_node *node);
+void bh_fleet_node_count(const struct bh_fleet_node *node, struct bh_fleet_node_counts *counts);
 
 void bh_fleet_node_answered(struct bh_fleet_node *node, uint64_t now_ms);
 void bh_fleet_node_stalled(struct bh_fleet_node *node, uint64_t now_ms);

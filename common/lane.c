@@ -27,10 +27,12 @@ struct path {
     uint32_t pending;  /* transfers on the link */
     uint64_t alive_ms; /* lane->waited_ms at the last sign of life */
     uint64_t began_ms; /* the same, when the node could begin on its next reply */
+    uint64_t held_ms;  /* the same, when QoS last explained the wait */
 };
 
 struct bh_lane {
     const struct bh_fleet_timing *timing;
+    struct bh_throttle *throttle;
     uint32_t slot;
     uint64_t generation;
     struct bh_fleet_map *map;
@@ -52,10 +54,12 @@ struct bh_lane {
     bool spinning;
 };
 
-struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, uint32_t slot)
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, struct bh_throttle *throttle,
+                            uint32_t slot)
 {
     struct bh_lane *lane = g_new0(struct bh_lane, 1);
     lane->timing = timing;
+    lane->throttle = throttle;
     lane->slot = slot;
     lane->busy = g_ptr_array_new();
     lane->polled = g_array_new(false, false, sizeof(struct pollfd));
@@ -175,11 +179,31 @@ struct bh_fleet_map *bh_lane_map(const struct bh_lane *lane)
     return lane->map;
 }
 
+/*
+ * A notice on any lane counts, since this link's own may be a moment away. But a link that then
+ * gets none is in trouble of its own, whatever the others hear.
+ */
+static bool is_held(const struct bh_lane *lane, const struct path *path)
+{
+    return path->pending && bh_fleet_node_is_holding(path->node, lane->now_ms) &&
+           lane->waited_ms - path->alive_ms < BH_WIRE_HELD_MS;
+}
+
+bool bh_lane_held(const struct bh_lane *lane, const struct bh_fleet_target *target)
+{
+    return is_held(lane, &lane->paths[target->member]);
+}
+
+static uint64_t unexplained_ms(const struct bh_lane *lane, const struct path *path)
+{
+    return lane->waited_ms - MAX(path->alive_ms, path->held_ms);
+}
+
 /* Hedging against a node that is merely loaded would only add to the load. */
 static bool is_stalled(const struct bh_lane *lane, const struct path *path)
 {
     uint64_t hedge_ms = lane->reading ? lane->hedge_ms : lane->timing->hedge_ms;
-    uint64_t silent_ms = lane->waited_ms - path->alive_ms;
+    uint64_t silent_ms = unexplained_ms(lane, path);
     return path->pending && silent_ms >= hedge_ms &&
            (silent_ms >= BUSY_NODE_PATIENCE * hedge_ms ||
             bh_fleet_node_unheard_ms(path->node, lane->now_ms) >= hedge_ms);
@@ -199,9 +223,9 @@ bool bh_lane_lagging(const struct bh_lane *lane, const struct bh_fleet_target *t
 uint64_t bh_lane_silent_ms(const struct bh_lane *lane, const struct bh_fleet_target *target)
 {
     const struct path *path = &lane->paths[target->member];
-    return path->pending ? MIN(lane->waited_ms - path->alive_ms,
-                               bh_fleet_node_unheard_ms(path->node, lane->now_ms))
-                         : 0;
+    return path->pending
+               ? MIN(unexplained_ms(lane, path), bh_fleet_node_unheard_ms(path->node, lane->now_ms))
+               : 0;
 }
 
 static void doubt(const struct path *path)
@@ -364,19 +388,25 @@ static void progress(struct bh_lane *lane, struct path *path, short revents)
 {
     struct bh_link *link = path->link;
     uint64_t moved_bytes = link->moved_bytes;
+    uint64_t notices = link->notices;
     uint32_t done_before = lane->done.length;
     struct bh_error error;
     struct bh_dialer *dialer = bh_fleet_node_dialer(path->node);
     int rc = bh_dialer_progress(dialer, link, revents, &lane->done, &error);
     if (link->moved_bytes != moved_bytes)
         path->alive_ms = lane->waited_ms;
+    if (link->notices != notices) {
+        bh_fleet_node_held(path->node, lane->now_ms);
+        bh_throttle_notice(lane->throttle, lane->now_ms);
+    }
     if (lane->done.length > done_before) {
         path->pending -= lane->done.length - done_before;
         path->detours = 0;
-        if (lane->reading)
-            bh_fleet_node_timed(
-                path->node, (lane->waited_ms - path->began_ms) / (lane->done.length - done_before),
-                lane->now_ms);
+        if (lane->reading && !bh_fleet_node_is_holding(path->node, lane->now_ms))
+            bh_fleet_node_timed(path->node,
+                                (lane->waited_ms - MAX(path->began_ms, path->held_ms)) /
+                                    (lane->done.length - done_before),
+                                lane->now_ms);
         path->began_ms = lane->waited_ms;
         bh_fleet_node_answered(path->node, lane->now_ms);
     }
@@ -420,7 +450,9 @@ static void flush(struct bh_lane *lane)
 static void check_silence(struct bh_lane *lane, struct path *path)
 {
     uint32_t silence_ms = lane->timing->silence_ms;
-    if (!path->pending || lane->waited_ms - path->alive_ms < silence_ms)
+    if (is_held(lane, path))
+        path->held_ms = lane->waited_ms;
+    if (!path->pending || unexplained_ms(lane, path) < silence_ms)
         return;
     doubt(path);
     if (bh_fleet_node_unheard_ms(path->node, lane->now_ms) >= silence_ms / 2)

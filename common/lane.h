@@ -3,6 +3,7 @@
 
 #include "common/fleet_map.h"
 #include "common/stripe.h"
+#include "common/throttle.h"
 
 #define BH_CANCEL_INTERVAL_MS 100
 
@@ -18,8 +19,9 @@ void bh_request_describe(struct bh_wire_request *request, enum bh_wire_op op,
 
 struct bh_lane;
 
-/* `timing` must outlive it. `slot` and `generation` are the fleet's, and only kept for it. */
-struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, uint32_t slot);
+/* Both pointers must outlive it. `slot` and `generation` are the fleet's, and only kept for it. */
+struct bh_lane *bh_lane_new(const struct bh_fleet_timing *timing, struct bh_throttle *throttle,
+                            uint32_t slot);
 void bh_lane_free(struct bh_lane *lane);
 uint32_t bh_lane_slot(const struct bh_lane *lane);
 uint64_t bh_lane_generation(const struct bh_lane *lane);
@@ -57,6 +59,8 @@ void bh_lane_poll(struct bh_lane *lane, int wake_fd, uint32_t timeout_ms);
 /* The next finished transfer, or NULL. */
 struct bh_transfer *bh_lane_next(struct bh_lane *lane);
 
+/* Whether the target's node keeps this lane waiting for QoS. Such time counts in nothing below. */
+bool bh_lane_held(const struct bh_lane *lane, const struct bh_fleet_target *target);
 /* Whether the target's node has kept this lane waiting for long enough to try another way. */
 bool bh_lane_stalled(const struct bh_lane *lane, const struct bh_fleet_target *target);
 /* Whether its node's reads have lately taken far longer than those of most others. */

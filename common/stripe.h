@@ -1,7 +1,7 @@
 /*
  * Whole chunks to a StorageSet, and ranges of them back. Everything here is ciphertext.
  * Any thread may call; it does the I/O itself and returns when nothing more can touch its buffers.
- * Only bh_stripe_reader differs.
+ * Only bh_stripe_reader differs. A call waits for as long as nodes say that QoS holds it back.
  */
 #pragma once
 
@@ -33,6 +33,14 @@ void bh_fleet_free(struct bh_fleet *fleet);
 /* Both copy their argument, and refuse a malformed one with -EPROTO. */
 int bh_fleet_set_map(struct bh_fleet *fleet, const Bh__StorageMap *map);
 int bh_fleet_set_capability(struct bh_fleet *fleet, const Bh__Capability *capability);
+
+/*
+ * How many bytes are worth queueing up, to be written or read ahead. UINT64_MAX unless QoS has held
+ * this client back, and then what the nodes have let through in the last second and a half.
+ */
+uint64_t bh_fleet_allowance_bytes(struct bh_fleet *fleet);
+/* For notices of BH_WIRE_HELD that reach a courier. */
+void bh_fleet_note_held(struct bh_fleet *fleet);
 
 /* Bh__Chunk, flat. */
 struct bh_geometry {
@@ -118,7 +126,7 @@ int bh_stripe_read_shards(struct bh_fleet *fleet, const struct bh_stripe_range *
  * Reads as bh_stripe_read does, but takes ranges while others are in flight, and each ends on its
  * own. It has connections of its own, and follows the fleet's map and capability. One thread uses
  * it at a time, and it moves only during a call. A range that takes several times the longest hedge
- * delay fails with -EAGAIN.
+ * delay, without being held back, fails with -EAGAIN.
  */
 struct bh_stripe_reader;
 

@@ -119,10 +119,9 @@ static bool claim_scratch(struct bh_band_source *source, struct bh_band_job *job
 }
 
 /* A stalled request stays in flight, in case the others fail; it is only no longer counted on. */
-static void ask_enough(struct bh_band_source *source, struct bh_band_job *job)
+static void ask_enough(struct bh_band_source *source, struct bh_band_job *job, uint32_t late)
 {
     const struct bh_band *band = &job->band;
-    uint32_t late = stalled(source, job);
     if (!bh_band_deficit(band, job->in_flight & ~late))
         return;
     ask(source, job, promising(source, job, unasked(job) & band->wanted), UINT32_MAX);
@@ -141,13 +140,25 @@ static void ask_enough(struct bh_band_source *source, struct bh_band_job *job)
     }
 }
 
+static void count_hedges(const struct bh_band_source *source, struct bh_band_job *job,
+                         uint32_t late)
+{
+    for (uint32_t shards = late & ~job->hedged; shards; shards &= shards - 1)
+        bh_fleet_node_hedged(source->map->members[target_of(job, first_of(shards))->member].node);
+    job->hedged |= late;
+}
+
 int bh_band_job_advance(struct bh_band_source *source, struct bh_band_job *job, bool wanted)
 {
     struct bh_band *band = &job->band;
     if (wanted && !job->settled && bh_band_deficit(band, 0)) {
         if (bh_band_deficit(band, bh_band_all_shards(band) & ~band->arrived))
             return job->doubtful ? -EAGAIN : -EIO;
-        ask_enough(source, job);
+        uint32_t late = stalled(source, job);
+        uint32_t asked_before = job->in_flight;
+        ask_enough(source, job, late);
+        if (job->in_flight != asked_before)
+            count_hedges(source, job, late);
         return job->in_flight || unasked(job) ? 0 : -EAGAIN;
     }
 
@@ -161,6 +172,14 @@ int bh_band_job_advance(struct bh_band_source *source, struct bh_band_job *job, 
     for (uint32_t shards = stalled(source, job); shards; shards &= shards - 1)
         bh_lane_abandon(source->lane, target_of(job, first_of(shards)));
     return 0;
+}
+
+bool bh_band_job_held(const struct bh_band_source *source, const struct bh_band_job *job)
+{
+    for (uint32_t shards = job->in_flight; shards; shards &= shards - 1)
+        if (bh_lane_held(source->lane, target_of(job, first_of(shards))))
+            return true;
+    return false;
 }
 
 void bh_band_job_abandon(struct bh_band_source *source, struct bh_band_job *job)
@@ -195,6 +214,7 @@ void bh_band_job_take(struct bh_band_source *source, struct bh_transfer *transfe
     case -ECANCELED:
         break;
     case BH_WIRE_OK:
+        bh_fleet_note_passed(source->fleet, job->band.unit_count);
         damaged = !bh_band_verify(&job->band, shard, fetch->transfer.checksums);
         /* There is room for only one copy, and the other may have what this one lacks. */
         job->doubtful |= damaged && ((job->unheard >> shard & 1) || can_fall_back(job, shard));
@@ -227,7 +247,7 @@ struct bh_band_job *bh_band_job_new(const struct bh_band_source *source,
     job->geometry = *range->geometry;
     job->band.geometry = &job->geometry;
     job->group = group;
-    job->in_flight = job->unreachable = job->from_former = job->unheard = 0;
+    job->in_flight = job->unreachable = job->from_former = job->unheard = job->hedged = 0;
     job->doubtful = job->has_scratch = job->settled = false;
     for (uint32_t shards = unasked(job); shards; shards &= shards - 1) {
         uint32_t shard = first_of(shards);

@@ -24,6 +24,7 @@ struct bh_band_job {
     uint32_t unreachable;
     uint32_t from_former; /* asked of the former holder of a slot that is being rebuilt */
     uint32_t unheard;     /* of those, the ones whose new holder may have them too */
+    uint32_t hedged;      /* were late, so that others were asked */
     struct bh_band_fetch *fetches[BH_STRIPE_MAX_SHARDS]; /* of those in flight */
     bool doubtful;                                       /* too few shards would not prove a loss */
     bool has_scratch;
@@ -44,6 +45,8 @@ void bh_band_job_free(struct bh_band_source *source, struct bh_band_job *job);
  * only settles, and cannot fail.
  */
 int bh_band_job_advance(struct bh_band_source *source, struct bh_band_job *job, bool wanted);
+/* Whether it waits for a node that is holding it back. */
+bool bh_band_job_held(const struct bh_band_source *source, const struct bh_band_job *job);
 /* Closes the connections on which it waits. */
 void bh_band_job_abandon(struct bh_band_source *source, struct bh_band_job *job);
 /* Takes a transfer that has come back from the lane. */

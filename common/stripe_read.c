@@ -14,7 +14,8 @@ struct place {
     struct bh_band_job *job;
     struct bh_stripe_task *task; /* NULL once the job is settled */
     uint64_t started_ms;
-    uint32_t lost; /* shards that the map said were gone */
+    uint64_t unheld_ms; /* since when QoS has not held it back */
+    uint32_t lost;      /* shards that the map said were gone */
 };
 
 struct bh_stripe_reader {
@@ -55,7 +56,7 @@ static void admit(struct bh_stripe_reader *reader)
         task->result ? NULL : bh_band_job_new(&reader->source, group, &task->range, &task->cursor);
     if (job) {
         reader->window[reader->job_count++] =
-            (struct place){job, task, reader->now_ms, job->band.arrived};
+            (struct place){job, task, reader->now_ms, reader->now_ms, job->band.arrived};
         reader->unsettled++;
         task->holds++;
     } else {
@@ -130,6 +131,23 @@ static void check_range(const struct bh_stripe_range *range)
     bh_assert((uint64_t)range->first_unit + range->unit_count <= range->geometry->units);
 }
 
+static void excuse_held(struct bh_stripe_reader *reader, uint64_t now_ms)
+{
+    if (!bh_throttle_is_on(bh_fleet_throttle(reader->source.fleet)))
+        return;
+    /* A job with nothing in flight waits for the scratch of the others. */
+    bool any_held = false;
+    for (size_t i = 0; i < reader->job_count; i++) {
+        if (bh_band_job_held(&reader->source, reader->window[i].job)) {
+            reader->window[i].unheld_ms = now_ms;
+            any_held = true;
+        }
+    }
+    for (size_t i = 0; any_held && i < reader->job_count; i++)
+        if (!reader->window[i].job->in_flight)
+            reader->window[i].unheld_ms = now_ms;
+}
+
 /* Whether the job waits for silent nodes, though others have hinted that its chunk has moved. */
 static bool seems_gone(const struct place *place, uint64_t now_ms)
 {
@@ -138,12 +156,13 @@ static bool seems_gone(const struct place *place, uint64_t now_ms)
     if (!place->task || !(missing & ~place->lost))
         return false;
     bool likely = __builtin_popcount(missing) >= band->geometry->parity_shards;
-    return now_ms > place->started_ms + (likely ? LIKELY_GONE_MS : PERHAPS_GONE_MS);
+    return now_ms > place->unheld_ms + (likely ? LIKELY_GONE_MS : PERHAPS_GONE_MS);
 }
 
 static bool any_seems_gone(struct bh_stripe_reader *reader)
 {
     reader->now_ms = bh_now_ms();
+    excuse_held(reader, reader->now_ms);
     for (size_t i = 0; i < reader->job_count; i++)
         if (seems_gone(&reader->window[i], reader->now_ms))
             return true;
@@ -206,7 +225,7 @@ struct bh_stripe_reader *bh_stripe_reader_new(struct bh_fleet *fleet)
 {
     struct bh_stripe_reader *reader = g_new0(struct bh_stripe_reader, 1);
     reader->source.fleet = fleet;
-    reader->source.lane = bh_lane_new(bh_fleet_timing(fleet), 0);
+    reader->source.lane = bh_lane_new(bh_fleet_timing(fleet), bh_fleet_throttle(fleet), 0);
     return reader;
 }
 
@@ -247,11 +266,12 @@ static void end_overdue(struct bh_stripe_reader *reader)
 {
     uint64_t limit_ms = (uint64_t)OVERDUE_HEDGES * bh_fleet_timing(reader->source.fleet)->hedge_ms;
     uint64_t now_ms = bh_now_ms();
+    excuse_held(reader, now_ms);
     for (struct place *place = reader->window;
          place < reader->window + reader->job_count &&
          now_ms > place->started_ms + MIN(limit_ms, LIKELY_GONE_MS);
          place++) {
-        if (now_ms <= place->started_ms + limit_ms && !seems_gone(place, now_ms))
+        if (now_ms <= place->unheld_ms + limit_ms && !seems_gone(place, now_ms))
             continue;
         if (place->task && !place->task->result)
             fail_task(reader, place->task, -EAGAIN);

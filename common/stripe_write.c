@@ -240,8 +240,10 @@ static int judge(struct bh_fleet *fleet, const struct bh_fleet_map *map,
             target->failing_until_ms = until_ms;
         }
     }
-    if (stored == shards)
+    if (stored == shards) {
+        bh_fleet_note_passed(fleet, geometry->units);
         return 0;
+    }
     return met_full && !choose_group(map, HAS_ROOM).group ? -ENOSPC : -EAGAIN;
 }
 
@@ -274,18 +276,26 @@ static int await_shards(struct bh_fleet *fleet, struct bh_lane *lane,
 {
     uint32_t pending = (uint32_t)((1ULL << (geometry->data_shards + geometry->parity_shards)) - 1);
     uint64_t began_ms = bh_now_ms();
+    /* The time for which a shard was held back says nothing of how long its peers should take. */
+    uint64_t held_ms[BH_STRIPE_MAX_SHARDS] = {0};
+    uint64_t least_ms = PATIENCE_HEDGES * (uint64_t)bh_fleet_timing(fleet)->hedge_ms;
     /* Until one node has answered, the silence may be this host's own trouble. */
     uint64_t patience_ms = UINT64_MAX;
     int rc = 0;
     while (pending && !rc) {
         rc = bh_lane_wait(lane, cancel);
+        uint64_t now_ms = bh_now_ms();
         for (struct bh_transfer *transfer; (transfer = bh_lane_next(lane));) {
-            pending &= ~(1U << (transfer - transfers));
-            results[transfer - transfers] = transfer->result;
+            ptrdiff_t shard = transfer - transfers;
+            pending &= ~(1U << shard);
+            results[shard] = transfer->result;
             if (transfer->result >= 0)
-                patience_ms = MAX(PATIENCE_HEDGES * (uint64_t)bh_fleet_timing(fleet)->hedge_ms,
-                                  PATIENCE_PEERS * (bh_now_ms() - began_ms));
+                patience_ms = least_ms =
+                    MAX(least_ms, PATIENCE_PEERS * (now_ms - MAX(began_ms, held_ms[shard])));
         }
+        for (uint32_t shards = pending; shards; shards &= shards - 1)
+            if (bh_lane_held(lane, group->slots[geometry->slots[__builtin_ctz(shards)]]))
+                held_ms[__builtin_ctz(shards)] = now_ms;
         leave_silent(lane, group, geometry, pending, patience_ms);
     }
     return rc;

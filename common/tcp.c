@@ -142,6 +142,8 @@ static void finish(struct tcp_link *link, struct bh_transfer *transfer, GQueue *
 static bool take_reply(struct tcp_link *link, GQueue *done)
 {
     const struct bh_wire_reply *reply = &link->reply;
+    if (bh_link_take_notice(&link->base, reply))
+        return true;
     for (GList *entry = link->sent.head; entry; entry = entry->next) {
         struct bh_transfer *transfer = entry->data;
         if (transfer->request.sequence != reply->sequence)

@@ -19,11 +19,21 @@ int bh_hello_check(const struct bh_wire_hello *hello, uint64_t node, struct bh_e
     return 0;
 }
 
+bool bh_link_take_notice(struct bh_link *link, const struct bh_wire_reply *reply)
+{
+    if (le16toh(reply->status) != BH_WIRE_HELD || le32toh(reply->magic) != BH_WIRE_MAGIC ||
+        le16toh(reply->version) != BH_WIRE_VERSION || reply->sequence || reply->unit_count)
+        return false;
+    link->notices++;
+    return true;
+}
+
 bool bh_transfer_take_reply(struct bh_transfer *transfer, const struct bh_wire_reply *reply)
 {
     int status = le16toh(reply->status);
     bool has_body = status == BH_WIRE_OK && transfer->request.op != BH_WIRE_WRITE;
     if (le32toh(reply->magic) != BH_WIRE_MAGIC || le16toh(reply->version) != BH_WIRE_VERSION ||
+        status == BH_WIRE_HELD ||
         reply->unit_count != (has_body ? transfer->request.unit_count : 0))
         return false;
     transfer->result = status;

@@ -25,6 +25,7 @@ struct bh_link {
     const struct bh_transport *transport;
     bool greeted;         /* the right node has said hello */
     uint64_t moved_bytes; /* rises whenever the node shows life */
+    uint64_t notices;     /* of BH_WIRE_HELD, so far */
 
     /* The dialer's. */
     bool proven;  /* it has brought a reply */
@@ -80,5 +81,7 @@ static inline void bh_link_discard(struct bh_link *link)
 
 /* For the transports: whether the right node has answered, in a version that this host speaks. */
 int bh_hello_check(const struct bh_wire_hello *hello, uint64_t node, struct bh_error *error);
+/* Whether it is a well-formed BH_WIRE_HELD, which it then counts. */
+bool bh_link_take_notice(struct bh_link *link, const struct bh_wire_reply *reply);
 /* Sets the result from a reply with the transfer's sequence. False if that is malformed. */
 bool bh_transfer_take_reply(struct bh_transfer *transfer, const struct bh_wire_reply *reply);

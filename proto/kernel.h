@@ -171,6 +171,9 @@ struct bh_kernel_store {
     __s32 results[BH_STRIPE_MAX_SHARDS]; /* out: an enum bh_wire_status, or a negative errno */
 };
 
+/* MOVE and STORE return this in place of 0 while a server's BH_WIRE_HELD is fresh. */
+#define BH_KERNEL_HELD 1
+
 #define BH_KERNEL_IOCTL 0xBD
 #define BH_KERNEL_HELLO _IOWR(BH_KERNEL_IOCTL, 0, struct bh_kernel_hello)
 /* Waits for a call. -ENODEV once the mount is gone, or after END. */

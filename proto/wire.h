@@ -62,6 +62,8 @@ enum bh_wire_status {
     /*
      * No answer, but a notice with sequence 0: the node is alive, and QoS is holding this
      * connection's requests back. It is repeated well within BH_WIRE_HELD_MS while that lasts.
+     * Over RDMA the client posts one receive beyond its credits for it, and acknowledges it with an
+     * empty SEND once that is posted again. Until then the node sends no other.
      */
     BH_WIRE_HELD = 11,
 };

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 
 #define CREDITS BH_WIRE_RDMA_MAX_CREDITS
+#define RECEIVES (CREDITS + 1) /* one for a notice */
 #define SIGNAL_EVERY 8
 #define SEND_DEPTH (CREDITS + 2 * SIGNAL_EVERY)
 #define QUEUE_ENTRIES 2047 /* some devices add one, then round up to a power of two */
@@ -27,7 +28,7 @@ struct flight {
 /* Registered for this host's device alone. Each is used in turn. */
 struct messages {
     struct bh_wire_request requests[SEND_DEPTH];
-    struct bh_wire_reply replies[CREDITS];
+    struct bh_wire_reply replies[RECEIVES];
 };
 
 struct rdma_link {
@@ -51,7 +52,9 @@ struct rdma_link {
     GQueue unsent;
     struct flight flights[CREDITS];
     uint32_t in_flight;
-    /* Counts since it was made. The sends are also the requests' sequence. */
+    bool owes_receipt; /* for a notice */
+    /* Counts since it was made. */
+    uint64_t sequence;
     uint64_t sends, sends_retired;
     uint64_t receives, replies, replies_taken;
 };
@@ -64,12 +67,12 @@ static struct rdma_link *link_of(struct bh_rdma_member *member)
 /* Every reply has a receive waiting, since its request took one of as many credits. */
 static int post_receives(struct rdma_link *link, struct bh_error *error)
 {
-    struct ibv_sge pieces[CREDITS];
-    struct ibv_recv_wr work[CREDITS];
+    struct ibv_sge pieces[RECEIVES];
+    struct ibv_recv_wr work[RECEIVES];
     size_t count = 0;
-    for (; link->receives < link->replies_taken + CREDITS; link->receives++, count++) {
+    for (; link->receives < link->replies_taken + RECEIVES; link->receives++, count++) {
         pieces[count] =
-            (struct ibv_sge){(uintptr_t)&link->messages->replies[link->receives % CREDITS],
+            (struct ibv_sge){(uintptr_t)&link->messages->replies[link->receives % RECEIVES],
                              sizeof(struct bh_wire_reply), link->region->lkey};
         work[count] = (struct ibv_recv_wr){.sg_list = &pieces[count], .num_sge = 1};
         if (count)
@@ -100,7 +103,7 @@ static int make_queue_pair(struct rdma_link *link, struct bh_error *error)
     /* No query says how much a device takes inline, so this asks for a request, then for none. */
     for (int inlines = 1; inlines >= 0 && !link->member.queue; inlines--) {
         struct ibv_qp_init_attr wanted = {
-            .cap = {SEND_DEPTH, CREDITS, 1, 1, inlines ? sizeof(struct bh_wire_request) : 0}};
+            .cap = {SEND_DEPTH, RECEIVES, 1, 1, inlines ? sizeof(struct bh_wire_request) : 0}};
         link->inlines = inlines;
         rc = bh_rdma_hub_seat(link->hub, &link->member, domain, &wanted, 0, error);
     }
@@ -204,6 +207,11 @@ static void on_completion(struct bh_rdma_member *member, const struct ibv_wc *co
 /* The node keeps the key, so a body is checked only after it has been copied out of its reach. */
 static bool take_reply(struct rdma_link *link, const struct bh_wire_reply *reply, GQueue *done)
 {
+    if (!link->owes_receipt && bh_link_take_notice(&link->base, reply)) {
+        link->owes_receipt = true;
+        link->base.moved_bytes += sizeof *reply;
+        return true;
+    }
     struct flight *flight = link->flights;
     while (flight < link->flights + CREDITS &&
            !(flight->transfer && flight->transfer->request.sequence == reply->sequence))
@@ -242,14 +250,38 @@ static int board(struct rdma_link *link, struct bh_wire_request **request, struc
         memcpy(flight->buffer.body + units * sizeof(__le32), transfer->units,
                (size_t)units * BH_UNIT_BYTES);
     }
-    *request = &link->messages->requests[link->sends % SEND_DEPTH];
-    transfer->request.sequence = htole64(++link->sends);
+    *request = &link->messages->requests[link->sends++ % SEND_DEPTH];
+    transfer->request.sequence = htole64(++link->sequence);
     transfer->request.buffer_address = htole64((uintptr_t)flight->buffer.body);
     transfer->request.buffer_key = htole32(flight->buffer.key);
     transfer->request.buffer_bytes = htole32(BH_WIRE_BODY_BYTES(units));
     bh_request_sign(&transfer->request, link->welcome.hello.nonce, transfer->secret);
     **request = transfer->request;
     return 0;
+}
+
+static unsigned signal_flag(const struct rdma_link *link)
+{
+    return link->sends % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED;
+}
+
+static int post_sends(struct rdma_link *link, struct ibv_send_wr *work, struct bh_error *error)
+{
+    struct ibv_send_wr *refused;
+    int code = ibv_post_send(link->member.id->qp, work, &refused);
+    return code ? bh_fail(error, -ECONNRESET, "its queue pair failed: %s", g_strerror(code)) : 0;
+}
+
+/* Only once the notice's receive is posted again. */
+static int send_receipt(struct rdma_link *link, struct bh_error *error)
+{
+    if (!link->owes_receipt || link->sends - link->sends_retired == SEND_DEPTH)
+        return 0;
+    link->owes_receipt = false;
+    link->sends++;
+    struct ibv_send_wr work = {
+        .wr_id = link->sends, .opcode = IBV_WR_SEND, .send_flags = signal_flag(link)};
+    return post_sends(link, &work, error);
 }
 
 static int send_requests(struct rdma_link *link, struct bh_error *error)
@@ -272,15 +304,12 @@ static int send_requests(struct rdma_link *link, struct bh_error *error)
             .sg_list = &pieces[count],
             .num_sge = 1,
             .opcode = IBV_WR_SEND,
-            .send_flags = (link->inlines ? IBV_SEND_INLINE : 0) |
-                          (link->sends % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED),
+            .send_flags = (link->inlines ? IBV_SEND_INLINE : 0) | signal_flag(link),
         };
         if (count)
             work[count - 1].next = &work[count];
     }
-    struct ibv_send_wr *refused;
-    int code = count ? ibv_post_send(link->member.id->qp, work, &refused) : 0;
-    return code ? bh_fail(error, -ECONNRESET, "its queue pair failed: %s", g_strerror(code)) : 0;
+    return count ? post_sends(link, work, error) : 0;
 }
 
 static int rdma_progress(struct bh_link *base, short revents, GQueue *done, struct bh_error *error)
@@ -290,7 +319,7 @@ static int rdma_progress(struct bh_link *base, short revents, GQueue *done, stru
         bh_rdma_hub_serve(link->hub);
     link->stirred = false;
     for (; base->greeted && link->replies_taken < link->replies; link->replies_taken++)
-        if (!take_reply(link, &link->messages->replies[link->replies_taken % CREDITS], done))
+        if (!take_reply(link, &link->messages->replies[link->replies_taken % RECEIVES], done))
             return bh_fail(error, -EPROTO, "it sent a malformed reply");
     if (link->failure)
         return bh_fail(error, link->failure, "%s", link->cause.text);
@@ -301,7 +330,7 @@ static int rdma_progress(struct bh_link *base, short revents, GQueue *done, stru
     if (link->replies_taken < link->replies)
         return bh_fail(error, -EPROTO, "it sent a reply to no request");
     base->greeted = true;
-    int rc = post_receives(link, error);
+    int rc = post_receives(link, error) ?: send_receipt(link, error);
     return rc < 0 ? rc : send_requests(link, error);
 }
 

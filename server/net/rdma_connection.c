@@ -34,6 +34,8 @@ struct connection {
     uint64_t received, admitted, replied;
     struct bh_wire_reply notices[CREDITS]; /* replies without a body */
     uint64_t noticed, notices_posted;
+    struct bh_wire_reply held;
+    bool awaits_receipt; /* for that; the client has only one receive to spare */
 
     /* Jobs: WRITEs that need their body, those that have finished, and those with work posted. */
     GQueue hungry, finished, posted;
@@ -69,7 +71,10 @@ static void on_event(struct bh_rdma_member *member, const struct rdma_cm_event *
 static void take_request(struct connection *connection, const struct ibv_wc *completion,
                          const struct bh_wire_request *request)
 {
-    if (completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof *request)
+    if (completion->opcode == IBV_WC_RECV && completion->byte_len == 0 &&
+        connection->awaits_receipt)
+        connection->awaits_receipt = false;
+    else if (completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof *request)
         bh_guest_expel(&connection->guest, "a request had the wrong length");
     else if (connection->received - connection->replied == CREDITS)
         bh_guest_expel(&connection->guest, "it sent more requests than it had credits");
@@ -162,7 +167,7 @@ static struct ibv_send_wr *add_work(struct connection *connection, struct batch 
     };
     if (index > 0)
         batch->work[index - 1].next = &batch->work[index];
-    connection->replied += opcode == IBV_WR_SEND;
+    connection->replied += opcode == IBV_WR_SEND && data != &connection->held;
     return &batch->work[index];
 }
 
@@ -186,6 +191,17 @@ static void ask_signal(struct connection *connection, struct ibv_send_wr *work)
     if (!connection->waiting_since_ms)
         connection->waiting_since_ms = bh_now_ms();
     bh_loop_watch(connection->guest.loop);
+}
+
+/* A notice that cannot go now is dropped, since another is due soon. */
+static void say_held(struct connection *connection, struct batch *batch)
+{
+    if (connection->guest.owes_held && !connection->awaits_receipt && has_room(connection, 1)) {
+        connection->held = bh_job_reply(&(struct bh_wire_request){0}, BH_WIRE_HELD);
+        add_work(connection, batch, IBV_WR_SEND, &connection->held, sizeof connection->held);
+        connection->awaits_receipt = true;
+    }
+    connection->guest.owes_held = false;
 }
 
 /* Replies come first, since work behind a READ waits whenever too many of those are under way. */
@@ -223,6 +239,7 @@ static void post(struct connection *connection)
 {
     struct batch batch;
     batch.count = 0;
+    say_held(connection, &batch);
     gather(connection, &batch);
     struct ibv_send_wr *refused;
     if (batch.count > 0 && ibv_post_send(connection->member.id->qp, batch.work, &refused) != 0)

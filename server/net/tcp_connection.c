@@ -40,6 +40,8 @@ struct connection {
         struct bh_wire_reply refusal;
     };
     struct bh_outgoing notice;
+    struct bh_wire_reply held_reply;
+    struct bh_outgoing held;
 
     GQueue outgoing;
     bool sending;
@@ -70,7 +72,7 @@ static void dequeue(struct connection *connection)
 {
     struct bh_outgoing *outgoing = g_queue_pop_head_link(&connection->outgoing)->data;
     outgoing->length_bytes = 0;
-    if (outgoing != &connection->notice)
+    if (outgoing != &connection->notice && outgoing != &connection->held)
         bh_guest_give_back(&connection->guest, BH_OWNER(outgoing, struct bh_job, reply));
 }
 
@@ -226,11 +228,25 @@ static void dismantle(struct connection *connection)
     g_free(connection);
 }
 
+/* One that has yet to leave will do. */
+static void say_held(struct connection *connection)
+{
+    connection->guest.owes_held = false;
+    if (connection->held.length_bytes > 0)
+        return;
+    connection->held_reply = bh_job_reply(&(struct bh_wire_request){0}, BH_WIRE_HELD);
+    connection->held.data = (const uint8_t *)&connection->held_reply;
+    connection->held.length_bytes = sizeof connection->held_reply;
+    enqueue(connection, &connection->held);
+}
+
 static void advance(struct bh_guest *guest)
 {
     struct connection *connection = BH_OWNER(guest, struct connection, guest);
     for (bool more = !guest->closed && !connection->receiving; more;)
         more = connection->phase == AWAIT_HEADER ? take_header(connection) : take_body(connection);
+    if (guest->owes_held && !guest->closed)
+        say_held(connection);
     if (guest->closed)
         dismantle(connection);
     else
