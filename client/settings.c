@@ -44,6 +44,7 @@ int bh_settings_load(const char *path, struct bh_settings *settings, struct bh_e
         {"pkcs11", BH_CONFIG_PATHS, false, &settings->pkcs11, 0, 0},
         {"key_timeout_sec", BH_CONFIG_NUMBER, false, &settings->key_timeout_sec, 1, 100},
         {"log_directory", BH_CONFIG_PATH, false, &settings->log_directory, 0, 0},
+        {"metrics_listen", BH_CONFIG_TEXT, false, &settings->metrics_listen, 0, 0},
         {"memory_limit", BH_CONFIG_SIZE, false, &settings->memory_limit_bytes,
          BH_MEMORY_LIMIT_MIN_BYTES, BH_MEMORY_LIMIT_MAX_BYTES},
         {"read_timeout_sec", BH_CONFIG_NUMBER, false, &settings->read_timeout_sec, 1, 86400},
@@ -101,5 +102,6 @@ void bh_settings_clear(struct bh_settings *settings)
     g_clear_pointer(&settings->kmip, g_ptr_array_unref);
     g_clear_pointer(&settings->pkcs11, g_ptr_array_unref);
     g_free(settings->log_directory);
+    g_free(settings->metrics_listen);
     *settings = (struct bh_settings){0};
 }

@@ -8,6 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Any file of a mount that serves /metrics gives the address as this attribute. */
+#define BH_XATTR_METRICS "system.bulkhead.metrics"
+
 #define BH_MEMORY_LIMIT_MIN_BYTES (128 * BH_MIB)
 #define BH_MEMORY_LIMIT_MAX_BYTES (1024 * BH_GIB)
 #define BH_CLIENT_RDMA_MEMORY_BYTES (256 * BH_MIB)
@@ -23,7 +26,8 @@ struct bh_settings {
     GPtrArray *kmip;       /* paths of files that each describe a key server; may be NULL */
     GPtrArray *pkcs11;     /* likewise for tokens */
     uint64_t key_timeout_sec;
-    char *log_directory; /* for `bulkhead mount`; may be NULL */
+    char *log_directory;  /* for `bulkhead mount`; may be NULL */
+    char *metrics_listen; /* likewise; the client daemon judges it */
     uint64_t memory_limit_bytes;
     uint64_t read_timeout_sec;
     uint64_t max_file_extents;

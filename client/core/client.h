@@ -8,6 +8,7 @@
 #pragma once
 
 #include "client/core/outer_store.h"
+#include "client/core/tally.h"
 #include "client/settings.h"
 #include "proto/mount.pb-c.h"
 
@@ -60,6 +61,7 @@ struct bh_client_options {
     bool commit_on_close;
     struct bh_outer_cache outer;
     struct bh_outer_store outer_store; /* all zero if there is none */
+    struct bh_tally *tally;            /* may be NULL */
 };
 
 /* What `options` points to must outlive the client. */

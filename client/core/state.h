@@ -67,8 +67,11 @@ struct bh_journal {
     uint64_t wanted_number;         /* somebody waits for this one */
     uint64_t last_directory_rename; /* on which any path may depend */
     uint64_t sequence;
-    uint64_t bytes;      /* of memory */
-    uint64_t data_bytes; /* that its writes cover */
+    uint64_t bytes;       /* of memory */
+    uint64_t data_bytes;  /* that its writes cover */
+    uint32_t write_count; /* of its changes; the others are metadata ops */
+    uint32_t window_ops;  /* these two are the MDS's Pace */
+    uint32_t piece_ops;
     struct bh_commit *commit;
     int drop_error; /* why it was last dropped */
 };

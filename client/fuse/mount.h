@@ -20,6 +20,8 @@ struct bh_mount {
     struct bh_places *places;
     _Atomic bool serving; /* the kernel has caches, and takes notices about them */
     int ready_fd;
+    struct bh_tally *tally;      /* NULL if the mount serves no metrics */
+    const char *metrics_address; /* likewise */
     /* Set only if bulkhead.ko is to stack on the mount, and carry its files' data. */
     struct bh_kernel *kernel;
     void (*amend_operations)(struct fuse_lowlevel_ops *operations);
