@@ -38,6 +38,8 @@ RULES = [
     ("POST V/credentials", "realm_admin tenant_admin mount_only"),
     (r"\w+ V/key.*", "realm_admin tenant_admin"),
     ("GET V/du", "realm_admin tenant_admin mount_only auditor"),
+    ("GET /v1/activity.*", "realm_admin operator tenant_admin auditor"),
+    ("GET /v1/usage.*", "realm_admin operator tenant_admin billing"),
     ("GET .*", "realm_admin tenant_admin auditor"),
     (r"\w+ (V.*|/v1/(tenants/{tenant}/volumes|users.*|tokens.*|erasures.*))",
      "realm_admin tenant_admin"),
@@ -46,7 +48,8 @@ RULES = [
 # With a token only; a mount's certificate can just look and renew itself.
 NOT_FOR_MOUNTS = ("POST V/credentials", "POST /v1/logout")
 # These name no tenant, and show a confined caller its own part.
-SELF_CONFINED = "/v1/(whoami|logout|tenants|volumes|networks|(users|tokens|erasures|audit).*)"
+SELF_CONFINED = ("/v1/(whoami|logout|tenants|volumes|networks"
+                 "|(users|tokens|erasures|audit|activity|usage).*)")
 
 
 def name_of(method, path):
