@@ -90,6 +90,19 @@ def test_every_workload_runs_on_a_directory_without_a_config(place, depth):
         assert row["depth"] == (1 if row["name"] == "weight-map" else depth)
 
 
+def test_a_mixed_run_has_each_tenant_alone_and_then_together(place):
+    mixed = "bench", place, "--writer", place, "--storm", place, "--size", "2M", "--duration", "1"
+    rows = json.loads(succeeded(bulkhead(*mixed, "--rate", "50", "--json")))["workloads"]
+    assert [(row["name"], row["company"]) for row in rows] == [
+        (name, company) for company in ("alone", "mixed")
+        for name in ("inference", "checkpoint", "metadata-storm")]
+    assert all(row["operations"] > 0 for row in rows)
+    assert rows[0]["operations"] <= 50 * rows[0]["elapsed_sec"] + 4 * rows[0]["passes"]
+    assert "leave out --workloads" in refused(bulkhead(*mixed, "--workloads", "kv-cache"))
+    assert "mixed run" in refused(bulkhead("bench", place, "--rate", "5"))
+    assert "cannot make a directory" in refused(bulkhead("bench", place, "--storm", place / "no"))
+
+
 def test_reads_that_it_calls_cold_come_from_the_drive(place):
     before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
     rows = json.loads(succeeded(bulkhead("bench", place, "--size", "4M", "--json")))["workloads"]

@@ -1,21 +1,17 @@
 """Tenants' subnets, untagged, across network namespaces. guest_vlan.py has the tags and RDMA."""
 
-import hashlib
 import socket
-import ssl
-import struct
 from pathlib import Path
 
 import pytest
 
-import control
 import lan
 from harness import (MIB, PATIENCE_SEC, SMALL, edit_config, read_config, refused, run,
                      wait_until, write_synced)
+from raw_client import DENIED, NO_TARGET, fetch_capability, read_statuses
 from test_durability import content
 
 ON_TRUNK = {"network_parent": "trunk"}
-NO_TARGET, DENIED = 2, 5
 
 
 @pytest.fixture
@@ -33,56 +29,6 @@ def hosts():
 
 def dial(host, address, source):
     return host.call(socket.create_connection, address, PATIENCE_SEC, (source, 0))
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, data):
-    return varint(number << 3 | 2) + varint(len(data)) + data
-
-
-def fields(message):
-    """Of a protobuf message that has only varints and strings."""
-    stream = iter(message)
-
-    def take(byte):
-        return byte if byte < 128 else byte & 127 | take(next(stream)) << 7
-    found = {}
-    for byte in stream:
-        key, value = take(byte), take(next(stream))
-        found[key >> 3] = bytes(next(stream) for _ in range(value)) if key & 7 else value
-    return found
-
-
-def fetch_capability(connection, config):
-    """Attaches, joins and leaves. Returns the token and its secret."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    context.load_verify_locations(config.with_suffix(".pem"))
-    context.load_cert_chain(config.with_suffix(".pem"))
-    connection.sendall(control.PREFACE)
-    replies = []
-    with context.wrap_socket(connection) as mds:
-        for body in (field(16, field(1, config.stem.encode()) + field(2, b"data")),
-                     field(18, field(2, b"i" * 16) + b"\x40\x01"), field(21, b"")):
-            mds.sendall(control.frame(b"\x08\x01" + body))
-            replies.append(fields(control.read_frame(mds)[control.FRAME_HEADER.size:]))
-            assert 2 not in replies[-1], replies[-1]
-    capability = fields(fields(replies[1][18])[2])
-    return capability[1], capability[2]
-
-
-def read_status(connection, token, secret):
-    """A READ from target 0: NO_TARGET shows that the capability was taken."""
-    with connection, connection.makefile("rb") as node:
-        nonce = node.read(32)[16:]
-        request = struct.pack("<4sHBBQ32s3Q4I4BI32s32x", b"BKHD", 1, 1, 0, 1, token,
-                              0, 1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, b"\0\1")
-        mac = hashlib.blake2b(nonce + request, key=secret, digest_size=32).digest()[:16]
-        connection.sendall(request + mac)
-        return struct.unpack_from("<H", node.read(32), 6)[0]
 
 
 def port_of(daemon):
@@ -138,14 +84,15 @@ def test_a_volume_is_served_on_its_network_only(hosts, make_realm):
     edit_config(config, mds=own)
 
     # So does each node, for red's own capability.
-    capability = fetch_capability(dial(red, mds, "10.1.0.1"), config)
+    capability = fetch_capability(dial(red, mds, "10.1.0.1"), config.with_suffix(".pem"),
+                                  config.stem)
     for server, node, blue_node in zip(realm.servers, nodes, blue_nodes):
-        assert read_status(dial(red, node, "10.1.0.1"), *capability) == NO_TARGET
-        assert read_status(dial(blue, node, "10.2.0.1"), *capability) == DENIED
-        assert read_status(dial(blue, blue_node, "10.2.0.1"), *capability) == DENIED
-        assert read_status(dial(red, blue_node, "10.1.0.1"), *capability) == DENIED
+        assert read_statuses(dial(red, node, "10.1.0.1"), *capability) == [NO_TARGET]
+        assert read_statuses(dial(blue, node, "10.2.0.1"), *capability) == [DENIED]
+        assert read_statuses(dial(blue, blue_node, "10.2.0.1"), *capability) == [DENIED]
+        assert read_statuses(dial(red, blue_node, "10.1.0.1"), *capability) == [DENIED]
         base = socket.create_connection(("127.0.0.1", port_of(server)))
-        assert read_status(base, *capability) == DENIED
+        assert read_statuses(base, *capability) == [DENIED]
 
     # An address of red's is no use on another device, even with a route that leads back there.
     outsider.ip("address add 10.1.0.2/24 dev eth0")

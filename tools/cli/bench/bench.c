@@ -1,21 +1,23 @@
 /* `bulkhead bench`: runs a plan's jobs one after another. */
 #include "tools/cli/admin.h"
 #include "tools/cli/bench/interrupt.h"
+#include "tools/cli/bench/mixed.h"
 #include "tools/cli/bench/progress.h"
 #include "tools/cli/bench/summary.h"
 #include "tools/cli/report.h"
 
-static int check_room(const struct bh_bench_plan *plan, const struct bh_bench_store *store,
-                      struct bh_error *error)
+static int check_room(const struct bh_bench_plan *plan, unsigned index,
+                      const struct bh_bench_store *store, struct bh_error *error)
 {
-    if (plan->needed_bytes <= store->free_bytes)
+    if (plan->needed_bytes[index] <= store->free_bytes)
         return 0;
-    g_autofree char *needed = g_format_size_full(plan->needed_bytes, G_FORMAT_SIZE_IEC_UNITS);
+    g_autofree char *needed =
+        g_format_size_full(plan->needed_bytes[index], G_FORMAT_SIZE_IEC_UNITS);
     g_autofree char *room = g_format_size_full(store->free_bytes, G_FORMAT_SIZE_IEC_UNITS);
     return bh_fail(error, -ENOSPC,
                    "the benchmark needs %s, and %.300s has %s free: make room, or lower --size or "
                    "--files",
-                   needed, plan->path, room);
+                   needed, plan->paths[index], room);
 }
 
 /* Adds the job's figures to `rows`, unless that is NULL. */
@@ -34,7 +36,7 @@ static int run_job(const char *label, const struct bh_bench_job *job, struct bh_
 static int run_plan(const struct bh_bench_plan *plan, struct bh_scratch *scratch, json_t *rows,
                     struct bh_error *error)
 {
-    int rc = check_room(plan, scratch->store, error);
+    int rc = 0;
     for (unsigned i = 0; i < plan->job_count && rc == 0; i++) {
         const struct bh_bench_job *job = &plan->jobs[i];
         const struct bh_workload *workload = job->workload;
@@ -58,18 +60,21 @@ int bh_run_bench(const struct bh_call *call, struct bh_error *error)
     if (rc < 0)
         return rc;
     const atomic_int *stop = bh_interrupt_catch();
-    struct bh_scratch scratch;
-    rc = bh_scratch_make(&scratch, plan.volume.name ? &plan.volume : NULL, plan.path, plan.seed,
-                         stop, error);
-    if (rc < 0) {
-        bh_interrupt_obey();
-        return rc;
+    struct bh_scratch scratches[BH_BENCH_MAX_PATHS] = {0};
+    for (unsigned i = 0; i < plan.path_count && rc == 0; i++) {
+        rc = bh_scratch_make(&scratches[i], i == 0 && plan.volume.name ? &plan.volume : NULL,
+                             plan.paths[i], plan.seed, stop, error);
+        rc = rc ?: check_room(&plan, i, scratches[i].store, error);
     }
 
     g_autoptr(json_t) rows = json_array();
-    rc = run_plan(&plan, &scratch, rows, error);
+    if (rc == 0)
+        rc = plan.path_count > 1 ? bh_bench_mixed_run(&plan, scratches, rows, error)
+                                 : run_plan(&plan, scratches, rows, error);
     struct bh_error leftover;
-    int removed = bh_scratch_remove(&scratch, &leftover);
+    int removed = 0;
+    for (unsigned i = 0; i < plan.path_count && scratches[i].store; i++)
+        removed = bh_scratch_remove(&scratches[i], &leftover) ?: removed;
 
     if (call->option[BH_OPTION_JSON] && rc == 0)
         bh_summary_print_json(&plan, rows);

@@ -9,6 +9,8 @@
 #define DEFAULT_SIZE_BYTES (2 * BH_GIB)
 #define DEFAULT_SAMPLES 4096
 #define DEFAULT_LIMIT_SEC 10
+#define DEFAULT_RATE 1000
+#define MAX_RATE 10000000
 #define MAX_SIZE_BYTES (BH_GIB << 20)
 #define MAX_BLOCK_BYTES BH_GIB
 #define MAX_BUFFER_GIB 4
@@ -26,6 +28,7 @@ struct choices {
     uint64_t depth;
     uint64_t duration_sec;
     uint64_t seed;
+    uint64_t rate;
 };
 
 static int read_numbers(const struct bh_call *call, struct choices *choices, struct bh_error *error)
@@ -41,6 +44,7 @@ static int read_numbers(const struct bh_call *call, struct choices *choices, str
         {BH_OPTION_DEPTH, 1, MAX_DEPTH, &choices->depth},
         {BH_OPTION_DURATION, 1, MAX_DURATION_SEC, &choices->duration_sec},
         {BH_OPTION_SEED, 0, UINT32_MAX, &choices->seed},
+        {BH_OPTION_RATE, 1, MAX_RATE, &choices->rate},
     };
     int rc = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(numbers) && rc == 0; i++) {
@@ -134,6 +138,47 @@ static int make_job(const struct bh_workload *workload, const struct choices *ch
     return 0;
 }
 
+static void add_tenant(struct bh_bench_plan *plan, const char *path, struct bh_bench_job job)
+{
+    plan->paths[plan->job_count] = path;
+    plan->needed_bytes[plan->job_count] = job.files.count * job.files.file_bytes;
+    plan->jobs[plan->job_count++] = job;
+    plan->path_count = plan->job_count;
+}
+
+/* --threads and --block-size are the reader's alone. */
+static int plan_mixed(const struct bh_call *call, struct choices choices,
+                      struct bh_bench_plan *plan, struct bh_error *error)
+{
+    if (call->option[BH_OPTION_WORKLOADS] || call->option[BH_OPTION_FILES] ||
+        call->option[BH_OPTION_DEPTH])
+        return bh_fail(error, -EINVAL,
+                       "--writer and --storm make a mixed run, which has workloads of its own: "
+                       "leave out --workloads, --files and --depth");
+    choices.duration_sec = choices.duration_sec ?: DEFAULT_LIMIT_SEC;
+    struct bh_bench_job reader, writer;
+    if (make_job(&bh_workload_inference, &choices, &reader, error) < 0)
+        return -EINVAL;
+    reader.rate = choices.rate ?: DEFAULT_RATE;
+    add_tenant(plan, plan->paths[0], reader);
+
+    choices.threads = choices.block_bytes = 0;
+    if (make_job(bh_workload_writer(BH_FILES_RANKS), &choices, &writer, error) < 0)
+        return -EINVAL;
+    writer.limit_sec = choices.duration_sec;
+    writer.repeats = true;
+    if (call->option[BH_OPTION_WRITER])
+        add_tenant(plan, call->option[BH_OPTION_WRITER], writer);
+    if (call->option[BH_OPTION_STORM])
+        add_tenant(plan, call->option[BH_OPTION_STORM],
+                   (struct bh_bench_job){.workload = &bh_workload_storm,
+                                         .threads = bh_workload_storm.default_threads,
+                                         .depth = 1,
+                                         .limit_sec = choices.duration_sec,
+                                         .repeats = true});
+    return 0;
+}
+
 int bh_bench_plan_make(const struct bh_call *call, struct bh_bench_plan *plan,
                        struct bh_error *error)
 {
@@ -143,7 +188,8 @@ int bh_bench_plan_make(const struct bh_call *call, struct bh_bench_plan *plan,
         read_workloads(call, chosen, error) < 0)
         return -EINVAL;
     *plan = (struct bh_bench_plan){
-        .path = bh_call_argument(call, 0),
+        .paths = {bh_call_argument(call, 0)},
+        .path_count = 1,
         .volume = {call->option[BH_OPTION_LIBRARY], call->option[BH_OPTION_CONFIG],
                    call->option[BH_OPTION_KEY_FILE]},
         .seed = choices.seed,
@@ -154,6 +200,11 @@ int bh_bench_plan_make(const struct bh_call *call, struct bh_bench_plan *plan,
     if (plan->volume.key_file && !plan->volume.name)
         return bh_fail(error, -EINVAL, "--key-file is for --library: give both, or neither");
 
+    if (call->option[BH_OPTION_WRITER] || call->option[BH_OPTION_STORM])
+        return plan_mixed(call, choices, plan, error);
+    if (choices.rate)
+        return bh_fail(error, -EINVAL, "--rate is for a mixed run: give --writer or --storm too");
+
     bool counted[BH_FILE_KINDS] = {false};
     for (int i = 0; i < BH_WORKLOAD_COUNT; i++) {
         if (!chosen[i])
@@ -162,7 +213,7 @@ int bh_bench_plan_make(const struct bh_call *call, struct bh_bench_plan *plan,
         if (make_job(&bh_workloads[i], &choices, job, error) < 0)
             return -EINVAL;
         if (!counted[job->workload->kind])
-            plan->needed_bytes += job->files.count * job->files.file_bytes;
+            plan->needed_bytes[0] += job->files.count * job->files.file_bytes;
         counted[job->workload->kind] = true;
     }
     return 0;

@@ -4,11 +4,15 @@
 #include "tools/cli/bench/workload.h"
 #include "tools/cli/command.h"
 
+#define BH_BENCH_MAX_PATHS 3
+
 struct bh_bench_plan {
-    const char *path;
-    struct bh_bench_store_volume volume; /* its name is NULL unless the library is used */
+    /* With several it is a mixed run, and each has the job of the same index. */
+    const char *paths[BH_BENCH_MAX_PATHS];
+    unsigned path_count;
+    struct bh_bench_store_volume volume; /* of the first path; its name is NULL for a mount */
     uint64_t seed;
-    uint64_t needed_bytes;
+    uint64_t needed_bytes[BH_BENCH_MAX_PATHS];
     unsigned job_count;
     struct bh_bench_job jobs[BH_WORKLOAD_COUNT];
 };

@@ -20,12 +20,14 @@ struct bh_bench_progress {
 static void draw(const struct bh_bench_progress *progress, uint64_t moved_bytes, double elapsed_sec)
 {
     const struct bh_bench_job *job = progress->job;
-    double by_bytes = (double)moved_bytes / (double)(job->files.count * job->files.file_bytes);
+    double by_bytes =
+        (double)moved_bytes / (double)MAX(job->files.count * job->files.file_bytes, 1);
     double by_time = job->limit_sec ? elapsed_sec / (double)job->limit_sec : 0;
     double done = MIN(job->repeats ? by_time : MAX(by_bytes, by_time), 1);
     g_autofree char *bar = g_strnfill((size_t)(done * BAR_COLUMNS), '#');
     g_autofree char *state =
-        !moved_bytes ? g_strdup("starting")
+        !job->files.count ? g_strdup("")
+        : !moved_bytes    ? g_strdup("starting")
         : done == 1 && job->workload->access == BH_ACCESS_CREATE
             ? g_strdup("syncing")
             : g_strdup_printf("%.0f MB/s", (double)moved_bytes / 1e6 / MAX(elapsed_sec, 1e-3));
@@ -44,7 +46,7 @@ static void *follow(void *argument)
     do {
         uint64_t moved_bytes = progress->outcome->moved_bytes;
         int64_t now_us = g_get_monotonic_time();
-        if (!moved_bytes)
+        if (!moved_bytes && progress->job->files.count)
             began_us = now_us;
         draw(progress, moved_bytes, (double)(now_us - began_us) / 1e6);
     } while (!g_async_queue_timeout_pop(progress->stop, REFRESH_US));

@@ -94,7 +94,11 @@ int bh_bench_job_run(const struct bh_bench_job *job, struct bh_scratch *scratch,
 {
     uint64_t deadline_ns = UINT64_MAX;
     do {
-        if (job->workload->access != BH_ACCESS_CREATE) {
+        if (job->workload->access == BH_ACCESS_CREATE) {
+            int rc = bh_scratch_clear(scratch, job, error);
+            if (rc < 0)
+                return rc;
+        } else {
             int warmth = bh_scratch_chill(scratch, job, error);
             if (warmth < 0)
                 return warmth;

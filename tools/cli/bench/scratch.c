@@ -57,6 +57,19 @@ int bh_scratch_fail(const struct bh_scratch *scratch, const struct bh_bench_job 
                                name_of(job->workload->kind, index).text);
 }
 
+int bh_scratch_clear(struct bh_scratch *scratch, const struct bh_bench_job *job,
+                     struct bh_error *error)
+{
+    enum bh_file_kind kind = job->workload->kind;
+    for (; scratch->made[kind] > 0; scratch->made[kind]--) {
+        unsigned index = scratch->made[kind] - 1;
+        int rc = scratch->store->ops->unlink(scratch->store, name_of(kind, index).text);
+        if (rc < 0)
+            return bh_scratch_fail(scratch, job, index, rc, "remove", error);
+    }
+    return 0;
+}
+
 int bh_scratch_open(struct bh_scratch *scratch, const struct bh_bench_job *job, unsigned index,
                     struct bh_bench_store_file *file, struct bh_error *error)
 {

@@ -19,6 +19,10 @@ int bh_scratch_make(struct bh_scratch *scratch, const struct bh_bench_store_volu
                     struct bh_error *error);
 int bh_scratch_remove(struct bh_scratch *scratch, struct bh_error *error);
 
+/* Removes the files of the job's kind. */
+int bh_scratch_clear(struct bh_scratch *scratch, const struct bh_bench_job *job,
+                     struct bh_error *error);
+
 /* Opens one of the job's files as its workload does. Any thread. */
 int bh_scratch_open(struct bh_scratch *scratch, const struct bh_bench_job *job, unsigned index,
                     struct bh_bench_store_file *file, struct bh_error *error);

@@ -55,7 +55,7 @@ json_t *bh_summary_row(const struct bh_bench_job *job, const struct bh_outcome *
 
 void bh_summary_print_json(const struct bh_bench_plan *plan, json_t *rows)
 {
-    g_autofree char *path = g_utf8_make_valid(plan->path, -1);
+    g_autofree char *path = g_utf8_make_valid(plan->paths[0], -1);
     g_autoptr(json_t) report =
         json_pack("{ss ss ss? sI sO}", "version", BH_VERSION, "path", path, "library",
                   plan->volume.name, "seed", (json_int_t)plan->seed, "workloads", rows);
@@ -75,13 +75,32 @@ static void round_off(json_t *row, const char *key, double unit)
     json_object_set_new(row, key, json_sprintf("%.*f", decimals, value));
 }
 
+/* The rows of a mixed run: each job alone, then each in company. The first is the reader. */
+static void print_comparison(const json_t *rows)
+{
+    size_t count = 0;
+    while (g_strcmp0(json_string_value(json_object_get(json_array_get(rows, count), "company")),
+                     "alone") == 0)
+        count++;
+    for (size_t i = 0; i < count && count + i < json_array_size(rows); i++) {
+        const json_t *alone = json_array_get(rows, i), *mixed = json_array_get(rows, count + i);
+        const char *name = json_string_value(json_object_get(alone, "name"));
+        const char *key = i == 0 ? "p99_us" : "operations_per_sec";
+        double ratio = number_at(mixed, key) / MAX(number_at(alone, key), 1e-9);
+        if (i == 0)
+            printf("Mixed, %s has %.2f times the p99 that it has alone.\n", name, ratio);
+        else
+            printf("Mixed, %s keeps %.0f%% of its speed.\n", name, ratio * 100);
+    }
+}
+
 static void print_notes(const json_t *rows)
 {
     bool seen[G_N_ELEMENTS(warmths)] = {false};
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         const char *cache = json_string_value(json_object_get(row, "cache"));
-        if (!cache)
+        if (!cache && !json_object_get(row, "company"))
             printf("The checkpoint's time includes %.3f s of fsync after its last write.\n",
                    number_at(row, "sync_sec"));
         for (size_t j = 0; j < G_N_ELEMENTS(warmths); j++) {
@@ -112,6 +131,10 @@ void bh_summary_print_table(const json_t *rows)
     g_autoptr(json_t) shown = json_deep_copy(rows);
     for (size_t i = 0; i < json_array_size(shown); i++) {
         json_t *row = json_array_get(shown, i);
+        const char *company = json_string_value(json_object_get(row, "company"));
+        const char *name = json_string_value(json_object_get(row, "name"));
+        if (company)
+            json_object_set_new(row, "name", json_sprintf("%s, %s", name, company));
         round_off(row, "elapsed_sec", 1);
         round_off(row, "bytes_per_sec", 1e6);
         round_off(row, "operations_per_sec", 1);
@@ -120,5 +143,6 @@ void bh_summary_print_table(const json_t *rows)
         round_off(row, "p99_us", 1e3);
     }
     bh_report_table(shown, columns);
+    print_comparison(rows);
     print_notes(rows);
 }

@@ -25,6 +25,7 @@ struct bh_bench_worker {
     struct operation *operations;
     struct bh_bench_transfer **batch;
     uint64_t step;
+    uint64_t first_ns; /* when its first operation was due, if the job has a rate */
     uint64_t ended_ns;
     uint64_t published_ns;
     uint64_t unpublished_bytes;
@@ -48,6 +49,24 @@ static void fail_on(struct bh_bench_worker *worker, unsigned file, int code, con
                      &worker->error);
 }
 
+/*
+ * Sleeps until the operation is due. If it is overdue, returns by how much: a program's requests
+ * would have queued behind a slow one, and leaving that out would flatter a file system that
+ * stalls.
+ */
+static uint64_t await_turn(struct bh_bench_worker *worker)
+{
+    const struct bh_bench_job *job = worker->pass->job;
+    uint64_t now_ns = bh_clock_ns(CLOCK_MONOTONIC);
+    worker->first_ns = worker->first_ns ?: now_ns;
+    double turn = (double)((worker->step - 1) * job->threads + worker->index);
+    uint64_t due_ns = worker->first_ns + (uint64_t)(turn * 1e9 / (double)job->rate);
+    if (due_ns <= now_ns)
+        return now_ns - due_ns;
+    g_usleep((due_ns - now_ns) / 1000);
+    return 0;
+}
+
 /* Readies the next operation. False if there is to be none. */
 static bool begin(struct bh_bench_worker *worker, struct operation *operation)
 {
@@ -65,12 +84,12 @@ static bool begin(struct bh_bench_worker *worker, struct operation *operation)
     if (worker->writes)
         bh_scratch_fill(pass->scratch, pass->job, place, transfer->buffer);
 
-    operation->spent_ns = 0;
+    operation->spent_ns = pass->job->rate ? await_turn(worker) : 0;
     if (pass->files)
         return true;
     uint64_t began_ns = bh_clock_ns(CLOCK_MONOTONIC);
     int rc = bh_scratch_open(pass->scratch, pass->job, place->file, transfer->file, &worker->error);
-    operation->spent_ns = bh_clock_ns(CLOCK_MONOTONIC) - began_ns;
+    operation->spent_ns += bh_clock_ns(CLOCK_MONOTONIC) - began_ns;
     bh_pass_fail(pass, rc, &worker->error);
     return rc == 0;
 }

@@ -12,6 +12,11 @@ const struct bh_workload bh_workloads[BH_WORKLOAD_COUNT] = {
     {"data-loader", BH_FILES_SAMPLES, BH_ACCESS_READ, true, 8, 128 * BH_KIB},
 };
 
+const struct bh_workload bh_workload_inference = {
+    "inference", BH_FILES_RANKS, BH_ACCESS_DIRECT, true, 4, 128 * BH_KIB};
+const struct bh_workload bh_workload_storm = {
+    "metadata-storm", BH_FILES_SAMPLES, BH_ACCESS_CREATE, false, 4, 0};
+
 const struct bh_workload *bh_workload_writer(enum bh_file_kind kind)
 {
     static const struct bh_workload unpack = {"unpack", BH_FILES_SAMPLES, BH_ACCESS_CREATE, false,

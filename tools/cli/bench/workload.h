@@ -28,6 +28,9 @@ struct bh_workload {
 #define BH_WORKLOAD_COUNT 5
 extern const struct bh_workload bh_workloads[BH_WORKLOAD_COUNT];
 
+/* The mixed run's, beside `checkpoint`. */
+extern const struct bh_workload bh_workload_inference, bh_workload_storm;
+
 /* The workload that makes these files. */
 const struct bh_workload *bh_workload_writer(enum bh_file_kind kind);
 
@@ -39,7 +42,8 @@ struct bh_bench_job {
     unsigned depth;
     uint64_t block_bytes;
     uint64_t limit_sec; /* 0 for none */
-    bool repeats;       /* until the limit */
+    bool repeats;       /* until the limit; a writer first removes what it wrote */
+    uint64_t rate; /* operations a second of all threads, evenly spaced; 0 for as many as it can */
 };
 
 struct bh_place {
