@@ -29,6 +29,8 @@ struct bh_service {
     _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
     _Atomic uint64_t keys_version;
     _Atomic uint64_t client_seen_ms;
+    _Atomic uint64_t ordered_ms;
+    struct bh_incidents incidents;
     atomic_uint connections[BH_SERVICE_TRANSPORTS];
 
     GMutex lock; /* guards the keys and networks */
@@ -43,6 +45,7 @@ struct bh_service *bh_service_new(GPtrArray *targets, uint64_t depth_bytes)
     struct bh_service *service = g_new0(struct bh_service, 1);
     service->targets = targets;
     service->keys_version = 1;
+    service->ordered_ms = bh_now_ms();
     service->networks = g_array_new(false, false, sizeof(struct bh_network_plan));
     service->doubt_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bh_assert(service->doubt_fd >= 0);
@@ -115,6 +118,7 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
         if (orders->keys[i]->key.len != BH_STORAGESET_KEY_BYTES)
             return -EPROTO;
 
+    service->ordered_ms = bh_now_ms();
     service->node = orders->node;
     for (size_t i = 0; i < orders->n_targets; i++)
         service->target_ids[i] = orders->targets[i];
@@ -126,6 +130,17 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders)
     if (orders->traffic)
         bh_traffic_obey(service->traffic, orders->traffic);
     return 0;
+}
+
+struct bh_incidents *bh_service_incidents(struct bh_service *service)
+{
+    return &service->incidents;
+}
+
+uint64_t bh_service_unordered_ms(const struct bh_service *service)
+{
+    uint64_t ordered_ms = service->ordered_ms;
+    return bh_now_ms() - ordered_ms;
 }
 
 struct bh_turnstile *bh_service_turnstile(const struct bh_service *service)

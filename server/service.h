@@ -3,6 +3,7 @@
 
 #include "common/traffic.h"
 #include "proto/node.pb-c.h"
+#include "server/incidents.h"
 #include "server/qos/turnstile.h"
 #include "server/target/target.h"
 
@@ -25,6 +26,10 @@ int bh_service_obey(struct bh_service *service, const Bh__NodeOrders *orders);
 
 struct bh_turnstile *bh_service_turnstile(const struct bh_service *service);
 struct bh_traffic *bh_service_traffic(const struct bh_service *service);
+struct bh_incidents *bh_service_incidents(struct bh_service *service);
+
+/* How long ago it last took orders, or else was made. */
+uint64_t bh_service_unordered_ms(const struct bh_service *service);
 
 /* The id of the target at `index`; 0 before the first orders. */
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index);

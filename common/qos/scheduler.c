@@ -47,6 +47,12 @@ void bh_scheduler_close(struct bh_flow *flow)
     flow->references--;
 }
 
+struct bh_flow_terms bh_flow_terms(const struct bh_flow *flow, enum bh_resource resource)
+{
+    return (struct bh_flow_terms){flow->weight, flow->allowed[resource].rate,
+                                  flow->reserved[resource].rate};
+}
+
 bool bh_flow_is_starved(const struct bh_flow *flow)
 {
     return flow->starving;

@@ -53,6 +53,14 @@ uint64_t bh_scheduler_due_ns(const struct bh_scheduler *scheduler);
 /* It has finished, or gives up waiting. */
 void bh_scheduler_leave(struct bh_scheduler *scheduler, struct bh_ticket *ticket);
 
+/* What it has of a resource just now. A rate of 0 is no limit, or no guarantee. */
+struct bh_flow_terms {
+    double weight;
+    double rate;
+    double guaranteed_rate;
+};
+struct bh_flow_terms bh_flow_terms(const struct bh_flow *flow, enum bh_resource resource);
+
 /* Whether its requests wait for tokens just now, and not merely for their turn. */
 bool bh_flow_is_starved(const struct bh_flow *flow);
 

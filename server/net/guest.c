@@ -23,6 +23,7 @@ static void on_finished(struct bh_job *job)
     struct bh_guest *guest = job->context;
     if (job->status == BH_WIRE_NOT_YET)
         bh_service_doubt(guest->loop->service);
+    bh_incidents_note_reply(bh_service_incidents(guest->loop->service), (int)job->status);
     guest->kind->finished(guest, job);
     bh_guest_wake(guest);
 }
@@ -97,6 +98,8 @@ void bh_guest_close(struct bh_guest *guest)
 
 void bh_guest_expel(struct bh_guest *guest, const char *offence)
 {
+    if (!guest->closed)
+        bh_service_incidents(guest->loop->service)->expelled++;
     if (!guest->closed && bh_loop_may_complain(guest->loop)) {
         g_autofree char *address = bh_address_format(&guest->session.remote);
         bh_log_warning("closed a connection from %s: %s", address, offence);
@@ -175,6 +178,7 @@ int bh_guest_admit(struct bh_guest *guest)
                                                  : "a request was malformed or out of sequence");
         return verdict;
     }
+    bh_incidents_note_reply(bh_service_incidents(guest->loop->service), verdict);
     choose_to_poll(guest);
     if (verdict == BH_WIRE_OK)
         queue_up(guest);
