@@ -62,6 +62,7 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
     g_autofree char *authority = NULL;
     g_autofree char *api_names = NULL;
     g_autofree char *network_parent = NULL;
+    g_autofree char *metrics_listen = NULL;
     g_autofree char *etcd = NULL;
     g_autofree char *etcd_authority = NULL;
     g_autofree char *etcd_certificate = NULL;
@@ -81,6 +82,7 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
         {"client_timeout_ms", BH_CONFIG_NUMBER, false, &client_timeout_ms, 100, 86400000},
         {"api_names", BH_CONFIG_TEXT, false, &api_names, 0, 0},
         {"network_parent", BH_CONFIG_TEXT, false, &network_parent, 0, 0},
+        {"metrics_listen", BH_CONFIG_TEXT, false, &metrics_listen, 0, 0},
         {"etcd", BH_CONFIG_TEXT, false, &etcd, 0, 0},
         {"etcd_authority", BH_CONFIG_PATH, false, &etcd_authority, 0, 0},
         {"etcd_certificate", BH_CONFIG_PATH, false, &etcd_certificate, 0, 0},
@@ -104,6 +106,7 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
         .client_timeout_ms = (uint32_t)client_timeout_ms,
         .api_names = api_names,
         .network_parent = network_parent,
+        .metrics_listen = metrics_listen,
         .etcd = {etcd, etcd_authority, etcd_certificate, etcd_key},
         .advertise = advertise ? advertise : address,
         .failover_ms = (uint32_t)failover_ms,

@@ -14,6 +14,7 @@ struct bh_service_options {
     uint32_t client_timeout_ms;
     const char *api_names;
     const char *network_parent; /* or NULL */
+    const char *metrics_listen; /* or NULL */
     /* With no endpoints it runs alone. */
     struct bh_etcd_options etcd;
     const char *advertise;

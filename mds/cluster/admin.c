@@ -60,28 +60,39 @@ static void locate(struct call *call, uint64_t family)
     }
 }
 
-static void list(struct call *call)
+static void describe(struct bh_cluster *cluster, struct bh_arena *arena, Bh__ClusterReply *reply)
 {
-    struct bh_cluster *cluster = call->cluster;
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
     uint32_t keepers = 0;
     for (guint i = 0; i < cluster->members->len; i++) {
         const struct bh_member *member = cluster->members->pdata[i];
         if (member->state == BH__MDS_STATE__MDS_REMOVED)
             continue;
         Bh__MdsStatus status = BH__MDS_STATUS__INIT;
-        status.address = bh_arena_text(&call->arena, member->address);
+        status.address = bh_arena_text(arena, member->address);
         status.state = member->state;
         status.up = member->alive;
         count_roles(cluster, member->id, &status);
         if (member->superseded && !status.copies)
             continue;
         keepers += member->state != BH__MDS_STATE__MDS_LEAVING;
-        BH_ARENA_APPEND(&call->arena, &call->reply, members, BH_ARENA_CLONE(&call->arena, status));
+        BH_ARENA_APPEND(arena, reply, members, BH_ARENA_CLONE(arena, status));
     }
-    call->reply.families = g_hash_table_size(cluster->rosters);
-    call->reply.short_families = count_short(cluster, keepers);
-    call->reply.etcd_fault = bh_arena_text(&call->arena, cluster->etcd_fault.text);
+    reply->families = g_hash_table_size(cluster->rosters);
+    reply->short_families = count_short(cluster, keepers);
+    reply->etcd_fault = bh_arena_text(arena, cluster->etcd_fault.text);
+}
+
+void bh_cluster_describe(struct bh_cluster *cluster, struct bh_arena *arena,
+                         Bh__ClusterReply *reply)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cluster->lock);
+    describe(cluster, arena, reply);
+}
+
+static void list(struct call *call)
+{
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&call->cluster->lock);
+    describe(call->cluster, &call->arena, &call->reply);
     if (call->request->cluster->locate)
         locate(call, call->request->cluster->family);
 }

@@ -7,6 +7,7 @@
 
 #define BH_REALM_FAMILY 0
 
+struct bh_arena;
 struct bh_cluster;
 struct bh_realm;
 struct bh_realm_thread;
@@ -39,6 +40,10 @@ int bh_cluster_start(struct bh_cluster *cluster, struct bh_families *families,
 /* After the listener has stopped, and before the families do. */
 void bh_cluster_stop(struct bh_cluster *cluster);
 void bh_cluster_free(struct bh_cluster *cluster);
+
+/* As a LIST is answered, but without asking etcd first. Any thread. */
+void bh_cluster_describe(struct bh_cluster *cluster, struct bh_arena *arena,
+                         Bh__ClusterReply *reply);
 
 /* For the listener's thread. None waits. */
 
