@@ -3,6 +3,14 @@
 #define TENANT "/v1/tenants/{tenant}"
 #define READERS (BH_API_ALL_ROLES & ~BH_API_MOUNT_ONLY)
 
+/* clang-format off */
+#define DEFAULT_CAPS \
+    {"default_max_bandwidth", BH_API_NUMBER, BH_API_NULLABLE, \
+     "The max_bandwidth that each of its new volumes gets; null for none"}, \
+    {"default_max_iops", BH_API_NUMBER, BH_API_NULLABLE, "Likewise"}, \
+    {"default_max_metadata_ops", BH_API_NUMBER, BH_API_NULLABLE, "Likewise"}
+/* clang-format on */
+
 const struct bh_api_field bh_api_tenant_network_fields[] = {
     {"vlan", BH_API_NUMBER},
     {"subnet", BH_API_TEXT},
@@ -18,6 +26,7 @@ static const struct bh_api_field tenant_fields[] = {
     {"quota_inodes", BH_API_NUMBER, BH_API_NULLABLE},
     {"used_bytes", BH_API_NUMBER},
     {"inodes", BH_API_NUMBER},
+    DEFAULT_CAPS,
     {"network", BH_API_OBJECT, BH_API_NULLABLE, .fields = bh_api_tenant_network_fields},
     {0},
 };
@@ -25,11 +34,13 @@ static const struct bh_api_field new_tenant[] = {
     {"name", BH_API_TEXT, BH_API_REQUIRED, .source = "tenant"},
     {"quota_bytes", BH_API_NUMBER, BH_API_NULLABLE, "Of all its volumes together"},
     {"quota_inodes", BH_API_NUMBER, BH_API_NULLABLE, "Likewise"},
+    DEFAULT_CAPS,
     {0},
 };
-static const struct bh_api_field quotas[] = {
+static const struct bh_api_field settings[] = {
     {"quota_bytes", BH_API_NUMBER, BH_API_NULLABLE, "Null for none"},
     {"quota_inodes", BH_API_NUMBER, BH_API_NULLABLE, "Null for none"},
+    DEFAULT_CAPS,
     {0},
 };
 
@@ -75,8 +86,8 @@ const struct bh_api_route bh_api_tenant_routes[] = {
      .example = "{\"name\": \"acme\", \"quota_bytes\": 1099511627776}", .reply = tenant_fields},
     {"GET", TENANT, "Show a tenant", READERS, relay, BH_API_VERB(TENANT_LIST),
      .reply = tenant_fields},
-    {"PATCH", TENANT, "Change a tenant's quotas", BH_API_REALM_ADMIN, relay,
-     BH_API_VERB(TENANT_SET), .body = quotas, .example = "{\"quota_inodes\": 10000000}",
+    {"PATCH", TENANT, "Change a tenant's quotas or default caps", BH_API_REALM_ADMIN, relay,
+     BH_API_VERB(TENANT_SET), .body = settings, .example = "{\"quota_inodes\": 10000000}",
      .reply = tenant_fields},
     {"DELETE", TENANT, "Delete a tenant that has no volumes", BH_API_REALM_ADMIN, bh_api_relay_only,
      BH_API_VERB(TENANT_DELETE)},

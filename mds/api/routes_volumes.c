@@ -18,6 +18,23 @@ static const struct bh_api_field rule_fields[] = {
 };
 
 /* clang-format off */
+#define RATES \
+    {"max_bandwidth", BH_API_NUMBER, BH_API_NULLABLE, \
+     "Cap on the bytes read and written in a second, from 1 MiB; null for none"}, \
+    {"min_bandwidth", BH_API_NUMBER, BH_API_NULLABLE, "Guarantee of the same"}, \
+    {"max_iops", BH_API_NUMBER, BH_API_NULLABLE, \
+     "Cap on the data operations in a second, from 10; null for none"}, \
+    {"min_iops", BH_API_NUMBER, BH_API_NULLABLE, "Guarantee of the same"}, \
+    {"max_metadata_ops", BH_API_NUMBER, BH_API_NULLABLE, \
+     "Cap on the metadata operations in a second, from 10; null for none"}, \
+    {"min_metadata_ops", BH_API_NUMBER, BH_API_NULLABLE, "Guarantee of the same"}
+#define QOS \
+    RATES, \
+    {"weight", BH_API_NUMBER, 0, "Its share when volumes compete, from 1 to 1000"}
+#define QOS_SETTINGS \
+    RATES, \
+    {"weight", BH_API_NUMBER, BH_API_NULLABLE, \
+     "Its share when volumes compete, from 1 to 1000; null for 1"}
 #define OWN_SETTINGS \
     {"protect", BH_API_FLAG, 0, "Refuse to delete or erase it"}, \
     {"audit_opens", BH_API_FLAG, 0, "Log which host and user opens which file"}, \
@@ -28,6 +45,8 @@ static const struct bh_api_field rule_fields[] = {
     {"reclaim_after_sec", BH_API_NUMBER, BH_API_NULLABLE, \
      "It is deleted once abandoned for this long; null for never"}
 /* clang-format on */
+
+static const struct bh_api_field allowance_fields[] = {QOS, {0}};
 
 const struct bh_api_field bh_api_volume_fields[] = {
     {"name", BH_API_TEXT, BH_API_OWN, "TENANT/VOLUME"},
@@ -55,6 +74,9 @@ const struct bh_api_field bh_api_volume_fields[] = {
     {"inodes", BH_API_NUMBER},
     {"snapshots", BH_API_NUMBER},
     {"clients", BH_API_NUMBER, 0, "Those of its snapshots too"},
+    QOS,
+    {"allowance", BH_API_OBJECT, 0, "As realm admins set them: the most that a tenant admin may",
+     .fields = allowance_fields},
     OWN_SETTINGS,
     {"retention_sec", BH_API_NUMBER, BH_API_NULLABLE, "Null unless it is write-once"},
     {"retained_until", BH_API_DATE, BH_API_NULLABLE, "When the last file's retention ends",
@@ -70,6 +92,7 @@ const struct bh_api_field bh_api_volume_fields[] = {
 #define SETTINGS \
     {"quota_bytes", BH_API_NUMBER, BH_API_NULLABLE, "Null for none"}, \
     {"quota_inodes", BH_API_NUMBER, BH_API_NULLABLE, "Null for none"}, \
+    QOS_SETTINGS, \
     OWN_SETTINGS
 #define FOUNDATIONS \
     {"storageset", BH_API_TEXT, BH_API_REQUIRED}, \
@@ -120,6 +143,7 @@ static const struct bh_api_field remains[] = {
 static const struct bh_api_field new_clone[] = {
     {"name", BH_API_TEXT, BH_API_REQUIRED},
     {"tenant", BH_API_TEXT, 0, "If given, it must be the snapshot's"},
+    QOS_SETTINGS,
     OWN_SETTINGS,
     {0},
 };

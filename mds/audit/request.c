@@ -92,6 +92,20 @@ static void add_policy_details(Bh__AuditEvent *event, const Bh__AdminRequest *re
     add_number(event, "retention_sec", request->retention_sec);
 }
 
+static void add_qos_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
+{
+    add_setting(event, request, "max_bandwidth", request->max_bandwidth);
+    add_setting(event, request, "min_bandwidth", request->min_bandwidth);
+    add_setting(event, request, "max_iops", request->max_iops);
+    add_setting(event, request, "min_iops", request->min_iops);
+    add_setting(event, request, "max_metadata_ops", request->max_metadata_ops);
+    add_setting(event, request, "min_metadata_ops", request->min_metadata_ops);
+    add_setting(event, request, "weight", request->weight);
+    add_setting(event, request, "default_max_bandwidth", request->default_max_bandwidth);
+    add_setting(event, request, "default_max_iops", request->default_max_iops);
+    add_setting(event, request, "default_max_metadata_ops", request->default_max_metadata_ops);
+}
+
 static void add_step_details(Bh__AuditEvent *event, const Bh__AdminRequest *request)
 {
     if (request->verb == ADMIN(CLONE_BEGIN))
@@ -197,6 +211,7 @@ static Bh__AuditEvent *for_admin(const Bh__Actor *actor, const Bh__AdminRequest 
     if (request->verb != ADMIN(CREDENTIAL_RENEW)) { /* whose other fields anyone could fill */
         add_volume_details(event, request);
         add_policy_details(event, request);
+        add_qos_details(event, request);
         add_step_details(event, request);
         add_fleet_details(event, request);
     }

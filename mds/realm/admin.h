@@ -51,6 +51,23 @@ bh_admin_step bh_admin_mark_volume;
 int bh_admin_read_settings(struct bh_admin_call *call, Bh__VolumeRecord *volume);
 bool bh_admin_has_settings(const Bh__AdminRequest *request, const Bh__VolumeRecord *volume);
 
+/* admin_qos.c: each that takes a record to change gives it messages from the call's arena. */
+
+/* Checks and takes the request's QoS settings for a new volume, or for a clone of `origin`. */
+int bh_admin_first_qos(struct bh_admin_call *call, const struct bh_storageset *set,
+                       const Bh__VolumeRecord *origin, Bh__VolumeRecord *volume);
+/* Likewise for `volume`, which is a copy of `old`. */
+int bh_admin_change_qos(struct bh_admin_call *call, const Bh__VolumeRecord *old,
+                        Bh__VolumeRecord *volume);
+/* Of those that the request gives. */
+bool bh_admin_has_qos(const Bh__AdminRequest *request, const Bh__VolumeRecord *volume);
+/* For a volume that is deleted, since its snapshots can still be read. */
+void bh_admin_keep_only_caps(struct bh_admin_call *call, Bh__VolumeRecord *volume);
+int bh_admin_read_default_qos(struct bh_admin_call *call, Bh__TenantRecord *tenant);
+/* -EBUSY if its volumes are guaranteed more than that. */
+int bh_admin_check_throughput(struct bh_admin_call *call, const struct bh_storageset *set,
+                              const Bh__Throughput *throughput);
+
 /* admin_keys.c */
 
 bh_admin_step bh_admin_check_cipher, bh_admin_reserve_key, bh_admin_set_key;

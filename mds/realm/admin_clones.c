@@ -45,9 +45,10 @@ static int check_request(struct bh_admin_call *call)
 static int record_clone(struct bh_admin_call *call, const Bh__VolumeRecord *source)
 {
     Bh__VolumeRecord clone = BH__VOLUME_RECORD__INIT;
+    const struct bh_storageset *set = bh_model_storageset_of(call->realm, source->family);
     int status = bh_admin_check_settled(call, source)
                      ?: bh_admin_check_served(call, source)
-                     ?: bh_admin_check_volume_name(call) ?: bh_admin_read_settings(call, &clone);
+                     ?: bh_admin_check_volume_name(call) ?: bh_admin_read_settings(call, &clone) ?: bh_admin_first_qos(call, set, source, &clone);
     if (status < 0)
         return status;
     Bh__FamilyRecord family = *bh_model_ledger(call->realm, source->family)->record;

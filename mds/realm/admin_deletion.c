@@ -128,6 +128,7 @@ int bh_admin_finish_deletion(struct bh_admin_call *call)
     volume.state = STATE(DELETED);
     volume.deletion = NULL;
     volume.abandoned_sec = 0;
+    bh_admin_keep_only_caps(call, &volume);
     /* A restore can bring snapshots back. If the answer is only stale, the janitor asks again. */
     volume.emptied_sec = request->snapshots ? 0 : volume.emptied_sec ?: time(NULL);
     int status =
@@ -209,6 +210,7 @@ int bh_admin_give_up_volume(struct bh_admin_call *call)
     Bh__VolumeRecord volume = *found;
     volume.deletion = &deletion;
     volume.state_sec = time(NULL);
+    bh_admin_keep_only_caps(call, &volume);
     bh_admin_warn(call, "%s/%s %s", volume.tenant, volume.name,
                   bh_volume_advice(&volume, call->arena));
     return bh_admin_commit(call, NULL, &volume.base);

@@ -103,7 +103,7 @@ bool bh_admin_has_settings(const Bh__AdminRequest *request, const Bh__VolumeReco
                 volume->audit_opens == request->audit_opens &&
                 volume->abandon_after_sec == request->abandon_after_sec &&
                 volume->reclaim_after_sec == request->reclaim_after_sec &&
-                volume->n_schedule == request->n_schedule;
+                volume->n_schedule == request->n_schedule && bh_admin_has_qos(request, volume);
     for (size_t i = 0; same && i < volume->n_schedule; i++)
         same = volume->schedule[i]->every_sec == request->schedule[i]->every_sec &&
                volume->schedule[i]->keep == request->schedule[i]->keep;

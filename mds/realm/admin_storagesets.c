@@ -3,6 +3,7 @@
 
 #include "common/capability.h"
 #include "common/erasure.h"
+#include "mds/realm/rates.h"
 
 #include <sodium.h>
 #include <stddef.h>
@@ -23,6 +24,66 @@ static const struct setting {
 static uint32_t *value_of(Bh__StorageSetRecord *set, const struct setting *setting)
 {
     return (uint32_t *)((char *)set + setting->offset);
+}
+
+static int state_throughput(struct bh_draft *draft, enum bh_resource resource, const char *text,
+                            struct bh_error *error)
+{
+    guint64 rate = 0;
+    bool none = g_str_equal(text, "none");
+    if (!none && !g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, &rate, NULL))
+        return bh_fail(error, -EINVAL, "%s is a whole number for each second: give one, or none",
+                       bh_resource_names[resource]);
+    if (!none && bh_rate_check("", resource, rate, error) < 0)
+        return -EINVAL;
+    Bh__Throughput *stated = bh_arena_message(draft->arena, &bh__throughput__descriptor);
+    uint64_t *rates[] = {&stated->bandwidth, &stated->iops, &stated->metadata_ops};
+    for (int each = 0; each < BH_RESOURCES; each++)
+        *rates[each] = bh_throughput_of(draft->record.throughput, each);
+    *rates[resource] = rate;
+    draft->record.throughput =
+        stated->bandwidth || stated->iops || stated->metadata_ops ? stated : NULL;
+    return 0;
+}
+
+/* What follows NAME=, or NULL. */
+static const char *value_for(const char *name, const char *text)
+{
+    size_t length = strlen(name);
+    return strncmp(text, name, length) == 0 && text[length] == '=' ? text + length + 1 : NULL;
+}
+
+static int apply_setting(struct bh_draft *draft, const char *text, struct bh_error *error)
+{
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (const struct setting *each = settings; each < settings + G_N_ELEMENTS(settings); each++) {
+        g_string_append_printf(names, "%s%s=N", names->len ? ", " : "", each->name);
+        const char *digits = value_for(each->name, text);
+        if (!digits)
+            continue;
+        guint64 value;
+        if (!g_ascii_string_to_unsigned(digits, 10, each->least, each->most, &value, NULL))
+            return bh_fail(error, -EINVAL, "%s is a whole number: give one from %u to %u",
+                           each->name, each->least, each->most);
+        *value_of(&draft->record, each) = (uint32_t)value;
+        return 0;
+    }
+    for (int resource = 0; resource < BH_RESOURCES; resource++) {
+        g_string_append_printf(names, ", %s=N", bh_resource_names[resource]);
+        const char *rate = value_for(bh_resource_names[resource], text);
+        if (rate)
+            return state_throughput(draft, resource, rate, error);
+    }
+    g_autofree char *shown = g_utf8_make_valid(text, (gssize)strnlen(text, 80));
+    return bh_fail(error, -EINVAL, "'%s' is not a setting: write one of %s", shown, names->str);
+}
+
+static int apply_settings(struct bh_admin_call *call, struct bh_draft *draft)
+{
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < call->request->n_settings; i++)
+        status = apply_setting(draft, call->request->settings[i], call->error);
+    return status;
 }
 
 static struct bh_storageset *find_set(struct bh_admin_call *call)
@@ -127,6 +188,8 @@ int bh_admin_create_storageset(struct bh_admin_call *call)
                                     "StorageSet", set->name);
     if (status == 0)
         status = bh_erasure_check(set->data_shards, set->parity_shards, call->error);
+    if (status == 0)
+        status = apply_settings(call, draft);
     if (status < 0)
         return status;
     if (request->n_nodes < bh_storageset_width(set))
@@ -188,35 +251,14 @@ int bh_admin_shrink_storageset(struct bh_admin_call *call)
     return status < 0 ? status : store(call, draft);
 }
 
-static int apply_setting(Bh__StorageSetRecord *set, const char *text, struct bh_error *error)
-{
-    g_autoptr(GString) names = g_string_new(NULL);
-    for (const struct setting *each = settings; each < settings + G_N_ELEMENTS(settings); each++) {
-        size_t length = strlen(each->name);
-        g_string_append_printf(names, "%s%s=N", names->len ? ", " : "", each->name);
-        if (strncmp(text, each->name, length) != 0 || text[length] != '=')
-            continue;
-        guint64 value;
-        if (!g_ascii_string_to_unsigned(text + length + 1, 10, each->least, each->most, &value,
-                                        NULL))
-            return bh_fail(error, -EINVAL, "%s is a whole number: give one from %u to %u",
-                           each->name, each->least, each->most);
-        *value_of(set, each) = (uint32_t)value;
-        return 0;
-    }
-    g_autofree char *shown = g_utf8_make_valid(text, (gssize)strnlen(text, 80));
-    return bh_fail(error, -EINVAL, "'%s' is not a setting: write one of %s", shown, names->str);
-}
-
 int bh_admin_set_storageset(struct bh_admin_call *call)
 {
     const struct bh_storageset *set = find_set(call);
     if (!set)
         return -ENOENT;
     g_autoptr(bh_draft_t) draft = bh_draft_new(set->record);
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < call->request->n_settings; i++)
-        status = apply_setting(&draft->record, call->request->settings[i], call->error);
+    int status = apply_settings(call, draft)
+                     ?: bh_admin_check_throughput(call, set, draft->record.throughput);
     return status < 0 ? status : store(call, draft);
 }
 

@@ -37,12 +37,19 @@ int bh_admin_create_tenant(struct bh_admin_call *call)
     tenant.quota_bytes = call->request->quota_bytes;
     tenant.quota_inodes = call->request->quota_inodes;
     int status =
-        bh_admin_check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name);
+        bh_admin_check_new(call, call->realm->tenants, BH_REALM_MAX_TENANTS, "tenant", tenant.name)
+            ?: bh_admin_read_default_qos(call, &tenant);
     return status < 0 ? status : bh_admin_commit(call, NULL, &tenant.base);
 }
 
 int bh_admin_set_tenant(struct bh_admin_call *call)
 {
+    static const char *const settings[] = {"quota_bytes",
+                                           "quota_inodes",
+                                           "default_max_bandwidth",
+                                           "default_max_iops",
+                                           "default_max_metadata_ops",
+                                           NULL};
     const Bh__AdminRequest *request = call->request;
     const struct bh_tenant *found =
         bh_admin_find(call, call->realm->tenants, "tenant", request->tenant);
@@ -53,7 +60,7 @@ int bh_admin_set_tenant(struct bh_admin_call *call)
         tenant.quota_bytes = request->quota_bytes;
     if (bh_admin_changes(request, "quota_inodes"))
         tenant.quota_inodes = request->quota_inodes;
-    int status = check_changes(call, (const char *[]){"quota_bytes", "quota_inodes", NULL});
+    int status = check_changes(call, settings) ?: bh_admin_read_default_qos(call, &tenant);
     return status < 0 ? status : bh_admin_commit(call, NULL, &tenant.base);
 }
 
@@ -99,10 +106,13 @@ int bh_admin_check_volume(struct bh_admin_call *call)
     int status = bh_name_check("volume", request->name, call->error);
     if (status < 0)
         return status;
-    if (!bh_admin_find(call, call->realm->storagesets, "StorageSet", request->storageset))
+    const struct bh_storageset *set =
+        bh_admin_find(call, call->realm->storagesets, "StorageSet", request->storageset);
+    if (!set)
         return -ENOENT;
+    Bh__VolumeRecord trial = BH__VOLUME_RECORD__INIT;
     return bh_admin_check_volume_name(call)
-               ?: bh_admin_read_settings(call, &(Bh__VolumeRecord)BH__VOLUME_RECORD__INIT)
+               ?: bh_admin_read_settings(call, &trial) ?: bh_admin_first_qos(call, set, NULL, &trial)
                ?: bh_admin_check_cipher(call);
 }
 
@@ -128,7 +138,9 @@ int bh_admin_make_volume(struct bh_admin_call *call, Bh__Credential *credential)
     struct bh_realm *realm = call->realm;
     Bh__FamilyRecord family = draft_family(call);
     Bh__VolumeRecord volume = BH__VOLUME_RECORD__INIT;
-    int status = bh_admin_read_settings(call, &volume);
+    const struct bh_storageset *set = bh_model_storageset_of(realm, family.family);
+    int status =
+        bh_admin_read_settings(call, &volume) ?: bh_admin_first_qos(call, set, NULL, &volume);
     if (status < 0)
         return status;
     volume.family = family.family;
@@ -181,8 +193,9 @@ void bh_admin_warn_of_sharing(struct bh_admin_call *call, const struct bh_ledger
 int bh_admin_set_volume(struct bh_admin_call *call)
 {
     static const char *const settings[] = {
-        "quota_bytes", "quota_inodes",      "protect",           "audit_opens",
-        "schedule",    "abandon_after_sec", "reclaim_after_sec", NULL};
+        "quota_bytes",       "quota_inodes",      "protect",          "audit_opens",   "schedule",
+        "abandon_after_sec", "reclaim_after_sec", "max_bandwidth",    "min_bandwidth", "max_iops",
+        "min_iops",          "max_metadata_ops",  "min_metadata_ops", "weight",        NULL};
     const Bh__AdminRequest *request = call->request;
     const Bh__VolumeRecord *found = bh_admin_find_volume(call);
     if (!found)
@@ -192,7 +205,7 @@ int bh_admin_set_volume(struct bh_admin_call *call)
                        "the retention is fixed when a volume is made: create another volume");
     Bh__VolumeRecord volume = *found;
     int status = check_changes(call, settings)
-                     ?: bh_admin_check_settled(call, found) ?: bh_admin_read_settings(call, &volume);
+                     ?: bh_admin_check_settled(call, found) ?: bh_admin_read_settings(call, &volume) ?: bh_admin_change_qos(call, found, &volume);
     if (status < 0)
         return status;
     const struct bh_ledger *ledger = bh_model_ledger(call->realm, found->family);

@@ -1,5 +1,6 @@
 /* The realm as admins see it. */
 #include "mds/realm/network.h"
+#include "mds/realm/rates.h"
 
 #include "mds/realm/admin.h"
 #include "mds/realm/name.h"
@@ -137,6 +138,16 @@ static void sum_scrubs(const struct bh_realm *realm, const struct bh_storageset 
     }
 }
 
+static void add_throughput(const struct bh_storageset *set, Bh__StorageSetStatus *status)
+{
+    status->bandwidth = bh_throughput_of(set->record->throughput, BH_RESOURCE_BYTES);
+    status->iops = bh_throughput_of(set->record->throughput, BH_RESOURCE_OPS);
+    status->metadata_ops = bh_throughput_of(set->record->throughput, BH_RESOURCE_METADATA);
+    status->guaranteed_bandwidth = set->guaranteed[BH_RESOURCE_BYTES];
+    status->guaranteed_iops = set->guaranteed[BH_RESOURCE_OPS];
+    status->guaranteed_metadata_ops = set->guaranteed[BH_RESOURCE_METADATA];
+}
+
 static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
 {
     struct bh_storageset *set = g_tree_node_value(at);
@@ -163,6 +174,7 @@ static void *describe_storageset(struct bh_admin_call *call, GTreeNode *at)
     status->grace_sec = record->grace_sec;
     status->rebuilds_per_target = record->rebuilds_per_target;
     status->spare_targets = record->spare_targets;
+    add_throughput(set, status);
     judge_groups(call->realm, record, status);
     sum_scrubs(call->realm, set, status);
     call->reply->settling |=
@@ -178,6 +190,10 @@ static void *describe_tenant(struct bh_admin_call *call, GTreeNode *at)
     const struct bh_tenant *tenant = g_tree_node_value(at);
     status->quota_bytes = tenant->record->quota_bytes;
     status->quota_inodes = tenant->record->quota_inodes;
+    struct bh_rates defaults = bh_rates_of(tenant->record->default_qos);
+    status->default_max_bandwidth = defaults.max[BH_RESOURCE_BYTES];
+    status->default_max_iops = defaults.max[BH_RESOURCE_OPS];
+    status->default_max_metadata_ops = defaults.max[BH_RESOURCE_METADATA];
     status->network = (Bh__Network *)bh_realm_network_of(call->realm, status->name);
     bh_describe_tenant_usage(call, status);
     return status;

@@ -2,6 +2,7 @@
 #include "mds/realm/admin.h"
 
 #include "mds/realm/name.h"
+#include "mds/realm/rates.h"
 
 #include <time.h>
 
@@ -166,6 +167,22 @@ static void add_state(struct bh_admin_call *call, const struct bh_ledger *ledger
     status->abandoned_sec = volume->abandoned_sec;
 }
 
+static void add_qos(struct bh_admin_call *call, const Bh__VolumeRecord *volume,
+                    Bh__VolumeStatus *status)
+{
+    struct bh_rates rates = bh_rates_of(volume->qos);
+    status->max_bandwidth = rates.max[BH_RESOURCE_BYTES];
+    status->min_bandwidth = rates.min[BH_RESOURCE_BYTES];
+    status->max_iops = rates.max[BH_RESOURCE_OPS];
+    status->min_iops = rates.min[BH_RESOURCE_OPS];
+    status->max_metadata_ops = rates.max[BH_RESOURCE_METADATA];
+    status->min_metadata_ops = rates.min[BH_RESOURCE_METADATA];
+    status->weight = (uint32_t)rates.weight;
+    struct bh_rates allowance = bh_rates_of(volume->allowance);
+    status->allowance = bh_arena_take(call->arena, 1, sizeof *status->allowance);
+    *status->allowance = bh_rates_message(&allowance);
+}
+
 Bh__VolumeStatus *bh_describe_volume(struct bh_admin_call *call, const Bh__VolumeRecord *volume)
 {
     const struct bh_ledger *ledger = bh_model_ledger(call->realm, volume->family);
@@ -191,6 +208,7 @@ Bh__VolumeStatus *bh_describe_volume(struct bh_admin_call *call, const Bh__Volum
     status->n_schedule = volume->n_schedule;
     status->abandon_after_sec = volume->abandon_after_sec;
     status->reclaim_after_sec = volume->reclaim_after_sec;
+    add_qos(call, volume, status);
     add_state(call, ledger, volume, status);
     add_figures(call, status);
     return status;

@@ -6,6 +6,7 @@
 #include "mds/qos/broker.h"
 #include "mds/realm/name.h"
 #include "mds/realm/placement.h"
+#include "mds/realm/rates.h"
 
 #include <string.h>
 
@@ -321,10 +322,21 @@ static void count_slot(struct bh_storageset *set, uint64_t *target)
     ++*count;
 }
 
+static bool good_throughput(const struct bh_storageset *set, const Bh__Throughput *throughput)
+{
+    for (int resource = 0; resource < BH_RESOURCES; resource++) {
+        uint64_t stated = bh_throughput_of(throughput, resource);
+        if ((stated && bh_rate_check("", resource, stated, NULL) < 0) ||
+            (set && stated < set->guaranteed[resource]))
+            return false;
+    }
+    return true;
+}
+
 static bool put_storageset(struct bh_realm *realm, Bh__StorageSetRecord *record)
 {
     struct bh_storageset *set = g_hash_table_lookup(realm->storagesets_by_id, &record->id);
-    if (!bh_model_storageset_valid(realm, record) ||
+    if (!bh_model_storageset_valid(realm, record) || !good_throughput(set, record->throughput) ||
         g_tree_lookup(realm->storagesets, record->name) != set)
         return false;
     if (!set) {
@@ -350,7 +362,7 @@ static bool put_storageset(struct bh_realm *realm, Bh__StorageSetRecord *record)
 
 static bool put_tenant(struct bh_realm *realm, Bh__TenantRecord *record)
 {
-    if (!good_name(record->name))
+    if (!good_name(record->name) || !bh_qos_valid(record->default_qos))
         return false;
     struct bh_tenant *tenant = g_tree_lookup(realm->tenants, record->name);
     if (!tenant)

@@ -2,6 +2,7 @@
 #include "mds/realm/model.h"
 
 #include "mds/realm/name.h"
+#include "mds/realm/rates.h"
 
 #include <string.h>
 
@@ -107,6 +108,40 @@ static bool good_state(Bh__VolumeState state)
            state == BH__VOLUME_STATE__DELETED;
 }
 
+uint64_t bh_storageset_room(const struct bh_storageset *set, enum bh_resource resource,
+                            const Bh__VolumeRecord *volume)
+{
+    uint64_t own = bh_rates_of(volume ? volume->qos : NULL).min[resource];
+    return bh_throughput_of(set->record->throughput, resource) - (set->guaranteed[resource] - own);
+}
+
+static bool good_qos(const struct bh_realm *realm, const Bh__VolumeRecord *record,
+                     const Bh__VolumeRecord *old)
+{
+    const struct bh_storageset *set = bh_model_storageset_of(realm, record->family);
+    struct bh_rates rates = bh_rates_of(record->qos);
+    for (int resource = 0; resource < BH_RESOURCES; resource++) {
+        if (rates.min[resource] > bh_storageset_room(set, resource, old))
+            return false;
+    }
+    return bh_qos_valid(record->qos) && bh_qos_valid(record->allowance) &&
+           realm->qos_volumes - bh_volume_has_qos(old) + bh_volume_has_qos(record) <=
+               BH_REALM_MAX_QOS_VOLUMES;
+}
+
+/* Either record may be NULL. */
+static void count_qos(struct bh_realm *realm, uint64_t family, const Bh__VolumeRecord *old,
+                      const Bh__VolumeRecord *record)
+{
+    struct bh_storageset *set = bh_model_storageset_of(realm, family);
+    struct bh_rates before = bh_rates_of(old ? old->qos : NULL);
+    struct bh_rates after = bh_rates_of(record ? record->qos : NULL);
+    for (int resource = 0; resource < BH_RESOURCES; resource++)
+        set->guaranteed[resource] =
+            set->guaranteed[resource] - before.min[resource] + after.min[resource];
+    realm->qos_volumes = realm->qos_volumes - bh_volume_has_qos(old) + bh_volume_has_qos(record);
+}
+
 bool bh_model_put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
 {
     struct bh_ledger *ledger = bh_model_ledger(realm, record->family);
@@ -115,8 +150,10 @@ bool bh_model_put_volume(struct bh_realm *realm, Bh__VolumeRecord *record)
         bh_name_check("volume", record->name, NULL) < 0 || !good_state(record->state) ||
         !bh_id_given_out(record->volume, ledger->record->last_volume) ||
         !good_credentials(record, ledger->record->last_credential) ||
-        bh_model_volume(realm, record->tenant, record->name) != old)
+        bh_model_volume(realm, record->tenant, record->name) != old ||
+        !good_qos(realm, record, old))
         return false;
+    count_qos(realm, record->family, old, record);
     guint place;
     if (g_ptr_array_find(ledger->volumes, old, &place)) {
         ledger->volumes->pdata[place] = record;
@@ -137,7 +174,10 @@ void bh_model_remove_volume(struct bh_realm *realm, const Bh__VolumeRecord *reco
     bh_model_storageset_of(realm, record->family)->volume_count--;
     ledger->tenant->volume_count--;
     bh_policy_touch(realm, &ledger->policy_serial);
-    g_ptr_array_remove(ledger->volumes, bh_ledger_volume(ledger, record->volume));
+    Bh__VolumeRecord *old = bh_ledger_volume(ledger, record->volume);
+    count_qos(realm, record->family, old, NULL);
+    realm->qos_changes += bh_volume_has_qos(old);
+    g_ptr_array_remove(ledger->volumes, old);
     g_tree_remove(realm->volumes, key);
 }
 

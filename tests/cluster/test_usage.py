@@ -105,8 +105,9 @@ def test_each_program_has_help_and_version(program):
     ("local up dir --mds 17", "whole number"),
     ("local up dir --transport carrier-pigeon", "use --transport tcp or rdma"),
     ("doctor ab", "TENANT/VOLUME"),
-    ("volume set a/b --max-bandwidth 100M", "not built"),
-    ("volume set a/b --quota 1G --max-iops 100", "not built"),
+    ("volume set a/b --max-bandwidth fast", "--max-bandwidth is a size"),
+    ("volume set a/b --quota 1G --max-iops 1.5", "--max-iops cannot be '1.5'"),
+    ("storageset set s", "nothing to set"),
 ])
 def test_misuse_is_one_line_and_creates_nothing(tmp_path, line, cause):
     environment = {**os.environ, "BULKHEAD_CONFIG": str(tmp_path / "config")}

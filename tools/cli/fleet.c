@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/fleet_commands.h"
+#include "tools/cli/qos_settings.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -117,10 +118,15 @@ int bh_run_storageset_remove(const struct bh_call *call, struct bh_error *error)
 static int read_setting(const char *text, json_t *body, struct bh_error *error)
 {
     static const char *const keys[] = {"grace_sec", "rebuilds_per_target", "spare_targets", NULL};
+    static const char *const rates[] = {"bandwidth", "iops", "metadata_ops", NULL};
     g_auto(GStrv) parts = g_strsplit(text, "=", 2);
+    if (g_strv_length(parts) == 2 && g_strv_contains(rates, parts[0]))
+        return bh_qos_read_setting(parts[0], parts[0], parts[1], body, error);
     if (g_strv_length(parts) != 2 || !g_strv_contains(keys, parts[0]))
-        return bh_fail(error, -EINVAL, "'%.80s' is not a setting: write one of %s=N, %s=N, %s=N",
-                       text, keys[0], keys[1], keys[2]);
+        return bh_fail(
+            error, -EINVAL,
+            "'%.80s' is not a setting: write one of %s=N, %s=N, %s=N, %s=SIZE, %s=N, %s=N", text,
+            keys[0], keys[1], keys[2], rates[0], rates[1], rates[2]);
     guint64 value;
     if (!g_ascii_string_to_unsigned(parts[1], 10, 0, UINT32_MAX, &value, NULL))
         value = UINT32_MAX; /* the realm refuses it, and names the range */
@@ -131,9 +137,13 @@ static int read_setting(const char *text, json_t *body, struct bh_error *error)
 int bh_run_storageset_set(const struct bh_call *call, struct bh_error *error)
 {
     g_autoptr(json_t) body = json_object();
-    int rc = 0;
+    int rc = bh_qos_read_options(call, body, error);
     for (unsigned i = 1; rc == 0 && i < call->arguments->len; i++)
         rc = read_setting(bh_call_argument(call, i), body, error);
+    if (rc == 0 && json_object_size(body) == 0)
+        return bh_fail(error, -EINVAL,
+                       "there is nothing to set: give KEY=VALUE, or an option that 'bulkhead "
+                       "storageset set --help' lists");
     return rc < 0 ? rc : bh_fleet_change(call, "PATCH", "/v1/storagesets/%s", body, NULL, error);
 }
 
@@ -148,7 +158,8 @@ int bh_run_storageset_create(const struct bh_call *call, struct bh_error *error)
     bh_put_text(body, "name", bh_call_argument(call, 0));
     json_object_set_new(body, "data_shards", json_integer(data_shards));
     json_object_set_new(body, "parity_shards", json_integer(parity_shards));
-    return bh_rest_call_once(call, "POST", "/v1/storagesets", body, NULL, error);
+    rc = bh_qos_read_options(call, body, error);
+    return rc < 0 ? rc : bh_rest_call_once(call, "POST", "/v1/storagesets", body, NULL, error);
 }
 
 int bh_run_storageset_list(const struct bh_call *call, struct bh_error *error)

@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #define WAITS (WITH(WAIT) | WITH(TIMEOUT))
+#define THROUGHPUT (WITH(BANDWIDTH) | WITH(IOPS) | WITH(METADATA_OPS))
 
 const struct bh_command bh_fleet_commands[] = {
     {"status", NULL, "", 0, 0, 0, WAITS | REPORTS, bh_run_status,
@@ -52,12 +53,12 @@ const struct bh_command bh_fleet_commands[] = {
     {"target", "delete", "ID", 1, 1, 0, WITH(FORCE), bh_run_target_delete,
      "The same as 'target remove'"},
 
-    {"storageset", "create", "NAME NODE...", 2, UINT_MAX, WITH(EC), 0, bh_run_storageset_create,
-     "Group at least K+M nodes under one erasure code"},
+    {"storageset", "create", "NAME NODE...", 2, UINT_MAX, WITH(EC), THROUGHPUT,
+     bh_run_storageset_create, "Group at least K+M nodes under one erasure code"},
     {"storageset", "list", "", 0, 0, 0, REPORTS, bh_run_storageset_list, "List the StorageSets"},
     {"storageset", "show", "NAME", 1, 1, 0, REPORTS, bh_run_storageset_list, "Show a StorageSet"},
-    {"storageset", "set", "NAME KEY=VALUE...", 2, UINT_MAX, 0, 0, bh_run_storageset_set,
-     "Change grace_sec, rebuilds_per_target or spare_targets"},
+    {"storageset", "set", "NAME [KEY=VALUE...]", 1, UINT_MAX, 0, THROUGHPUT, bh_run_storageset_set,
+     "State its throughput, or change grace_sec, rebuilds_per_target or spare_targets"},
     {"storageset", "add", "NAME NODE...", 2, UINT_MAX, 0, 0, bh_run_storageset_add,
      "Add nodes to a StorageSet; they attract new writes"},
     {"storageset", "remove", "NAME NODE...", 2, UINT_MAX, 0, WAITS, bh_run_storageset_remove,

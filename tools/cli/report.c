@@ -9,7 +9,8 @@
 
 static char *scalar_text(const char *key, const json_t *value)
 {
-    if (json_is_integer(value) && g_str_has_suffix(key, "_bytes")) {
+    if (json_is_integer(value) &&
+        (g_str_has_suffix(key, "_bytes") || g_str_has_suffix(key, "bandwidth"))) {
         static const char units[] = "KMGTPE";
         double size = (double)json_integer_value(value);
         int unit = -1;

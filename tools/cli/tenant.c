@@ -43,7 +43,9 @@ int bh_run_tenant_set(const struct bh_call *call, struct bh_error *error)
     g_autoptr(json_t) body = json_object();
     int rc = bh_volume_read_settings(call, body, error);
     if (rc == 0 && json_object_size(body) == 0)
-        return bh_fail(error, -EINVAL, "there is nothing to set: give --quota or --quota-inodes");
+        return bh_fail(error, -EINVAL,
+                       "there is nothing to set: give --quota, or another option that 'bulkhead "
+                       "tenant set --help' lists");
     return rc < 0 ? rc : bh_rest_call_once(call, "PATCH", path, body, NULL, error);
 }
 

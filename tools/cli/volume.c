@@ -3,6 +3,7 @@
 #include "client/crypto/keys.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/member.h"
+#include "tools/cli/qos_settings.h"
 #include "tools/cli/report.h"
 #include "tools/cli/rest.h"
 #include "tools/cli/volume_key.h"
@@ -19,6 +20,17 @@ static const struct bh_column columns[] = {
     {"used_bytes", "USED"},       {"quota_bytes", "QUOTA"},
     {"inodes", "INODES"},         {"snapshots", "SNAPSHOTS"},
     {"clients", "CLIENTS"},       {0},
+};
+static const struct bh_column qos_columns[] = {
+    {"name", "QOS-OF"},
+    {"weight", "WEIGHT"},
+    {"min_bandwidth", "MIN-BANDWIDTH"},
+    {"max_bandwidth", "MAX-BANDWIDTH"},
+    {"min_iops", "MIN-IOPS"},
+    {"max_iops", "MAX-IOPS"},
+    {"min_metadata_ops", "MIN-METADATA"},
+    {"max_metadata_ops", "MAX-METADATA"},
+    {0},
 };
 static const struct bh_column abandoned_columns[] = {
     {"name", "VOLUME"},
@@ -117,6 +129,18 @@ void bh_volume_print_stopped(const json_t *volumes)
          "--force'.");
 }
 
+static void print_qos(const json_t *volumes)
+{
+    g_autoptr(json_t) rows = json_array();
+    for (size_t i = 0; i < json_array_size(volumes); i++)
+        if (bh_qos_is_set(json_array_get(volumes, i)))
+            json_array_append(rows, json_array_get(volumes, i));
+    if (json_array_size(rows) == 0)
+        return;
+    putchar('\n');
+    bh_report_table(rows, qos_columns);
+}
+
 int bh_run_volume_list(const struct bh_call *call, struct bh_error *error)
 {
     const char *tenant = bh_call_argument(call, 0);
@@ -130,8 +154,10 @@ int bh_run_volume_list(const struct bh_call *call, struct bh_error *error)
     if (rc < 0)
         return rc;
     bh_report_list(call, volumes, abandoned ? abandoned_columns : columns);
-    if (!call->option[BH_OPTION_JSON])
-        bh_volume_print_stopped(volumes);
+    if (call->option[BH_OPTION_JSON])
+        return 0;
+    print_qos(volumes);
+    bh_volume_print_stopped(volumes);
     return 0;
 }
 

@@ -2,7 +2,7 @@
 
 #include "tools/cli/admin.h"
 
-/* Puts the quotas, switches, policies and retention that the options give into `body`. */
+/* Puts the quotas, QoS, switches, policies and retention that the options give into `body`. */
 int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error);
 /* A new object like the API's volume, with its settings spelt as the options take them. */
 json_t *bh_volume_for_people(json_t *volume);

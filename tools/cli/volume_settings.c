@@ -3,6 +3,7 @@
 
 #include "common/duration.h"
 #include "tools/cli/describe.h"
+#include "tools/cli/qos_settings.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -104,6 +105,8 @@ int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_
 {
     int rc = read_quotas(call, body, error);
     if (rc == 0)
+        rc = bh_qos_read_options(call, body, error);
+    if (rc == 0)
         rc = read_switch(call, BH_OPTION_PROTECT, "protect", body, error);
     if (rc == 0)
         rc = read_switch(call, BH_OPTION_AUDIT_OPENS, "audit_opens", body, error);
@@ -128,6 +131,20 @@ static json_t *spell_schedule(const json_t *rules)
     return spelt;
 }
 
+/* Those of the object's fields that `other` does not have alike. */
+static json_t *differences(json_t *object, const json_t *other)
+{
+    json_t *found = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach(object, key, value)
+    {
+        if (!json_equal(value, json_object_get(other, key)))
+            json_object_set(found, key, value);
+    }
+    return found;
+}
+
 json_t *bh_volume_for_people(json_t *volume)
 {
     static const struct {
@@ -150,6 +167,8 @@ json_t *bh_volume_for_people(json_t *volume)
             bh_put_text(shown, periods[i].label, seconds ? text : "");
         } else if (g_str_equal(key, "schedule")) {
             json_object_set_new(shown, "snapshot_schedule", spell_schedule(value));
+        } else if (g_str_equal(key, "allowance")) {
+            json_object_set_new(shown, "allowed", differences(value, volume));
         } else {
             /* Without its unit, the one would read like the family's number. */
             json_object_set(shown, g_str_equal(key, "family_bytes") ? "family_holds_bytes" : key,
