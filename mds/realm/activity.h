@@ -4,6 +4,9 @@
 #include "common/qos/flow.h"
 #include "mds/realm/office.h"
 
+#define BH_ACTIVITY_MAX_ROWS 1000
+#define BH_ACTIVITY_MAX_SERIES 16
+
 /* What one station has served since it last said. */
 struct bh_activity_delta {
     uint64_t read_bytes, write_bytes;

@@ -2,6 +2,7 @@
 #include "mds/realm/office.h"
 
 #include "common/log.h"
+#include "mds/realm/activity.h"
 #include "mds/store/store.h"
 
 #include <sodium.h>
@@ -23,8 +24,9 @@ static const struct kind {
     {'X', &bh__tombstone_record__descriptor, {"family"}},
 };
 
-const struct bh_office *const bh_offices[] = {&bh_audit_office, &bh_access_office,
-                                              &bh_network_office, &bh_erase_office, NULL};
+const struct bh_office *const bh_offices[] = {&bh_audit_office,    &bh_access_office,
+                                              &bh_network_office,  &bh_erase_office,
+                                              &bh_activity_office, NULL};
 
 struct step {
     ProtobufCMessage *record;
