@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "common/network.h"
 #include "common/size.h"
+#include "server/metrics.h"
 #include "server/net/network.h"
 #include "server/reporter.h"
 #include "server/trial.h"
@@ -27,6 +28,8 @@ struct bh_server {
     struct bh_repair *repair;
     struct bh_reporter *reporter;
     struct bh_network *network;
+    struct bh_server_metrics metrics;
+    struct bh_exporter *exporter;
 };
 
 static void close_target(gpointer target)
@@ -138,6 +141,27 @@ static int join_networks(struct bh_server *server, const struct bh_server_settin
     return bh_network_host_start(&options, &server->host, error);
 }
 
+/* On a host with no RDMA device, that is no news. */
+static bool misses_rdma(const struct bh_server *server, const struct bh_server_settings *settings)
+{
+    return server->rdma_result == -ENOMEM || (server->rdma_result < 0 && settings->rdma_listen);
+}
+
+static int serve_metrics(struct bh_server *server, const struct bh_server_settings *settings,
+                         struct bh_error *error)
+{
+    server->metrics = (struct bh_server_metrics){
+        .settings = settings,
+        .targets = server->targets,
+        .service = server->service,
+        .repair = server->repair,
+        .host = server->host,
+        .rdma_devices = server->rdma ? bh_rdma_listener_devices(server->rdma)->len : 0,
+        .rdma_failed = misses_rdma(server, settings)};
+    return bh_exporter_start(settings->metrics_listen, "server", bh_server_metrics_collect,
+                             &server->metrics, &server->exporter, error);
+}
+
 static int start(struct bh_server *server, const struct bh_server_settings *settings, int cancel_fd,
                  struct bh_error *error)
 {
@@ -172,6 +196,9 @@ static int start(struct bh_server *server, const struct bh_server_settings *sett
     server->sweeper = bh_sweeper_start(settings, server->targets);
     server->repair = bh_repair_start(settings, server->fabric, server->targets, server->service,
                                      server->sweeper);
+    rc = serve_metrics(server, settings, error);
+    if (rc < 0)
+        return rc;
     server->reporter = bh_reporter_start(
         settings, server->rdma ? bh_rdma_listener_addresses(server->rdma) : "", server->targets,
         server->service, server->sweeper, server->repair, server->host);
@@ -195,8 +222,8 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
         return rc;
     }
     if (made->rdma_result < 0)
-        bh_log(made->rdma_result == -ENOMEM || settings->rdma_listen ? "warning" : "info",
-               "serving over TCP only: %s", made->rdma_cause.text);
+        bh_log(misses_rdma(made, settings) ? "warning" : "info", "serving over TCP only: %s",
+               made->rdma_cause.text);
     bh_log_info("serving %u target%s at %s over TCP%s%s", made->targets->len,
                 made->targets->len == 1 ? "" : "s", settings->advertise,
                 made->rdma ? ", and over RDMA at " : "",
@@ -207,6 +234,7 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
 
 void bh_server_stop(struct bh_server *server)
 {
+    bh_exporter_stop(server->exporter);
     bh_reporter_stop(server->reporter);
     bh_repair_stop(server->repair);
     bh_network_stop(server->network);

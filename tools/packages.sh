@@ -12,7 +12,8 @@ test_packages=(
   e2fsprogs etcd-client etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev
   libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount mypy nftables oathtool openssl
   prometheus python3-cryptography python3-pykmip python3-pytest python3-pytest-timeout
-  python3-pytest-xdist python3-selenium qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
+  python3-pytest-xdist python3-qrcode python3-selenium qemu-system-x86 shellcheck
+  softhsm2 sparse sqlite3 xz-utils
 )
 
 fail() {

@@ -69,6 +69,7 @@ static void hand_over(struct bh_network *network, struct bh_arrival arrival)
         bh_loop_adopt(lightest, arrival);
         return;
     }
+    bh_service_incidents(lightest->service)->turned_away++;
     if (arrival.rdma.id)
         bh_rdma_refuse(arrival.rdma.id);
     else
