@@ -1,5 +1,6 @@
 bulkhead_library(bh_mds bh_exporter ${ROCKSDB} PkgConfig::jansson PkgConfig::libcurl
                  PkgConfig::libmicrohttpd PkgConfig::liboath PkgConfig::gnutls)
+include(portal/portal.cmake)
 
 add_executable(bulkhead-mds main.c)
 target_link_libraries(bulkhead-mds bh_mds)

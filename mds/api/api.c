@@ -28,6 +28,24 @@
 #define IDLE_MS 60000
 #define STACK_BYTES (1U << 20)
 
+/*
+ * On every response. Trusted Types make the browser refuse to turn any string into markup.
+ * Strict-Transport-Security is left out, since it would bind every port of the host, and so also
+ * the plain HTTP of /metrics.
+ */
+static const char *const protections[][2] = {
+    {"Cache-Control", "no-store"},
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+     "require-trusted-types-for 'script'; trusted-types 'none'"},
+    {"Cross-Origin-Opener-Policy", "same-origin"},
+    {"Cross-Origin-Resource-Policy", "same-origin"},
+    {"Referrer-Policy", "no-referrer"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"X-Frame-Options", "DENY"},
+};
+
 struct bh_api {
     struct bh_api_options options;
     X509_STORE *trust;
@@ -114,8 +132,8 @@ static enum MHD_Result respond(struct bh_api *api, struct MHD_Connection *http)
     if (!response)
         return MHD_NO;
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, media);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
-    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    for (size_t i = 0; i < G_N_ELEMENTS(protections); i++)
+        MHD_add_response_header(response, protections[i][0], protections[i][1]);
     g_autofree char *pause = g_strdup_printf("%u", connection->exchange->call.retry_after_sec);
     if (connection->exchange->call.retry_after_sec)
         MHD_add_response_header(response, MHD_HTTP_HEADER_RETRY_AFTER, pause);
@@ -139,7 +157,8 @@ static enum MHD_Result begin(struct bh_api *api, struct MHD_Connection *http, co
     unsigned count = 0;
     const gnutls_datum_t *chain = gnutls_certificate_get_peers(
         MHD_get_connection_info(http, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session, &count);
-    if (chain && count)
+    /* A browser that holds a credential would show it for any site's form or script. */
+    if (chain && count && !header(http, "Origin"))
         head.certificate = (ProtobufCBinaryData){chain->size, chain->data};
 
     struct bh_api_exchange *exchange = bh_api_exchange_new(&connection->watched.caller);

@@ -96,6 +96,15 @@ static int admit(struct bh_api_exchange *exchange)
     return status == 0 ? bh_api_authorise(call, standing) : status;
 }
 
+static int allow_reading(struct bh_api_exchange *exchange, const char *method)
+{
+    if (g_str_equal(method, "GET") || g_str_equal(method, "HEAD"))
+        return 0;
+    g_string_assign(exchange->allowed, "GET, HEAD");
+    exchange->call.status = 405;
+    return bh_fail(&exchange->call.error, -EOPNOTSUPP, "that is a file of the portal: use GET");
+}
+
 void bh_api_exchange_begin(struct bh_api_exchange *exchange, const struct bh_api_head *head)
 {
     struct bh_api_call *call = &exchange->call;
@@ -103,6 +112,11 @@ void bh_api_exchange_begin(struct bh_api_exchange *exchange, const struct bh_api
     g_autofree char *path = g_strndup(head->target, (size_t)(mark - head->target));
     exchange->request_line = g_strconcat(head->method, " ", path, NULL);
     exchange->head = *head;
+    exchange->file = bh_portal_find(path);
+    if (exchange->file) {
+        exchange->result = allow_reading(exchange, head->method);
+        return;
+    }
     int status = bh_api_find_route(call, head->method, path, exchange->allowed);
     if (status == 0)
         status = admit(exchange);
@@ -191,6 +205,11 @@ GBytes *bh_api_exchange_finish(struct bh_api_exchange *exchange, unsigned *statu
                                const char **media)
 {
     struct bh_api_call *call = &exchange->call;
+    if (exchange->result == 0 && exchange->file) {
+        *status = 200;
+        *media = exchange->file->media;
+        return g_bytes_new_static(exchange->file->bytes, exchange->file->length);
+    }
     if (exchange->result == 0)
         exchange->result = handle(exchange);
     *status = status_of(call, exchange->result);

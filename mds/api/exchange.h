@@ -1,6 +1,7 @@
 /* One request and its response, apart from how HTTP carries them. */
 #pragma once
 
+#include "mds/api/portal.h"
 #include "mds/api/route.h"
 
 #define BH_API_BODY_BYTES (64U << 10)
@@ -22,7 +23,8 @@ struct bh_api_exchange {
     uint64_t admitted_ms;
     int result; /* so far */
     char *request_line;
-    GString *allowed; /* the path's methods */
+    const struct bh_portal_file *file; /* what it asks for, if that is not a route */
+    GString *allowed;                  /* the path's methods */
     GByteArray *body;
     size_t most_body_bytes;
     uint8_t token[16];

@@ -1,0 +1,16 @@
+# Run with -P. Writes OUTPUT, a C file that holds FILES, which lie under this directory.
+set(media.html "text/html; charset=utf-8")
+set(media.css "text/css; charset=utf-8")
+set(media.js "text/javascript; charset=utf-8")
+set(media.svg "image/svg+xml")
+
+set(source "#include \"mds/api/portal.h\"\n\nconst struct bh_portal_file bh_portal_files[] = {\n")
+foreach(file IN LISTS FILES)
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_LIST_DIR} ${file})
+  cmake_path(GET file EXTENSION LAST_ONLY extension)
+  file(SIZE ${file} length)
+  file(READ ${file} digits HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${digits}")
+  string(APPEND source "    {\"/${name}\", \"${media${extension}}\", ${length}, \"${bytes}\"},\n")
+endforeach()
+file(WRITE ${OUTPUT} "${source}    {0},\n};\n")
