@@ -1,5 +1,6 @@
 /* bulkhead-client: mounts one volume through FUSE, with or without bulkhead.ko on top. */
 #include "client/crypto/guard.h"
+#include "client/fuse/metrics.h"
 #include "client/fuse/mount.h"
 #include "client/kernel/kernel.h"
 #include "common/clock.h"
@@ -19,6 +20,7 @@ struct arguments {
     char *state_directory;
     char *key_file;
     char *subdirectory;
+    char *metrics;
     gboolean read_only;
     gboolean commit_on_close;
     gboolean kernel;
@@ -41,6 +43,9 @@ static int parse(int argc, char **argv, struct arguments *arguments, struct bh_e
          "Make close work like fsync", NULL},
         {"kernel", 0, 0, G_OPTION_ARG_NONE, &arguments->kernel, "Let bulkhead.ko carry file data",
          NULL},
+        {"metrics", 0, 0, G_OPTION_ARG_FILENAME, &arguments->metrics,
+         "Serve /metrics here, on the first free port of HOST:FIRST-LAST, or not with 'off'",
+         "HOST:PORT"},
         {"state-directory", 0, 0, G_OPTION_ARG_FILENAME, &arguments->state_directory,
          "Keep an identity here, to take over at once after a crash", "DIR"},
         {"ready-fd", 0, 0, G_OPTION_ARG_INT, &arguments->ready_fd,
@@ -118,15 +123,43 @@ static int find_root(struct bh_mount *mount, const char *subdirectory, struct bh
     return 0;
 }
 
+static int choose_ports(const struct arguments *arguments, const struct bh_settings *settings,
+                        struct bh_ports *ports, struct bh_error *error)
+{
+    if (arguments->metrics)
+        return bh_ports_parse(arguments->metrics, "--metrics", ports, error);
+    g_autofree char *origin = g_strconcat(settings->path, ": metrics_listen", NULL);
+    return bh_ports_parse(settings->metrics_listen, origin, ports, error);
+}
+
+/* The config file speaks for all of a host's mounts, and one too many should still get its data. */
+static int start_metrics(const struct arguments *arguments, struct bh_mount *mount,
+                         const struct bh_client_options *options, const struct bh_ports *ports,
+                         struct bh_mount_metrics **metrics, struct bh_error *error)
+{
+    int rc = ports->count ? bh_mount_metrics_start(mount, options, ports, metrics, error) : 0;
+    if (rc == 0 || arguments->metrics)
+        return rc;
+    bh_log_warning("this mount serves no metrics: %s", error->text);
+    mount->tally = NULL;
+    return 0;
+}
+
 /* Clears arguments->ready_fd once it has been used. */
-static int serve(struct arguments *arguments, struct bh_mount *mount, const char *path,
+static int serve(struct arguments *arguments, struct bh_mount *mount,
+                 const struct bh_client_options *options, const struct bh_ports *ports,
                  struct bh_error *error)
 {
     const char *source = arguments->words[0];
+    struct bh_mount_metrics *metrics = NULL;
     int rc = find_root(mount, arguments->subdirectory, error);
     if (rc == 0)
-        rc = bh_mount_attach(mount, source, path, bh_client_is_read_only(mount->client), error);
+        rc = start_metrics(arguments, mount, options, ports, &metrics, error);
+    if (rc == 0)
+        rc = bh_mount_attach(mount, source, options->mount_point,
+                             bh_client_is_read_only(mount->client), error);
     if (rc < 0) {
+        bh_mount_metrics_stop(metrics);
         bh_client_stop(mount->client, NULL);
         return rc;
     }
@@ -136,6 +169,8 @@ static int serve(struct arguments *arguments, struct bh_mount *mount, const char
         bh_mount_serve(mount);
     if (rc == 0)
         arguments->ready_fd = -1;
+    /* A new mount can have the port while this one drains. */
+    bh_mount_metrics_stop(metrics);
     int stopped = bh_client_stop(mount->client, rc == 0 ? error : NULL);
     bh_mount_detach(mount);
     if (rc == 0 && stopped == 0)
@@ -146,9 +181,14 @@ static int serve(struct arguments *arguments, struct bh_mount *mount, const char
 static int run(struct arguments *arguments, const struct bh_settings *settings,
                struct bh_error *error)
 {
+    struct bh_ports ports;
+    int rc = choose_ports(arguments, settings, &ports, error);
+    if (rc < 0)
+        return rc;
+    struct bh_tally *tally = ports.count ? bh_tally_new() : NULL;
     g_auto(GStrv) names = g_strsplit(arguments->words[0], "/", 2);
     g_autofree char *path = realpath(arguments->words[1], NULL);
-    struct bh_mount mount = {.ready_fd = arguments->ready_fd};
+    struct bh_mount mount = {.ready_fd = arguments->ready_fd, .tally = tally};
     struct bh_client_options options = {
         .settings = settings,
         .tenant = names[0],
@@ -158,9 +198,10 @@ static int run(struct arguments *arguments, const struct bh_settings *settings,
         .read_only = arguments->read_only,
         .commit_on_close = arguments->commit_on_close,
         .outer = bh_mount_outer_cache(&mount),
+        .tally = tally,
     };
     struct bh_kernel kernel;
-    int rc = arguments->kernel ? bh_kernel_open(&kernel, &mount, &options, error) : 0;
+    rc = arguments->kernel ? bh_kernel_open(&kernel, &mount, &options, error) : 0;
     if (rc == 0)
         rc = bh_mount_check(path ? path : arguments->words[1], error);
     if (rc == 0)
@@ -168,9 +209,10 @@ static int run(struct arguments *arguments, const struct bh_settings *settings,
     if (rc == 0)
         rc = bh_client_start(&options, &mount.client, error);
     if (rc == 0)
-        rc = serve(arguments, &mount, path, error);
+        rc = serve(arguments, &mount, &options, &ports, error);
     if (mount.kernel)
         bh_kernel_close(&kernel);
+    bh_tally_free(tally);
     return rc;
 }
 
@@ -199,6 +241,7 @@ int main(int argc, char **argv)
     g_free(arguments.state_directory);
     g_free(arguments.key_file);
     g_free(arguments.subdirectory);
+    g_free(arguments.metrics);
     g_strfreev(arguments.words);
     return rc < 0 ? bh_daemon_failed(arguments.ready_fd, &error) : EXIT_SUCCESS;
 }

@@ -326,8 +326,12 @@ int bh_resolve(struct bh_inode *parent, struct bh_caller *caller, const char *te
         return bh_past_find(parent->client, caller, text, target);
     int rc = bh_past_in_doubt(parent->client, parent->ino) ? bh_refresh(parent, caller, BH_USE_READ)
                                                            : bh_wait_live(parent->client, caller);
-    if (rc < 0 || resolve_cached(parent, text, target))
+    if (rc < 0)
         return rc;
+    bool cached = resolve_cached(parent, text, target);
+    bh_tally_lookup(parent->client->options.tally, BH_TALLY_NAMES, cached);
+    if (cached)
+        return 0;
     rc = prefetch_entries(parent, caller);
     if (rc < 0 || resolve_cached(parent, text, target))
         return rc;

@@ -14,10 +14,17 @@
 /* There is no table of inodes to run out of. */
 #define FREE_INODES (UINT64_C(1) << 32)
 
+static int refresh_to_describe(struct bh_inode *inode, struct bh_caller *caller)
+{
+    bh_tally_lookup(inode->client->options.tally, BH_TALLY_ATTRIBUTES,
+                    bh_lease_covers(&inode->lease, BH_USE_READ));
+    return bh_refresh(inode, caller, BH_USE_READ);
+}
+
 int bh_attributes_give(struct bh_inode *inode, struct bh_caller *caller, struct bh_stat *stat)
 {
     inode->looked_up_ms = bh_now_ms();
-    int rc = bh_refresh(inode, caller, BH_USE_READ);
+    int rc = refresh_to_describe(inode, caller);
     if (rc < 0)
         return rc;
     bh_inode_describe(inode, stat);
@@ -31,7 +38,7 @@ int bh_client_getattr(struct bh_client *client, struct bh_caller *caller, uint64
 {
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
-    int rc = bh_refresh(inode, caller, BH_USE_READ);
+    int rc = refresh_to_describe(inode, caller);
     if (rc < 0)
         return rc;
     inode->outer_acl_current = true;

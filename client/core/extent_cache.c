@@ -99,13 +99,16 @@ static int learn(struct bh_inode *inode, struct bh_caller *caller, uint64_t offs
 int bh_extent_cache_know(struct bh_inode *inode, struct bh_caller *caller, uint64_t offset,
                          uint64_t end)
 {
-    for (uint64_t at = offset;;) {
+    bool hit = true;
+    for (uint64_t at = offset;; hit = false) {
         for (const struct bh_extent *extent = bh_extent_map_find(&inode->extents, at);
              extent && at < end && !(extent->chunk && extent->chunk->doubted);
              extent = bh_extent_map_next(extent))
             at = bh_extent_end(extent);
-        if (at >= MIN(end, inode->attr.size))
+        if (at >= MIN(end, inode->attr.size)) {
+            bh_tally_lookup(inode->client->options.tally, BH_TALLY_EXTENTS, hit);
             return 0;
+        }
         int rc = learn(inode, caller, offset, at);
         if (rc < 0 || !bh_lease_covers(&inode->lease, BH_USE_READ))
             return rc < 0 ? rc : -ESHUTDOWN;

@@ -5,6 +5,8 @@
 #include "common/slots.h"
 #include "common/stripe_read.h"
 
+#include <string.h>
+
 #define SMALL_READ_BYTES (128 * BH_KIB)
 #define SPARE_UNITS 16 /* so that the scratch always has room for one stretch */
 #define BATCH_MAX_STRETCHES (BH_IO_MAX_BYTES / BH_UNIT_BYTES + SPARE_UNITS)
@@ -34,6 +36,7 @@ struct reader {
     uint8_t *plaintext;
     uint8_t *scratch;
     uint32_t scratch_units;
+    uint64_t source_bytes[BH_TALLY_SOURCES];
     /* The batch of stretches that go to the targets together. */
     uint32_t batch_units;
     size_t range_count;
@@ -127,6 +130,7 @@ static int add_to_batch(struct reader *reader, const struct bh_stretch *stretch)
         had_units = 0;
     }
     reader->batch_units += range->unit_count - had_units;
+    reader->source_bytes[BH_TALLY_STORAGE] += stretch->length;
     reader->stretches[reader->stretch_count] = stretch;
     reader->units[reader->stretch_count++] = bh_stretch_units(stretch, range);
     return 0;
@@ -154,9 +158,10 @@ static int gather_stretch(struct reader *reader, const struct bh_stretch *stretc
     const uint8_t *units;
     int rc =
         bh_span_await(spans, reader->span, stretch, &(struct bh_cancel){gives_up, reader}, &units);
-    if (rc == 0)
-        return decrypt(reader, stretch, units);
-    return rc == -EAGAIN ? add_to_batch(reader, stretch) : rc;
+    if (rc < 0)
+        return rc == -EAGAIN ? add_to_batch(reader, stretch) : rc;
+    reader->source_bytes[BH_TALLY_READ_AHEAD] += stretch->length;
+    return decrypt(reader, stretch, units);
 }
 
 static int gather_all(struct reader *reader, const struct bh_gathering *gathering)
@@ -165,6 +170,7 @@ static int gather_all(struct reader *reader, const struct bh_gathering *gatherin
     for (size_t i = 0; rc == 0 && gathering->staged && i < gathering->staged->len; i++) {
         const struct bh_staged_bytes *staged =
             &g_array_index(gathering->staged, struct bh_staged_bytes, i);
+        reader->source_bytes[BH_TALLY_STAGED] += staged->length;
         rc = bh_staging_read(reader->client, staged->chunk, staged->plaintext,
                              reader->plaintext + (staged->offset - reader->offset), staged->length);
     }
@@ -211,10 +217,13 @@ int bh_gather(struct bh_client *client, struct bh_caller *caller, struct bh_gath
     reader.batch_units = 0;
     reader.range_count = 0;
     reader.stretch_count = 0;
+    memset(reader.source_bytes, 0, sizeof reader.source_bytes);
     gathering->began_ms = bh_now_ms();
     int rc = gather_all(&reader, gathering);
-    if (rc == 0)
+    if (rc == 0) {
+        bh_tally_read(client->options.tally, reader.source_bytes);
         gathering->deliver(gathering->context, reader.plaintext, length);
+    }
     bh_slots_give(shelf->slots, slot);
     return rc;
 }

@@ -262,6 +262,8 @@ int bh_client_read(struct bh_client *client, struct bh_caller *caller, struct bh
     };
     uint64_t ino = handle->inode->ino;
     bool planned = !read.paged && bh_layout_find(handle, offset, length, stretches);
+    if (planned)
+        bh_tally_lookup(client->options.tally, BH_TALLY_EXTENTS, true);
     int rc = planned ? carry_out(client, &read, caller) : 0;
     if (!planned || note_failure(&read, rc)) {
         BH_LOCKED(client);

@@ -27,6 +27,7 @@ bool bh_recall_start(struct bh_inode *inode, Bh__LeaseMode keep)
 
 void bh_recall_take(struct bh_client *client, const Bh__Recall *recall)
 {
+    bh_tally_recalls(client->options.tally, recall->n_leases);
     for (size_t i = 0; i < recall->n_leases; i++) {
         const Bh__Lease *wanted = recall->leases[i];
         BH_HELD struct bh_inode *inode = bh_inode_get(client, wanted->ino);

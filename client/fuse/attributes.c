@@ -79,6 +79,11 @@ static void reply_bytes(fuse_req_t fuse, ssize_t length, const char *bytes, size
 static void on_getxattr(fuse_req_t fuse, fuse_ino_t node, const char *name, size_t room)
 {
     struct bh_request request = bh_request_of(fuse, node);
+    const char *address = request.mount->metrics_address;
+    if (g_str_equal(name, BH_XATTR_METRICS)) {
+        reply_bytes(fuse, address ? (ssize_t)strlen(address) : -ENODATA, address, room);
+        return;
+    }
     g_autofree char *value = NULL;
     ssize_t length =
         bh_squash_check_xattr(request.client, &request.caller, request.ino, name, R_OK);

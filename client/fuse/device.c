@@ -12,6 +12,8 @@
 static _Thread_local uint64_t request_unique;
 static _Thread_local bool write_is_unprivileged;
 static _Thread_local bool io_is_paged;
+static _Thread_local uint32_t request_opcode;
+static _Thread_local struct bh_tally_call counted_call;
 
 bool bh_device_write_is_unprivileged(void)
 {
@@ -33,6 +35,55 @@ static bool may_map_writers(const struct bh_mount *mount)
     return !bh_client_is_write_once(mount->client) || bh_client_is_read_only(mount->client);
 }
 
+/* BH_TALLY_KINDS if no program waits for it, or if it waits for another program's lock. */
+static enum bh_tally_kind kind_of(const struct bh_mount *mount, uint32_t opcode)
+{
+    switch (opcode) {
+    case FUSE_READ: /* the module reads only its tickets this way */
+        return mount->kernel ? BH_TALLY_METADATA : BH_TALLY_READ;
+    case FUSE_WRITE:
+    case FUSE_COPY_FILE_RANGE:
+        return BH_TALLY_WRITE;
+    case FUSE_FSYNC:
+    case FUSE_FSYNCDIR:
+        return BH_TALLY_FSYNC;
+    case FUSE_INIT:
+    case FUSE_DESTROY:
+    case FUSE_FORGET:
+    case FUSE_BATCH_FORGET:
+    case FUSE_INTERRUPT:
+    case FUSE_NOTIFY_REPLY:
+    case FUSE_RELEASE:
+    case FUSE_RELEASEDIR:
+    case FUSE_SETLKW:
+        return BH_TALLY_KINDS;
+    default:
+        return BH_TALLY_METADATA;
+    }
+}
+
+/* The thread that takes a request also answers it. */
+static void count_request(const struct bh_mount *mount, uint32_t opcode)
+{
+    enum bh_tally_kind kind = kind_of(mount, opcode);
+    request_opcode = opcode;
+    if (kind != BH_TALLY_KINDS)
+        counted_call = bh_tally_begin(mount->tally, kind);
+}
+
+static void count_reply(const struct bh_mount *mount, const struct iovec *parts, int count)
+{
+    const struct fuse_out_header *header = parts[0].iov_base;
+    enum bh_tally_kind kind = kind_of(mount, request_opcode);
+    int64_t result = header->error;
+    if (result == 0 && kind == BH_TALLY_READ)
+        result = (int64_t)(header->len - sizeof *header);
+    else if (result == 0 && kind == BH_TALLY_WRITE && count == 2)
+        result = ((const struct fuse_write_out *)parts[1].iov_base)->size;
+    bh_tally_end(&counted_call, result);
+    counted_call = (struct bh_tally_call){0};
+}
+
 /* Only direct I/O carries a lock owner. */
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 {
@@ -44,6 +95,8 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
         return length;
     size_t body_bytes = (size_t)length - sizeof *header;
     request_unique = header->unique;
+    if (mount->tally)
+        count_request(mount, header->opcode);
 
     if (header->opcode == FUSE_READ && body_bytes >= sizeof(struct fuse_read_in)) {
         io_is_paged = !(((const struct fuse_read_in *)body)->read_flags & FUSE_READ_LOCKOWNER);
@@ -68,8 +121,11 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
         header->unique == mount->init_unique && mount->maps_direct_files)
         ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;
     /* Before it starts on a request, libfuse may answer an interrupt that came too late. */
-    if (header->unique && header->unique == request_unique)
+    if (header->unique && header->unique == request_unique) {
+        if (mount->tally)
+            count_reply(mount, parts, count);
         bh_loop_replying(header->len);
+    }
     return writev(fd, parts, count);
 }
 

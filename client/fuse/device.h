@@ -1,4 +1,7 @@
-/* What libfuse 3.14 does not pass on, read from and written to the device's own messages. */
+/*
+ * What libfuse 3.14 does not pass on, read from and written to the device's own messages. Every
+ * call passes here, so here they are counted too.
+ */
 #pragma once
 
 #include "client/fuse/mount.h"

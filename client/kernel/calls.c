@@ -36,6 +36,7 @@ void bh_upcall_answer(const struct bh_upcall *call, int64_t result, const void *
         .data = (uintptr_t)data,
         .offset = call->said.op == BH_KERNEL_WRITE ? call->said.offset : 0,
     };
+    bh_tally_end(&call->counted, call->said.op == BH_KERNEL_PLAN ? MIN(result, 0) : result);
     int rc = bh_module_ask(fd, BH_KERNEL_ANSWER, &answer);
     if (rc < 0)
         bh_module_ask(
@@ -99,6 +100,10 @@ void bh_upcall_run(struct bh_upcall *call)
 {
     struct bh_kernel *kernel = call->kernel;
     struct bh_client *client = kernel->mount->client;
+    call->counted = bh_tally_begin(kernel->mount->tally,
+                                   call->said.op == BH_KERNEL_READ    ? BH_TALLY_READ
+                                   : call->said.op == BH_KERNEL_WRITE ? BH_TALLY_WRITE
+                                                                      : BH_TALLY_METADATA);
     call->caller.gives_up = gives_up;
     call->caller.in_group = in_group;
     bh_caller_identify(&call->caller, client, call->said.uid, call->said.gid);

@@ -10,6 +10,7 @@ struct bh_upcall {
     struct bh_kernel_call said;
     struct bh_ticket *ticket; /* while it runs */
     uint64_t waiting_since_ms;
+    struct bh_tally_call counted;
 };
 
 /* Carries it out and answers it. Needs only `kernel` and `said`. */

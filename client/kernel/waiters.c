@@ -12,6 +12,8 @@
 #define MAX_BACKLOG 1024 /* of calls that found no thread; the module gives out no more */
 #define RETRY_US 10000
 
+_Static_assert(MAX_THREADS + BH_MOUNT_MAX_THREADS < BH_TALLY_MAX_CALLS, "all can be counted");
+
 struct bh_waiters {
     struct bh_kernel *kernel;
     struct bh_workers *threads;

@@ -11,6 +11,9 @@
 With make_realm("--mds", "3") there are also realm.all_mds and realm.etcd; realm.primary() is the
 MDS that serves demo/data just now, and realm.primary(None) the one that serves the realm.
 
+realm.metrics("server-0") (or "mds-0", "client"), realm.servers[0].metrics() and other.metrics()
+scrape a daemon, and give the Samples of scraping.py.
+
 In the guest of tests/vm/with-module, realm.mount("--kernel") goes through bulkhead.ko. There
 $BULKHEAD_TEST_KERNEL=1 makes that of every second mount, starting with realm.mnt.
 
@@ -31,6 +34,7 @@ import time
 from pathlib import Path
 
 import janitor
+from scraping import scrape
 
 BIN = Path(os.environ.get("BULKHEAD_BIN") or Path(__file__).parents[2] / "build/bin").resolve()
 KIB = 1 << 10
@@ -39,6 +43,7 @@ IN_GUEST = "BULKHEAD_TEST_GUEST" in os.environ
 MIXES_KERNEL = os.environ.get("BULKHEAD_TEST_KERNEL") == "1"
 PATIENCE_SEC = 300 if IN_GUEST else 60
 SMALL = ("--servers", "3", "--ec", "2+1")
+METRICS_PORTS = "127.0.0.1:6000-6999"
 SPARE_PORTS = iter(range(8000, 10000))
 BUG_REPORT = re.compile(r"Sanitizer|runtime error:|error: bug: |-CRITICAL \*\*")
 
@@ -204,6 +209,13 @@ class Daemon(Process):
         keys = read_config(self.config)
         return keys.get("advertise", keys["listen"])
 
+    @property
+    def metrics_address(self):
+        return read_config(self.config)["metrics_listen"]
+
+    def metrics(self):
+        return scrape(self.metrics_address)
+
 
 class Child(Process):
     """A program that the test itself runs in the foreground, with its output in `log`."""
@@ -235,6 +247,14 @@ class Mount(Child):
                          "mount", "--foreground", *options, volume, path)
         # The FUSE mount that the module stacks on is at `path` for a moment.
         self.wait_until(lambda: (is_kernel_mount if "--kernel" in options else is_mounted)(path))
+
+    @property
+    def metrics_address(self):
+        """From the log, so that asking is no call on the mount."""
+        return re.findall(r"serving metrics at http://(\S+)/metrics", self.log.read_text())[-1]
+
+    def metrics(self):
+        return scrape(self.metrics_address)
 
     def unmount(self):
         """Waits for the client to drain, and returns its exit status."""
@@ -274,6 +294,9 @@ class Realm:
         address = self.json("mds", "show", *[volume] if volume else [])["primary"]
         return next(mds for mds in self.all_mds if mds.address == address)
 
+    def metrics(self, name):
+        return Daemon(self.directory / name).metrics()
+
     def in_sync(self):
         """Whether etcd is in order and every family has all its copies."""
         state = self.json("mds", "show")
@@ -304,7 +327,8 @@ class Realm:
         """`local up` mounts through FUSE, but takes this client for its own."""
         self.unmount()
         client = Child(self.client.log, BIN / "bulkhead-client", "--config", self.config,
-                       "--state-directory", self.client.data, "--kernel", "demo/data", self.mnt)
+                       "--state-directory", self.client.data, "--metrics",
+                       self.client.metrics_address, "--kernel", "demo/data", self.mnt)
         (self.client.home / "pid").write_text(f"{client.pid}\n")
         client.wait_until(lambda: is_kernel_mount(self.mnt))
 
@@ -327,5 +351,7 @@ class Realm:
         path = self.directory.with_name(f"{self.directory.name}-mount-{len(self.mounts)}")
         if MIXES_KERNEL and len(self.mounts) % 2 and "--kernel" not in options:
             options += ("--kernel",)
+        if "--metrics" not in options:
+            options += ("--metrics", METRICS_PORTS)
         self.mounts.append(Mount(config or self.config, volume, path, *options))
         return self.mounts[-1]

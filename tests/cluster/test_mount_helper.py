@@ -12,6 +12,7 @@ HELPER = BIN / "mount.bulkhead"
     ("a/b . -o rw,noexec", "no option noexec"),
     ("a/b . -o config", "needs a value"),
     ("a/b . -o config=", "needs a value"),
+    ("a/b . -o metrics", "metrics=HOST:PORT"),
     ("a/b . -N 1", "-N is unknown"),
     ("ab . -o ro", "TENANT/VOLUME"),
     ("a/b . -o config=absent", "absent"),

@@ -140,12 +140,14 @@ static int launch_daemon(const struct bh_local_daemon *daemon, struct bh_launch 
     if (rc < 0)
         return rc;
 
+    g_autofree char *metrics = bh_local_metrics_provide(daemon);
     const char *volume = BH_LOCAL_TENANT "/" BH_LOCAL_VOLUME;
     /* Here data/ is no mount point, so one that is gone was removed on purpose. */
     const char *flag = daemon->kind == BH_LOCAL_SERVER ? "--replace-targets" : NULL;
     const char *plain_argv[] = {program, "--config", config, flag, NULL};
-    const char *client_argv[] = {program, "--config", local->config,      "--state-directory",
-                                 data,    volume,     local->mount_point, NULL};
+    const char *client_argv[] = {
+        program,     "--config",       local->config, "--state-directory", data,
+        "--metrics", metrics ?: "off", volume,        local->mount_point,  NULL};
     rc = bh_launch_start(client ? client_argv : plain_argv, log, launch, error);
     if (rc == 0)
         write_pid(daemon, launch->pid);

@@ -8,6 +8,7 @@
 
 #define BH_LOCAL_TENANT "demo"
 #define BH_LOCAL_VOLUME "data"
+#define BH_LOCAL_METRICS_FILE "metrics.json"
 
 struct bh_local {
     char *directory; /* absolute, with links resolved */
@@ -72,8 +73,16 @@ int bh_local_await_drain(const struct bh_process *client, const char *mount_poin
 char *bh_local_port_recorded(const struct bh_local_daemon *daemon);
 /* A loopback address that is free, and that none of the realm's daemons has recorded. */
 int bh_local_port_choose(const struct bh_local *local, char **address, struct bh_error *error);
+bool bh_local_port_is_taken(const char *address);
 /* Fails if another program has taken the daemon's address. */
 int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *error);
+
+/* Both are for g_free, and may be NULL. The address of /metrics in the daemon's config file. */
+char *bh_local_metrics_recorded(const struct bh_local_daemon *daemon);
+/* The same for one that is about to start, which gets a new one if it has none or that is taken. */
+char *bh_local_metrics_provide(const struct bh_local_daemon *daemon);
+/* Lists the addresses in BH_LOCAL_METRICS_FILE, for Prometheus's file_sd_configs. */
+void bh_local_metrics_publish(const struct bh_local *local);
 
 /* `asked` is the value of --transport, or NULL. The second needs every server's config file. */
 int bh_local_transport_check(const char *asked, struct bh_error *error);

@@ -26,15 +26,22 @@ static int try_address(const char *address)
     return fd < 0 ? fd : close(fd);
 }
 
+bool bh_local_port_is_taken(const char *address)
+{
+    return try_address(address) == -EADDRINUSE;
+}
+
 static bool is_recorded(const struct bh_local *local, const char *address)
 {
-    for (enum bh_local_kind kind = BH_LOCAL_ETCD; kind <= BH_LOCAL_SERVER; kind++) {
+    for (enum bh_local_kind kind = BH_LOCAL_ETCD; kind <= BH_LOCAL_CLIENT; kind++) {
         for (unsigned i = 0; i < bh_local_count(local, kind); i++) {
             struct bh_local_daemon daemon = bh_local_daemon(local, kind, i);
             g_autofree char *path = bh_local_path(&daemon, "config");
             g_autofree char *listen = bh_config_peek(path, "listen");
             g_autofree char *peer = bh_config_peek(path, "peer_listen");
-            if (g_strcmp0(listen, address) == 0 || g_strcmp0(peer, address) == 0)
+            g_autofree char *metrics = bh_local_metrics_recorded(&daemon);
+            if (g_strcmp0(listen, address) == 0 || g_strcmp0(peer, address) == 0 ||
+                g_strcmp0(metrics, address) == 0)
                 return true;
         }
     }
@@ -70,7 +77,7 @@ int bh_local_port_check(const struct bh_local_daemon *daemon, struct bh_error *e
     g_autofree char *address = bh_local_port_recorded(daemon);
     /* The kernel closes a killed daemon's io_uring, and the sockets in it, a moment later. */
     for (int attempt = 0; attempt < CHECK_ATTEMPTS; attempt++) {
-        if (!address || try_address(address) != -EADDRINUSE)
+        if (!address || !bh_local_port_is_taken(address))
             return 0;
         g_usleep(CHECK_PAUSE_MS * G_TIME_SPAN_MILLISECOND);
     }

@@ -244,11 +244,13 @@ static int announce(const struct bh_local *local, const char *mds, const json_t 
         bh_report_warning("the StorageSet " STORAGESET " is %s: see 'bulkhead status'",
                           bh_text_of(set, "state"));
     g_autofree char *config = g_shell_quote(local->config);
-    printf(BH_LOCAL_TENANT "/" BH_LOCAL_VOLUME " is mounted at %s\n"
-                           "To administer the realm: export BULKHEAD_CONFIG=%s\n"
-                           "Its REST API is at https://%s/v1, and %s/" BH_REALM_CERTIFICATE
-                           " vouches for it\n",
-           local->mount_point, config, mds, local->directory);
+    printf(BH_LOCAL_TENANT
+           "/" BH_LOCAL_VOLUME " is mounted at %s\n"
+           "To administer the realm: export BULKHEAD_CONFIG=%s\n"
+           "Its REST API is at https://%s/v1, and %s/" BH_REALM_CERTIFICATE " vouches for it\n"
+           "Its portal is at https://%s/\n"
+           "For Prometheus, %s/" BH_LOCAL_METRICS_FILE " lists the addresses of its metrics\n",
+           local->mount_point, config, mds, local->directory, mds, local->directory);
     return 0;
 }
 
@@ -277,6 +279,8 @@ int bh_run_local_up(const struct bh_call *call, struct bh_error *error)
         rc = bh_local_mds_await_sync(&local, &admin, error);
     if (rc == 0)
         rc = start_client(&local, error);
+    if (status) /* daemons are running, whatever has failed since */
+        bh_local_metrics_publish(&local);
     if (rc == 0)
         rc = announce(&local, bh_rest_latest(&admin), status, error);
     bh_local_close(&local);

@@ -1,9 +1,11 @@
 #include "tools/cli/mount.h"
 
 #include "client/settings.h"
+#include "common/address.h"
 #include "tools/cli/command.h"
 #include "tools/cli/files.h"
 #include "tools/cli/launch.h"
+#include "tools/cli/report.h"
 #include "tools/cli/spelling.h"
 #include "tools/cli/volume_key.h"
 
@@ -13,6 +15,7 @@
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 bool bh_mount_type_is_ours(const char *type)
@@ -105,6 +108,8 @@ static GStrv client_arguments(const struct bh_call *call, const char *program, c
     if (call->option[BH_OPTION_SUBDIRECTORY])
         g_strv_builder_add_many(builder, "--subdirectory", call->option[BH_OPTION_SUBDIRECTORY],
                                 NULL);
+    if (call->option[BH_OPTION_METRICS])
+        g_strv_builder_add_many(builder, "--metrics", call->option[BH_OPTION_METRICS], NULL);
     if (call->option[BH_OPTION_READ_ONLY])
         g_strv_builder_add(builder, "--read-only");
     if (call->option[BH_OPTION_COMMIT_ON_CLOSE])
@@ -135,6 +140,18 @@ static int start_detached(const char *const *argv, const char *log_directory,
     return rc;
 }
 
+/* Of a range of ports, only the client knows which it took. */
+static void announce_metrics(const char *wanted, const char *mount_point)
+{
+    if (!wanted || g_ascii_strcasecmp(wanted, "off") == 0)
+        return;
+    char address[BH_ADDRESS_MAX_BYTES + 1] = "";
+    if (getxattr(mount_point, BH_XATTR_METRICS, address, sizeof address - 1) > 0)
+        printf("Its metrics are at http://%s/metrics\n", address);
+    else
+        bh_report_warning("this mount serves no metrics: see why in the client's log");
+}
+
 int bh_run_mount(const struct bh_call *call, struct bh_error *error)
 {
     struct bh_volume_name name;
@@ -159,6 +176,9 @@ int bh_run_mount(const struct bh_call *call, struct bh_error *error)
         rc = bh_fail(error, -EIO, "cannot run %s: %m; install it again", program);
     } else {
         rc = start_detached((const char *const *)argv, settings.log_directory, mount_point, error);
+        if (rc == 0)
+            announce_metrics(call->option[BH_OPTION_METRICS] ?: settings.metrics_listen,
+                             mount_point);
     }
     bh_settings_clear(&settings);
     return rc;

@@ -11,9 +11,11 @@
 
 #define USAGE "mount -t bulkhead TENANT/VOLUME[@NAME] PATH [-o OPTION,...]"
 #define OPTIONS                                                                                    \
-    "ro, config=FILE, subdirectory=PATH, key-file=FILE, passphrase-file=FILE, commit-on-close"
+    "ro, config=FILE, subdirectory=PATH, key-file=FILE, passphrase-file=FILE, commit-on-close, "   \
+    "metrics=HOST:PORT"
 
-static const char *const valued[] = {"config", "subdirectory", "key-file", "passphrase-file", NULL};
+static const char *const valued[] = {"config",          "subdirectory", "key-file",
+                                     "passphrase-file", "metrics",      NULL};
 /* How every mount is, or meant for mount(8) and systemd. */
 static const char *const idle[] = {"",     "rw",     "defaults", "nosuid", "nodev",   "noatime",
                                    "auto", "noauto", "nofail",   "nouser", "_netdev", NULL};
@@ -35,8 +37,8 @@ static int add_option(struct arguments *arguments, const char *option, struct bh
         g_ptr_array_add(arguments->words, g_strdup("--commit-on-close"));
     } else if (g_strv_contains(valued, name)) {
         if (!option[length] || !option[length + 1])
-            return bh_fail(error, -EINVAL, "the option %s needs a value: write %s=PATH", name,
-                           name);
+            return bh_fail(error, -EINVAL, "the option %s needs a value: write %s=%s", name, name,
+                           g_str_equal(name, "metrics") ? "HOST:PORT" : "PATH");
         g_ptr_array_add(arguments->words, g_strconcat("--", option, NULL));
     } else if (!arguments->sloppy && !g_strv_contains(idle, option) &&
                !g_str_has_prefix(option, "x-")) {
