@@ -16,9 +16,10 @@ union address {
 	struct sockaddr_in6 v6;
 };
 
-void bulkhead_connection_init(struct bulkhead_connection *connection, struct net *net)
+void bulkhead_connection_init(struct bulkhead_connection *connection, struct net *net,
+			      struct bulkhead_throttle *throttle)
 {
-	*connection = (struct bulkhead_connection){ .net = net };
+	*connection = (struct bulkhead_connection){ .net = net, .throttle = throttle };
 	spin_lock_init(&connection->lock);
 }
 
@@ -30,6 +31,7 @@ static void set_socket(struct bulkhead_connection *connection, struct socket *so
 	if (socket)
 		sock_release(socket);
 	connection->sequence = 0;
+	connection->reply_bytes = 0;
 	connection->owed_bytes = 0;
 }
 
@@ -71,6 +73,57 @@ static int move_some(struct bulkhead_connection *connection, struct msghdr *mess
 	return !moved || moved == -EPIPE ? -ECONNRESET : moved;
 }
 
+static bool is_reply(const struct bh_wire_reply *reply, __le64 sequence, u32 unit_count)
+{
+	return le32_to_cpu(reply->magic) == BH_WIRE_MAGIC &&
+	       le16_to_cpu(reply->version) == BH_WIRE_VERSION && reply->sequence == sequence &&
+	       le32_to_cpu(reply->unit_count) == unit_count;
+}
+
+/* If the header that has arrived is a BH_WIRE_HELD, makes room for the next and returns true. */
+static bool take_notice(struct bulkhead_connection *connection)
+{
+	if (le16_to_cpu(connection->reply.status) != BH_WIRE_HELD ||
+	    !is_reply(&connection->reply, 0, 0))
+		return false;
+	connection->reply_bytes = 0;
+	connection->unheld_at = jiffies + msecs_to_jiffies(BH_WIRE_HELD_MS);
+	bulkhead_throttle_notice(connection->throttle);
+	return true;
+}
+
+/*
+ * A server reads nothing while it holds a request back, so a sender that is blocked looks for its
+ * notices. Any other header is left for receive_reply. Returns as move_some.
+ */
+static int overhear(struct bulkhead_connection *connection)
+{
+	struct kvec rest = { .iov_base = (u8 *)&connection->reply + connection->reply_bytes,
+			     .iov_len = sizeof(connection->reply) - connection->reply_bytes };
+	struct msghdr message = {};
+	int moved;
+
+	if (!rest.iov_len)
+		return -EAGAIN;
+	iov_iter_kvec(&message.msg_iter, ITER_DEST, &rest, 1, rest.iov_len);
+	moved = move_some(connection, &message, 0);
+	if (moved > 0)
+		connection->reply_bytes += moved;
+	if (connection->reply_bytes == sizeof(connection->reply))
+		take_notice(connection);
+	return moved;
+}
+
+static long time_left(const struct bulkhead_connection *connection, unsigned long heard)
+{
+	unsigned long unheld_at = connection->unheld_at;
+	unsigned long silent_since = time_after(heard, unheld_at) ? heard : unheld_at;
+	unsigned long now = jiffies;
+
+	return min_t(long, silent_since + connection->silence - now,
+		     unheld_at + connection->allowed - now);
+}
+
 /*
  * Sends or receives all of the message. Time runs out only while the socket has nothing to offer,
  * so a worker that was kept from the processor does not hold that against the server.
@@ -84,11 +137,11 @@ static int move(struct bulkhead_connection *connection, struct msghdr *message, 
 
 	add_wait_queue(queue, &wait);
 	while (!error && msg_data_left(message)) {
-		unsigned long now = jiffies;
-		long left =
-			min_t(long, heard + connection->silence - now, connection->deadline - now);
+		long left = time_left(connection, heard);
 		int moved = move_some(connection, message, flags);
 
+		if (moved == -EAGAIN && iov_iter_rw(&message->msg_iter) == WRITE)
+			moved = overhear(connection);
 		if (moved > 0)
 			heard = jiffies;
 		else if (moved != -EAGAIN)
@@ -212,25 +265,35 @@ static int send_request(struct bulkhead_connection *connection, struct bulkhead_
 	return error ?: move_units(connection, ITER_SOURCE, question->units, count);
 }
 
+static int receive_header(struct bulkhead_connection *connection)
+{
+	int error;
+
+	do {
+		error = move_bytes(connection, ITER_DEST,
+				   (u8 *)&connection->reply + connection->reply_bytes,
+				   sizeof(connection->reply) - connection->reply_bytes, 0);
+		connection->reply_bytes = 0;
+	} while (!error && take_notice(connection));
+	return error;
+}
+
 static int receive_reply(struct bulkhead_connection *connection,
 			 const struct bulkhead_question *question)
 {
 	const struct bh_wire_request *request = &question->route->request;
-	struct bh_wire_reply reply;
+	int error = receive_header(connection);
+	u16 status = le16_to_cpu(connection->reply.status);
 	u32 count = 0;
-	int error;
 
-	error = move_bytes(connection, ITER_DEST, &reply, sizeof(reply), 0);
 	if (error)
 		return error;
-	if (le16_to_cpu(reply.status) == BH_WIRE_OK && request->op == BH_WIRE_READ)
+	if (status == BH_WIRE_OK && request->op == BH_WIRE_READ)
 		count = le32_to_cpu(request->unit_count);
-	if (le32_to_cpu(reply.magic) != BH_WIRE_MAGIC ||
-	    le16_to_cpu(reply.version) != BH_WIRE_VERSION || reply.sequence != request->sequence ||
-	    le32_to_cpu(reply.unit_count) != count)
+	if (status == BH_WIRE_HELD || !is_reply(&connection->reply, request->sequence, count))
 		return fail(connection, -EPROTO);
 	if (!count)
-		return le16_to_cpu(reply.status);
+		return status;
 	connection->owed_bytes = count * BH_UNIT_BYTES;
 	return move_bytes(connection, ITER_DEST, question->checksums, count * sizeof(__le32), 0);
 }
@@ -245,8 +308,9 @@ static int attempt(struct bulkhead_connection *connection, struct bulkhead_ciphe
 	connection->fault = 0;
 	/* The current jiffy may be all but over. */
 	connection->silence = msecs_to_jiffies(silence_ms) + 1;
-	connection->deadline = jiffies + DEADLINE_SILENCES * connection->silence +
-			       msecs_to_jiffies(units * DEADLINE_UNIT_MS);
+	connection->allowed = DEADLINE_SILENCES * connection->silence +
+			      msecs_to_jiffies(units * DEADLINE_UNIT_MS);
+	connection->unheld_at = jiffies;
 	error = connection->socket ? 0 : dial(connection, question->route);
 	if (!error)
 		error = send_request(connection, cipher, question);

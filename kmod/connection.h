@@ -6,10 +6,12 @@
 #include <linux/net.h>
 
 #include "cipher.h"
+#include "throttle.h"
 
 /* One thread uses it at a time, and any other may cancel it. */
 struct bulkhead_connection {
 	struct net *net;
+	struct bulkhead_throttle *throttle;
 	spinlock_t lock; /* for changing the next two */
 	struct socket *socket; /* NULL while it is closed */
 	bool cancelled;
@@ -18,7 +20,10 @@ struct bulkhead_connection {
 	u64 sequence;
 	/* Of the current request. Times are in jiffies. */
 	unsigned long silence;
-	unsigned long deadline;
+	unsigned long allowed; /* for all of it, once it is not held back */
+	unsigned long unheld_at; /* when it began, or when the last BH_WIRE_HELD goes stale */
+	struct bh_wire_reply reply;
+	u32 reply_bytes; /* that have arrived */
 	u32 owed_bytes; /* of the reply's body */
 	int fault; /* the errno, if the server or the way to it has failed */
 };
@@ -31,15 +36,16 @@ struct bulkhead_question {
 	const struct bio_vec *units;
 };
 
-/* `net` must outlive it. */
-void bulkhead_connection_init(struct bulkhead_connection *connection, struct net *net);
+/* `net` and `throttle` must outlive it. */
+void bulkhead_connection_init(struct bulkhead_connection *connection, struct net *net,
+			      struct bulkhead_throttle *throttle);
 void bulkhead_connection_close(struct bulkhead_connection *connection);
 /* Makes its I/O fail with -ECANCELED, now and for good. */
 void bulkhead_connection_cancel(struct bulkhead_connection *connection);
 
 /*
  * Connects if need be, and returns the reply's enum bh_wire_status or a negative errno. The units
- * of a good READ are then still to be received.
+ * of a good READ are then still to be received. It waits for as long as QoS holds it back.
  */
 int bulkhead_connection_ask(struct bulkhead_connection *connection, struct bulkhead_cipher *cipher,
 			    const struct bulkhead_question *question);

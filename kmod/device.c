@@ -6,6 +6,8 @@
 
 #include "buffers.h"
 #include "calls.h"
+#include "links.h"
+#include "throttle.h"
 
 union argument {
 	struct bh_kernel_answer answer;
@@ -51,6 +53,14 @@ static int greet(struct bulkhead_session *session, struct bh_kernel_hello __user
 	return 0;
 }
 
+static int held_or_zero(struct bulkhead_session *session)
+{
+	struct bulkhead_throttle *throttle = bulkhead_links_throttle(session->links);
+	bool held = bulkhead_throttle_held_within(throttle, msecs_to_jiffies(BH_WIRE_HELD_MS));
+
+	return held ? BH_KERNEL_HELD : 0;
+}
+
 static int store_buffer(struct bulkhead_session *session, struct bh_kernel_store __user *user)
 {
 	struct bh_kernel_store store;
@@ -83,7 +93,7 @@ static int obey(struct bulkhead_session *session, unsigned int command, const vo
 	case BH_KERNEL_TAKE:
 		return bulkhead_take(session, &argument.copy);
 	case BH_KERNEL_MOVE:
-		return bulkhead_buffer_move(session, &argument.copy);
+		return bulkhead_buffer_move(session, &argument.copy) ?: held_or_zero(session);
 	case BH_KERNEL_FETCH:
 		return bulkhead_buffer_fetch(session, &argument.copy);
 	case BH_KERNEL_RELEASE:
@@ -106,7 +116,7 @@ static long control_device(struct file *file, unsigned int command, unsigned lon
 	case BH_KERNEL_WAIT:
 		return bulkhead_calls_wait(session->calls, user);
 	case BH_KERNEL_STORE:
-		return store_buffer(session, user);
+		return store_buffer(session, user) ?: held_or_zero(session);
 	case BH_KERNEL_END:
 		return bulkhead_session_end(session);
 	default:

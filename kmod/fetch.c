@@ -102,6 +102,9 @@ static void end_fetch(struct bulkhead_job *job, int result)
 	void (*done)(void *context, int result) = fetch->done;
 	void *context = fetch->context;
 
+	if (!result)
+		bulkhead_throttle_pass(bulkhead_links_throttle(fetch->session->links),
+				       fetch->length);
 	bulkhead_count(fetch->session, result ? BULKHEAD_READ_FAILED : BULKHEAD_READ_KERNEL,
 		       fetch->length);
 	kfree_sensitive(fetch);

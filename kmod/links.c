@@ -15,7 +15,7 @@
 #define MAX_WORKERS 256
 #define MAX_JOBS 8192
 #define MAX_STRIPES 16 /* of up to 6 MiB */
-#define MAX_WAIT (30 * HZ) /* for a connection and a worker */
+#define MAX_WAIT (30 * HZ) /* for a connection and a worker, once QoS holds nothing back */
 #define FIRST_REST HZ
 #define MAX_REST (8 * HZ)
 
@@ -41,6 +41,7 @@ struct bulkhead_links {
 	struct net *net;
 	struct workqueue_struct *workers;
 	struct bulkhead_kits kits;
+	struct bulkhead_throttle throttle;
 	struct semaphore stripes;
 	struct mutex quiescing; /* held throughout a quiesce, and taken before `lock` */
 	wait_queue_head_t idle;
@@ -91,7 +92,7 @@ static struct bulkhead_peer *peer_of(struct bulkhead_links *links,
 	peer->links = links;
 	memcpy(peer->destination, route, DESTINATION_BYTES);
 	for (int i = 0; i < PEER_CONNECTIONS; i++)
-		bulkhead_connection_init(&peer->connections[i], links->net);
+		bulkhead_connection_init(&peer->connections[i], links->net, &links->throttle);
 	INIT_LIST_HEAD(&peer->waiting);
 	hash_add(links->peers, &peer->entry, route->node);
 	links->peer_count++;
@@ -133,7 +134,8 @@ static int check_start(struct bulkhead_job *job)
 		error = -ECANCELED;
 	else if (is_resting(job->peer))
 		error = -EHOSTDOWN;
-	else if (time_after(jiffies, job->submitted + MAX_WAIT))
+	else if (time_after(jiffies, job->submitted + MAX_WAIT) &&
+		 !bulkhead_throttle_held_within(&links->throttle, MAX_WAIT))
 		error = -EBUSY;
 	mutex_unlock(&links->lock);
 	return error;
@@ -232,6 +234,11 @@ struct bulkhead_kits *bulkhead_links_kits(struct bulkhead_links *links)
 	return &links->kits;
 }
 
+struct bulkhead_throttle *bulkhead_links_throttle(struct bulkhead_links *links)
+{
+	return &links->throttle;
+}
+
 struct semaphore *bulkhead_links_stripes(struct bulkhead_links *links)
 {
 	return &links->stripes;
@@ -252,6 +259,7 @@ struct bulkhead_links *bulkhead_links_new(void)
 	}
 	links->net = get_net(current->nsproxy->net_ns);
 	bulkhead_kits_init(&links->kits);
+	bulkhead_throttle_init(&links->throttle);
 	sema_init(&links->stripes, MAX_STRIPES);
 	mutex_init(&links->quiescing);
 	init_waitqueue_head(&links->idle);

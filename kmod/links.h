@@ -9,6 +9,7 @@
 
 struct bulkhead_connection;
 struct bulkhead_kit;
+struct bulkhead_throttle;
 
 /* One request to one server. Its owner sets the first three fields, and wipes the route. */
 struct bulkhead_job {
@@ -39,6 +40,7 @@ void bulkhead_links_free(struct bulkhead_links *links);
 int bulkhead_links_submit(struct bulkhead_links *links, struct bulkhead_job *job);
 
 struct bulkhead_kits *bulkhead_links_kits(struct bulkhead_links *links);
+struct bulkhead_throttle *bulkhead_links_throttle(struct bulkhead_links *links);
 /* Held for each stripe that is in memory. */
 struct semaphore *bulkhead_links_stripes(struct bulkhead_links *links);
 

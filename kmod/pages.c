@@ -5,6 +5,8 @@
 #include <linux/writeback.h>
 
 #include "gather.h"
+#include "links.h"
+#include "throttle.h"
 
 #define BATCH_PAGES (BH_KERNEL_IO_MAX_BYTES / PAGE_SIZE)
 
@@ -60,8 +62,11 @@ static bool read_batch(struct readahead_control *control, const struct bulkhead_
  */
 static void read_ahead(struct readahead_control *control)
 {
+	struct bulkhead_links *links = bulkhead_session_of(control->mapping->host)->links;
+	u64 window = bulkhead_throttle_window_bytes(bulkhead_links_throttle(links));
 	u64 offset = readahead_pos(control);
-	u64 end = offset + readahead_length(control);
+	/* The kernel drops the pages that are not taken. */
+	u64 end = offset + min_t(u64, readahead_length(control), round_down(window, PAGE_SIZE));
 	bool more = true;
 
 	while (more && offset < end) {

@@ -15,6 +15,11 @@ static void earn(struct bh_neighbours *neighbours, uint64_t units)
     neighbours->credit_units = MIN(neighbours->credit_units + units, neighbours->allowance_units);
 }
 
+void bh_neighbours_limit(struct bh_neighbours *neighbours, uint64_t units)
+{
+    neighbours->credit_units = MIN(neighbours->credit_units, units);
+}
+
 void bh_neighbours_hit(struct bh_neighbours *neighbours, uint32_t units)
 {
     earn(neighbours, 2 * (uint64_t)units);

@@ -24,6 +24,9 @@ struct bh_neighbours {
 
 void bh_neighbours_init(struct bh_neighbours *neighbours, uint64_t allowance_units);
 
+/* Forfeits the credit beyond `units`, and so rules out longer chunks for now. */
+void bh_neighbours_limit(struct bh_neighbours *neighbours, uint64_t units);
+
 /* A read found its units fetched already. */
 void bh_neighbours_hit(struct bh_neighbours *neighbours, uint32_t units);
 /* A read did not. Returns whether to fetch the chunk. */

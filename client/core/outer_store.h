@@ -8,6 +8,8 @@
 #include <stdint.h>
 
 #define BH_OUTER_MAX_BUFFERS 1024U
+/* `move` and `store` may return this in place of 0: a node has just said BH_WIRE_HELD. */
+#define BH_OUTER_HELD 1
 
 struct bh_fleet_view;
 struct bh_geometry;

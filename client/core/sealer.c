@@ -63,6 +63,8 @@ static int send_outer(void *context, const struct bh_fleet_view *view,
     };
     int rc = store->store(store->context, &part, results);
     sodium_memzero(key, sizeof key);
+    if (rc == BH_OUTER_HELD)
+        bh_fleet_note_held(seal->client->fleet);
     return rc;
 }
 

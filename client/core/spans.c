@@ -15,6 +15,7 @@
 /* Spans that were read to their end are reused first, but for a few that stragglers may want. */
 #define SPENT_KEPT 4
 #define ABANDONED_MS 2000
+#define THROTTLED_ABANDONED_MS 30000 /* a reader may wait long for the span before */
 #define CANCEL_POLL_MS 100
 
 struct key {
@@ -54,6 +55,7 @@ struct bh_spans {
     GHashTable *table;
     GQueue waiting; /* not yet read to their end, oldest first */
     GQueue spent;
+    uint64_t loading_bytes;
     struct bh_neighbours neighbours;
 };
 
@@ -149,6 +151,7 @@ static void load_spans(void *job, void *context)
     pthread_mutex_lock(&spans->lock);
     for (struct bh_span *span = first, *next; span; span = next) {
         next = span->next;
+        spans->loading_bytes -= (uint64_t)(span->end_unit - span->first_unit) * BH_UNIT_BYTES;
         span->state = rc < 0 ? FAILED : LOADED;
         release(spans, span, span->queue);
     }
@@ -196,11 +199,11 @@ static bool free_oldest(struct bh_spans *spans, const GQueue *queue)
     return false;
 }
 
-static uint8_t *take_buffer(struct bh_spans *spans)
+static uint8_t *take_buffer(struct bh_spans *spans, uint64_t abandoned_ms)
 {
     uint64_t now_ms = bh_now_ms();
     struct bh_span *span;
-    while ((span = g_queue_peek_head(&spans->waiting)) && span->used_ms + ABANDONED_MS < now_ms)
+    while ((span = g_queue_peek_head(&spans->waiting)) && span->used_ms + abandoned_ms < now_ms)
         move_to(span, &spans->spent);
     if (spans->spent.length > SPENT_KEPT || !spans->buffers.free_count)
         free_oldest(spans, &spans->spent);
@@ -209,7 +212,7 @@ static uint8_t *take_buffer(struct bh_spans *spans)
     return bh_pool_take(&spans->buffers);
 }
 
-/* Returns false if there is no buffer for it. */
+/* Returns false if there is no buffer for it, or if QoS would keep it waiting for long. */
 static bool start_span(struct bh_spans *spans, struct batch *batch,
                        const struct bh_geometry *geometry, uint32_t first_unit, uint32_t end_unit,
                        bool shared)
@@ -217,9 +220,15 @@ static bool start_span(struct bh_spans *spans, struct batch *batch,
     struct key key = {geometry->chunk, first_unit / SPAN_UNITS};
     if (find(spans, key.chunk, first_unit, end_unit))
         return true;
-    uint8_t *units = take_buffer(spans);
+    uint64_t bytes = (uint64_t)(end_unit - first_unit) * BH_UNIT_BYTES;
+    uint64_t allowance_bytes = bh_fleet_allowance_bytes(spans->client->fleet);
+    if (spans->loading_bytes + bytes > allowance_bytes)
+        return false;
+    uint8_t *units =
+        take_buffer(spans, allowance_bytes == UINT64_MAX ? ABANDONED_MS : THROTTLED_ABANDONED_MS);
     if (!units)
         return false;
+    spans->loading_bytes += bytes;
     struct bh_span *span = g_new(struct bh_span, 1);
     *span = (struct bh_span){.key = key,
                              .sibling = g_hash_table_lookup(spans->table, &key),
@@ -264,6 +273,7 @@ void bh_spans_read_ahead(struct bh_spans *spans, struct bh_handle *handle, uint6
     if (lookout->offset < offset || now_ms > lookout->since_ms + RESURVEY_MS)
         *lookout = (struct bh_lookout){.offset = offset, .since_ms = now_ms};
     length = MIN(length, lookout->reach_bytes ?: length);
+    length = MIN(length, bh_fleet_allowance_bytes(spans->client->fleet));
     if (lookout->offset >= offset + length)
         return;
 
@@ -287,6 +297,8 @@ void bh_spans_read_ahead(struct bh_spans *spans, struct bh_handle *handle, uint6
 static void note_packed(struct bh_spans *spans, const struct bh_stretch *stretch, bool found)
 {
     const struct bh_geometry *geometry = &stretch->geometry;
+    bh_neighbours_limit(&spans->neighbours,
+                        bh_fleet_allowance_bytes(spans->client->fleet) / BH_UNIT_BYTES);
     if (found) {
         bh_neighbours_hit(&spans->neighbours, stretch->unit_count);
     } else if (bh_neighbours_miss(&spans->neighbours, geometry->chunk, geometry->units,

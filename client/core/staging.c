@@ -10,6 +10,7 @@
 
 #define STREAM_AFTER_BYTES (512 * BH_KIB)
 #define QUEUED_BEYOND_SEALERS 2
+#define THROTTLED_MIN_UNITS 64 /* of a chunk; shorter ones would leave too many extents */
 
 static bool suits_outer_store(struct bh_client *client)
 {
@@ -86,14 +87,20 @@ static void tidy(struct bh_client *client, struct bh_chunk *chunk)
     }
 }
 
+static void end_chunk(struct bh_client *client, struct bh_chunk *chunk, enum bh_chunk_state state)
+{
+    client->stager.unstored_bytes -= chunk->staging->used_bytes;
+    chunk->state = state;
+    tidy(client, chunk);
+}
+
 static void seal_if_ready(struct bh_client *client, struct bh_chunk *chunk)
 {
     const struct bh_staging *staging = chunk->staging;
     if (chunk->state != BH_CHUNK_CLOSED || staging->writers)
         return;
     if (!staging->unnamed || staging->evictions != client->session.evictions) {
-        chunk->state = BH_CHUNK_LOST;
-        tidy(client, chunk);
+        end_chunk(client, chunk, BH_CHUNK_LOST);
         return;
     }
     chunk->state = BH_CHUNK_SEALING;
@@ -164,6 +171,7 @@ static void claim_at(struct bh_client *client, struct bh_chunk *chunk, uint32_t 
         memset(staging->plaintext + fresh, 0, position - fresh);
     if (stop > fresh && !staging->outer)
         memset(staging->plaintext + stop, 0, unit_end(client, stop) - stop);
+    client->stager.unstored_bytes += stop - MIN(staging->used_bytes, stop);
     staging->used_bytes = MAX(staging->used_bytes, stop);
     if (staging->used_bytes == capacity_bytes(client))
         close_chunk(client, chunk);
@@ -217,17 +225,44 @@ static bool choose_stream(struct bh_inode *inode, const struct bh_source *source
     return is_long && stager->open.length < stager->plaintext.count / 2;
 }
 
+/* Short runs get a little more, so that they do not queue behind a stream. */
+static bool admit(struct bh_client *client, uint64_t allowance_bytes, bool streams)
+{
+    struct bh_stager *stager = &client->stager;
+    uint64_t spare_bytes = streams ? 0 : MIN(stager->unstored_bytes, allowance_bytes / 2);
+    if (stager->unstored_bytes - spare_bytes < allowance_bytes)
+        return true;
+    if (!stager->sealing) /* all of it is in open chunks, where it would stay */
+        bh_staging_close_through(client, UINT64_MAX);
+    return false;
+}
+
+/* Two or more fit in the allowance, so that the nodes have the next one in hand. */
+static uint64_t chunk_limit_bytes(const struct bh_client *client, uint64_t allowance_bytes)
+{
+    uint32_t units = BH_CHUNK_MAX_UNITS;
+    while (units > THROTTLED_MIN_UNITS && 2 * (uint64_t)units * BH_UNIT_BYTES > allowance_bytes)
+        units /= 2;
+    return (uint64_t)units * client->payload_bytes;
+}
+
 int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller,
                      const struct bh_source *source, struct bh_extent *extent)
 {
     struct bh_client *client = inode->client;
     struct bh_stager *stager = &client->stager;
     uint64_t run_bytes = extent->offset == inode->run_end ? inode->run_bytes : 0;
+    uint64_t wanted_bytes = extent->length;
+    uint64_t limit_bytes;
     for (;;) {
-        bool streams = choose_stream(inode, source, run_bytes + extent->length);
+        uint64_t allowance_bytes = bh_fleet_allowance_bytes(client->fleet);
+        limit_bytes = chunk_limit_bytes(client, allowance_bytes);
+        extent->length = MIN(wanted_bytes, limit_bytes);
+        bool streams = choose_stream(inode, source, run_bytes + wanted_bytes);
         struct bh_chunk **place = streams ? &inode->stream : &stager->shared;
-        if (!is_open(*place) &&
-            !open_chunk(client, place, streams && stager->outer && !source->data)) {
+        if (!admit(client, allowance_bytes, streams) ||
+            (!is_open(*place) &&
+             !open_chunk(client, place, streams && stager->outer && !source->data))) {
             int rc = bh_wait(client, caller);
             if (rc < 0)
                 return rc;
@@ -235,6 +270,8 @@ int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller,
             break;
         }
     }
+    if (extent->chunk->staging->used_bytes >= limit_bytes)
+        close_chunk(client, extent->chunk);
     inode->run_end = bh_extent_end(extent);
     inode->run_bytes = run_bytes + extent->length;
     return 0;
@@ -250,10 +287,14 @@ int bh_staging_fill(struct bh_client *client, const struct bh_source *source,
         memcpy(room, source->data + source->skip_bytes, extent->length);
         return 0;
     }
-    if (staging->outer)
-        return store->move(store->context, source->call, (uint32_t)source->skip_bytes,
-                           bh_staging_buffer(client, staging), extent->position,
-                           (uint32_t)extent->length);
+    if (staging->outer) {
+        int rc = store->move(store->context, source->call, (uint32_t)source->skip_bytes,
+                             bh_staging_buffer(client, staging), extent->position,
+                             (uint32_t)extent->length);
+        if (rc == BH_OUTER_HELD)
+            bh_fleet_note_held(client->fleet);
+        return MIN(rc, 0);
+    }
     int rc = store->take(store->context, source->call, (uint32_t)source->skip_bytes, room,
                          (uint32_t)extent->length);
     if (rc < 0) /* or what an earlier chunk left there would be stored again */
@@ -354,7 +395,6 @@ uint64_t bh_staging_next_id(struct bh_client *client, struct bh_staging *staging
 void bh_staging_sealed(struct bh_client *client, struct bh_chunk *chunk, enum bh_chunk_state state)
 {
     client->stager.sealing--;
-    chunk->state = state;
-    tidy(client, chunk);
+    end_chunk(client, chunk, state);
     bh_wake_all(client);
 }

@@ -1,6 +1,8 @@
 /*
  * Gathers writes into chunks. A file that streams gets chunks of its own; short runs from all files
  * share one, each run starting in a fresh unit. A closed chunk goes to a sealer.
+ * While QoS holds the client back, writers wait once the fleet's allowance is unstored, so that a
+ * recall, a snapshot or an unmount has little to wait for.
  */
 #pragma once
 

@@ -122,6 +122,7 @@ struct bh_stager {
     GQueue open;
     GQueue numbered; /* have an id that a commit has yet to name, lowest first */
     uint32_t sealing;
+    uint64_t unstored_bytes; /* in use in chunks that are neither stored nor lost */
     struct bh_workers *sealers;
 };
 

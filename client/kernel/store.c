@@ -11,11 +11,13 @@
 
 _Static_assert(BH_OUTER_MAX_BUFFERS <= BH_KERNEL_MAX_BUFFERS, "every buffer has a number");
 _Static_assert(BH_CHUNK_MAX_UNITS <= BH_KERNEL_BUFFER_UNITS, "a chunk fits a buffer");
+_Static_assert(BH_OUTER_HELD == BH_KERNEL_HELD, "results are passed on");
 _Static_assert(BH_XTS_KEY_BYTES == BH_KERNEL_KEY_BYTES, "one cipher");
 
 static int command(void *context, unsigned long request, void *argument)
 {
-    return ioctl(GPOINTER_TO_INT(context), request, argument) < 0 ? -errno : 0;
+    int result = ioctl(GPOINTER_TO_INT(context), request, argument);
+    return result < 0 ? -errno : result;
 }
 
 static int take(void *context, uint64_t call, uint32_t skip_bytes, void *data, uint32_t length)
@@ -57,7 +59,7 @@ static int send_shards(void *context, const struct bh_outer_part *part,
     memcpy(order.key, part->key, sizeof order.key);
     int rc = command(context, BH_KERNEL_STORE, &order);
     sodium_memzero(order.key, sizeof order.key);
-    if (rc == 0)
+    if (rc >= 0)
         memcpy(results, order.results, shards * sizeof *results);
     else if (!atomic_exchange(&reported, true))
         bh_log_warning("the kernel module cannot store a chunk: %s; such chunks go through the "
