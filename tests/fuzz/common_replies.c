@@ -32,8 +32,11 @@ static void append_piece(GByteArray *stream, const uint8_t *record)
         .sequence = htole64(record[1] & 7),
         .unit_count = htole32(record[2] & 3),
     };
+    const struct bh_wire_reply notice = {
+        .magic = reply.magic, .version = reply.version, .status = htole16(BH_WIRE_HELD)};
     if (record[0] % 4 < 2)
-        g_byte_array_append(stream, (const uint8_t *)&reply, sizeof(reply));
+        g_byte_array_append(stream, (const uint8_t *)(record[0] % 8 == 5 ? &notice : &reply),
+                            sizeof(reply));
     else if (record[0] % 4 == 2)
         g_byte_array_append(stream, body, sizeof(body));
     else
@@ -75,6 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     close(fds[1]);
     bh_assert(done.length == TRANSFERS);
     for (struct bh_transfer *transfer; (transfer = bh_transfer_pop(&done));) {
+        bh_assert(transfer->result != BH_WIRE_HELD);
         g_free(transfer->units);
         g_free(transfer);
     }

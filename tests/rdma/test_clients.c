@@ -30,6 +30,7 @@ static void await_connections(uint32_t count)
 enum offence {
     SHORT_HEADER,
     LONG_HEADER,
+    RECEIPT_FOR_NOTHING,
     WRONG_KEY,
     OUTSIDE_THE_REGION,
     SHORT_BUFFER,
@@ -46,7 +47,8 @@ static void offend(struct peer *peer, enum offence offence, enum bh_wire_op op, 
     if (offence == SHORT_BUFFER || offence == LONG_BUFFER)
         twice[0].buffer_bytes = htole32(offence == SHORT_BUFFER ? BH_UNIT_BYTES : 1 << 20);
     sign(&peer->caller, twice);
-    peer_send(peer, twice, sizeof *twice + (offence == LONG_HEADER) - (offence == SHORT_HEADER));
+    uint32_t length = sizeof *twice + (offence == LONG_HEADER) - (offence == SHORT_HEADER);
+    peer_send(peer, twice, offence == RECEIPT_FOR_NOTHING ? 0 : length);
 }
 
 START_TEST(a_bad_header_key_or_length_costs_only_that_connection)

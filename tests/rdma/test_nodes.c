@@ -142,6 +142,29 @@ START_TEST(requests_wait_for_credits)
     link_close(link);
 }
 
+START_TEST(each_notice_gets_a_receipt_and_takes_no_credit)
+{
+    struct bh_link *link;
+    g_autoptr(peer_t) peer = peer_serve(NODE_ID, 1, NULL, &link);
+    g_autoptr(errand_t) first = link_send(link, BH_WIRE_WRITE, shard_of(1, 1));
+    const struct bh_wire_request *request = next_request(peer, link);
+    struct bh_wire_reply notice = bh_job_reply(&(struct bh_wire_request){0}, BH_WIRE_HELD);
+    for (uint64_t count = 1; count < PEER_RECEIVES - 4; count++) { /* more than any ring holds */
+        ck_assert_int_eq(peer_send(peer, &notice, sizeof notice), IBV_WC_SUCCESS);
+        peer_receive(peer, link);
+        ck_assert_uint_eq(link->notices, count);
+    }
+    answer(peer, request);
+    ck_assert_int_eq(link_await(link, first), BH_WIRE_OK);
+    g_autoptr(errand_t) second = link_send(link, BH_WIRE_WRITE, shard_of(2, 1));
+    ck_assert_uint_eq(le64toh(next_request(peer, link)->sequence), 2);
+
+    /* A second notice before the receipt for the first. */
+    for (int i = 0; i < 2; i++)
+        ck_assert_int_eq(peer_send(peer, &notice, sizeof notice), IBV_WC_SUCCESS);
+    ck_assert_int_eq(link_await_failure(link), -EPROTO);
+}
+
 START_TEST(a_bad_reply_costs_the_link_and_touches_nothing)
 {
     for (int how = 0; how < 6; how++) {
@@ -178,6 +201,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, one_nodes_key_opens_nothing_of_anothers, 0, 4);
     tcase_add_test(tests, a_slab_is_registered_once_and_changes_nodes_empty);
     tcase_add_test(tests, requests_wait_for_credits);
+    tcase_add_test(tests, each_notice_gets_a_receipt_and_takes_no_credit);
     tcase_add_test(tests, a_bad_reply_costs_the_link_and_touches_nothing);
     tcase_add_test(tests, a_node_that_cannot_be_had_fails_its_link);
 }

@@ -2,6 +2,7 @@
 
 #include "common/capability.h"
 #include "common/checksum.h"
+#include "common/clock.h"
 
 #include <arpa/inet.h>
 #include <check.h>
@@ -121,6 +122,26 @@ static bool answer(const struct connection *connection, const struct bh_wire_req
     return !is_over(connection) && give(connection, bytes->data, bytes->len - cut) && !cut;
 }
 
+static bool hold(const struct connection *connection)
+{
+    struct mock_node *node = connection->node;
+    const struct bh_wire_reply notice = {.magic = htole32(BH_WIRE_MAGIC),
+                                         .version = htole16(BH_WIRE_VERSION),
+                                         .status = htole16(BH_WIRE_HELD)};
+    uint64_t due_ms = 0;
+    for (uint64_t began_ms = bh_now_ms(); bh_now_ms() < began_ms + node->hold_ms; g_usleep(2000)) {
+        if (is_over(connection))
+            return false;
+        if (node->mode == MOCK_FROZEN || bh_now_ms() < due_ms)
+            continue;
+        if (!give(connection, (const uint8_t *)&notice, sizeof(notice)))
+            return false;
+        node->notices++;
+        due_ms = bh_now_ms() + BH_WIRE_HELD_MS / 3;
+    }
+    return true;
+}
+
 static bool take_request(struct connection *connection, struct bh_wire_request *request)
 {
     if (!take(connection, request, sizeof(*request)) || is_over(connection))
@@ -135,7 +156,7 @@ static bool take_request(struct connection *connection, struct bh_wire_request *
                   le32toh(request->group) * 100ULL + connection->node->id);
     }
     connection->node->requests++;
-    return true;
+    return hold(connection);
 }
 
 static bool serve_write(const struct connection *connection, const struct bh_wire_request *request)

@@ -28,6 +28,8 @@ struct mock_node {
     _Atomic int status;   /* if not BH_WIRE_OK, refuses each request on seeing its header */
     _Atomic bool forgets; /* never answers its next read */
     _Atomic uint32_t delay_ms;
+    _Atomic uint32_t hold_ms; /* says BH_WIRE_HELD for this long after each request's header */
+    _Atomic uint32_t notices;
     _Atomic uint32_t connections;
     _Atomic uint32_t requests;
     _Atomic uint32_t units_read;

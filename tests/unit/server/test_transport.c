@@ -182,6 +182,53 @@ START_TEST(connections_are_bounded)
     link_close(link);
 }
 
+static void set_cap(double bytes_per_sec)
+{
+    static uint64_t serial;
+    Bh__FlowLimit limit = {.family = FAMILY, .n_max = 1, .max = &bytes_per_sec};
+    Bh__FlowLimit *limits[] = {&limit};
+    Bh__QosOrders orders = {.limits_serial = ++serial, .n_limits = 1, .limits = limits};
+    bh_turnstile_obey(bh_service_turnstile(node.service), &orders);
+}
+
+static void await_notices(struct bh_link *link, uint64_t count)
+{
+    while (link->notices < count)
+        ck_assert_int_eq(link_turn(link), 0);
+}
+
+/* More is written than TCP's buffers hold, and every one of RDMA's credits is in use. */
+START_TEST(held_requests_get_notices_and_meet_no_deadline)
+{
+    node.limits.stall_ms = node.limits.crowded_stall_ms = 1000;
+    node_start();
+    struct bh_link *link = link_open(NULL);
+    set_cap(1);
+    ck_assert_int_eq(link_call(link, BH_WIRE_WRITE, shard_of(DEPTH, 1)), BH_WIRE_OK);
+    ck_assert_uint_eq(link->notices, 0);
+
+    struct errand *errands[DEPTH];
+    for (int i = 0; i < DEPTH; i++)
+        errands[i] = link_send(link, BH_WIRE_WRITE, shard_of(i, i < DEPTH - 6 ? 1 : 256));
+    await_notices(link, 2);
+    g_usleep(1200 * 1000); /* a client need not poll */
+    await_notices(link, link->notices + 2);
+    ck_assert(!errands[0]->back);
+
+    set_cap(0);
+    for (int i = 0; i < DEPTH; i++) {
+        ck_assert_int_eq(link_await(link, errands[i]), BH_WIRE_OK);
+        errand_free(errands[i]);
+    }
+    ck_assert_int_eq(link_call(link, BH_WIRE_READ, shard_of(DEPTH - 1, 256)), BH_WIRE_OK);
+
+    set_cap(1);
+    ck_assert_int_eq(link_call(link, BH_WIRE_READ, shard_of(0, 1)), BH_WIRE_OK);
+    g_autoptr(errand_t) abandoned = link_send(link, BH_WIRE_READ, shard_of(0, 1));
+    await_notices(link, link->notices + 1);
+    ck_assert_uint_eq(link_close(link), 1);
+}
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, links_set_up, links_tear_down);
@@ -192,4 +239,5 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_node_that_stops_hangs_up);
     tcase_add_test(tests, strangers_are_dropped_but_idlers_stay);
     tcase_add_test(tests, connections_are_bounded);
+    tcase_add_test(tests, held_requests_get_notices_and_meet_no_deadline);
 }
