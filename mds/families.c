@@ -61,9 +61,17 @@ int bh_families_start_replicated(const struct bh_families_options *options,
                                         .client_timeout_ms = options->client_timeout_ms};
     uint32_t databases = bh_families_open_databases(started->worker_count);
     for (uint32_t i = 0; i < started->worker_count; i++)
-        started->workers[i] = bh_worker_start(&setting, databases, &started->loaded_ms);
+        started->workers[i] =
+            bh_worker_start(&setting, options->station, databases, &started->loaded_ms);
     *families = started;
     return 0;
+}
+
+void bh_families_settle(struct bh_families *families)
+{
+    /* A call returns in the middle of its round, and the second comes in a later one. */
+    for (uint32_t i = 0; i < 2 * families->worker_count; i++)
+        bh_worker_call(families->workers[i / 2], &(struct bh_job){.kind = BH_JOB_WAKE});
 }
 
 void bh_families_stop(struct bh_families *families)

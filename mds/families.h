@@ -9,6 +9,7 @@
 
 struct bh_families;
 struct bh_loan;
+struct bh_station;
 
 /* What the families need from the realm. Called on worker threads; none may wait for I/O. */
 struct bh_realm_link {
@@ -73,6 +74,7 @@ struct bh_families_options {
     uint32_t threads;
     uint32_t lease_ms;
     uint32_t client_timeout_ms; /* a silent client that hinders nobody is evicted after this */
+    struct bh_station *station; /* with NULL, nothing is limited or counted */
 };
 
 int bh_families_start(const struct bh_families_options *options, const struct bh_realm_link *link,
@@ -82,6 +84,8 @@ int bh_families_start_replicated(const struct bh_families_options *options,
                                  const struct bh_realm_link *link,
                                  const struct bh_families_cluster *cluster,
                                  struct bh_families **families, struct bh_error *error);
+/* Blocks until each worker has ended the round that it is in. */
+void bh_families_settle(struct bh_families *families);
 void bh_families_stop(struct bh_families *families);
 
 /* How many databases each of that many threads may keep open. */

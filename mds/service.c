@@ -7,6 +7,7 @@
 #include "mds/dispatch.h"
 #include "mds/janitor/janitor.h"
 #include "mds/network/agent.h"
+#include "mds/turns/station.h"
 #include "mds/upkeep/restore.h"
 
 #include <fcntl.h>
@@ -30,6 +31,7 @@ struct bh_service {
     struct bh_listener *listener;
     struct bh_api *api;
     struct bh_janitor *janitor;
+    struct bh_station *station;
     char *own_address;
 };
 
@@ -157,6 +159,7 @@ static int start_parts(struct bh_service *service, const struct bh_service_optio
         .threads = options->threads,
         .lease_ms = options->lease_ms,
         .client_timeout_ms = options->client_timeout_ms,
+        .station = service->station,
     };
     return options->etcd.endpoints
                ? start_member(service, options, &families, error)
@@ -167,6 +170,7 @@ static struct bh_service *new_service(void)
 {
     struct bh_service *service = g_new0(struct bh_service, 1);
     service->lock_fd = -1;
+    service->station = bh_station_new();
     g_mutex_init(&service->parts.lock);
     return service;
 }
@@ -280,6 +284,8 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
         status = bh_listener_start(listen_fd, &limits, &handler, &made->listener, error);
     else
         close(listen_fd);
+    if (status == 0)
+        bh_station_start(made->station, made->own_address, options->credential_path);
     if (status == 0 && bh_janitor_start(made->janitor) < 0)
         status = bh_fail(error, -EAGAIN, "cannot start a thread: raise 'ulimit -u' or pids.max");
     if (status < 0)
@@ -293,6 +299,10 @@ void bh_service_stop(struct bh_service *service)
 {
     bh_api_stop(service->api);
     bh_janitor_stop(service->janitor);
+    bh_station_shut(service->station);
+    if (service->parts.families)
+        bh_families_settle(service->parts.families);
+    bh_station_stop(service->station);
     if (service->own_address)
         bh_audit_stop();
     bh_network_agent_stop(service->parts.networks);
@@ -310,6 +320,7 @@ void bh_service_stop(struct bh_service *service)
         bh_cluster_free(service->parts.cluster);
     bh_realm_close(service->parts.realm);
     bh_janitor_free(service->janitor);
+    bh_station_free(service->station);
     g_mutex_clear(&service->parts.lock);
     bh_authority_free(service->authority);
     bh_credential_clear(&service->credential);

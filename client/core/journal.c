@@ -7,6 +7,7 @@
 #include "client/core/quota.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
+#include "common/metadata_ops.h"
 
 #define COMMIT_AFTER_MS 1000
 #define COMMIT_AT_BYTES (1 << 20)
@@ -26,15 +27,60 @@ static uint64_t change_bytes(const struct bh_change *change)
            op->xattrs.len;
 }
 
-int bh_journal_wait_room(struct bh_client *client, struct bh_caller *caller)
+static uint64_t buffered_ops(const struct bh_journal *journal)
+{
+    return journal->changes.length - journal->write_count;
+}
+
+/*
+ * The MDS answers a Commit when the volume has paid for it, so a bound on what is uncommitted holds
+ * programs to the volume's rate. Writes have a bound of their own, or creates would hold them up.
+ */
+static bool is_full(const struct bh_journal *journal, bool for_op)
+{
+    uint64_t window_ops = journal->window_ops;
+    return journal->bytes >= JOURNAL_MAX_BYTES ||
+           (window_ops && (journal->write_count >= window_ops * BH_EXTENTS_PER_OP ||
+                           (for_op && buffered_ops(journal) >= window_ops)));
+}
+
+/* At half a window, so that programs go on while the first half is at the MDS. */
+static bool is_worth_committing(const struct bh_journal *journal)
+{
+    uint64_t ops = buffered_ops(journal) + journal->write_count / BH_EXTENTS_PER_OP;
+    return journal->bytes >= COMMIT_AT_BYTES ||
+           (journal->window_ops && 2 * ops >= journal->window_ops);
+}
+
+static int wait_while_full(struct bh_client *client, struct bh_caller *caller, bool for_op)
 {
     struct bh_journal *journal = &client->journal;
     int rc = 0;
-    while (rc == 0 && journal->bytes >= JOURNAL_MAX_BYTES) {
+    while (rc == 0 && is_full(journal, for_op)) {
         bh_journal_hurry(client, journal->last_number);
         rc = bh_wait(client, caller);
     }
     return rc;
+}
+
+int bh_journal_wait_room(struct bh_client *client, struct bh_caller *caller)
+{
+    return wait_while_full(client, caller, false);
+}
+
+int bh_journal_wait_pace(struct bh_client *client, struct bh_caller *caller)
+{
+    return wait_while_full(client, caller, true);
+}
+
+void bh_journal_take_pace(struct bh_client *client, const Bh__Pace *pace)
+{
+    struct bh_journal *journal = &client->journal;
+    journal->window_ops = pace->window_ops;
+    journal->piece_ops = pace->piece_ops;
+    if (is_worth_committing(journal))
+        bh_journal_hurry(client, journal->last_number);
+    bh_wake_all(client);
 }
 
 /* The whole units that a write's extent spans, as the MDS will count them. */
@@ -86,6 +132,7 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
     bh_quota_spend(client, BH_INODES, change->op.kind == BH__OP__KIND__CREATE);
 
     journal->last_number++;
+    journal->write_count += writes;
     journal->bytes += change_bytes(change);
     change->logged_ms = bh_now_ms();
     if (change->op.kind == BH__OP__KIND__RENAME &&
@@ -101,7 +148,7 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
 
     if (journal->changes.length == 1)
         bh_wake_keeper(client);
-    if (journal->bytes >= COMMIT_AT_BYTES && journal->wanted_number <= journal->committed_number)
+    if (is_worth_committing(journal) && journal->wanted_number <= journal->committed_number)
         bh_journal_hurry(client, journal->last_number);
     bh_cache_trim(client);
 }
@@ -113,6 +160,7 @@ static void retire(struct bh_client *client, int error)
     struct bh_change *change = g_queue_pop_head_link(&journal->changes)->data;
     journal->committed_number = change->number;
     journal->bytes -= change_bytes(change);
+    journal->write_count -= change->op.kind == BH__OP__KIND__WRITE;
     if (change->extent.chunk) {
         journal->data_bytes -= change->extent.length;
         bh_quota_retire(client, BH_BYTES, quota_bytes(client, &change->extent));
@@ -163,6 +211,14 @@ static enum bh_chunk_state data_state(const struct bh_change *change)
     return change->extent.chunk ? change->extent.chunk->state : BH_CHUNK_STORED;
 }
 
+/* What was buffered before a cap came goes in long pieces, by which the MDS knows to let it off. */
+static uint64_t piece_limit(const struct bh_journal *journal)
+{
+    bool backlog =
+        journal->window_ops && buffered_ops(journal) > journal->window_ops + BH_WINDOW_SLACK_OPS;
+    return journal->piece_ops && !backlog ? journal->piece_ops : UINT64_MAX;
+}
+
 void bh_journal_pump(struct bh_client *client)
 {
     struct bh_journal *journal = &client->journal;
@@ -182,7 +238,8 @@ void bh_journal_pump(struct bh_client *client)
     struct bh_commit *commit = g_new0(struct bh_commit, 1);
     bh_piece_init(&commit->piece, client->payload_bytes);
     uint64_t removals = 0;
-    for (; link && data_state(link->data) == BH_CHUNK_STORED; link = link->next) {
+    for (uint64_t left = piece_limit(journal);
+         left > 0 && link && data_state(link->data) == BH_CHUNK_STORED; left--, link = link->next) {
         const struct bh_change *change = link->data;
         if (removals >= COMMIT_MAX_REMOVALS || !bh_piece_add(&commit->piece, change))
             break;
@@ -238,6 +295,7 @@ void bh_journal_drop(struct bh_client *client, int error)
     while (journal->changes.head)
         retire(client, error);
     journal->sequence = 0;
+    journal->window_ops = journal->piece_ops = 0;
     journal->drop_error = error;
     announce_progress(client);
 }

@@ -9,6 +9,10 @@
 /* Waits until the journal is within its bounds. */
 int bh_journal_wait_room(struct bh_client *client, struct bh_caller *caller);
 
+/* The same for a change that is a metadata op, of which the MDS may want only a few buffered. */
+int bh_journal_wait_pace(struct bh_client *client, struct bh_caller *caller);
+void bh_journal_take_pace(struct bh_client *client, const Bh__Pace *pace);
+
 /* Applies a change to the cache and logs it. Takes the change. The leases are held. */
 void bh_journal_add(struct bh_client *client, struct bh_change *change);
 

@@ -86,6 +86,8 @@ static void take_message(struct bh_client *client, struct flushes *flushes, cons
             bh_recall_take(client, reply->recall);
         if (reply->flush)
             take_flush(client, flushes, reply->flush);
+        if (reply->pace)
+            bh_journal_take_pace(client, reply->pace);
     } else if (reply->id == session->heartbeat_id) {
         if (bh_session_take_health(client, reply->health, session->heartbeat_sent_ms) < 0)
             bh_channel_shutdown(session->channel);

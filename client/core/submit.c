@@ -197,7 +197,7 @@ int bh_submit(struct bh_client *client, struct bh_caller *caller, Bh__Op__Kind k
         bh_quota_expect_room(client);
     int rc;
     do {
-        rc = bh_journal_wait_room(client, caller);
+        rc = bh_journal_wait_pace(client, caller);
         if (rc < 0)
             return rc;
         struct bh_change *change = bh_change_new(client, kind);

@@ -91,9 +91,17 @@ static void dispose(struct bh_family *family, struct bh_served_call *call)
         bh_locks_cancel(call->member->locks, &call->lock);
         bh_kin_stir(family, call->member);
     }
+    bh_visit_end(call->visit, true);
     bh_peer_request_free(call->peer, call->request);
     bh_peer_unref(call->peer);
     g_free(call);
+}
+
+/* A name that exists, or a lock that is taken, is an answer like any other. */
+static bool was_served(int result)
+{
+    return result != -EIO && result != -EINTR && result != -ENOBUFS && result != -ESHUTDOWN &&
+           result != -ENOTCONN;
 }
 
 /* `reply` counts only on success, and may be NULL. */
@@ -107,16 +115,19 @@ static void answer(struct bh_family *family, struct bh_served_call *call, int re
     letter.error = -result;
     if (result && call->error.text[0])
         letter.message = bh_arena_text(&family->outbox.arena, call->error.text);
+    struct bh_visit *visit = was_served(result) ? g_steal_pointer(&call->visit) : NULL;
     if (letter.id && kind_of(call->request).manner != SILENT)
-        bh_outbox_reply(&family->outbox, call->peer, &letter);
+        bh_outbox_answer(&family->outbox, call->peer, &letter, visit);
+    else
+        bh_visit_end(visit, false);
     dispose(family, call);
 }
 
-static bool repeats_mutate(const struct bh_served_call *call)
+bool bh_calls_repeats_mutate(const struct bh_tenant_client *client, const Bh__Request *request)
 {
-    const Bh__Mutate *mutate = call->request->mutate;
-    return call->request->body_case == BH__REQUEST__BODY_MUTATE && mutate->slot < BH_MUTATE_SLOTS &&
-           mutate->sequence == call->client->progress.mutate_sequences[mutate->slot];
+    const Bh__Mutate *mutate = request->mutate;
+    return request->body_case == BH__REQUEST__BODY_MUTATE && mutate->slot < BH_MUTATE_SLOTS &&
+           mutate->sequence == client->progress.mutate_sequences[mutate->slot];
 }
 
 /* Until a restored volume is checked, nobody may trust it, and no node may delete on its word. */
@@ -146,7 +157,7 @@ static int evaluate(struct bh_family *family, struct bh_served_call *call, Bh__R
     if (kind.requirement >= JOINED && !call->client)
         return call->session->evicted ? -ESHUTDOWN : -ENOTCONN;
     if (kind.requirement == SETTLED && !bh_family_settled(family, call->client) &&
-        !repeats_mutate(call)) {
+        !bh_calls_repeats_mutate(call->client, call->request)) {
         /* A rollback may begin while it waits for a lease, which must not wake it again. */
         bh_leases_withdraw(call->member->leases, &call->lease);
         call->deferred.data = call;
@@ -181,17 +192,18 @@ static void run(struct bh_family *family, struct bh_served_call *call)
             g_queue_push_tail_link(&call->client->calls, &call->of_client);
             family->waiting_calls++;
         } else {
-            result = bh_fail(&call->error, -ENOBUFS,
-                             "this client has too many requests waiting: try again later");
+            result = bh_fail(&call->error, -ENOBUFS, BH_CALLS_CROWDED);
         }
     }
     if (result != -EINPROGRESS)
         answer(family, call, result, &reply);
 }
 
-void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request)
+void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                    struct bh_visit *visit)
 {
     struct bh_served_call *call = g_new0(struct bh_served_call, 1);
+    call->visit = visit;
     call->peer = peer;
     call->request = request;
     call->session = g_hash_table_lookup(family->sessions, peer);

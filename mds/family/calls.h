@@ -3,8 +3,12 @@
 
 #include "mds/family/state.h"
 
-/* Takes the request, and a reference to the peer. */
-void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request);
+#define BH_CALLS_CROWDED "this client has too many requests waiting: try again later"
+
+/* Takes the request, the visit, which may be NULL, and a reference to the peer. */
+void bh_calls_start(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                    struct bh_visit *visit);
+bool bh_calls_repeats_mutate(const struct bh_tenant_client *client, const Bh__Request *request);
 
 /* Carries out all that the leases and locks have to do. Follows every event. */
 void bh_calls_advance(struct bh_family *family);

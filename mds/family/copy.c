@@ -58,6 +58,7 @@ int bh_copy_extents(struct bh_volume *volume, const Bh__Op *op, const Bh__Attr *
     struct bh_volume origin = bh_copy_origin(volume, op);
     int result = gather(&origin, source, op->source_offset, range->length, copied)
                      ?: gather(volume, target, range->offset, range->length, replaced);
+    volume->copied_extents += copied->len + replaced->len;
     if (result)
         return result;
 

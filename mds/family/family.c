@@ -11,6 +11,7 @@
 #include "mds/family/reclaim.h"
 #include "mds/family/rounds.h"
 #include "mds/family/shares.h"
+#include "mds/family/waiting.h"
 
 #include <inttypes.h>
 
@@ -97,6 +98,12 @@ static void evict_restored_clients(struct bh_family *family)
         bh_clients_end(family, link->data, "the volume was restored from a backup");
 }
 
+static void free_session(void *session)
+{
+    bh_line_close(((struct bh_session *)session)->line);
+    g_free(session);
+}
+
 static int load(struct bh_family *family)
 {
     struct bh_family_record *record = &family->record;
@@ -178,7 +185,7 @@ int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo
     g_mutex_init(&opened->stats_lock);
     bh_kin_init(opened);
     bh_outbox_init(&opened->outbox);
-    opened->sessions = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    opened->sessions = g_hash_table_new_full(NULL, NULL, NULL, free_session);
     opened->clients = g_hash_table_new(g_int64_hash, g_int64_equal);
     opened->chunk_owners = g_hash_table_new(NULL, NULL);
     opened->upkeep = bh_pins_new();
@@ -215,8 +222,7 @@ void bh_family_close(struct bh_family *family)
     destroy(family);
 }
 
-void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
-                     uint64_t now_ms)
+void bh_family_attend(struct bh_family *family, uint64_t now_ms)
 {
     family->now_ms = now_ms;
     /* All requests of a round arrived before it began, so one look is enough. */
@@ -224,10 +230,22 @@ void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request
         bh_admission_refresh(family);
     family->policy_seen = true;
     family->touched = true;
-    bh_calls_start(family, peer, request);
+}
+
+void bh_family_run(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                   struct bh_visit *visit)
+{
+    bh_calls_start(family, peer, request, visit);
     bh_calls_advance(family);
     if (bh_store_pending_bytes(family->store) + family->outbox.arena.used_bytes > ROUND_MAX_BYTES)
         bh_family_sync_and_send(family);
+}
+
+void bh_family_serve(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                     uint64_t now_ms)
+{
+    bh_family_attend(family, now_ms);
+    bh_waiting_admit(family, peer, request);
 }
 
 void bh_family_peer_closed(struct bh_family *family, struct bh_peer *peer, uint64_t now_ms)

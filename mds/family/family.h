@@ -6,6 +6,7 @@
 
 #include "mds/families.h"
 #include "mds/replica/loan.h"
+#include "mds/turns/desk.h"
 
 struct bh_family;
 
@@ -20,6 +21,8 @@ struct bh_family_setting {
     /* Starts a round, from any thread. */
     void (*wake)(void *worker);
     void *worker;
+    struct bh_desk *desk;   /* without one, requests run as they come, and are not counted */
+    const uint64_t *now_ms; /* the worker's, for those that the desk starts */
 };
 
 /* For g_free. */

@@ -7,6 +7,7 @@
 struct letter {
     struct bh_peer *peer;
     Bh__Reply reply;
+    struct bh_visit *visit;
     GList place;
 };
 
@@ -15,10 +16,13 @@ void bh_outbox_init(struct bh_outbox *outbox)
     *outbox = (struct bh_outbox){.latest = g_hash_table_new(NULL, NULL)};
 }
 
-static void empty(struct bh_outbox *outbox)
+static void empty(struct bh_outbox *outbox, bool failed)
 {
-    for (GList *link = outbox->letters.head; link; link = link->next)
-        bh_peer_unref(((struct letter *)link->data)->peer);
+    for (GList *link = outbox->letters.head; link; link = link->next) {
+        const struct letter *letter = link->data;
+        bh_visit_end(letter->visit, failed);
+        bh_peer_unref(letter->peer);
+    }
     g_queue_init(&outbox->letters);
     g_hash_table_remove_all(outbox->latest);
     bh_arena_clear(&outbox->arena);
@@ -26,7 +30,7 @@ static void empty(struct bh_outbox *outbox)
 
 void bh_outbox_destroy(struct bh_outbox *outbox)
 {
-    empty(outbox);
+    empty(outbox, true);
     g_hash_table_unref(outbox->latest);
 }
 
@@ -43,6 +47,12 @@ static struct letter *add_letter(struct bh_outbox *outbox, struct bh_peer *peer,
 void bh_outbox_reply(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Reply *reply)
 {
     add_letter(outbox, peer, reply);
+}
+
+void bh_outbox_answer(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Reply *reply,
+                      struct bh_visit *visit)
+{
+    add_letter(outbox, peer, reply)->visit = visit;
 }
 
 void bh_outbox_recall(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Lease *lease)
@@ -69,7 +79,7 @@ void bh_outbox_hang_up(struct bh_outbox *outbox)
 {
     for (GList *link = outbox->letters.head; link; link = link->next)
         bh_peer_close(((struct letter *)link->data)->peer);
-    empty(outbox);
+    empty(outbox, true);
 }
 
 void bh_outbox_send(struct bh_outbox *outbox, const char *failure)
@@ -83,5 +93,5 @@ void bh_outbox_send(struct bh_outbox *outbox, const char *failure)
         if (!failure || refusal.id)
             bh_peer_send(letter->peer, failure ? &refusal : &letter->reply);
     }
-    empty(outbox);
+    empty(outbox, failure);
 }

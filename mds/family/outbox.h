@@ -3,6 +3,7 @@
 
 #include "mds/family/arena.h"
 #include "mds/peer.h"
+#include "mds/turns/desk.h"
 
 struct bh_outbox {
     struct bh_arena arena; /* holds everything that the replies point to */
@@ -16,6 +17,9 @@ void bh_outbox_destroy(struct bh_outbox *outbox);
 
 /* Copies `reply`, but not what it points to. */
 void bh_outbox_reply(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Reply *reply);
+/* Likewise, and ends the visit, which may be NULL, when the letter leaves or is dropped. */
+void bh_outbox_answer(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Reply *reply,
+                      struct bh_visit *visit);
 /* Joins the peer's last letter, if that is a recall with room. */
 void bh_outbox_recall(struct bh_outbox *outbox, struct bh_peer *peer, const Bh__Lease *lease);
 

@@ -1,6 +1,7 @@
 /* The two requests that change a namespace. */
 #include "mds/family/calls.h"
 
+#include "common/metadata_ops.h"
 #include "mds/family/clients.h"
 #include "mds/family/kin.h"
 #include "mds/family/ops.h"
@@ -276,7 +277,11 @@ int bh_serve_mutate(struct bh_family *family, struct bh_served_call *call, Bh__R
     if (!bh_leases_admit(client->member->leases, &call->lease, needs, need_count, family->now_ms))
         return -EINPROGRESS;
     struct bh_judgement judgement = bh_write_once_begin(client->member);
+    uint64_t copied_before = client->member->volume.copied_extents;
     result = bh_write_once_apply(&judgement, op);
+    uint64_t copied = client->member->volume.copied_extents - copied_before;
+    if (copied && call->visit)
+        bh_visit_surcharge(call->visit, copied * BH_MILLIOPS_PER_EXTENT);
     if (!result && op->kind == BH__OP__KIND__CREATE &&
         !bh_quota_spend(family, client, BH_INODES, 1))
         result = -EDQUOT;

@@ -1,6 +1,7 @@
 /* The chore behind `bulkhead du`. */
 #include "mds/family/calls.h"
 
+#include "common/metadata_ops.h"
 #include "mds/family/flush.h"
 #include "mds/family/kin.h"
 #include "mds/family/measure.h"
@@ -8,6 +9,7 @@
 #include <sys/stat.h>
 
 #define MAX_PATIENCE_MS 10000 /* well within the time that a caller waits */
+#define UNPAID_MS 10
 #define NO_SUCH_FILE "there is no such file or directory in the volume: check the path"
 
 struct progress {
@@ -83,14 +85,18 @@ static int measure(struct bh_family *family, struct bh_served_call *call, struct
                            BH_FAMILY_MAX_WALKS);
         progress->walk = bh_measure_id(walk);
     }
-    int more = bh_measure_step(family, member, walk, result, &call->error);
+    /* The request has paid for the first step, and each step pays for the next. */
+    bool paid = !call->visit || bh_visit_is_paid(call->visit);
+    int more = paid ? bh_measure_step(family, member, walk, result, &call->error) : 1;
     if (more <= 0)
         return more;
     if (family->now_ms >= progress->until_ms) {
         result->walk = progress->walk;
         return 0;
     }
-    call->again_ms = MAX(family->now_ms, 1);
+    if (paid && call->visit)
+        bh_visit_surcharge(call->visit, BH_MILLIOPS_PER_OP);
+    call->again_ms = MAX(family->now_ms, 1) + (paid ? 0 : UNPAID_MS);
     return -EINPROGRESS;
 }
 

@@ -97,6 +97,8 @@ struct bh_session {
     uint64_t volume;   /* its id; it may be gone */
     uint64_t snapshot; /* likewise, or 0 */
     struct bh_tenant_client *client;
+    struct bh_line *line;     /* NULL until it needs one */
+    struct bh_family *family; /* set with that */
     bool evicted;             /* that is why it has no client */
     bool refused;             /* the audit log has heard of it */
     uint64_t admitted_serial; /* of the last policy that let it in */
@@ -132,6 +134,7 @@ struct bh_tenant_client {
 struct bh_served_call {
     struct bh_peer *peer;
     Bh__Request *request;
+    struct bh_visit *visit;          /* NULL if it came by no line */
     struct bh_session *session;      /* NULL only for Attach, and for a node */
     struct bh_tenant_client *client; /* the session's; a chore has none */
     struct bh_member *member;        /* the client's, which outlives it by the length of the call */
@@ -159,6 +162,12 @@ static inline bool bh_family_settled(const struct bh_family *family,
 {
     return !bh_family_in_grace(family) && !client->reasserting && !client->member->rollbacks;
 }
+
+/* Makes it part of the round. */
+void bh_family_attend(struct bh_family *family, uint64_t now_ms);
+/* Starts a request whose turn has come. Takes it, the visit, and a reference to the peer. */
+void bh_family_run(struct bh_family *family, struct bh_peer *peer, Bh__Request *request,
+                   struct bh_visit *visit);
 
 void bh_family_publish_stats(struct bh_family *family);
 /* Puts family->record into the change under way. */

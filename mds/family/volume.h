@@ -22,6 +22,7 @@ struct bh_volume {
     uint32_t unit_payload;
     struct bh_volume_record usage;
     struct bh_volume_record saved_usage;
+    uint64_t copied_extents; /* that copies have read or replaced since it was loaded */
     /* Of the change under way, for whoever ends it. */
     GArray *recounts; /* in order; a chunk may have several */
     GArray *overwrites;

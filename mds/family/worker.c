@@ -1,6 +1,7 @@
 #include "mds/family/worker.h"
 
 #include "common/clock.h"
+#include "mds/turns/station.h"
 
 struct queued_job {
     struct bh_job job;
@@ -158,17 +159,33 @@ static void run_jobs(struct bh_worker *worker, GQueue *jobs)
     }
 }
 
-static uint64_t end_rounds(struct bh_worker *worker)
+/* The family that has had most goes last, so that the others' replies do not wait for its sync. */
+static uint64_t end_rounds(struct bh_worker *worker, uint64_t heaviest)
 {
+    struct bh_family *last = find_family(worker, heaviest);
     uint64_t next_ms = UINT64_MAX;
     GHashTableIter families;
     void *family;
     for (g_hash_table_iter_init(&families, worker->families);
          g_hash_table_iter_next(&families, NULL, &family);) {
-        uint64_t family_next_ms = bh_family_end_round(family, worker->now_ms);
-        next_ms = MIN(next_ms, family_next_ms);
+        uint64_t due_ms = family == last ? UINT64_MAX : bh_family_end_round(family, worker->now_ms);
+        next_ms = MIN(next_ms, due_ms);
     }
-    return next_ms;
+    uint64_t due_ms = last ? bh_family_end_round(last, worker->now_ms) : UINT64_MAX;
+    return MIN(next_ms, due_ms);
+}
+
+/* Returns when the next is due. */
+static uint64_t run_round(struct bh_worker *worker, GQueue *jobs)
+{
+    struct bh_desk *desk = worker->setting.desk;
+    if (desk)
+        bh_desk_begin_round(desk);
+    run_jobs(worker, jobs);
+    uint64_t next_ms = end_rounds(worker, desk ? bh_desk_serve(desk) : 0);
+    uint64_t wait_ns = desk ? bh_desk_end_round(desk) : UINT64_MAX;
+    return wait_ns == UINT64_MAX ? next_ms
+                                 : MIN(next_ms, worker->now_ms + (wait_ns + 999999) / 1000000);
 }
 
 /* Returns false once the worker is stopping. */
@@ -205,8 +222,7 @@ static void *work(void *context)
     for (bool running = true; running;) {
         GQueue jobs;
         running = take_jobs(worker, next_ms, &jobs);
-        run_jobs(worker, &jobs);
-        next_ms = end_rounds(worker);
+        next_ms = run_round(worker, &jobs);
     }
     g_autoptr(GList) ids = g_hash_table_get_keys(worker->families);
     for (GList *link = ids; link; link = link->next)
@@ -220,13 +236,16 @@ static void wake(void *worker)
 }
 
 struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
-                                  uint32_t max_open_databases, const _Atomic uint64_t *loaded_ms)
+                                  struct bh_station *station, uint32_t max_open_databases,
+                                  const _Atomic uint64_t *loaded_ms)
 {
     struct bh_worker *worker = g_new0(struct bh_worker, 1);
     worker->setting = *setting;
     worker->setting.pool = bh_store_pool_new(max_open_databases);
     worker->setting.wake = wake;
     worker->setting.worker = worker;
+    worker->setting.desk = station ? bh_station_add_desk(station, wake, worker) : NULL;
+    worker->setting.now_ms = &worker->now_ms;
     worker->loans = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     worker->real_ms = bh_now_ms();
     worker->loaded_ms = loaded_ms;

@@ -1,6 +1,7 @@
 /*
  * A thread and the families that it owns. It works in rounds: it takes every job that is waiting,
- * runs them, and ends the round of each family. Any other thread may call.
+ * runs them or leaves them at its desk, runs those whose turn has come there, and ends the round of
+ * each family. Any other thread may call.
  *
  * Its clock follows the real one, but counts no single step as more than a quarter of a lease. So
  * it never runs fast, and clients are not blamed for time in which the MDS could not hear them.
@@ -12,9 +13,11 @@
 
 struct bh_worker;
 
-/* Copies `setting`, and gives it a pool. The pointers must outlive the worker. */
+/* Copies `setting`, and gives it a pool, and a desk unless `station` is NULL. The pointers must
+ * outlive the worker. */
 struct bh_worker *bh_worker_start(const struct bh_family_setting *setting,
-                                  uint32_t max_open_databases, const _Atomic uint64_t *loaded_ms);
+                                  struct bh_station *station, uint32_t max_open_databases,
+                                  const _Atomic uint64_t *loaded_ms);
 /* Runs what is waiting, and closes its families. */
 void bh_worker_stop(struct bh_worker *worker);
 

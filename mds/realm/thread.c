@@ -3,6 +3,8 @@
 #include "common/clock.h"
 #include "mds/realm/audit.h"
 #include "mds/realm/backup.h"
+#include "mds/realm/metering.h"
+#include "mds/realm/qos.h"
 
 struct job {
     struct bh_peer *peer;
@@ -60,10 +62,17 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
     } else if (job->request->body_case == BH__REQUEST__BODY_MDS_REPORT) {
         status = bh_realm_mds_report(realm, job->request->mds_report, arena, &mds_orders, &error);
         reply.mds_orders = status < 0 ? NULL : &mds_orders;
+    } else if (job->request->body_case == BH__REQUEST__BODY_PULSE) {
+        reply.qos_orders = bh_realm_qos_orders(realm, NULL, job->request->pulse->qos, arena);
+        reply.traffic_orders =
+            bh_realm_traffic_orders(realm, NULL, job->request->pulse->traffic, arena);
     } else if (job->request->body_case == BH__REQUEST__BODY_UPKEEP) {
         status =
             bh_realm_upkeep(realm, &thread->readers, job->request->upkeep, arena, &upkeep, &error);
         reply.upkeep = status < 0 ? NULL : &upkeep;
+    } else if (job->request->body_case != BH__REQUEST__BODY_NODE_REPORT) {
+        status =
+            bh_fail(&error, -EOPNOTSUPP, "the realm does not know this request: upgrade the MDS");
     } else {
         status = bh_realm_report(realm, job->session.identity.name, job->session.connection,
                                  job->request->node_report, arena, &orders, &error);

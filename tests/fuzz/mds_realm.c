@@ -99,7 +99,7 @@ static void start(void)
     struct bh_error error;
     bh_assert(bh_realm_open(realm_directory, true, authority, &realm, &error) == 0);
     view = bh_realm_link(realm);
-    struct bh_families_options options = {families_directory, 1, 10000, 60000};
+    struct bh_families_options options = {families_directory, 1, 10000, 60000, NULL};
     bh_assert(bh_families_start(&options, &view, &families, &error) == 0);
     bh_assert(bh_realm_load_families(realm, families, &error) == 0);
     furnish();

@@ -173,7 +173,7 @@ static inline void start(void)
 {
     ck_assert_int_eq(bh_realm_open("realm", true, bh_site_authority, &realm, &error), 0);
     view = bh_realm_link(realm);
-    struct bh_families_options options = {"families", 1, 10000, 60000};
+    struct bh_families_options options = {"families", 1, 10000, 60000, NULL};
     ck_assert_int_eq(bh_families_start(&options, &view, &families, &error), 0);
     ck_assert_int_eq(bh_realm_load_families(realm, families, &error), 0);
     bh_realm_advance(realm, 1000);

@@ -166,7 +166,8 @@ static void start_families(bool create)
 
 void rig_start(uint32_t lease_ms, uint32_t client_timeout_ms)
 {
-    options = (struct bh_families_options){scratch_path("mds"), 2, lease_ms, client_timeout_ms};
+    options = (struct bh_families_options){scratch_path("mds"), 2, lease_ms, client_timeout_ms,
+                                           rig.station};
     peers = g_ptr_array_new_with_free_func(free_peer);
     replies = g_ptr_array_new_with_free_func(free_message);
     memory = g_ptr_array_new_with_free_func(g_free);

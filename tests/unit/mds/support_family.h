@@ -23,8 +23,9 @@ struct bh_peer {
 
 extern struct rig {
     struct bh_families *families;
-    uint64_t retention_sec; /* set before rig_start, for a write-once volume */
-    GAsyncQueue *died;      /* chunk ids */
+    uint64_t retention_sec;     /* set before rig_start, for a write-once volume */
+    struct bh_station *station; /* likewise, to have requests wait their turn */
+    GAsyncQueue *died;          /* chunk ids */
     _Atomic int sweeps;
     _Atomic uint32_t stall_ms; /* the next capability takes this long */
     GAsyncQueue *audited;      /* Bh__AuditEvent */

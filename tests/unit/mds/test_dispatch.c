@@ -174,7 +174,8 @@ static unsigned roles_for(Bh__Request__BodyCase kind)
     if (kind == KIND(ADMIN) || kind == KIND(LIST_CLIENTS) || kind == KIND(EVICT_CLIENT) ||
         kind == KIND(CLUSTER) || kind == KIND(UPKEEP))
         return admins;
-    if (kind == KIND(MEMBERS))
+    if (kind == KIND(MEMBERS) || kind == KIND(PULSE) || kind == KIND(METERING) ||
+        kind == KIND(ACTIVITY))
         return 1U << BH_ROLE_MDS;
     if (kind == KIND(ATTACH) || kind == KIND(STORE_KEY) || kind == KIND(MEASURE))
         return admins | 1U << BH_ROLE_MOUNT;

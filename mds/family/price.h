@@ -1,0 +1,7 @@
+/* What each request counts as: the definition of a metadata op. See docs/metadata.md. */
+#pragma once
+
+#include "mds/turns/desk.h"
+#include "proto/control.pb-c.h"
+
+struct bh_price bh_price_of(const Bh__Request *request);
