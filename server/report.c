@@ -54,11 +54,17 @@ void bh_report_make(struct bh_report *report, const struct bh_server_settings *s
             report->absent_paths[message->n_absent_paths++] = settings->targets->pdata[i];
 }
 
-int bh_report_send(struct bh_report *report, struct bh_uplink *uplink, Bh__Reply **reply,
-                   struct bh_error *error)
+int bh_report_send_within(struct bh_report *report, struct bh_uplink *uplink, int timeout_ms,
+                          Bh__Reply **reply, struct bh_error *error)
 {
     Bh__Request request = BH__REQUEST__INIT;
     request.body_case = BH__REQUEST__BODY_NODE_REPORT;
     request.node_report = &report->message;
-    return bh_uplink_call(uplink, &request, TIMEOUT_MS, reply, error);
+    return bh_uplink_call(uplink, &request, timeout_ms, reply, error);
+}
+
+int bh_report_send(struct bh_report *report, struct bh_uplink *uplink, Bh__Reply **reply,
+                   struct bh_error *error)
+{
+    return bh_report_send_within(report, uplink, TIMEOUT_MS, reply, error);
 }

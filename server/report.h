@@ -19,3 +19,5 @@ Bh__TargetReport *bh_report_add(struct bh_report *report, const char *path, cons
 /* As bh_uplink_call. */
 int bh_report_send(struct bh_report *report, struct bh_uplink *uplink, Bh__Reply **reply,
                    struct bh_error *error);
+int bh_report_send_within(struct bh_report *report, struct bh_uplink *uplink, int timeout_ms,
+                          Bh__Reply **reply, struct bh_error *error);

@@ -15,6 +15,7 @@
 #define QUICK_FAILURES                                                                             \
     10 /* for each step by which retries slow down, so that a failover is met soon */
 #define REMINDER_MS 60000
+#define FAREWELL_MS 3000
 
 struct bh_reporter {
     const struct bh_server_settings *settings;
@@ -174,7 +175,7 @@ struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
     return reporter;
 }
 
-void bh_reporter_stop(struct bh_reporter *reporter)
+void bh_reporter_halt(struct bh_reporter *reporter)
 {
     if (!reporter)
         return;
@@ -183,6 +184,46 @@ void bh_reporter_stop(struct bh_reporter *reporter)
     bh_uplink_cancel(&reporter->uplink);
     g_thread_join(reporter->thread);
     bh_uplink_close(&reporter->uplink);
+}
+
+/* As a trial, which leaves the node down. */
+static void hand_in_counts(const struct bh_reporter *reporter)
+{
+    struct bh_traffic *traffic = bh_service_traffic(reporter->service);
+    struct bh_uplink uplink = {.settings = reporter->settings};
+    struct bh_report report;
+    bh_report_make(&report, reporter->settings, reporter->targets);
+    report.message.trial = true;
+    struct bh_error error = {"it did not take them in time"};
+    uint64_t until_ms = bh_now_ms() + FAREWELL_MS;
+    while ((report.message.traffic = bh_traffic_last_report(traffic))) {
+        Bh__Reply *reply = NULL;
+        int left_ms = bh_ms_until(until_ms);
+        int rc = left_ms > 0 ? bh_report_send_within(&report, &uplink, left_ms, &reply, &error)
+                             : -ETIMEDOUT;
+        bh__traffic_report__free_unpacked(report.message.traffic, NULL);
+        if (rc == 0 && reply->orders && reply->orders->traffic && reply->orders->traffic->station)
+            bh_traffic_obey(traffic, reply->orders->traffic);
+        else if (rc == 0)
+            rc = bh_fail(&error, -EIO, "it cannot store them");
+        bh__reply__free_unpacked(reply, NULL);
+        if (rc < 0 && rc != -EAGAIN) {
+            bh_log_warning("the latest counts may be missing from metering, since the MDS did not "
+                           "get them: %s",
+                           error.text);
+            break;
+        }
+        if (rc < 0)
+            poll(NULL, 0, EARLY_INTERVAL_MS);
+    }
+    bh_uplink_close(&uplink);
+}
+
+void bh_reporter_stop(struct bh_reporter *reporter)
+{
+    if (!reporter)
+        return;
+    hand_in_counts(reporter);
     close(reporter->stop_fd);
     close(reporter->started_fd);
     g_free(reporter);

@@ -14,6 +14,9 @@ struct bh_reporter *bh_reporter_start(const struct bh_server_settings *settings,
                                       const char *rdma_addresses, GPtrArray *targets,
                                       struct bh_service *service, struct bh_sweeper *sweeper,
                                       struct bh_repair *repair, struct bh_network_host *host);
+/* Ends the thread. These two take NULL. */
+void bh_reporter_halt(struct bh_reporter *reporter);
+/* After that, and after the last request: hands the realm the last counts, if it is in reach. */
 void bh_reporter_stop(struct bh_reporter *reporter);
 
 /*

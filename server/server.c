@@ -235,9 +235,10 @@ int bh_server_start(const struct bh_server_settings *settings, int cancel_fd,
 void bh_server_stop(struct bh_server *server)
 {
     bh_exporter_stop(server->exporter);
-    bh_reporter_stop(server->reporter);
+    bh_reporter_halt(server->reporter);
     bh_repair_stop(server->repair);
     bh_network_stop(server->network);
+    bh_reporter_stop(server->reporter);
     bh_network_host_stop(server->host);
     bh_gate_free(server->gate);
     if (server->listen_fd >= 0)

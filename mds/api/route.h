@@ -173,4 +173,4 @@ extern const struct bh_api_route bh_api_realm_routes[], bh_api_node_routes[],
     bh_api_storageset_routes[], bh_api_mds_routes[], bh_api_tenant_routes[], bh_api_volume_routes[],
     bh_api_credential_routes[], bh_api_client_routes[], bh_api_access_routes[],
     bh_api_audit_routes[], bh_api_network_routes[], bh_api_erase_routes[], bh_api_keys_routes[],
-    bh_api_snapshot_routes[], bh_api_du_routes[], bh_api_activity_routes[];
+    bh_api_snapshot_routes[], bh_api_du_routes[], bh_api_usage_routes[], bh_api_activity_routes[];

@@ -3,6 +3,7 @@
 
 #include "common/address.h"
 #include "common/log.h"
+#include "mds/realm/metering.h"
 
 #include <string.h>
 
@@ -297,6 +298,9 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
     int status = check_report(realm, node, connection, report, error);
     if (status == 0 && report->trial) {
         answer_trial(realm, node, report, arena, orders);
+        /* A node that is stopping hands in its last counts so, and is not taken for up again. */
+        if (report->traffic)
+            orders->traffic = bh_realm_traffic_orders(realm, node, report->traffic, arena);
         return 0;
     }
     for (size_t i = 0; status == 0 && i < report->n_targets; i++)

@@ -1,5 +1,6 @@
 /* The answer to a node's report. */
 #include "mds/realm/erase.h"
+#include "mds/realm/metering.h"
 #include "mds/realm/network.h"
 #include "mds/realm/qos.h"
 
@@ -107,4 +108,5 @@ void bh_orders_fill(struct bh_realm *realm, struct bh_node *node, const Bh__Node
     bh_realm_network_orders(realm, node, report, arena, orders);
     bh_realm_erase_orders(realm, node, report, arena, orders);
     orders->qos = bh_realm_qos_orders(realm, node, report->qos, arena);
+    orders->traffic = bh_realm_traffic_orders(realm, node, report->traffic, arena);
 }

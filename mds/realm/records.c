@@ -3,6 +3,7 @@
 
 #include "common/log.h"
 #include "mds/realm/activity.h"
+#include "mds/realm/metering.h"
 #include "mds/store/store.h"
 
 #include <sodium.h>
@@ -24,9 +25,13 @@ static const struct kind {
     {'X', &bh__tombstone_record__descriptor, {"family"}},
 };
 
-const struct bh_office *const bh_offices[] = {&bh_audit_office,    &bh_access_office,
-                                              &bh_network_office,  &bh_erase_office,
-                                              &bh_activity_office, NULL};
+const struct bh_office *const bh_offices[] = {&bh_audit_office,
+                                              &bh_access_office,
+                                              &bh_network_office,
+                                              &bh_erase_office,
+                                              &bh_metering_office,
+                                              &bh_activity_office,
+                                              NULL};
 
 struct step {
     ProtobufCMessage *record;
@@ -75,6 +80,7 @@ static void add_step(struct bh_realm *realm, const ProtobufCMessage *record, boo
     else
         bh_store_put(realm->store, BH_STORE_FAMILY_DB, key_slice,
                      (struct bh_slice){packed, length});
+    bh_realm_metering_follow(realm, record, remove);
 }
 
 void bh_records_put(struct bh_realm *realm, const ProtobufCMessage *record)

@@ -214,10 +214,10 @@ const struct bh_command *bh_commands(void)
     if (all)
         return (const void *)all->data;
     const struct bh_command *const tables[] = {
-        general_commands, bh_snapshot_commands, bh_du_commands,      bh_top_commands,
-        bh_seal_commands, bh_fleet_commands,    bh_mds_commands,     bh_upkeep_commands,
-        bh_key_commands,  bh_erase_commands,    bh_network_commands, bh_access_commands,
-        bh_audit_commands};
+        general_commands,  bh_snapshot_commands, bh_du_commands,      bh_top_commands,
+        bh_seal_commands,  bh_fleet_commands,    bh_mds_commands,     bh_upkeep_commands,
+        bh_key_commands,   bh_erase_commands,    bh_network_commands, bh_access_commands,
+        bh_audit_commands, bh_usage_commands};
     all = g_array_new(true, false, sizeof(struct bh_command));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
         for (const struct bh_command *command = tables[i]; command->noun; command++)
