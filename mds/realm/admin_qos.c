@@ -74,16 +74,16 @@ static int refuse_guarantee(struct bh_admin_call *call, const Bh__StorageSetReco
     const char *name = bh_resource_names[resource];
     uint64_t stated = bh_throughput_of(set->throughput, resource);
     if (call->request->by_tenant)
-        return bh_fail(call->error, -ENOSPC,
+        return bh_fail(call->error, -EDQUOT,
                        "StorageSet %s cannot guarantee that much %s now: give less, or ask a realm "
                        "admin",
                        set->name, name);
     if (!stated)
-        return bh_fail(call->error, -ENOSPC,
+        return bh_fail(call->error, -EDQUOT,
                        "StorageSet %s has no stated %s, so it can guarantee none: state what it "
                        "can serve with `bulkhead storageset set %s %s=N`",
                        set->name, name, set->name, name);
-    return bh_fail(call->error, -ENOSPC,
+    return bh_fail(call->error, -EDQUOT,
                    "StorageSet %s can guarantee this volume only %s of its stated %s of %s: give "
                    "that or less, lower another volume's min_%s, or state more with `bulkhead "
                    "storageset set`",
@@ -113,10 +113,10 @@ static int check_count(struct bh_admin_call *call, const Bh__VolumeRecord *old,
     if (!bh_volume_has_qos(volume) || bh_volume_has_qos(old) || call->realm->qos_volumes < most)
         return 0;
     if (call->request->by_tenant)
-        return bh_fail(call->error, -ENOSPC,
+        return bh_fail(call->error, -EDQUOT,
                        "the realm has no room for another volume with QoS settings: ask a realm "
                        "admin");
-    return bh_fail(call->error, -ENOSPC,
+    return bh_fail(call->error, -EDQUOT,
                    "at most %d volumes of a realm have QoS settings: clear those of another, or "
                    "delete one",
                    BH_REALM_MAX_QOS_VOLUMES);

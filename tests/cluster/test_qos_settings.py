@@ -90,9 +90,9 @@ def test_settings_are_kept_guarded_and_audited(small_realm):
     assert qos_of(admin.get(DATA)) == DEFAULTS
     assert admin.patch(SET, bandwidth=None)["bandwidth"] is None
 
-    log = [(record["action"], record["result"], record.get("details"))
+    log = [" ".join([record["action"], record["result"], *record["details"]])
            for record in admin.all("/v1/audit/records", "records")]
-    assert ("volume.set", "done", {key: str(value) for key, value in GIVEN.items()}) in log
-    assert ("volume.set", "refused", {"max_bandwidth": "0"}) in log
-    assert ("tenant.set", "done", {"default_max_iops": "300"}) in log
-    assert ("storageset.set", "done", {"settings": "bandwidth=none"}) in log
+    assert "volume.set done " + " ".join(f"{key}={value}" for key, value in GIVEN.items()) in log
+    assert "volume.set refused max_bandwidth=0" in log
+    assert "tenant.set done default_max_iops=300" in log
+    assert "storageset.set done settings=bandwidth=none" in log

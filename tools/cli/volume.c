@@ -45,8 +45,8 @@ static const struct bh_column abandoned_columns[] = {
 /* Whether it is certain that the request changed nothing. */
 static bool was_refused(const struct bh_admin *admin, int rc)
 {
-    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT,      EINVAL,
-                                   EACCES,       EPERM,  EKEYREJECTED};
+    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT,       EINVAL,
+                                   EACCES,       EPERM,  EKEYREJECTED, EDQUOT};
     for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
         if (rc == -refusals[i])
             return !admin->reply_lost;

@@ -84,15 +84,15 @@ START_TEST(settings_are_well_formed_and_absent_by_default)
 
 START_TEST(guarantees_never_exceed_the_stated_throughput)
 {
-    check_refused(SET("v", min_metadata_ops, 1), ENOSPC, "storageset set s metadata_ops=N");
+    check_refused(SET("v", min_metadata_ops, 1), EDQUOT, "storageset set s metadata_ops=N");
     check_ok(STATE("bandwidth=104857600") ?: SET("v", min_bandwidth, 60 * M));
-    check_refused(SET("v", min_iops, 1), ENOSPC, "no stated iops");
-    check_refused(ASK(VOLUME_CREATE, "w", "", .min_bandwidth = 40 * M + 1), ENOSPC, "only 40M");
-    check_refused(ASK(VOLUME_CREATE, "w", "", .min_bandwidth = -50 * M), ENOSPC, "only 40M");
-    check_refused(ASK(CLONE_BEGIN, "w", "", .min_bandwidth = 41 * M), ENOSPC, "only 40M");
+    check_refused(SET("v", min_iops, 1), EDQUOT, "no stated iops");
+    check_refused(ASK(VOLUME_CREATE, "w", "", .min_bandwidth = 40 * M + 1), EDQUOT, "only 40M");
+    check_refused(ASK(VOLUME_CREATE, "w", "", .min_bandwidth = -50 * M), EDQUOT, "only 40M");
+    check_refused(ASK(CLONE_BEGIN, "w", "", .min_bandwidth = 41 * M), EDQUOT, "only 40M");
     check_refused(ask(VERB(VOLUME_ONBOARD), "w", "",
                       (Bh__AdminRequest){.tenant = "new", .min_bandwidth = 41 * M}),
-                  ENOSPC, "only 40M");
+                  EDQUOT, "only 40M");
     ck_assert(!record_of("w") && !g_tree_lookup(realm->tenants, "new"));
 
     ProtobufCBinaryData token = {16, (uint8_t *)TOKEN};
@@ -120,7 +120,7 @@ START_TEST(a_guarantee_lasts_until_the_deletion_is_done_and_no_restore_brings_it
     check_ok(STATE("iops=100"));
     check_ok(ASK(VOLUME_CREATE, "w", "", .min_iops = 100, .max_iops = 200));
     check_ok(STEP("w", DELETE_BEGIN));
-    check_refused(SET("v", min_iops, 1), ENOSPC, "only 0");
+    check_refused(SET("v", min_iops, 1), EDQUOT, "only 0");
     check_ok(STEP("w", DELETE_CANCEL));
     ck_assert_uint_eq(shown("w")->min_iops, 100);
 
@@ -153,7 +153,7 @@ START_TEST(a_tenant_stays_within_the_allowance)
 
     /* What it gave up may have gone to another, of whom it learns nothing. */
     check_ok(ASK(VOLUME_CREATE, "w", "", .min_iops = 70));
-    check_refused(TENANT_SETS("v", min_iops, 50), ENOSPC, "ask a realm admin");
+    check_refused(TENANT_SETS("v", min_iops, 50), EDQUOT, "ask a realm admin");
     ck_assert_ptr_null(strpbrk(error.text, "0123456789"));
     check_ok(TENANT_SETS("v", min_iops, 30) ?: SET("v", max_iops, 40));
     ck_assert_uint_eq(shown("v")->allowance->min_iops, 40);
@@ -192,10 +192,10 @@ START_TEST(only_so_many_volumes_have_settings_and_tenants_cannot_use_them_up)
 {
     create_volume("w");
     realm->qos_volumes = BH_REALM_MAX_QOS_VOLUMES - 1;
-    check_refused(TENANT_SETS("v", max_iops, 10), ENOSPC, "no room");
+    check_refused(TENANT_SETS("v", max_iops, 10), EDQUOT, "no room");
     check_ok(SET("v", max_iops, 20) ?: TENANT_SETS("v", max_iops, 10));
-    check_refused(SET("w", weight, 2), ENOSPC, "at most 16384");
-    check_refused(ASK(CLONE_BEGIN, "c", ""), ENOSPC, "at most 16384");
+    check_refused(SET("w", weight, 2), EDQUOT, "at most 16384");
+    check_refused(ASK(CLONE_BEGIN, "c", ""), EDQUOT, "at most 16384");
     check_ok(SET("w", weight, 1) ?: SET("v", max_iops, 0) ?: SET("w", weight, 2));
 }
 
