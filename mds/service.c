@@ -6,6 +6,7 @@
 #include "mds/audit/sender.h"
 #include "mds/dispatch.h"
 #include "mds/janitor/janitor.h"
+#include "mds/metrics/metrics.h"
 #include "mds/network/agent.h"
 #include "mds/turns/station.h"
 #include "mds/upkeep/restore.h"
@@ -32,6 +33,7 @@ struct bh_service {
     struct bh_api *api;
     struct bh_janitor *janitor;
     struct bh_station *station;
+    struct bh_mds_metrics *metrics;
     char *own_address;
 };
 
@@ -232,6 +234,18 @@ static int join_networks(struct bh_service *service, int listen_fd,
     return bh_network_agent_start(&agent, &service->parts.networks, error);
 }
 
+static int serve_metrics(struct bh_service *service, const struct bh_service_options *options,
+                         struct bh_error *error)
+{
+    struct bh_mds_metrics_options metrics = {.listen = options->metrics_listen,
+                                             .own_address = service->own_address,
+                                             .credential_path = options->credential_path,
+                                             .data_directory = options->data_directory,
+                                             .parts = &service->parts,
+                                             .traffic = bh_station_traffic(service->station)};
+    return bh_mds_metrics_start(&metrics, &service->metrics, error);
+}
+
 static void on_request(void *context, struct bh_peer *peer, struct bh_session *session,
                        Bh__Request *request)
 {
@@ -279,6 +293,8 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
         status = bh_api_start(&api, &made->api, error);
     if (status == 0)
         status = join_networks(made, listen_fd, options, error);
+    if (status == 0)
+        status = serve_metrics(made, options, error);
     limits.gate = made->gate;
     if (status == 0)
         status = bh_listener_start(listen_fd, &limits, &handler, &made->listener, error);
@@ -297,6 +313,7 @@ int bh_service_start(int listen_fd, const struct bh_service_options *options,
 
 void bh_service_stop(struct bh_service *service)
 {
+    bh_mds_metrics_stop(service->metrics);
     bh_api_stop(service->api);
     bh_janitor_stop(service->janitor);
     bh_station_shut(service->station);
