@@ -108,8 +108,6 @@ def test_a_known_workload_is_metered_once_through_restarts(small_realm):
     assert not any(record["final"] for record in clock.records())
     realm.mds.kill()
     succeeded(clock.start_mds())
-    realm.unmount()
-    realm.cli("volume", "set", "demo/data", "--protect", "off")
     wait_until(lambda: total(clock.records(), "write_bytes") >= 5 * FILE_BYTES)
     realm.mds.kill()
     succeeded(clock.start_mds())  # it samples as it starts
