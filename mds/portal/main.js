@@ -13,6 +13,9 @@ import {usagePage} from './pages/usage.js';
 import {volumePage} from './pages/volume.js';
 import {volumesPage} from './pages/volumes.js';
 
+const LONGEST_WAIT_MS = 3_600_000;
+const RECHECK_MS = 30_000;
+
 // `build` takes the address's parameters, and a signal that aborts when the page is left.
 const PAGES = [
   {name: 'overview', title: 'Overview', right: 'tenants', build: overviewPage},
@@ -55,6 +58,14 @@ function showSignIn(message) {
   signInPage(start, message);
 }
 
+// Some pages make no calls while they are read, and must not outstay the login. The realm's clock
+// decides, so this asks: a 401 ends the session.
+function watchExpiry(who) {
+  const left = Date.parse(who.expires) - Date.now();
+  const ask = () => session.who === who && get('/v1/whoami').catch(() => {}).then(() => watchExpiry(who));
+  setTimeout(ask, left > 0 ? Math.min(left + 1000, LONGEST_WAIT_MS) : RECHECK_MS);
+}
+
 async function start() {
   if (!session.token) return showSignIn();
   try {
@@ -63,6 +74,7 @@ async function start() {
     if (session.token) gate('Cannot reach the realm', notice('bad', error.message), button('Try again', start, 'primary'));
     return;
   }
+  watchExpiry(session.who);
   frame = shell(PAGES.filter(page => !page.under && allowed(page)));
   showPage();
 }

@@ -15,7 +15,8 @@ export const menu = (name, label, choices, value) =>
 
 // It takes effect on Enter or on leaving it, since a date changes with each digit that is typed.
 export function entry(name, label, value, attributes) {
-  const apply = ({target}) => target.value !== (value ?? '') && adjust({[name]: target.value});
+  const {hash} = location; // the field also loses the focus when its page is replaced
+  const apply = ({target}) => location.hash === hash && target.value !== (value ?? '') && adjust({[name]: target.value});
   const control = field(name, label, {value, ...attributes});
   let typing = false;
   control.addEventListener('keydown', event => {

@@ -31,7 +31,7 @@ const RIGHTS = {
   change: ['realm-admin', 'tenant-admin'],
   audit: ['realm-admin', 'auditor', 'tenant-admin'],
   clients: ['realm-admin', 'auditor', 'tenant-admin'],
-  usage: ['realm-admin', 'operator', 'auditor', 'tenant-admin', 'billing'],
+  usage: ['realm-admin', 'operator', 'tenant-admin', 'billing'],
 };
 
 export const may = right =>

@@ -20,7 +20,7 @@ const recordTable = (records, ifEmpty) => table('Audit records', [
   ['Time (UTC)', record => [moment(record.time), h('div.muted', `No. ${record.seq}`)]],
   ['Action', record => h('strong', record.action)],
   ['Result', record => badge(record.result)],
-  ['By', ({actor}) => actor && [actor.name || 'a stranger', h('div.muted', actor.address)], 'prose'],
+  ['By', ({actor}) => actor && [actor.name || 'not signed in', h('div.muted', actor.address)], 'prose'],
   ['On', record => placeOf(record) || record.subject ? [h('div', placeOf(record)), h('div', record.subject)] : null, 'prose'],
   ['Details', record => [record.refusal && h('div', record.refusal),
     h('div.details', record.details.map(detail => h('code', detail)))], 'prose'],
@@ -82,7 +82,7 @@ export function auditPage(params, signal) {
     })),
     filters(tenantMenu(params, signal), entry('since', 'From (UTC)', params.since, {type: 'date'}),
       entry('until', 'Before (UTC)', params.until, {type: 'date'}), menu('result', 'Result', RESULTS, result),
-      entry('find', 'Contains', params.find, {type: 'search', placeholder: 'action, user, volume…'})),
+      entry('find', 'Contains', params.find, {type: 'search', placeholder: 'any text'})),
     log.element,
   ];
 }

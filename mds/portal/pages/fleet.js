@@ -54,12 +54,12 @@ export const targets = all => card('Targets', null, table('Targets', [
   ['Drive', target => target.capacity_bytes ? space(target.capacity_bytes - target.free_bytes, target.capacity_bytes) : null],
   ['Mended', target => count(target.mended_shards), 'number'],
   ['Damaged', target => count(target.damaged_shards), 'number'],
-], all.toSorted(ailingFirst), empty('No targets yet', 'A node brings its drives when it first starts.')));
+], all.toSorted((one, other) => ailingFirst(one, other) || byName(one.node, other.node)), empty('No targets yet', 'A node brings its drives when it first starts.')));
 
 export const metadataServers = ({mds, primary}) => card('Metadata servers', null, table('Metadata servers', [
-  ['Address', member => h('strong', member.address)],
+  ['Address', member => [h('strong', member.address), member.address === primary && h('div.muted', 'Serves the realm')]],
   ['State', member => badge(member.up ? 'up' : 'down')],
-  ['Duty', member => [member.state, member.address === primary && muted(' · serves the realm')]],
+  ['Duty', member => member.state],
   ['Primaries', member => member.primaries, 'number'],
-  ['Copies in sync', member => member.copies, 'number'],
+  ['Copies', member => member.copies, 'number'],
 ], mds, empty('None is known')));

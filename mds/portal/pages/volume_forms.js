@@ -16,12 +16,12 @@ const QOS = [
   ['max_metadata_ops', 'Metadata ops cap', COUNT], ['min_metadata_ops', 'Metadata ops guarantee', COUNT],
   ['weight', 'Weight', COUNT],
 ];
-const NAMING = 'Lower-case letters, digits, -, _ and .';
+const NAMING = 'Use a–z, 0–9, dots, - and _.';
 
 // Realm admins set the allowance. Others must stay within it.
 function hintFor(name, kind, allowance) {
   if (!allowance || !(name in allowance) || session.who.role === 'realm-admin') {
-    return name === 'weight' && 'From 1 to 1000: its share when volumes compete.';
+    return name === 'weight' && 'Its share under load: 1 to 1000.';
   }
   if (allowance[name]) return `You may set up to ${kind.type(allowance[name])}.`;
   return name.startsWith('min_') && 'A realm admin must allow one first.';
@@ -29,7 +29,7 @@ function hintFor(name, kind, allowance) {
 
 const inputs = (settings, volume = {}) => h('div.columns', settings.map(([name, label, kind]) =>
   field(name, label, {value: volume[name] && kind.type(volume[name]), hint: hintFor(name, kind, volume.allowance),
-    placeholder: name === 'weight' ? '1' : 'none'})));
+    placeholder: name === 'weight' ? '1' : !volume.name && name.startsWith('max_') ? 'the tenant’s default' : 'none'})));
 
 const sizes = () => h('p.hint', 'Sizes are binary: 100M is 100 MiB. Caps and guarantees are for each second.');
 
@@ -63,7 +63,7 @@ export function createVolume(chosenTenant, signal) {
     .then(reply => [...new Set(reply[key].map(item => item[member]))]);
   const own = session.who.tenant;
   const key = field('key_reference', 'Key reference', {required: true, placeholder: 'file:models.key',
-    hint: 'Where its clients find the key. Make one with bulkhead key create: the realm never sees it.'});
+    hint: ['Where its clients find the key: what ', h('code', 'bulkhead key create'), ' prints.']});
   const onchange = ({target}) => key.hidden = key.querySelector('input').disabled = target.value === 'none';
 
   async function submit(read) {
