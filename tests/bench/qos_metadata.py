@@ -3,7 +3,8 @@
 
     tests/bench/qos_metadata.py SCRATCH [--seconds 10] [--cap 2000]
 
-The MDS gets one worker, so that the two volumes compete for it. Rates are those that programs see.
+The MDS gets one worker, so that the two volumes compete for it.
+Rates are those that programs see, but the MDS's own count where its worker is the bottleneck.
 """
 
 import argparse
@@ -11,15 +12,17 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import re
 import statistics
 import time
+import urllib.request
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from realm import Realm, local_realm, run
 
 SETTLE_SEC = 3
-PROGRAMS = 16  # of each volume, where the worker is to be the bottleneck
+PROGRAMS = 32  # of each volume, where the worker is to be the bottleneck
 names = itertools.count()
 
 
@@ -30,12 +33,12 @@ def create(directory: Path, count: Any) -> None:
         count.value += 1
 
 
-def move(directory: Path, count: Any) -> None:
-    """A directory that changes its parent is one op, which the MDS runs and syncs at once."""
-    for part in ("a", "b", "a/moved"):
-        (directory / part).mkdir()
-    for source, target in itertools.cycle(("ab", "ba")):
-        os.rename(directory / source / "moved", directory / target / "moved")
+def contend(directory: Path, count: Any) -> None:
+    """Where two mounts change one directory, the MDS runs and syncs each change at once."""
+    shared = directory.with_name(f"shared-{int(directory.name.split('-')[1]) // 2}")
+    shared.mkdir(exist_ok=True)
+    while True:
+        os.symlink("nowhere", shared / f"{directory.name}-{count.value}")
         count.value += 1
 
 
@@ -67,6 +70,20 @@ def storm(work: Callable[[Path, Any], None], roots: list[Path]) -> Iterator[Call
             program.kill()
         for program in programs:
             program.join()
+
+
+def served_ops(realm: Realm, volume: str) -> Callable[[], int]:
+    config = (realm.directory / "mds-0/config").read_text()
+    address = re.findall(r"metrics_listen = (\S+)", config)[0]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def count() -> int:
+        with opener.open(f"http://{address}/metrics", timeout=60) as reply:
+            page = reply.read().decode()
+        pattern = rf'^bulkhead_mds_operations_total{{.*volume="{volume}".*}} (\S+)'
+        return int(sum(map(float, re.findall(pattern, page, re.MULTILINE))))
+
+    return count
 
 
 def rates(seconds: float, *counters: Callable[[], int]) -> list[float]:
@@ -101,9 +118,11 @@ def measure_shares(realm: Realm, ours: list[Path], theirs: list[Path], stated: i
                    seconds: float) -> dict[str, float]:
     """With `stated` 0 the worker is the bottleneck."""
     label = f"{stated} stated" if stated else "none stated"
-    work, each = (create, 1) if stated else (move, PROGRAMS // len(ours))
+    work, each = (create, 1) if stated else (contend, PROGRAMS // len(ours))
     realm.cli("storageset", "set", "default", "--metadata-ops", str(stated or "none"))
     with storm(work, ours * each) as our_ops, storm(work, theirs * each) as their_ops:
+        if not stated:
+            our_ops, their_ops = served_ops(realm, "data"), served_ops(realm, "other")
         realm.cli("volume", "set", "demo/data", "--weight", "3")
         heavy, light = settled_rates(seconds, our_ops, their_ops)
         guarantee = int(0.6 * (stated or heavy + light))

@@ -1,4 +1,4 @@
-"""Caps on metadata ops. These check what must never pass; tests/bench measures how close it gets."""
+"""Caps on metadata ops. These check the upper bound; tests/bench measures how close it gets."""
 
 import os
 import time
