@@ -112,7 +112,7 @@ def check_roles(admin):
     own, = past["series"]
     assert (own["tenant"], own["volume"], past["background"]) == ("acme", "data", None)
     assert past["total"]["write_bytes_per_sec"] == own["write_bytes_per_sec"]
-    roles = {record["actor"]["role"] for record in admin.all("/v1/audit/records", "records")}
+    roles = {record["actor"].get("role") for record in admin.all("/v1/audit/records", "records")}
     assert "realm-admin" in roles and not roles & {"tenant-admin", "operator"}
 
     for path in ("/v1/activity", "/v1/activity/history"):
@@ -149,7 +149,8 @@ def test_two_tenants_are_seen_by_those_who_may_and_names_stay_text(small_realm, 
     realm, admin = small_realm, Rest.of(small_realm)
     realm.cli("tenant", "create", "acme")
     realm.cli("volume", "create", "acme/data", "--storageset", "default", "--max-bandwidth", "1M")
-    mount = Mount(realm.config, "acme/data", workspace / HOSTILE)
+    (workspace / "host").mkdir()
+    mount = Mount(realm.config, "acme/data", workspace / "host" / HOSTILE)
     with writing(realm.mnt / "file"), writing(mount.path / "file"):
         def rates():
             return [row["rates"] for row in admin.get("/v1/activity", sort="name")["rows"]]

@@ -41,7 +41,7 @@ static const struct column {
 } columns[FIELDS] = {
     [TENANT] = {"TENANT", VIEW(TENANT), SORT(NAME), 14, false, 15},
     [VOLUME] = {"VOLUME", VIEW(VOLUME) | VIEW(CLIENT), SORT(NAME), 14, false, 15},
-    [CLIENT] = {"CLIENT", VIEW(CLIENT), 0, 20, false, 4},
+    [CLIENT] = {"CLIENT", VIEW(CLIENT), 0, 20, false, 9},
     [HOST] = {"HOST", VIEW(CLIENT), 0, 10, false, 12},
     [READ] = {"READ/s", ALL_VIEWS, SORT(READ) | SORT(BANDWIDTH), 6, true, 14},
     [WRITE] = {"WRITE/s", ALL_VIEWS, SORT(WRITE) | SORT(BANDWIDTH), 6, true, 13},
