@@ -33,8 +33,10 @@ static void read_clock(struct bh_metering *metering)
 {
     uint64_t now_ms = bh_now_ms();
     bool doubted = metering->clock.doubted_ms;
-    if (bh_metering_clock_read(&metering->clock, g_get_real_time() / 1000, now_ms))
+    if (bh_metering_clock_read(&metering->clock, g_get_real_time() / 1000, now_ms)) {
         metering->hold_ms = now_ms + BH_NODE_SILENCE_MS;
+        metering->sample_ms = now_ms;
+    }
     if (metering->clock.doubted_ms && !doubted)
         bh_log_warning("the clock is over a week ahead of metering, which will follow it in an "
                        "hour: if it is wrong, set it before then");

@@ -28,7 +28,7 @@ struct bh_book {
 
 /* Returns 1 if the store had no book, and one is begun at `now_sec`. Free it after a failure too.
  */
-int bh_book_open(struct bh_store *store, int64_t now_sec, struct bh_book **book,
+int bh_book_open(struct bh_store *store, int64_t now_sec, struct bh_book **opened,
                  struct bh_error *error);
 void bh_book_free(struct bh_book *book);
 /* An earlier time is ignored. */

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import (BIN, MIB, bulkhead, fsync_path, run, succeeded, wait_until, write_synced)
+from harness import BIN, MIB, bulkhead, fsync_path, run, succeeded, wait_until, write_synced
 from rest import Refused, Rest
 
 PAIR = ("--servers", "2", "--ec", "1+1")
 FILE_BYTES = 4 * MIB
+NAMES = 1000
 
 
 class Clock:
@@ -35,12 +36,14 @@ class Clock:
         self.file.with_suffix(".new").write_text(f"+{ahead}\n")
         self.file.with_suffix(".new").rename(self.file)
 
-    def start_mds(self):
+    def environment(self):
         library, = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-        return bulkhead("local", "up", self.realm.directory, env={
-            **os.environ, "LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(self.file),
-            "FAKETIME_CACHE_DURATION": "1", "DONT_FAKE_MONOTONIC": "1",
-            "ASAN_OPTIONS": "verify_asan_link_order=0"})
+        return {**os.environ, "LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(self.file),
+                "FAKETIME_CACHE_DURATION": "1", "DONT_FAKE_MONOTONIC": "1",
+                "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
+    def start_mds(self):
+        return bulkhead("local", "up", self.realm.directory, env=self.environment())
 
     def text(self, hour):
         start = datetime.datetime.fromtimestamp((self.first + hour) * 3600, datetime.timezone.utc)
@@ -130,13 +133,21 @@ def test_a_known_workload_is_metered_once_through_restarts(small_realm):
     assert not total(finals[3:], "byte_hours")
     check_formats(realm, clock, finals)
 
+    for index in range(NAMES):
+        os.symlink("target", realm.mnt / f"link{index}")
+    fsync_path(realm.mnt)
+    realm.mds.stop()  # at once, too
+    succeeded(clock.start_mds())
     realm.unmount()
     for volume in ("demo/twin", "demo/data"):
         realm.cli("volume", "delete", volume, "--force")
-    clock.set(5)
-    clock.await_final(4)
-    kept, = clock.records(final=True, until=clock.text(5))[4:5]
-    assert (kept["hour"], kept["byte_hours"]) == (clock.text(4), 3 * FILE_BYTES)
+    clock.set(4)
+    clock.await_final(3)
+    assert clock.records(final=True)[3]["metadata_ops"] == about(NAMES)
+    clock.set(6)  # the hour before is the first whole one since a sample
+    clock.await_final(5)
+    kept = clock.records(final=True)[5]
+    assert (kept["hour"], kept["byte_hours"]) == (clock.text(5), 3 * FILE_BYTES)
 
     realm.cli("snapshot", "delete", "demo/data@kept")
     wait_until(lambda: not realm.json("volume", "list", "--all"))
@@ -198,7 +209,7 @@ def test_a_backup_has_the_records_and_metering_goes_on_after_a_restore(make_real
     realm.mds.kill()
     shutil.rmtree(realm.mds.data)
     succeeded(run(BIN / "bulkhead-mds", "--config", realm.mds.config, "--restore",
-                  workspace / "backup"))
+                  workspace / "backup", env=clock.environment()))
     assert "backup resume" in clock.start_mds().stderr
     wait_until(lambda: all(node["state"] == "up" for node in realm.json("node", "list")))
     realm.cli("backup", "resume")
