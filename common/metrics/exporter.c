@@ -97,30 +97,30 @@ static struct MHD_Daemon *start_daemon(struct bh_exporter *exporter, int fd)
 }
 
 int bh_exporter_start(const char *address, const char *program, bh_exporter_collect *collect,
-                      void *context, struct bh_exporter **out, struct bh_error *error)
+                      void *context, struct bh_exporter **exporter, struct bh_error *error)
 {
-    *out = NULL;
+    *exporter = NULL;
     if (!address)
         return 0;
     struct bh_error cause;
     int fd = bh_address_listen(address, &cause);
     if (fd < 0)
         return bh_fail(error, fd, "metrics_listen: %s", cause.text);
-    struct bh_exporter *exporter = g_new(struct bh_exporter, 1);
-    *exporter = (struct bh_exporter){.program = program,
-                                     .collect = collect,
-                                     .context = context,
-                                     .started_s = (double)g_get_real_time() / 1e6};
-    exporter->daemon = start_daemon(exporter, fd);
-    if (!exporter->daemon) {
+    struct bh_exporter *made = g_new(struct bh_exporter, 1);
+    *made = (struct bh_exporter){.program = program,
+                                 .collect = collect,
+                                 .context = context,
+                                 .started_s = (double)g_get_real_time() / 1e6};
+    made->daemon = start_daemon(made, fd);
+    if (!made->daemon) {
         close(fd);
-        g_free(exporter);
+        g_free(made);
         return bh_fail(error, -EAGAIN,
                        "metrics_listen: cannot start serving %s; raise the limits on threads and "
                        "open files",
                        address);
     }
-    *out = exporter;
+    *exporter = made;
     return 0;
 }
 

@@ -146,20 +146,20 @@ static void collect(void *context, struct bh_metrics *page)
     bh_metrics_mds_flows(page, options->traffic);
 }
 
-int bh_mds_metrics_start(const struct bh_mds_metrics_options *options, struct bh_mds_metrics **out,
-                         struct bh_error *error)
+int bh_mds_metrics_start(const struct bh_mds_metrics_options *options,
+                         struct bh_mds_metrics **metrics, struct bh_error *error)
 {
-    *out = NULL;
+    *metrics = NULL;
     if (!options->listen)
         return 0;
-    struct bh_mds_metrics *metrics = g_new0(struct bh_mds_metrics, 1);
-    metrics->options = *options;
-    bh_route_init(&metrics->route, options->own_address, options->credential_path, NULL);
-    int rc = bh_exporter_start(options->listen, "mds", collect, metrics, &metrics->exporter, error);
+    struct bh_mds_metrics *made = g_new0(struct bh_mds_metrics, 1);
+    made->options = *options;
+    bh_route_init(&made->route, options->own_address, options->credential_path, NULL);
+    int rc = bh_exporter_start(options->listen, "mds", collect, made, &made->exporter, error);
     if (rc < 0)
-        g_free(metrics);
+        g_free(made);
     else
-        *out = metrics;
+        *metrics = made;
     return rc;
 }
 

@@ -152,6 +152,7 @@ START_TEST(a_failed_sync_or_write_fails_the_target)
     ck_assert_int_eq(write_end(&write), -EIO);
 
     ck_assert(bh_target_usage(bench.target).failed);
+    ck_assert_uint_gt(bh_target_usage(bench.target).io_errors, 0);
     ck_assert_int_eq(put(doomed), -EIO);
     ck_assert_int_eq(get(doomed), -ENOENT);
     ck_assert_int_eq(get(shard_of(1, 2)), 0);
