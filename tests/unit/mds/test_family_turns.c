@@ -13,7 +13,7 @@ static struct bh_station {
     struct bh_traffic *traffic;
     struct bh_desk *desks[2];
     size_t desk_count;
-} station;
+} stand_in;
 static _Atomic uint64_t now_ns;
 
 static uint64_t read_clock(void)
@@ -26,11 +26,11 @@ static void ring(void *context G_GNUC_UNUSED)
 }
 
 /* In place of the real one, which needs a realm. */
-struct bh_desk *bh_station_add_desk(struct bh_station *own, void (*wake)(void *) G_GNUC_UNUSED,
+struct bh_desk *bh_station_add_desk(struct bh_station *station, void (*wake)(void *) G_GNUC_UNUSED,
                                     void *worker G_GNUC_UNUSED)
 {
-    struct bh_desk_setting setting = {own->traffic, read_clock, ring, NULL};
-    return own->desks[own->desk_count++] = bh_desk_new(&setting);
+    struct bh_desk_setting setting = {station->traffic, read_clock, ring, NULL};
+    return station->desks[station->desk_count++] = bh_desk_new(&setting);
 }
 
 static void set_cap(double cap)
@@ -41,8 +41,8 @@ static void set_cap(double cap)
                                        .volume = RIG_VOLUME, .n_max = BH_RESOURCES, .max = maxima);
     Bh__QosOrders *orders = RIG_MESSAGE(QosOrders, qos_orders, .limits_serial = ++serial,
                                         .n_limits = 1, .limits = &limit);
-    for (size_t i = 0; i < station.desk_count; i++)
-        bh_desk_post_orders(station.desks[i], orders);
+    for (size_t i = 0; i < stand_in.desk_count; i++)
+        bh_desk_post_orders(stand_in.desks[i], orders);
     bh_families_settle(rig.families);
 }
 
@@ -59,7 +59,7 @@ static void pass_ops(int count)
 static uint64_t counted_milliops(void)
 {
     bh_families_settle(rig.families);
-    g_autoptr(GArray) flows = bh_traffic_flows(station.traffic);
+    g_autoptr(GArray) flows = bh_traffic_flows(stand_in.traffic);
     REQUIRE(flows->len == 1);
     return g_array_index(flows, struct bh_traffic_flow, 0).kinds[BH_TRAFFIC_METADATA].milliops;
 }
@@ -80,8 +80,8 @@ static void starve(struct bh_peer *peer)
 static void setup(void)
 {
     now_ns = 1000000000;
-    station = (struct bh_station){.traffic = bh_traffic_new()};
-    rig.station = &station;
+    stand_in = (struct bh_station){.traffic = bh_traffic_new()};
+    rig.station = &stand_in;
     rig_start(RIG_LONG_MS, RIG_LONG_MS);
     set_cap(0);
 }
@@ -89,9 +89,9 @@ static void setup(void)
 static void teardown(void)
 {
     rig_stop();
-    for (size_t i = 0; i < station.desk_count; i++)
-        bh_desk_free(station.desks[i]);
-    bh_traffic_free(station.traffic);
+    for (size_t i = 0; i < stand_in.desk_count; i++)
+        bh_desk_free(stand_in.desks[i]);
+    bh_traffic_free(stand_in.traffic);
 }
 
 START_TEST(a_starved_client_is_still_heard)
@@ -124,9 +124,9 @@ START_TEST(a_commit_that_is_sent_again_is_applied_and_paid_once)
     struct bh_peer *peer = rig_join('a');
     Bh__InodeState *file = rig_make_file(peer, "file");
     starve(peer);
-    Bh__Op *op = RIG_MESSAGE(Op, op, .kind = BH__OP__KIND__SETATTR, .ino = file->attr->ino,
-                             .type = S_IFREG, .flags = BH__OP__FLAG__SET_MODE,
-                             .attr = RIG_MESSAGE(Attr, attr, .mode = 0600));
+    Bh__Op *op =
+        RIG_MESSAGE(Op, op, .kind = BH__OP__KIND__SETATTR, .ino = file->attr->ino, .type = S_IFREG,
+                    .flags = BH__OP__FLAG__SET_MODE, .attr = RIG_MESSAGE(Attr, attr, .mode = 0600));
     Bh__Op *ops[] = {op, op, op};
     Bh__Commit *commit = RIG_MESSAGE(Commit, commit, .sequence = 1, .n_ops = 3, .ops = ops);
     rig_send(peer, BH__REQUEST__BODY_COMMIT, commit);
@@ -178,9 +178,9 @@ START_TEST(copies_and_walks_pay_for_their_work)
 
     Bh__InodeState *target = rig_make_file(peer, "target");
     rig_release(peer, target->attr->ino, target->serial, false);
-    Bh__Op *copy = RIG_MESSAGE(Op, op, .kind = BH__OP__KIND__COPY, .ino = target->attr->ino,
-                               .type = S_IFREG, .source = ino,
-                               .extent = RIG_MESSAGE(Extent, extent, .length = 2000));
+    Bh__Op *copy =
+        RIG_MESSAGE(Op, op, .kind = BH__OP__KIND__COPY, .ino = target->attr->ino, .type = S_IFREG,
+                    .source = ino, .extent = RIG_MESSAGE(Extent, extent, .length = 2000));
     ck_assert_uint_eq(rig_reply(peer, rig_send_mutate(peer, 1, copy))->error, 0);
     ck_assert_uint_eq(counted_milliops(), 7 * BH_MILLIOPS_PER_OP);
 
