@@ -76,6 +76,15 @@ def large_files_stay_out_of_the_daemon(realm, fuse):
     check_in_kernel(realm, files)
 
 
+def metrics_show_the_modules_counters(realm, fuse):
+    write_synced(realm.mnt / "counted", b"x")
+    page = realm.client.metrics()
+    assert page.value("bulkhead_client_info", kind="kernel") == 1
+    written = kernel_counters(realm.mnt)["written"]
+    assert page.value("bulkhead_client_kernel_bytes_total", counter="written") == written > 0
+    assert page.value("bulkhead_client_bytes_total", op="write") == written
+
+
 def files_of_every_width_cross(realm, fuse):
     sizes = 1, 4097, 70 * KIB, MIB + 1
     check(fuse, fill(realm.mnt, "from-kernel", sizes))
@@ -232,10 +241,10 @@ def the_daemon_dies(realm, fuse):
 
 def test_a_kernel_mount_beside_a_fuse_mount(make_realm):
     realm, fuse = start(make_realm)
-    for scene in (large_files_stay_out_of_the_daemon, files_of_every_width_cross,
-                  direct_and_unaligned, holes_and_appends, mappings_and_programs,
-                  a_recall_drops_cached_pages, a_waiting_reader_can_be_killed, two_servers_die,
-                  the_daemon_dies):
+    for scene in (large_files_stay_out_of_the_daemon, metrics_show_the_modules_counters,
+                  files_of_every_width_cross, direct_and_unaligned, holes_and_appends,
+                  mappings_and_programs, a_recall_drops_cached_pages,
+                  a_waiting_reader_can_be_killed, two_servers_die, the_daemon_dies):
         print(scene.__name__, file=sys.stderr)
         scene(realm, fuse)
     realm.unmount()
