@@ -43,11 +43,20 @@ function showPage() {
   const top = shown === name ? scrollY : 0;
   // The page is built anew when a filter changes, and must not jump while it loads.
   frame.main.style.minHeight = top ? `${top + innerHeight}px` : '';
-  fill(frame.main, page ? page.build(params, leaving.signal)
-    : [heading('Not available'), h('div.card', empty('There is no such page for your role', 'Choose one from the menu.'))]);
+  fill(
+    frame.main,
+    page
+      ? page.build(params, leaving.signal)
+      : [
+          heading('Not available'),
+          h('div.card', empty('There is no such page for your role', 'Choose one from the menu.')),
+        ],
+  );
   frame.mark(page?.under ?? name);
   document.title = `${page?.title ?? 'Not available'} · Bulkhead`;
-  (document.getElementsByName(focused)[0] ?? frame.main.querySelector('h1')).focus({preventScroll: true});
+  (document.getElementsByName(focused)[0] ?? frame.main.querySelector('h1')).focus({
+    preventScroll: true,
+  });
   scrollTo(0, top);
   shown = name;
 }
@@ -62,7 +71,11 @@ function showSignIn(message) {
 // decides, so this asks: a 401 ends the session.
 function watchExpiry(who) {
   const left = Date.parse(who.expires) - Date.now();
-  const ask = () => session.who === who && get('/v1/whoami').catch(() => {}).then(() => watchExpiry(who));
+  const ask = () =>
+    session.who === who &&
+    get('/v1/whoami')
+      .catch(() => {})
+      .then(() => watchExpiry(who));
   setTimeout(ask, left > 0 ? Math.min(left + 1000, LONGEST_WAIT_MS) : RECHECK_MS);
 }
 
@@ -71,7 +84,12 @@ async function start() {
   try {
     session.who = await get('/v1/whoami');
   } catch (error) {
-    if (session.token) gate('Cannot reach the realm', notice('bad', error.message), button('Try again', start, 'primary'));
+    if (session.token)
+      gate(
+        'Cannot reach the realm',
+        notice('bad', error.message),
+        button('Try again', start, 'primary'),
+      );
     return;
   }
   watchExpiry(session.who);

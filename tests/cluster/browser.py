@@ -103,7 +103,9 @@ class Browser:
         self.named("a, button, summary", words).click()
 
     def type(self, label, text):
-        self.named("label", label).send_keys(Keys.CONTROL, "a", Keys.NULL, text or Keys.DELETE)
+        """All at once, as if pasted: the browser would draw the page for each key."""
+        self.script("arguments[0].focus(); arguments[0].select()", self.named("label", label))
+        self.driver.execute_cdp_cmd("Input.insertText", {"text": text})
 
     def submit(self, fields):
         """Types in each field, and presses Enter in the last."""
@@ -115,7 +117,7 @@ class Browser:
         self.driver.switch_to.active_element.send_keys(*keys)
 
     def choose(self, label, option):
-        self.named("option", option)
+        self.named("option", option)  # it may have yet to load
         Select(self.named("label", label)).select_by_visible_text(option)
 
     def find(self, selector):

@@ -179,9 +179,11 @@ def check_audit(page, admin):
 
     page.visit("audit?until=2001-01-01")
     page.sees("No records match")
-    page.visit("audit?result=refused")
-    page.until(lambda: "login" in page.column("Audit records", "Action"))
-    assert set(page.column("Audit records", "Result")) == {"refused"}
+    page.click("Audit log")
+    page.until(lambda: numbers_in_log(page))
+    page.choose("Result", "Refused")
+    page.until(lambda: set(page.column("Audit records", "Result")) == {"refused"})
+    assert "login" in page.column("Audit records", "Action")
 
 
 def download_usage(page):
@@ -203,6 +205,9 @@ def check_usage(page, admin):
     assert [(row["Volume"], row["Written"]) for row in rows] == [
         ("acme/models", "0 B"), ("demo/data", "1 MiB")]
     assert written(download_usage(page)) == written(admin.get("/v1/usage")["records"])
+    page.choose("Tenant", "acme")
+    page.until(lambda: page.column("Usage by volume", "Volume") == ["acme/models"])
+    assert {row["tenant"] for row in download_usage(page)} == {"acme"}
 
 
 def check_signing_out(page, admin):
@@ -228,7 +233,15 @@ def check_tenant_admin(page, realm, admin):
     page.visit("volume?tenant=demo&volume=data")
     page.sees("only for acme", "[role=alert]")
 
+    page.click("Volumes")
+    page.click("New volume")
+    page.choose("Cipher", "none")
+    page.submit({"StorageSet": "default", "Name": "scratch"})
+    page.sees("acme/scratch", "h1")
+    assert realm.json("volume", "show", "acme/scratch")["cipher"] == "none"
+
     page.visit("volume?tenant=acme&volume=models")
+    page.sees("acme/models", "h1")
     page.click("Change limits")
     page.submit({"Bandwidth cap": "1G"})
     page.sees("realm admin", ".refusal")

@@ -39,7 +39,7 @@ function patchNode(old, fresh) {
 // Like fill, but keeps the nodes that it can, and so the focus, the selection and the scrolling.
 // It does not carry listeners over, so the children may have none.
 export function patch(element, ...children) {
-  const fresh = nodes(children).map(child => child instanceof Node ? child : new Text(child));
+  const fresh = nodes(children).map(child => (child instanceof Node ? child : new Text(child)));
   const old = [...element.childNodes];
   fresh.forEach((node, index) => {
     if (!old[index]) element.append(node);

@@ -3,18 +3,26 @@
 import {fill, h, uniqueId} from './dom.js';
 import {button, notice} from './widgets.js';
 
-const optionsOf = choices => choices.map(choice => [choice].flat())
-  .map(([value, label = value]) => h('option', {value}, label));
+const optionsOf = choices =>
+  choices
+    .map(choice => [choice].flat())
+    .map(([value, label = value]) => h('option', {value}, label));
 
 // `choices` makes it a menu; each is a value or [value, label]. The rest are attributes.
 export function field(name, label, {hint, choices, value, ...attributes} = {}) {
   const id = uniqueId();
   const common = {id, name, 'aria-describedby': `${id}-fault ${id}-hint`, ...attributes};
-  const control = choices ? h('select', common, optionsOf(choices))
+  const control = choices
+    ? h('select', common, optionsOf(choices))
     : h('input', {autocomplete: 'off', autocapitalize: 'none', spellcheck: 'false', ...common});
   if (value) control.value = value;
-  return h('div.field', h('label', {for: id}, label), control,
-    h('div.fault', {id: `${id}-fault`}), h('div.hint', {id: `${id}-hint`}, hint));
+  return h(
+    'div.field',
+    h('label', {for: id}, label),
+    control,
+    h('div.fault', {id: `${id}-fault`}),
+    h('div.hint', {id: `${id}-hint`}, hint),
+  );
 }
 
 class Fault extends Error {}
@@ -67,11 +75,20 @@ export function form(action, content, submit, ...otherButtons) {
 // A form over the page. It closes once `submit` has succeeded.
 export function dialog(title, action, content, submit) {
   const id = uniqueId();
-  const element = h('dialog', {'aria-labelledby': id, onclose: () => element.remove()}, h('h2', {id}, title),
-    form(action, content, async read => {
-      await submit(read);
-      element.close();
-    }, button('Cancel', () => element.close())));
+  const element = h(
+    'dialog',
+    {'aria-labelledby': id, onclose: () => element.remove()},
+    h('h2', {id}, title),
+    form(
+      action,
+      content,
+      async read => {
+        await submit(read);
+        element.close();
+      },
+      button('Cancel', () => element.close()),
+    ),
+  );
   document.querySelector('main').append(element);
   element.showModal();
 }

@@ -19,24 +19,36 @@ const range = length => [...Array(length).keys()];
 const binary = (value, width) => value.toString(2).padStart(width, '0');
 
 // In GF(256).
-const times = (one, other) => range(8).reduce((product, bit) =>
-  (product << 1) ^ (product >> 7) * 0x11d ^ (other >> 7 - bit & 1) * one, 0);
+const times = (one, other) =>
+  range(8).reduce(
+    (product, bit) =>
+      (product << 1) ^ ((product >> 7) * 0x11d) ^ (((other >> (7 - bit)) & 1) * one),
+    0,
+  );
 
 // Reed-Solomon: the remainder of the block by (x - 1)(x - 2)(x - 4)...
 function checkBytes(block, length) {
   let divisor = [1];
   for (let root = 1; divisor.length <= length; root = times(root, 2)) {
-    divisor = [...divisor, 0].map((term, index, terms) => term ^ times(terms[index - 1] ?? 0, root));
+    divisor = [...divisor, 0].map(
+      (term, index, terms) => term ^ times(terms[index - 1] ?? 0, root),
+    );
   }
-  return block.reduce((rest, byte) =>
-    rest.map((_, index) => (rest[index + 1] ?? 0) ^ times(divisor[index + 1], byte ^ rest[0])), Array(length).fill(0));
+  return block.reduce(
+    (rest, byte) =>
+      rest.map((_, index) => (rest[index + 1] ?? 0) ^ times(divisor[index + 1], byte ^ rest[0])),
+    Array(length).fill(0),
+  );
 }
 
 function bitsOf(bytes, {blocks, data, check}) {
   const message = `0100${[bytes.length, ...bytes].map(byte => binary(byte, 8)).join('')}0000`
-    .padEnd(8 * blocks * data, '1110110000010001').match(/.{8}/g).map(byte => parseInt(byte, 2));
+    .padEnd(8 * blocks * data, '1110110000010001')
+    .match(/.{8}/g)
+    .map(byte => parseInt(byte, 2));
   const parts = range(blocks).map(index => message.slice(index * data, (index + 1) * data));
-  const interleave = lists => lists[0].flatMap((_, index) => lists.map(list => binary(list[index], 8))).join('');
+  const interleave = lists =>
+    lists[0].flatMap((_, index) => lists.map(list => binary(list[index], 8))).join('');
   return interleave(parts) + interleave(parts.map(part => checkBytes(part, check)));
 }
 
@@ -45,21 +57,30 @@ function patterns({number, marks}) {
   const size = 17 + 4 * number;
   const grid = range(size).map(() => Array(size));
   const set = (x, y, dark) => x >= 0 && x < size && grid[y] && (grid[y][x] = Boolean(dark));
-  const rings = (x, y, darkness) => range(2 * darkness.length - 1).map(step => step - darkness.length + 1)
-    .forEach((dx, _, steps) => steps.forEach(dy => set(x + dx, y + dy, darkness[Math.max(Math.abs(dx), Math.abs(dy))])));
+  const rings = (x, y, darkness) =>
+    range(2 * darkness.length - 1)
+      .map(step => step - darkness.length + 1)
+      .forEach((dx, _, steps) =>
+        steps.forEach(dy => set(x + dx, y + dy, darkness[Math.max(Math.abs(dx), Math.abs(dy))])),
+      );
 
-  for (const [x, y] of [[3, 3], [size - 4, 3], [3, size - 4]]) rings(x, y, [1, 1, 0, 1, 0]);
+  for (const [x, y] of [
+    [3, 3],
+    [size - 4, 3],
+    [3, size - 4],
+  ])
+    rings(x, y, [1, 1, 0, 1, 0]);
   marks.forEach(x => marks.forEach(y => grid[y][x] === undefined && rings(x, y, [1, 0, 1])));
   for (let at = 8; at < size - 8; at++) grid[6][at] = grid[at][6] = at % 2 === 0;
   for (const bit of range(15)) {
-    const dark = FORMAT_BITS >> bit & 1;
+    const dark = (FORMAT_BITS >> bit) & 1;
     set(8, bit < 8 ? bit + (bit > 5) : size - 15 + bit, dark);
     set(bit < 8 ? size - 1 - bit : 14 - bit + (bit === 8), 8, dark);
   }
   set(8, size - 8, true);
   for (const bit of range(VERSION_BITS[number] ? 18 : 0)) {
-    const [far, near] = [size - 11 + bit % 3, Math.floor(bit / 3)];
-    grid[far][near] = grid[near][far] = Boolean(VERSION_BITS[number] >> bit & 1);
+    const [far, near] = [size - 11 + (bit % 3), Math.floor(bit / 3)];
+    grid[far][near] = grid[near][far] = Boolean((VERSION_BITS[number] >> bit) & 1);
   }
   return grid;
 }
@@ -76,7 +97,8 @@ export function qrModules(text) {
   // Up and down in columns of two, from the right, and past the timing pattern in column 6.
   for (let right = grid.length - 1; right > 0; right -= right === 8 ? 3 : 2) {
     for (const y of rows.reverse()) {
-      for (const x of [right, right - 1]) grid[y][x] ??= (bits[next++] === '1') !== ((x + y) % 2 === 0);
+      for (const x of [right, right - 1])
+        grid[y][x] ??= (bits[next++] === '1') !== ((x + y) % 2 === 0);
     }
   }
   return grid;
@@ -86,7 +108,18 @@ export function qrCode(text, label) {
   const grid = qrModules(text);
   if (!grid) return null;
   const side = grid.length + 2 * QUIET_ZONE;
-  const squares = grid.flatMap((row, y) => row.map((dark, x) => dark ? `M${x} ${y}h1v1h-1z` : ''));
-  return svg('svg.qr', {viewBox: `${-QUIET_ZONE} ${-QUIET_ZONE} ${side} ${side}`, width: 4 * side, height: 4 * side,
-    role: 'img', 'aria-label': label}, svg('path', {d: squares.join('')}));
+  const squares = grid.flatMap((row, y) =>
+    row.map((dark, x) => (dark ? `M${x} ${y}h1v1h-1z` : '')),
+  );
+  return svg(
+    'svg.qr',
+    {
+      viewBox: `${-QUIET_ZONE} ${-QUIET_ZONE} ${side} ${side}`,
+      width: 4 * side,
+      height: 4 * side,
+      role: 'img',
+      'aria-label': label,
+    },
+    svg('path', {d: squares.join('')}),
+  );
 }

@@ -19,7 +19,10 @@ export function region(signal, load, {everyMs, fixed} = {}) {
   async function refresh() {
     clearTimeout(timer);
     const turn = ++latest;
-    const outcome = await load().then(value => ({value}), error => ({error}));
+    const outcome = await load().then(
+      value => ({value}),
+      error => ({error}),
+    );
     if (signal.aborted || turn !== latest) return;
     element.removeAttribute('aria-busy');
     const again = outcome.error ? showFailure(outcome.error) : show(outcome.value);
@@ -40,15 +43,23 @@ export function region(signal, load, {everyMs, fixed} = {}) {
     const passing = error.status === 0 || error.status >= 500;
     // Asking again after a 403 would only fill the audit log.
     const again = passing && (everyMs || error.status) ? Math.max(RETRY_MS, everyMs ?? 0) : 0;
-    patch(trouble, notice('bad', error.message, loadedAt && ` This is as of ${moment(loadedAt)} UTC.`,
-      again > 0 && ' Trying again…'));
+    patch(
+      trouble,
+      notice(
+        'bad',
+        error.message,
+        loadedAt && ` This is as of ${moment(loadedAt)} UTC.`,
+        again > 0 && ' Trying again…',
+      ),
+    );
     if (loadedAt) content.classList.add('stale');
     else fill(content);
     return again;
   }
 
   signal.addEventListener('abort', () => clearTimeout(timer));
-  if (everyMs) document.addEventListener('visibilitychange', () => document.hidden || refresh(), {signal});
+  if (everyMs)
+    document.addEventListener('visibilitychange', () => document.hidden || refresh(), {signal});
   refresh();
   return {element, refresh};
 }

@@ -3,7 +3,7 @@ import {h} from './dom.js';
 
 const KEY = 'bulkhead-theme';
 const root = document.documentElement;
-const system = () => matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light';
+const system = () => (matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light');
 
 root.dataset.theme = localStorage.getItem(KEY) ?? '';
 
@@ -14,4 +14,8 @@ function toggle() {
 }
 
 export const themeButton = () =>
-  h('button.plain', {type: 'button', onclick: toggle, title: 'Switch between light and dark'}, 'Theme');
+  h(
+    'button.plain',
+    {type: 'button', onclick: toggle, title: 'Switch between light and dark'},
+    'Theme',
+  );

@@ -18,7 +18,7 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 export const compact = value => brief.format(value);
 export const bandwidth = value => `${bytes(value)}/s`;
 export const perSecond = value => `${compact(value)}/s`;
-export const percent = (part, all) => `${Math.floor(all ? 100 * part / all : 0)}%`;
+export const percent = (part, all) => `${Math.floor(all ? (100 * part) / all : 0)}%`;
 
 export function latency(us) {
   if (us < 1000) return `${rounded(us)} µs`;
@@ -31,7 +31,8 @@ export function duration(sec) {
   return sec < 172_800 ? `${Math.round(sec / 3600)} h` : `${Math.round(sec / 86_400)} days`;
 }
 
-export const moment = time => time ? new Date(time).toISOString().slice(0, 19).replace('T', ' ') : NONE;
+export const moment = time =>
+  time ? new Date(time).toISOString().slice(0, 19).replace('T', ' ') : NONE;
 
 // The parsers throw a RangeError that says how to write it.
 function exactly(value, text) {
@@ -44,13 +45,15 @@ export function parseSize(text) {
   const [, digits, fraction = '', unit = ''] =
     /^\s*(\d+)(?:\.(\d+))?\s*(?:([KMGTP])(?:i?B|i)?|B)?\s*$/i.exec(text) ?? [];
   if (!digits) throw new RangeError(`'${text}' is not a size: write one like 4096, 100M or 1.5G.`);
-  if (fraction && !unit) throw new RangeError(`'${text}' is a fraction of a byte: add a unit, as in 1.5G.`);
+  if (fraction && !unit)
+    throw new RangeError(`'${text}' is a fraction of a byte: add a unit, as in 1.5G.`);
   const scale = 1024n ** BigInt(PREFIXES.indexOf(unit.toUpperCase()));
-  return exactly(BigInt(digits + fraction) * scale / 10n ** BigInt(fraction.length), text);
+  return exactly((BigInt(digits + fraction) * scale) / 10n ** BigInt(fraction.length), text);
 }
 
 export function parseCount(text) {
-  if (!/^\s*\d+\s*$/.test(text)) throw new RangeError(`'${text}' is not a whole number: write one like 5000.`);
+  if (!/^\s*\d+\s*$/.test(text))
+    throw new RangeError(`'${text}' is not a whole number: write one like 5000.`);
   return exactly(BigInt(text), text);
 }
 

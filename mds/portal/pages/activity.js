@@ -11,37 +11,75 @@ import {SPANS, trafficPlots} from './traffic.js';
 
 const REFRESH_MS = 2000;
 const MOST_ROWS = 10;
-const GROUPS = [['tenant', 'Tenants'], ['volume', 'Volumes'], ['client', 'Clients']];
-const ORDERS = [['bandwidth', 'Throughput'], ['iops', 'Data operations'], ['metadata', 'Metadata operations'],
-  ['latency', 'Latency'], ['queue', 'Queue depth'], ['throttled', 'Throttling']];
+const GROUPS = [
+  ['tenant', 'Tenants'],
+  ['volume', 'Volumes'],
+  ['client', 'Clients'],
+];
+const ORDERS = [
+  ['bandwidth', 'Throughput'],
+  ['iops', 'Data operations'],
+  ['metadata', 'Metadata operations'],
+  ['latency', 'Latency'],
+  ['queue', 'Queue depth'],
+  ['throttled', 'Throttling'],
+];
 
 const bytesOf = rates => rates.read_bytes_per_sec + rates.write_bytes_per_sec;
 const opsOf = rates => rates.read_ops_per_sec + rates.write_ops_per_sec;
 
 function nameOf({tenant, volume}) {
-  return volume ? link(volumeHref(`${tenant}/${volume}`), `${tenant}/${volume}`)
+  return volume
+    ? link(volumeHref(`${tenant}/${volume}`), `${tenant}/${volume}`)
     : link(href('activity', {tenant}), tenant);
 }
 
-const totals = rates => h('div.stats',
-  stat('Read', bandwidth(rates.read_bytes_per_sec), `${compact(rates.read_ops_per_sec)} operations a second`),
-  stat('Written', bandwidth(rates.write_bytes_per_sec), `${compact(rates.write_ops_per_sec)} operations a second`),
-  stat('Metadata', perSecond(rates.metadata_ops_per_sec), 'Operations'),
-  stat('Latency', rates.latency_us ? latency(rates.latency_us) : NONE, 'Mean, at the servers'));
+const totals = rates =>
+  h(
+    'div.stats',
+    stat('Read', bandwidth(rates.read_bytes_per_sec), `${compact(rates.read_ops_per_sec)} ops/s`),
+    stat(
+      'Written',
+      bandwidth(rates.write_bytes_per_sec),
+      `${compact(rates.write_ops_per_sec)} ops/s`,
+    ),
+    stat('Metadata', perSecond(rates.metadata_ops_per_sec), 'Operations'),
+    stat('Latency', rates.latency_us ? latency(rates.latency_us) : NONE, 'Mean, at the servers'),
+  );
 
-const busiest = (now, by) => card('Busiest now', now.count > MOST_ROWS && muted(`${MOST_ROWS} of ${count(now.count)}`),
-  table('Busiest now', [
-    [by === 'tenant' ? 'Tenant' : 'Volume', row => [nameOf(row), row.rates.throttled_ms_per_sec > 0 && badge('throttled')]],
-    by === 'client' && ['Client', row => row.host ? [row.host, h('div.muted', row.mount_point)] : row.client, 'prose'],
-    ['Share of bytes', row => bar('Share of bytes', bytesOf(row.rates), bytesOf(now.total))],
-    ['Read', row => bandwidth(row.rates.read_bytes_per_sec), 'number'],
-    ['Written', row => bandwidth(row.rates.write_bytes_per_sec), 'number'],
-    by === 'volume' && ['Cap', row => row.qos?.max_bandwidth && bandwidth(row.qos.max_bandwidth), 'number'],
-    ['Data ops', row => perSecond(opsOf(row.rates)), 'number'],
-    ['Metadata ops', row => perSecond(row.rates.metadata_ops_per_sec), 'number'],
-    ['Latency', row => row.rates.latency_us ? latency(row.rates.latency_us) : null, 'number'],
-    ['Queue', row => compact(row.rates.queue_depth_milli / 1000), 'number'],
-  ], now.rows, empty('All is quiet', 'Nothing has been read, written or looked up in the last minute.')));
+const busiest = (now, by) =>
+  card(
+    'Busiest now',
+    now.count > MOST_ROWS && muted(`${MOST_ROWS} of ${count(now.count)}`),
+    table(
+      'Busiest now',
+      [
+        [
+          by === 'tenant' ? 'Tenant' : 'Volume',
+          row => [nameOf(row), row.rates.throttled_ms_per_sec > 0 && badge('throttled')],
+        ],
+        by === 'client' && [
+          'Client',
+          row => (row.host ? [row.host, h('div.muted', row.mount_point)] : row.client),
+          'prose',
+        ],
+        ['Share of bytes', row => bar('Share of bytes', bytesOf(row.rates), bytesOf(now.total))],
+        ['Read', row => bandwidth(row.rates.read_bytes_per_sec), 'number'],
+        ['Written', row => bandwidth(row.rates.write_bytes_per_sec), 'number'],
+        by === 'volume' && [
+          'Cap',
+          row => row.qos?.max_bandwidth && bandwidth(row.qos.max_bandwidth),
+          'number',
+        ],
+        ['Data ops', row => perSecond(opsOf(row.rates)), 'number'],
+        ['Metadata ops', row => perSecond(row.rates.metadata_ops_per_sec), 'number'],
+        ['Latency', row => (row.rates.latency_us ? latency(row.rates.latency_us) : null), 'number'],
+        ['Queue', row => compact(row.rates.queue_depth_milli / 1000), 'number'],
+      ],
+      now.rows,
+      empty('All is quiet', 'Nothing has been read, written or looked up in the last minute.'),
+    ),
+  );
 
 export function activityPage(params, signal) {
   const tenant = tenantOf(params);
@@ -58,7 +96,11 @@ export function activityPage(params, signal) {
 
   return [
     heading('Activity', 'What the servers are serving, as they count it'),
-    filters(tenantMenu(params, signal), menu('sort', 'Busiest by', ORDERS, sort), switcher('by', 'Group by', groups, by)),
+    filters(
+      tenantMenu(params, signal),
+      menu('sort', 'Busiest by', ORDERS, sort),
+      switcher('by', 'Group by', groups, by),
+    ),
     region(signal, load, {everyMs: REFRESH_MS}).element,
     section([`By ${plotted}`, muted(' · times in UTC')], switcher('span', 'Period', SPANS, span)),
     trafficPlots(signal, {tenant, by: plotted, sort, span}),

@@ -18,49 +18,94 @@ const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
 
 function upStat(label, all, isUp) {
   const up = all.filter(isUp).length;
-  return stat(label, [count(up), h('small', ` of ${count(all.length)} up`)],
-    up < all.length ? h('span.alarm', `${count(all.length - up)} down`) : all.length ? 'None down' : 'None yet');
+  return stat(
+    label,
+    [count(up), h('small', ` of ${count(all.length)} up`)],
+    up < all.length
+      ? h('span.alarm', `${count(all.length - up)} down`)
+      : all.length
+        ? 'None down'
+        : 'None yet',
+  );
 }
 
-const spaceStat = (label, used, all) => stat(label, [bytes(used), all > 0 && h('small', ` of ${bytes(all)}`)],
-  all ? fullness(label, used, all) : 'No limit');
+const spaceStat = (label, used, all) =>
+  stat(
+    label,
+    [bytes(used), all > 0 && h('small', ` of ${bytes(all)}`)],
+    all ? fullness(label, used, all) : 'No limit',
+  );
 
-const tenantTable = tenants => card('Tenants', null, table('Tenants', [
-  ['Name', tenant => link(href('volumes', {tenant: tenant.name}), tenant.name)],
-  ['Volumes', tenant => count(tenant.volumes), 'number'],
-  ['Inodes', tenant => count(tenant.inodes), 'number'],
-  ['Used', tenant => space(tenant.used_bytes, tenant.quota_bytes)],
-], tenants.toSorted((one, other) => other.used_bytes - one.used_bytes),
-empty('No tenants yet', 'Make one with bulkhead tenant create.')));
+const tenantTable = tenants =>
+  card(
+    'Tenants',
+    null,
+    table(
+      'Tenants',
+      [
+        ['Name', tenant => link(href('volumes', {tenant: tenant.name}), tenant.name)],
+        ['Volumes', tenant => count(tenant.volumes), 'number'],
+        ['Inodes', tenant => count(tenant.inodes), 'number'],
+        ['Used', tenant => space(tenant.used_bytes, tenant.quota_bytes)],
+      ],
+      tenants.toSorted((one, other) => other.used_bytes - one.used_bytes),
+      empty('No tenants yet', 'Make one with bulkhead tenant create.'),
+    ),
+  );
 
 async function wholeRealm(signal) {
-  const [status, mds, {tenants}] = await Promise.all([getAll('/v1/status', 'nodes', {}, signal),
-    getAll('/v1/mds', 'mds', {}, signal), getAll('/v1/tenants', 'tenants', {}, signal)]);
+  const [status, mds, {tenants}] = await Promise.all([
+    getAll('/v1/status', 'nodes', {}, signal),
+    getAll('/v1/mds', 'mds', {}, signal),
+    getAll('/v1/tenants', 'tenants', {}, signal),
+  ]);
   const sets = status.storagesets;
-  const targets = status.nodes.flatMap(node => node.targets).filter(target => target.state !== 'removed');
+  const targets = status.nodes
+    .flatMap(node => node.targets)
+    .filter(target => target.state !== 'removed');
   const capacity = sum(sets, 'capacity_bytes');
   return [
-    [realmHealth(status, mds),
-      h('div.stats', spaceStat('Capacity used', capacity - sum(sets, 'free_bytes'), capacity),
+    [
+      realmHealth(status, mds),
+      h(
+        'div.stats',
+        spaceStat('Capacity used', capacity - sum(sets, 'free_bytes'), capacity),
         upStat('Nodes', status.nodes, node => node.state === 'up'),
         upStat('Targets', targets, target => target.state === 'up'),
-        upStat('Metadata servers', mds.mds, member => member.up)),
-      fleet.rebuilds(sets)],
-    [fleet.storageSets(sets), h('div.pair', tenantTable(tenants), fleet.metadataServers(mds)),
-      fleet.nodes(status.nodes), fleet.targets(targets)],
+        upStat('Metadata servers', mds.mds, member => member.up),
+      ),
+      fleet.rebuilds(sets),
+    ],
+    [
+      fleet.storageSets(sets),
+      h('div.pair', tenantTable(tenants), fleet.metadataServers(mds)),
+      fleet.nodes(status.nodes),
+      fleet.targets(targets),
+    ],
   ];
 }
 
 async function ownTenants(signal) {
-  const [{tenants}, {volumes}] = await Promise.all([getAll('/v1/tenants', 'tenants', {}, signal),
-    getAll('/v1/volumes', 'volumes', {}, signal)]);
+  const [{tenants}, {volumes}] = await Promise.all([
+    getAll('/v1/tenants', 'tenants', {}, signal),
+    getAll('/v1/volumes', 'volumes', {}, signal),
+  ]);
   const own = session.who.tenant && tenants[0];
   return [
-    [tenantHealth(tenants, volumes),
-      h('div.stats', spaceStat('Space used', sum(tenants, 'used_bytes'), own?.quota_bytes),
+    [
+      tenantHealth(tenants, volumes),
+      h(
+        'div.stats',
+        spaceStat('Space used', sum(tenants, 'used_bytes'), own?.quota_bytes),
         stat('Volumes', count(volumes.length), counted(sum(volumes, 'snapshots'), 'snapshot')),
-        stat('Inodes', count(sum(tenants, 'inodes')), own?.quota_inodes ? `Of ${count(own.quota_inodes)}` : 'Files and directories'),
-        stat('Clients', count(sum(volumes, 'clients')), 'Mounted now'))],
+        stat(
+          'Inodes',
+          count(sum(tenants, 'inodes')),
+          own?.quota_inodes ? `Of ${count(own.quota_inodes)}` : 'Files and directories',
+        ),
+        stat('Clients', count(sum(volumes, 'clients')), 'Mounted now'),
+      ),
+    ],
     own ? card('Volumes', null, volumeTable(volumes)) : tenantTable(tenants),
   ];
 }
@@ -68,13 +113,16 @@ async function ownTenants(signal) {
 export function overviewPage(params, signal) {
   const {tenant} = session.who;
   const [above, below] = [h('div.stack'), h('div.stack')];
-  const plots = may('activity') &&
+  const plots =
+    may('activity') &&
     trafficPlots(signal, {tenant, by: tenant ? 'volume' : 'tenant'}, ['bandwidth', 'latency']);
   const load = async () => {
     const [summary, details] = await (may('fleet') ? wholeRealm : ownTenants)(signal);
     patch(above, summary);
     patch(below, details);
   };
-  return [heading('Overview', tenant ? `Tenant ${tenant}` : 'The whole realm'),
-    region(signal, load, {everyMs: REFRESH_MS, fixed: [above, plots, below]}).element];
+  return [
+    heading('Overview', tenant ? `Tenant ${tenant}` : 'The whole realm'),
+    region(signal, load, {everyMs: REFRESH_MS, fixed: [above, plots, below]}).element,
+  ];
 }
