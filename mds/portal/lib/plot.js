@@ -72,7 +72,13 @@ export class Plot {
     const rules = (data.rules ?? [])
       .map((rule, index) => ({...rule, index}))
       .filter(rule => rule.value);
-    this.#data = {...data, rules, length: data.series[0]?.values.length ?? 0};
+    // A single step would be a speck, so it is drawn from its start to its end.
+    const series = data.series.map(each =>
+      each.values.length === 1 && !this.options.bars
+        ? {...each, values: each.values.concat(each.values)}
+        : each,
+    );
+    this.#data = {...data, series, rules, length: series[0]?.values.length ?? 0};
     patch(
       this.#legend,
       data.series.map(key),
