@@ -269,7 +269,7 @@ def dawdle(connection):
 
 
 def api_switches(mds):
-    """How often the API's threads have gone to sleep."""
+    """How often each thread has gone to sleep: the API's two, and that of /metrics."""
     statuses = [path.read_text() for path in Path(f"/proc/{mds.pid}/task").glob("*/status")]
     return [status[status.index("voluntary_ctxt"):] for status in statuses
             if status.startswith(("Name:\tMHD", "Name:\tapi"))]
@@ -293,7 +293,7 @@ def test_pages_bad_input_and_limits(small_realm, workspace):
         with contextlib.suppress(OSError):
             before = api_switches(realm.mds)
             time.sleep(0.3)
-            return len(before) == 2 and api_switches(realm.mds) == before
+            return len(before) == 3 and api_switches(realm.mds) == before
 
     wait_until(is_asleep)
 
