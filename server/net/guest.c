@@ -11,6 +11,7 @@
 
 #define LONE_REQUESTS 8 /* before the loop polls for the next */
 #define HELD_INTERVAL_MS (BH_WIRE_HELD_MS / 4)
+#define LONG_WAIT_NS 40000000 /* just under a client's shortest hedge time */
 
 static void advance(struct bh_deferred *deferred)
 {
@@ -198,6 +199,12 @@ void bh_guest_give_back(struct bh_guest *guest, struct bh_job *job)
     bh_pool_return(guest->loop->pool, job);
 }
 
+/* A client that hears of it slows down, which a short wait for a turn does not call for. */
+static bool is_held(const struct bh_pass *pass)
+{
+    return pass->starved || bh_now_ns() - pass->ticket.entered_ns >= LONG_WAIT_NS;
+}
+
 bool bh_guest_inspect(struct bh_guest *guest, uint64_t holding_since_ms, uint64_t now_ms)
 {
     if (guest->closed)
@@ -207,7 +214,7 @@ bool bh_guest_inspect(struct bh_guest *guest, uint64_t holding_since_ms, uint64_
         bh_guest_expel(guest, "it showed no valid capability in time");
     else if (holding_since_ms && now_ms >= holding_since_ms + bh_loop_patience_ms(guest->loop))
         bh_guest_expel(guest, "it stalled in the middle of a request or a reply");
-    if (guest->queued)
+    if (guest->queued && is_held(&guest->toll->pass))
         say_held(guest, now_ms);
     return !guest->closed && (stranger || holding_since_ms || guest->queued);
 }
