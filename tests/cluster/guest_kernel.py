@@ -18,6 +18,7 @@ import pytest
 
 import kernel_servers
 import syscalls
+import test_throttling
 from harness import (KIB, MIB, SMALL, Child, kernel_counters, run, succeeded, wait_until,
                      write_synced)
 from test_coherence import read_at, write_at
@@ -285,6 +286,24 @@ def test_a_server_that_misbehaves(small_realm):
                                    kernel_servers.READ_FAULTS + kernel_servers.SLOW_FAULTS)
         kernel_servers.check_writes(proxy, mount.path, kernel_servers.WRITE_FAULTS, small_realm.mnt)
         assert mount.unmount() == 0
+
+
+@pytest.mark.soak
+def test_a_low_cap(make_realm):
+    realm, fuse = start(make_realm, *SMALL)
+    # The guest's own setting. With it the module is still sending when a server holds it back.
+    send_buffers = Path("/proc/sys/net/ipv4/tcp_wmem")
+    usual = send_buffers.read_text()
+    send_buffers.write_text("4096 16384 131072")
+    try:
+        with counting(realm.mnt) as moved:
+            test_throttling.requests_outwait_every_timeout(realm, realm.mnt, fuse)
+            test_throttling.a_low_cap_does_no_harm(realm, realm.mnt, fuse, MIB, 8)
+            test_throttling.a_low_cap_does_no_harm(realm, fuse, realm.mnt, MIB, 8)
+    finally:
+        send_buffers.write_text(usual)
+    assert moved["read_failed"] == moved["read_daemon"] == 0, moved
+    assert moved["written_kernel"] >= 8 * MIB, moved
 
 
 def sendfile_sees_what_was_just_written(realm, fuse):

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import library_rdma
-from harness import (BIN, KIB, MIB, edit_config, read_config, refused, run, succeeded,
+import test_throttling
+from harness import (BIN, KIB, MIB, SMALL, edit_config, read_config, refused, run, succeeded,
                      wait_until, write_synced)
 from libbulkhead import run_scene
 from library_data import config_with
@@ -185,3 +186,11 @@ def test_links_that_go_down_and_return(make_realm):
     assert "127.0.0.1:7401 is on no RDMA device" in refused(run(*command))
     edit_config(server.config, rdma_listen=read_config(realm.servers[1].config)["rdma_listen"])
     assert "the port is in use" in refused(run(*command))
+
+
+@pytest.mark.soak
+def test_a_low_cap(make_realm):
+    realm = make_realm(*SMALL, "--transport", "rdma")
+    test_throttling.requests_outwait_every_timeout(realm, realm.mnt, realm.mount().path)
+    test_throttling.assert_blames_no_node(realm.metrics("client"))
+    assert connections(realm, "tcp") == 0

@@ -45,8 +45,21 @@ START_TEST(fetching_ahead_is_paid_for_by_reads)
     ck_assert_uint_le(ahead_units, ALLOWANCE_UNITS + asked_units);
 }
 
+START_TEST(a_chunk_is_not_fetched_beyond_the_limit)
+{
+    struct bh_neighbours neighbours;
+    bh_neighbours_init(&neighbours, ALLOWANCE_UNITS);
+    bool fetched = false;
+    for (int file = 0; file < CHUNK_UNITS; file++) {
+        bh_neighbours_limit(&neighbours, _i ? CHUNK_UNITS / 2 : CHUNK_UNITS);
+        fetched |= bh_neighbours_miss(&neighbours, 1, CHUNK_UNITS, FILE_UNITS);
+    }
+    ck_assert(fetched == !_i);
+}
+
 void bh_unit_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_chunk_is_not_fetched_beyond_the_limit, 0, 2);
     tcase_add_test(tests, a_data_set_read_in_order_is_fetched_by_the_chunk);
     tcase_add_loop_test(tests, fetching_ahead_is_paid_for_by_reads, 0, 5);
 }

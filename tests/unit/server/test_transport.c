@@ -71,6 +71,7 @@ START_TEST(deep_pipelines_agree_with_a_model)
 {
     node.limits.large_buffers = 1 + 3 * _i;
     node.limits.crowded_stall_ms = node.limits.stall_ms;
+    node.limits.authenticate_ms = 600000; /* the link that is opened anew idles for a round */
     node_start();
     g_autoptr(GRand) random = g_rand_new_with_seed(_i + 1);
     struct round round = {0};
