@@ -104,11 +104,21 @@ static bool is_within_guarantee(struct bh_flow *flow, uint64_t now_ns)
     return within;
 }
 
+static void watch(struct bh_scheduler *scheduler, struct bh_ticket *ticket, uint64_t now_ns)
+{
+    ticket->review_ns = now_ns + BH_SCHEDULER_STALL_NS;
+    g_queue_push_tail_link(&scheduler->running, &ticket->link);
+}
+
 static void forget_stalled(struct bh_scheduler *scheduler, uint64_t now_ns)
 {
-    for (struct bh_ticket *ticket; (ticket = g_queue_peek_head(&scheduler->running)) &&
-                                   ticket->started_ns + BH_SCHEDULER_STALL_NS <= now_ns;) {
+    for (struct bh_ticket *ticket;
+         (ticket = g_queue_peek_head(&scheduler->running)) && ticket->review_ns <= now_ns;) {
         g_queue_pop_head_link(&scheduler->running);
+        if (ticket->at_drive && now_ns < ticket->started_ns + BH_SCHEDULER_DRIVE_STALL_NS) {
+            watch(scheduler, ticket, now_ns);
+            continue;
+        }
         scheduler->load -= ticket->load;
         ticket->state = BH_TICKET_STALLED;
     }
@@ -166,7 +176,7 @@ static void start(struct bh_scheduler *scheduler, struct bh_ticket *ticket, uint
     flow->running++;
     ticket->state = BH_TICKET_RUNNING;
     ticket->started_ns = now_ns;
-    g_queue_push_tail_link(&scheduler->running, &ticket->link);
+    watch(scheduler, ticket, now_ns);
     scheduler->load += ticket->load;
 }
 
@@ -243,7 +253,7 @@ uint64_t bh_scheduler_due_ns(const struct bh_scheduler *scheduler)
     if (!scheduler->running.head)
         return 0;
     const struct bh_ticket *oldest = scheduler->running.head->data;
-    return MIN(due_ns, oldest->started_ns + BH_SCHEDULER_STALL_NS);
+    return MIN(due_ns, oldest->review_ns);
 }
 
 void bh_scheduler_leave(struct bh_scheduler *scheduler, struct bh_ticket *ticket)

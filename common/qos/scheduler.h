@@ -11,8 +11,14 @@
 #include "common/qos/flow.h"
 #include "proto/qos.pb-c.h"
 
-/* Load that runs for longer counts no more, so that a stalled client holds nobody up. */
+#include <stdatomic.h>
+
+/*
+ * Load that runs for longer counts no more, so that a stalled client holds nobody up. A drive has
+ * more time, since a slow one is what turns are for, but one that hangs must not stop the others.
+ */
 #define BH_SCHEDULER_STALL_NS 50000000
+#define BH_SCHEDULER_DRIVE_STALL_NS 1000000000
 
 struct bh_scheduler;
 struct bh_flow;
@@ -21,7 +27,8 @@ struct bh_ticket {
     /* The caller sets these. */
     struct bh_flow *flow;
     double amounts[BH_RESOURCES];
-    double load; /* what it takes of the station, in the unit of `depth` */
+    double load;          /* what it takes of the station, in the unit of `depth` */
+    atomic_bool at_drive; /* it may change this at any time, from any thread */
 
     enum {
         BH_TICKET_OUTSIDE,
@@ -31,6 +38,7 @@ struct bh_ticket {
     } state;
     uint64_t entered_ns;
     uint64_t started_ns;
+    uint64_t review_ns; /* when to see whether it has stalled */
     GList link;
 };
 

@@ -37,7 +37,7 @@ struct bh_scheduler {
 
     double virtual_time;
     double load;
-    GQueue running;  /* tickets, oldest first */
+    GQueue running;  /* tickets, by their reviews */
     GQueue ready;    /* flows that wait for their turn */
     GQueue starved;  /* flows that wait for tokens */
     uint64_t fed_ns; /* none of those has any before this */

@@ -1,9 +1,10 @@
 #!/usr/bin/python3
 """Measures how closely QoS shares out data. Needs root, fio, and `bulkhead` on the PATH.
 
-    tests/bench/qos.py SCRATCH [--only caps shares mixed] [--rounds 3]
+    tests/bench/qos.py SCRATCH [--only caps shares drives mixed] [--rounds 3]
 
 Each volume has mounts of its own. Speeds are those that fio saw, after the first 2 s.
+`drives` slows each server's reads down, and needs the blkio controller of cgroup v1.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import contextlib
 import json
 import mmap
 import os
+import random
 import statistics
 import threading
 import time
@@ -26,7 +28,7 @@ LOADS = {
     "streaming writes": ("--rw=write", "--bs=4m", "--filename=out"),
     "streaming reads": ("--rw=read", "--bs=4m"),
     "random 128 KiB reads": ("--rw=randread", "--bs=128k", "--direct=1", "--numjobs=8"),
-    "random 1 MiB reads": ("--rw=randread", "--bs=1m", "--direct=1", "--numjobs=32"),
+    "random 1 MiB reads": ("--rw=randread", "--bs=1m", "--direct=1", "--numjobs=48"),
     "random 4 KiB reads": ("--rw=randread", "--bs=4k", "--direct=1", "--numjobs=4"),
     "synced 4 KiB appends": ("--rw=write", "--bs=4k", "--fsync=1", "--filename=out"),
 }
@@ -86,7 +88,7 @@ def at_once(*jobs: tuple[Path, str]) -> list[Any]:
 
 
 def seconds_to_take_effect(capped: Volume, cap_mib: int) -> float:
-    """From before the command until the last half second that was a fifth over the cap began."""
+    """From before the command until no later second is more than a tenth over the cap."""
     done: list[float] = []
     stop = threading.Event()
 
@@ -94,7 +96,7 @@ def seconds_to_take_effect(capped: Volume, cap_mib: int) -> float:
         with open(os.open(mount / "in", os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
             buffer = mmap.mmap(-1, MIB // 8)
             while not stop.is_set():
-                os.preadv(file.fileno(), [buffer], len(done) * 7919 % (FILE_MIB * 8) * len(buffer))
+                os.preadv(file.fileno(), [buffer], random.randrange(FILE_MIB * 8) * len(buffer))
                 done.append(time.monotonic())
 
     capped.set()
@@ -107,8 +109,8 @@ def seconds_to_take_effect(capped: Volume, cap_mib: int) -> float:
         stop.set()
         for reader in readers:
             reader.result()
-    return max(tenth / 10 for tenth in range(35) if tenth == 0 or sum(
-        0 <= moment - began - tenth / 10 < 0.5 for moment in done) / 4 > 1.2 * cap_mib) + 0.1
+    return max(tenth / 10 for tenth in range(30) if tenth == 0 or sum(
+        0 <= moment - began - tenth / 10 < 1 for moment in done) / 8 > 1.1 * cap_mib) + 0.1
 
 
 def caps(realm: Realm, rounds: int) -> None:
@@ -124,7 +126,7 @@ def caps(realm: Realm, rounds: int) -> None:
             got = sum(result["bw_bytes"] / MIB if cap[-1] == "M" else result["iops"]
                       for result in results)
             print(f"{load} by three clients, {option} {cap}: {got:.1f}")
-        waits = [seconds_to_take_effect(capped, 20) for _ in range(rounds)]
+        waits = [seconds_to_take_effect(capped, 100) for _ in range(2 * rounds)]
         print(f"a new cap takes effect after {statistics.median(waits):.1f} s, {max(waits):.1f} s "
               "at most")
 
@@ -151,13 +153,48 @@ def shares(realm: Realm, _rounds: int) -> None:
         first.set()
 
 
+@contextlib.contextmanager
+def slow_reads(realm: Realm, mib_per_sec: int) -> Iterator[None]:
+    """As if each server had a slow drive of its own."""
+    root, device = Path("/sys/fs/cgroup/blkio"), realm.directory.stat().st_dev
+    groups = {root / f"bulkhead-{pid}": pid
+              for pid in (int(file.read_text()) for file in realm.directory.glob("server-*/pid"))}
+    with contextlib.ExitStack() as undo:
+        for group, pid in groups.items():
+            group.mkdir()
+            undo.callback(group.rmdir)
+            (group / "blkio.throttle.read_bps_device").write_text(
+                f"{os.major(device)}:{os.minor(device)} {mib_per_sec * MIB}")
+            (group / "cgroup.procs").write_text(str(pid))
+            undo.callback((root / "cgroup.procs").write_text, str(pid))
+        yield
+
+
+def drives(realm: Realm, _rounds: int) -> None:
+    """No throughput is stated, but for the guarantee, and then one that the drives cannot give."""
+    with volume(realm, "first") as first, volume(realm, "second") as second:
+        first.lay_out()
+        second.lay_out()
+        with slow_reads(realm, 50):
+            for stated, ours, theirs in (("none", ("--weight", "3"), ()),
+                                         ("10G", ("--min-bandwidth", "200M"), ("--weight", "9"))):
+                realm.cli("storageset", "set", "default", "--bandwidth", stated)
+                first.set(*ours)
+                second.set(*theirs)
+                speeds = [result["bw_bytes"] / MIB for result in at_once(
+                    *((each.mounts[0], "random 1 MiB reads") for each in (first, second)))]
+                print(f"slow drives: with {' '.join(ours)} {speeds[0]:.0f} MiB/s, the other "
+                      f"{speeds[1]:.0f}; ratio {speeds[0] / speeds[1]:.2f}")
+
+
 def mixed(realm: Realm, rounds: int) -> None:
     """Each round measures what the tenants get alone, and states a throughput by that."""
     with volume(realm, "reader") as reader, volume(realm, "writer") as writer, \
             volume(realm, "storm") as storm:
         def bench(label: str) -> Any:
             rows = json.loads(run("bulkhead", "bench", reader.mounts[0], "--writer",
-                                  writer.mounts[0], "--storm", storm.mounts[0], "--json"))
+                                  writer.mounts[0], "--storm", storm.mounts[0], "--json",
+                                  "--size", "1G", "--duration", "5"))
             rows = rows["workloads"]
             print(f"{label}: reader's p99 {rows[0]['p99_us'] / 1e3:.2f} ms alone, "
                   f"{rows[3]['p99_us'] / 1e3:.2f} mixed; writer "
@@ -180,7 +217,7 @@ def mixed(realm: Realm, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {"caps": caps, "shares": shares, "mixed": mixed}
+    parts = {"caps": caps, "shares": shares, "drives": drives, "mixed": mixed}
     parser = argparse.ArgumentParser(description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scratch", type=Path)

@@ -97,7 +97,7 @@ def test_a_mixed_run_has_each_tenant_alone_and_then_together(place):
         (name, company) for company in ("alone", "mixed")
         for name in ("inference", "checkpoint", "metadata-storm")]
     assert all(row["operations"] > 0 for row in rows)
-    assert rows[0]["operations"] <= 50 * rows[0]["elapsed_sec"] + 4 * rows[0]["passes"]
+    assert rows[0]["operations"] <= 50 * rows[0]["elapsed_sec"] + 16 * rows[0]["passes"]
     assert "leave out --workloads" in refused(bulkhead(*mixed, "--workloads", "kv-cache"))
     assert "mixed run" in refused(bulkhead("bench", place, "--rate", "5"))
     assert "cannot make a directory" in refused(bulkhead("bench", place, "--storm", place / "no"))

@@ -54,6 +54,9 @@ static const struct scenario scenarios[] = {
     {"weights on full drives", 200,
      .tenants = {{QOS(.weight = 3), 16, MB, 6, .expected_mb = 900},
                  {QOS(.weight = 1), 16, MB, 6, .expected_mb = 300}}},
+    {"weights on slow drives", 40,
+     .tenants = {{QOS(.weight = 3), 16, MB, 6, .expected_mb = 180},
+                 {QOS(.weight = 1), 16, MB, 6, .expected_mb = 60}}},
     {"weights against more threads", 200,
      .tenants = {{QOS(.weight = 3), 16, MB, 6, .expected_mb = 900},
                  {QOS(.weight = 1), 64, MB, 6, .expected_mb = 300}}},
@@ -146,6 +149,7 @@ static void run_on_drive(struct world *world, struct node *node, struct request 
 {
     double busy_ns = request->ticket.load / world->scenario->drive_mb * 1000;
     node->free_ns = request->done_ns = MAX(node->free_ns, world->now_ns) + (uint64_t)busy_ns;
+    request->ticket.at_drive = true;
     g_queue_push_tail(&node->drive, request);
 }
 
@@ -271,7 +275,7 @@ static struct bh_ticket ticket_of(struct bh_flow *flow, double load)
     return (struct bh_ticket){.flow = flow, .amounts = {load, 1}, .load = load};
 }
 
-START_TEST(a_stalled_client_holds_nobody_up_for_long)
+START_TEST(a_stalled_client_or_drive_holds_nobody_up_for_long)
 {
     struct bh_scheduler *scheduler = bh_scheduler_new(DEPTH);
     struct bh_flow *other = bh_scheduler_open(scheduler, (struct bh_flow_id){1, 1}, SEC_NS);
@@ -281,10 +285,11 @@ START_TEST(a_stalled_client_holds_nobody_up_for_long)
     ck_assert(bh_scheduler_enter(scheduler, &tickets[0], SEC_NS));
     ck_assert(bh_scheduler_enter(scheduler, &tickets[1], SEC_NS));
     ck_assert(!bh_scheduler_enter(scheduler, &tickets[2], SEC_NS));
+    tickets[0].at_drive = _i;
     uint64_t due_ns = bh_scheduler_due_ns(scheduler);
-    ck_assert_uint_eq(due_ns, SEC_NS + BH_SCHEDULER_STALL_NS);
-    ck_assert_ptr_null(bh_scheduler_next(scheduler, due_ns - 1));
-    ck_assert_ptr_eq(bh_scheduler_next(scheduler, due_ns), &tickets[2]);
+    while (!bh_scheduler_next(scheduler, due_ns))
+        due_ns = bh_scheduler_due_ns(scheduler);
+    ck_assert_uint_eq(due_ns - SEC_NS, _i ? BH_SCHEDULER_DRIVE_STALL_NS : BH_SCHEDULER_STALL_NS);
     for (size_t i = 0; i < G_N_ELEMENTS(tickets); i++)
         bh_scheduler_leave(scheduler, &tickets[i]);
     bh_scheduler_free(scheduler);
@@ -318,6 +323,6 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, each_tenant_gets_its_due, 0, G_N_ELEMENTS(scenarios));
     tcase_add_loop_test(tests, a_division_keeps_guarantees_and_caps_and_wastes_nothing, 0, 3);
-    tcase_add_test(tests, a_stalled_client_holds_nobody_up_for_long);
+    tcase_add_loop_test(tests, a_stalled_client_or_drive_holds_nobody_up_for_long, 0, 2);
     tcase_add_test(tests, connecting_anew_cancels_no_debt);
 }

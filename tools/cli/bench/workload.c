@@ -13,7 +13,7 @@ const struct bh_workload bh_workloads[BH_WORKLOAD_COUNT] = {
 };
 
 const struct bh_workload bh_workload_inference = {
-    "inference", BH_FILES_RANKS, BH_ACCESS_DIRECT, true, 4, 128 * BH_KIB};
+    "inference", BH_FILES_RANKS, BH_ACCESS_DIRECT, true, 16, 128 * BH_KIB};
 const struct bh_workload bh_workload_storm = {
     "metadata-storm", BH_FILES_SAMPLES, BH_ACCESS_CREATE, false, 4, 0};
 
