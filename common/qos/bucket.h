@@ -8,10 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define BH_BUCKET_BURST_SEC 0.1
-
 struct bh_bucket {
-    double rate; /* tokens a second; 0 for no limit */
+    double rate;      /* tokens a second; 0 for no limit */
+    double burst_sec; /* how many seconds of them it holds */
     double balance;
     double drawn; /* tokens that the rate has added; its owner may reset it */
     uint64_t filled_ns;
@@ -21,7 +20,7 @@ static inline void bh_bucket_fill(struct bh_bucket *bucket, uint64_t now_ns)
 {
     if (bucket->rate <= 0 || now_ns <= bucket->filled_ns)
         return;
-    double room = bucket->rate * BH_BUCKET_BURST_SEC - bucket->balance;
+    double room = bucket->rate * bucket->burst_sec - bucket->balance;
     double due = bucket->rate * (double)(now_ns - bucket->filled_ns) / 1e9;
     double added = MIN(due, MAX(room, 0));
     bucket->balance += added;
@@ -34,9 +33,9 @@ static inline void bh_bucket_set_rate(struct bh_bucket *bucket, double rate, uin
 {
     bh_bucket_fill(bucket, now_ns);
     if (rate <= 0 || bucket->rate <= 0)
-        bucket->balance = rate * BH_BUCKET_BURST_SEC;
+        bucket->balance = rate * bucket->burst_sec;
     else if (rate < bucket->rate / 2)
-        bucket->balance = MIN(bucket->balance, rate * BH_BUCKET_BURST_SEC);
+        bucket->balance = MIN(bucket->balance, rate * bucket->burst_sec);
     bucket->rate = rate;
     bucket->filled_ns = now_ns;
 }

@@ -92,8 +92,8 @@ Bh__QosReport *bh_scheduler_report(struct bh_scheduler *scheduler, uint64_t now_
     return report;
 }
 
-static void replace_limits(struct bh_scheduler *scheduler, const Bh__QosOrders *orders,
-                           uint64_t now_ns)
+/* The flows have yet to be configured. */
+static void replace_limits(struct bh_scheduler *scheduler, const Bh__QosOrders *orders)
 {
     g_hash_table_remove_all(scheduler->limits);
     for (size_t i = 0; i < orders->n_limits; i++) {
@@ -112,16 +112,24 @@ static void replace_limits(struct bh_scheduler *scheduler, const Bh__QosOrders *
     GHashTableIter flows;
     void *flow;
     for (g_hash_table_iter_init(&flows, scheduler->flows);
-         g_hash_table_iter_next(&flows, NULL, &flow);) {
+         g_hash_table_iter_next(&flows, NULL, &flow);)
         ((struct bh_flow *)flow)->allotted_until_ns = 0;
+}
+
+static void configure_all(struct bh_scheduler *scheduler, uint64_t now_ns)
+{
+    GHashTableIter flows;
+    void *flow;
+    for (g_hash_table_iter_init(&flows, scheduler->flows);
+         g_hash_table_iter_next(&flows, NULL, &flow);)
         bh_flow_configure(scheduler, flow, now_ns);
-    }
 }
 
 void bh_scheduler_obey(struct bh_scheduler *scheduler, const Bh__QosOrders *orders, uint64_t now_ns)
 {
-    if (orders->limits_serial != scheduler->limits_serial)
-        replace_limits(scheduler, orders, now_ns);
+    bool new_limits = orders->limits_serial != scheduler->limits_serial;
+    if (new_limits)
+        replace_limits(scheduler, orders);
     scheduler->eager = orders->eager;
     scheduler->fed_ns = 0;
     for (size_t i = 0; i < orders->n_allotments; i++) {
@@ -136,4 +144,7 @@ void bh_scheduler_obey(struct bh_scheduler *scheduler, const Bh__QosOrders *orde
             bh_bucket_take(&flow->allowed[resource],
                            -bh_flow_amount(allotment->gifts, allotment->n_gifts, resource));
     }
+    /* Last, since a flow that was without a rate for a moment would lose its debt. */
+    if (new_limits)
+        configure_all(scheduler, now_ns);
 }

@@ -6,7 +6,9 @@
  * for its slowest node, so it is often absent from the others through no fault of its own.
  */
 #define MAX_LAG_DEPTHS 2
-#define REBASE_TIME 0x1p44 /* beyond it, small loads would be rounded */
+#define ALLOWED_BURST_SEC 0.1
+#define RESERVED_BURST_SEC 1 /* for the same reason as the lag */
+#define REBASE_TIME 0x1p44   /* beyond it, small loads would be rounded */
 
 struct bh_scheduler *bh_scheduler_new(double depth)
 {
@@ -34,6 +36,10 @@ struct bh_flow *bh_scheduler_open(struct bh_scheduler *scheduler, struct bh_flow
         flow->id = id;
         flow->link.data = flow;
         flow->tag = scheduler->virtual_time;
+        for (int resource = 0; resource < BH_RESOURCES; resource++) {
+            flow->allowed[resource].burst_sec = ALLOWED_BURST_SEC;
+            flow->reserved[resource].burst_sec = RESERVED_BURST_SEC;
+        }
         bh_flow_configure(scheduler, flow, now_ns);
         g_hash_table_insert(scheduler->flows, &flow->id, flow);
     }

@@ -1,6 +1,7 @@
 #include "server/qos/toll.h"
 
 #include "common/clock.h"
+#include "common/stripe.h"
 
 #include <endian.h>
 
@@ -24,9 +25,11 @@ struct bh_served bh_toll_price(const struct bh_wire_request *request, uint32_t p
         return (struct bh_served){.kind = BH_TRAFFIC_READ,
                                   .bytes = (uint64_t)le32toh(request->unit_count) * BH_UNIT_BYTES,
                                   .milliops = 1000};
-    /* Claiming more parity than the StorageSet has makes a shard no cheaper. */
-    uint32_t width = request->data_shards + MIN(request->parity_shards, parity_shards);
-    uint64_t chunk_bytes = (uint64_t)le32toh(request->chunk_units) * BH_UNIT_BYTES;
+    /* Claiming more shards than such a chunk is written with makes one no cheaper. */
+    uint32_t units = le32toh(request->chunk_units);
+    uint32_t width = bh_stripe_data_shards(units, request->data_shards) +
+                     MIN(request->parity_shards, parity_shards);
+    uint64_t chunk_bytes = (uint64_t)units * BH_UNIT_BYTES;
     return (struct bh_served){.kind = BH_TRAFFIC_WRITE,
                               .bytes = part(chunk_bytes, request->shard, width),
                               .milliops = part(1000, request->shard, width)};

@@ -28,7 +28,7 @@ LOADS = {
     "streaming writes": ("--rw=write", "--bs=4m", "--filename=out"),
     "streaming reads": ("--rw=read", "--bs=4m"),
     "random 128 KiB reads": ("--rw=randread", "--bs=128k", "--direct=1", "--numjobs=8"),
-    "random 1 MiB reads": ("--rw=randread", "--bs=1m", "--direct=1", "--numjobs=48"),
+    "random 1 MiB reads": ("--rw=randread", "--bs=1m", "--direct=1", "--numjobs=16"),
     "random 4 KiB reads": ("--rw=randread", "--bs=4k", "--direct=1", "--numjobs=4"),
     "synced 4 KiB appends": ("--rw=write", "--bs=4k", "--fsync=1", "--filename=out"),
 }
@@ -49,8 +49,8 @@ class Volume:
     def lay_out(self) -> None:
         for index, mount in enumerate(self.mounts):
             (mount / str(index)).mkdir()
-            run("fio", "--name=in", f"--filename={mount}/in", f"--size={FILE_MIB}m", "--rw=write",
-                "--bs=4m", "--end_fsync=1", "--fallocate=none")
+        run("fio", "--name=in", f"--filename={self.mounts[0]}/in", f"--size={FILE_MIB}m",
+            "--rw=write", "--bs=4m", "--end_fsync=1", "--fallocate=none")
 
 
 @contextlib.contextmanager
@@ -135,10 +135,9 @@ def shares(realm: Realm, _rounds: int) -> None:
     with volume(realm, "first") as first, volume(realm, "second") as second:
         first.lay_out()
         second.lay_out()
-        small, large, writes = "random 128 KiB reads", "random 1 MiB reads", "streaming writes"
+        small, writes = "random 128 KiB reads", "streaming writes"
         heavy, guaranteed = ("--weight", "3"), ("--min-bandwidth", "200M")
-        for stated, loads, settings in (("none", (large, large), (heavy, ())),
-                                        ("none", (writes, writes), (heavy, ())),
+        for stated, loads, settings in (("none", (writes, writes), (heavy, ())),
                                         ("300M", (small, small), (heavy, ())),
                                         ("300M", (writes, writes), (heavy, ())),
                                         ("300M", (small, writes), (heavy, ())),
@@ -172,7 +171,7 @@ def slow_reads(realm: Realm, mib_per_sec: int) -> Iterator[None]:
 
 def drives(realm: Realm, _rounds: int) -> None:
     """No throughput is stated, but for the guarantee, and then one that the drives cannot give."""
-    with volume(realm, "first") as first, volume(realm, "second") as second:
+    with volume(realm, "first", 4) as first, volume(realm, "second", 4) as second:
         first.lay_out()
         second.lay_out()
         with slow_reads(realm, 50):
@@ -181,8 +180,10 @@ def drives(realm: Realm, _rounds: int) -> None:
                 realm.cli("storageset", "set", "default", "--bandwidth", stated)
                 first.set(*ours)
                 second.set(*theirs)
-                speeds = [result["bw_bytes"] / MIB for result in at_once(
-                    *((each.mounts[0], "random 1 MiB reads") for each in (first, second)))]
+                results = at_once(*((mount, "random 1 MiB reads")
+                                    for mount in first.mounts + second.mounts))
+                speeds = [sum(result["bw_bytes"] for result in half) / MIB
+                          for half in (results[:4], results[4:])]
                 print(f"slow drives: with {' '.join(ours)} {speeds[0]:.0f} MiB/s, the other "
                       f"{speeds[1]:.0f}; ratio {speeds[0] / speeds[1]:.2f}")
 

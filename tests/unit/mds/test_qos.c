@@ -319,8 +319,29 @@ START_TEST(connecting_anew_cancels_no_debt)
     bh_scheduler_free(scheduler);
 }
 
+START_TEST(new_limits_cancel_no_debt_of_an_allotment)
+{
+    struct bh_scheduler *scheduler = bh_scheduler_new(DEPTH);
+    struct bh_flow *flow = bh_scheduler_open(scheduler, (struct bh_flow_id){1, 1}, SEC_NS);
+    Bh__FlowAllotment allotment = BH__FLOW_ALLOTMENT__INIT;
+    allotment.family = allotment.volume = allotment.n_rates = 1;
+    allotment.rates = (double[]){MB};
+    Bh__QosOrders orders = BH__QOS_ORDERS__INIT;
+    orders.n_allotments = 1;
+    orders.allotments = (Bh__FlowAllotment *[]){&allotment};
+    for (orders.limits_serial = 1; orders.limits_serial <= 2; orders.limits_serial++) {
+        bh_scheduler_obey(scheduler, &orders, SEC_NS);
+        struct bh_ticket ticket = ticket_of(flow, MB);
+        ck_assert(bh_scheduler_enter(scheduler, &ticket, SEC_NS) == (orders.limits_serial == 1));
+        bh_scheduler_leave(scheduler, &ticket);
+    }
+    bh_scheduler_close(flow);
+    bh_scheduler_free(scheduler);
+}
+
 void bh_unit_tests(TCase *tests)
 {
+    tcase_add_test(tests, new_limits_cancel_no_debt_of_an_allotment);
     tcase_add_loop_test(tests, each_tenant_gets_its_due, 0, G_N_ELEMENTS(scenarios));
     tcase_add_loop_test(tests, a_division_keeps_guarantees_and_caps_and_wastes_nothing, 0, 3);
     tcase_add_loop_test(tests, a_stalled_client_or_drive_holds_nobody_up_for_long, 0, 2);
