@@ -35,13 +35,15 @@ static uint64_t buffered_ops(const struct bh_journal *journal)
 /*
  * The MDS answers a Commit when the volume has paid for it, so a bound on what is uncommitted holds
  * programs to the volume's rate. Writes have a bound of their own, or creates would hold them up.
+ * Once the leases have run out, dirty pages must not wait: stale ones are dropped only after them.
  */
-static bool is_full(const struct bh_journal *journal, bool for_op)
+static bool is_full(const struct bh_client *client, bool for_op)
 {
+    const struct bh_journal *journal = &client->journal;
     uint64_t window_ops = journal->window_ops;
-    return journal->bytes >= JOURNAL_MAX_BYTES ||
-           (window_ops && (journal->write_count >= window_ops * BH_EXTENTS_PER_OP ||
-                           (for_op && buffered_ops(journal) >= window_ops)));
+    bool ahead = window_ops && (journal->write_count >= window_ops * BH_EXTENTS_PER_OP ||
+                                (for_op && buffered_ops(journal) >= window_ops));
+    return journal->bytes >= JOURNAL_MAX_BYTES || (ahead && (for_op || bh_live(client)));
 }
 
 /* At half a window, so that programs go on while the first half is at the MDS. */
@@ -56,7 +58,7 @@ static int wait_while_full(struct bh_client *client, struct bh_caller *caller, b
 {
     struct bh_journal *journal = &client->journal;
     int rc = 0;
-    while (rc == 0 && is_full(journal, for_op)) {
+    while (rc == 0 && is_full(client, for_op)) {
         bh_journal_hurry(client, journal->last_number);
         rc = bh_wait(client, caller);
     }

@@ -225,6 +225,20 @@ static bool choose_stream(struct bh_inode *inode, const struct bh_source *source
     return is_long && stager->open.length < stager->plaintext.count / 2;
 }
 
+/* Once the leases have run out, dirty pages must not wait: stale ones are dropped only after them.
+ */
+static uint64_t allowance_of(struct bh_client *client)
+{
+    uint64_t bytes = bh_fleet_allowance_bytes(client->fleet);
+    return bytes == UINT64_MAX || bh_live(client) ? bytes : UINT64_MAX;
+}
+
+static void close_all(struct bh_client *client)
+{
+    while (client->stager.open.head)
+        close_chunk(client, ((struct bh_staging *)client->stager.open.head->data)->chunk);
+}
+
 /* Short runs get a little more, so that they do not queue behind a stream. */
 static bool admit(struct bh_client *client, uint64_t allowance_bytes, bool streams)
 {
@@ -233,7 +247,7 @@ static bool admit(struct bh_client *client, uint64_t allowance_bytes, bool strea
     if (stager->unstored_bytes - spare_bytes < allowance_bytes)
         return true;
     if (!stager->sealing) /* all of it is in open chunks, where it would stay */
-        bh_staging_close_through(client, UINT64_MAX);
+        close_all(client);
     return false;
 }
 
@@ -255,7 +269,7 @@ int bh_staging_claim(struct bh_inode *inode, struct bh_caller *caller,
     uint64_t wanted_bytes = extent->length;
     uint64_t limit_bytes;
     for (;;) {
-        uint64_t allowance_bytes = bh_fleet_allowance_bytes(client->fleet);
+        uint64_t allowance_bytes = allowance_of(client);
         limit_bytes = chunk_limit_bytes(client, allowance_bytes);
         extent->length = MIN(wanted_bytes, limit_bytes);
         bool streams = choose_stream(inode, source, run_bytes + wanted_bytes);
@@ -373,8 +387,7 @@ void bh_staging_end_stream(struct bh_inode *inode)
 void bh_staging_void_all(struct bh_client *client)
 {
     struct bh_stager *stager = &client->stager;
-    while (stager->open.head)
-        close_chunk(client, ((struct bh_staging *)stager->open.head->data)->chunk);
+    close_all(client);
     while (stager->numbered.head) {
         struct bh_staging *staging = g_queue_pop_head_link(&stager->numbered)->data;
         staging->lowest_id = 0;

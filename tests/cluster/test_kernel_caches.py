@@ -103,17 +103,18 @@ class Relay:
 
 MAPPER = """
 import mmap, os, sys
-mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR if sys.argv[2] == "dirty" else os.O_RDONLY), 0,
-                    access=mmap.ACCESS_WRITE if sys.argv[2] == "dirty" else mmap.ACCESS_READ)
+dirty_pages = {"dirty": 1, "capped": 400}.get(sys.argv[2], 0)
+mapping = mmap.mmap(os.open(sys.argv[1], os.O_RDWR if dirty_pages else os.O_RDONLY), 0,
+                    access=mmap.ACCESS_WRITE if dirty_pages else mmap.ACCESS_READ)
 mapping[24 << 20]
-if sys.argv[2] == "dirty":
-    mapping[0] = 1
+for page in range(dirty_pages):
+    mapping[page * 8192] = 1
 input("\\n")
 print(chr(mapping[int(sys.argv[3])]))
 """
 
 
-@pytest.mark.parametrize("obstacle", ["dirty", "locked"])
+@pytest.mark.parametrize("obstacle", ["dirty", "capped", "locked"])
 def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle):
     """The obstacle is an earlier page of the file, on which dropping its pages must wait."""
     realm = make_realm(*SMALL, mds={"lease_ms": 2000})
@@ -123,6 +124,9 @@ def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle
     edit_config(config, mds=relay.address)
     path = realm.mount(config=config).path / "file"
     write_synced(realm.mnt / "file", b"o" * (32 * MIB))
+    if obstacle == "capped":  # more dirty pages than either cap lets a client buffer
+        realm.cli("volume", "set", "demo/data", "--max-bandwidth", "8M", "--max-metadata-ops", "10")
+        time.sleep(2)
     blocker = script(MAPPER, path, "clean", "0")
     blocker.stdout.readline()
     reader = script(MAPPER, path, obstacle, str(24 * MIB))
@@ -143,7 +147,7 @@ def test_a_host_that_is_cut_off_shows_no_stale_page(make_realm, script, obstacle
             server.thaw()
         relay.flowing.set()
     # A mapping that lost stores in the eviction gets SIGBUS.
-    assert reader.stdout.readline() == ("" if obstacle == "dirty" else "n\n")
+    assert reader.stdout.readline() == ("n\n" if obstacle == "locked" else "")
     relay.listener.close()
 
 
