@@ -1,5 +1,6 @@
 #include "mds/realm/qos.h"
 
+#include "common/size.h"
 #include "mds/qos/broker.h"
 
 struct listing {
@@ -9,16 +10,21 @@ struct listing {
     GPtrArray *limits;
 };
 
+/* A capability outlasts its volume by up to an hour, and still opens the family's shards. */
+static const Bh__Qos orphan_qos = {PROTOBUF_C_MESSAGE_INIT(&bh__qos__descriptor),
+                                   .max_bandwidth = BH_MIB, .max_iops = 10};
+
 static bool find_terms(void *context, struct bh_flow_id id, struct bh_qos_terms *terms)
 {
     const struct bh_realm *realm = context;
     const struct bh_storageset *set = bh_model_storageset_of(realm, id.family);
     const Bh__VolumeRecord *volume = bh_ledger_volume(bh_model_ledger(realm, id.family), id.volume);
-    bool is_class = bh_flow_is_background(id) && id.volume <= UINT32_MAX && !(uint32_t)id.family;
-    if (!set || (!volume && !is_class))
+    bool is_class = bh_flow_is_background(id);
+    if (!set || id.volume < BH_FIRST_VOLUME || id.volume > UINT32_MAX ||
+        (is_class && (uint32_t)id.family))
         return false;
-    *terms = (struct bh_qos_terms){volume ? volume->qos : NULL, set->record->throughput,
-                                   (uint32_t)set->record->n_nodes};
+    const Bh__Qos *qos = volume ? volume->qos : is_class ? NULL : &orphan_qos;
+    *terms = (struct bh_qos_terms){qos, set->record->throughput, (uint32_t)set->record->n_nodes};
     return true;
 }
 

@@ -1,5 +1,6 @@
 /* The rules for QoS settings, in a real realm. */
 #include "common/size.h"
+#include "mds/realm/qos.h"
 #include "tests/unit/mds/realm_fixture.h"
 
 #define M BH_MIB
@@ -187,6 +188,25 @@ START_TEST(neither_a_clone_nor_a_new_volume_escapes_a_cap)
     ck_assert(!bh_volume_has_qos(record_of("free")));
 }
 
+START_TEST(the_capability_of_a_volume_that_is_gone_gets_the_least_caps)
+{
+    Bh__FlowUse use = BH__FLOW_USE__INIT;
+    use.family = record_of("v")->family;
+    use.volume = record_of("v")->volume;
+    Bh__QosReport news = BH__QOS_REPORT__INIT;
+    news.n_flows = 1;
+    news.flows = (Bh__FlowUse *[]){&use};
+    const Bh__StorageSetRecord *set = bh_model_storageset_of(realm, use.family)->record;
+    const struct bh_node *node = g_tree_lookup(realm->nodes, "n0");
+    double nodes = (double)set->n_nodes;
+    ck_assert_uint_eq(bh_realm_qos_orders(realm, node, &news, arena)->n_allotments, 0);
+
+    check_ok(delete_volume("v"));
+    const Bh__QosOrders *given = bh_realm_qos_orders(realm, node, &news, arena);
+    ck_assert_uint_eq(given->n_allotments, 1);
+    ck_assert_double_eq_tol(given->allotments[0]->rates[0] * nodes, M, 1);
+}
+
 /* The count stands in for thousands of volumes. */
 START_TEST(only_so_many_volumes_have_settings_and_tenants_cannot_use_them_up)
 {
@@ -244,6 +264,7 @@ void bh_unit_tests(TCase *tests)
                    a_guarantee_lasts_until_the_deletion_is_done_and_no_restore_brings_it_back);
     tcase_add_test(tests, a_tenant_stays_within_the_allowance);
     tcase_add_test(tests, neither_a_clone_nor_a_new_volume_escapes_a_cap);
+    tcase_add_test(tests, the_capability_of_a_volume_that_is_gone_gets_the_least_caps);
     tcase_add_test(tests, only_so_many_volumes_have_settings_and_tenants_cannot_use_them_up);
     tcase_add_test(tests, the_model_takes_no_record_that_breaks_a_rule);
 }
