@@ -3,6 +3,7 @@
 #include "mds/family/admission.h"
 #include "mds/family/kin.h"
 #include "mds/family/pins.h"
+#include "mds/family/price.h"
 #include "mds/family/reclaim.h"
 
 #define CALL_OF(pointer, member)                                                                   \
@@ -317,7 +318,8 @@ static int serve_cancel(struct bh_family *family, struct bh_served_call *call,
 {
     for (GList *link = call->client->calls.head; link; link = link->next) {
         struct bh_served_call *waiting = link->data;
-        if (waiting->request->id == call->request->cancel->request) {
+        if (waiting->request->id == call->request->cancel->request &&
+            !bh_request_unlocks(waiting->request)) {
             answer(family, waiting, -EINTR, NULL);
             break;
         }

@@ -35,6 +35,12 @@ static struct bh_price price_upgrade(const Bh__Upgrade *upgrade)
         .lane = BH_LANE_PROMPT, .milliops = ops * BH_MILLIOPS_PER_OP, .load = ops * REQUEST_LOAD};
 }
 
+bool bh_request_unlocks(const Bh__Request *request)
+{
+    return request->body_case == BH__REQUEST__BODY_SET_LOCK && request->set_lock->lock &&
+           request->set_lock->lock->type == BH__LOCK__TYPE__UNLOCK;
+}
+
 /* Patient are those that may wait for a lease or for grace, so clients expect them to be passed. */
 struct bh_price bh_price_of(const Bh__Request *request)
 {
@@ -48,7 +54,7 @@ struct bh_price bh_price_of(const Bh__Request *request)
     case BH__REQUEST__BODY_LIST:
         return one_op(BH_LANE_PATIENT, LISTING_LOAD);
     case BH__REQUEST__BODY_SET_LOCK:
-        if (request->set_lock->lock && request->set_lock->lock->type == BH__LOCK__TYPE__UNLOCK)
+        if (bh_request_unlocks(request))
             return (struct bh_price){.lane = BH_LANE_PATIENT};
         return one_op(BH_LANE_PATIENT, REQUEST_LOAD);
     case BH__REQUEST__BODY_GET_EXTENTS:

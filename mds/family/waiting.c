@@ -95,6 +95,13 @@ static bool is_crowded(const struct bh_session *session)
     return waiting && waiting + running >= BH_CLIENT_MAX_REQUESTS;
 }
 
+/* What was free for want of a client would otherwise run unpaid once the Join has brought one. */
+static bool joins_too_soon(const struct bh_session *session, const Bh__Request *request)
+{
+    return request->body_case == BH__REQUEST__BODY_JOIN && session->line &&
+           bh_line_length(session->line, BH_LANE_PROMPT);
+}
+
 static bool may_skip_line(const struct bh_session *session, const Bh__Request *request,
                           struct bh_price price)
 {
@@ -131,7 +138,8 @@ void bh_waiting_admit(struct bh_family *family, struct bh_peer *peer, Bh__Reques
         bh_family_run(family, peer, request, NULL);
     } else {
         open_line(family, session);
-        if (price.lane == BH_LANE_PATIENT && price.milliops && is_crowded(session))
+        if (joins_too_soon(session, request) ||
+            (price.lane == BH_LANE_PATIENT && price.milliops && is_crowded(session)))
             refuse(family, peer, request, ENOBUFS);
         else
             bh_line_submit(session->line, request, request->id, price);

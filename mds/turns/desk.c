@@ -113,6 +113,13 @@ static void redeem(struct bh_instalment *instalment)
     bh_line_drain(line);
 }
 
+/* Otherwise a client could run up debts without end, by connecting anew after each. */
+static struct bh_line *next_payee(struct bh_tab *tab)
+{
+    bool overdrawn = tab->estate.credit < -(int64_t)(BH_DESK_MAX_LOAN_OPS * BH_MILLIOPS_PER_OP);
+    return overdrawn ? &tab->estate : tab->rotation.head->data;
+}
+
 void bh_tab_advance(struct bh_tab *tab)
 {
     struct bh_desk *desk = tab->desk;
@@ -121,7 +128,7 @@ void bh_tab_advance(struct bh_tab *tab)
         return;
     }
     while (!tab->waiting && tab->rotation.length && !desk->shut) {
-        struct bh_instalment *instalment = new_instalment(tab, tab->rotation.head->data);
+        struct bh_instalment *instalment = new_instalment(tab, next_payee(tab));
         g_mutex_lock(&desk->lock);
         bool started =
             bh_scheduler_enter(desk->scheduler, &instalment->ticket, bh_desk_now_ns(desk));

@@ -99,7 +99,8 @@ void bh_line_close(struct bh_line *line);
 /* The request may run before this returns. */
 void bh_line_submit(struct bh_line *line, void *request, uint64_t id, struct bh_price price);
 size_t bh_line_length(const struct bh_line *line, enum bh_lane lane);
-/* Takes a patient visit out again, for bh_visit_end. NULL if none with that id waits. */
+/* Takes a patient visit out again, for bh_visit_end. NULL if none with that id waits, or if it
+ * is free. */
 struct bh_visit *bh_line_withdraw(struct bh_line *line, uint64_t id);
 /* Tells the client its pace: in any case if it has `resumed`, since it keeps its last one. */
 void bh_line_advise(struct bh_line *line, bool resumed);

@@ -154,7 +154,7 @@ struct bh_visit *bh_line_withdraw(struct bh_line *line, uint64_t id)
     GList *link = line->lanes[BH_LANE_PATIENT].head;
     while (link && ((struct bh_visit *)link->data)->id != id)
         link = link->next;
-    if (!link)
+    if (!link || !((struct bh_visit *)link->data)->price.milliops)
         return NULL;
     struct bh_visit *visit = take_out(line, link->data);
     bh_line_drain(line);

@@ -15,6 +15,7 @@ struct client {
     uint32_t commit_ops; /* in each; 0 for lookups */
     bool obeys;          /* its pace */
     uint64_t demand;
+    uint64_t surcharge_ops; /* for each request */
     Bh__Pace pace;
 
     uint32_t under_way;
@@ -45,6 +46,7 @@ static void run(void *owner, struct bh_visit *visit)
 {
     struct client *client = owner;
     client->longest_wait_ns = MAX(client->longest_wait_ns, now_ns - visit->arrived_ns);
+    bh_visit_surcharge(visit, client->surcharge_ops * BH_MILLIOPS_PER_OP);
     client->ops += visit->price.milliops / BH_MILLIOPS_PER_OP;
     client->answered++;
     g_strlcat(client->order, (char[]){(char)visit->id, 0}, sizeof client->order);
@@ -309,6 +311,23 @@ START_TEST(a_commit_that_others_wait_for_runs_on_a_bounded_loan)
 }
 END_TEST
 
+START_TEST(connecting_anew_runs_up_no_endless_debt)
+{
+    set_limits(100, 0, 1);
+    join(1, 1, 0, 0);
+    uint64_t ops = 0;
+    for (int i = 0; i < 2000; i++) {
+        struct client *client = join(0, 1, 1, 0);
+        client->surcharge_ops = 40;
+        pass(30);
+        ops += client->ops;
+        bh_line_close(g_steal_pointer(&client->line));
+        client->depth = 0;
+    }
+    ck_assert_uint_le(ops, 6000 + BH_DESK_MAX_LOAN_OPS + 100);
+}
+END_TEST
+
 START_TEST(what_was_buffered_before_a_cap_is_let_off_once)
 {
     set_limits(0, 0, 1);
@@ -357,6 +376,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_guarantee_is_met_against_three_others);
     tcase_add_test(tests, only_patient_requests_are_passed);
     tcase_add_test(tests, a_commit_that_others_wait_for_runs_on_a_bounded_loan);
+    tcase_add_test(tests, connecting_anew_runs_up_no_endless_debt);
     tcase_add_test(tests, what_was_buffered_before_a_cap_is_let_off_once);
     tcase_add_test(tests, what_ran_is_counted_and_what_was_dropped_is_not);
 }

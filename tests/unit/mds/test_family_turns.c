@@ -149,6 +149,34 @@ START_TEST(a_commit_that_is_sent_again_is_applied_and_paid_once)
 }
 END_TEST
 
+START_TEST(an_unlock_outlasts_its_cancel)
+{
+    struct bh_peer *peer = rig_join('a');
+    Bh__Lock *lock = RIG_MESSAGE(Lock, lock, .ino = 9, .type = BH__LOCK__TYPE__SOLE);
+    Bh__Lock *none = RIG_MESSAGE(Lock, lock, .ino = 9, .type = BH__LOCK__TYPE__UNLOCK);
+    ck_assert_uint_eq(RIG_CALL(peer, SET_LOCK, SetLock, set_lock, .lock = lock)->error, 0);
+    starve(peer);
+    look_up(peer);
+    uint64_t unlock = RIG_SEND(peer, SET_LOCK, SetLock, set_lock, .lock = none);
+    RIG_SEND(peer, CANCEL, Cancel, cancel, .request = unlock);
+    ck_assert(!rig_has_reply(peer, unlock));
+    set_cap(0);
+    ck_assert_uint_eq(rig_reply(peer, unlock)->error, 0);
+    struct bh_peer *other = rig_join('b');
+    ck_assert_ptr_null(RIG_CALL(other, TEST_LOCK, TestLock, test_lock, .lock = lock)->lock);
+}
+END_TEST
+
+START_TEST(a_join_does_not_queue_behind_paid_requests)
+{
+    struct bh_peer *peer = rig_join('a');
+    starve(peer);
+    RIG_SEND(peer, LIST_SNAPSHOTS, ListSnapshots, list_snapshots, .name = "");
+    RIG_SEND(peer, LEAVE, Leave, leave);
+    ck_assert_uint_eq(rig_try_join(peer, 0, 'b')->error, ENOBUFS);
+}
+END_TEST
+
 START_TEST(a_line_is_bounded)
 {
     struct bh_peer *peer = rig_join('a');
@@ -206,6 +234,8 @@ void bh_unit_tests(TCase *tests)
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_starved_client_is_still_heard);
     tcase_add_test(tests, a_commit_that_is_sent_again_is_applied_and_paid_once);
+    tcase_add_test(tests, an_unlock_outlasts_its_cancel);
+    tcase_add_test(tests, a_join_does_not_queue_behind_paid_requests);
     tcase_add_test(tests, a_line_is_bounded);
     tcase_add_test(tests, copies_and_walks_pay_for_their_work);
 }
