@@ -202,9 +202,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The clock of {{ $labels.node }} is {{ $value | humanizeDuration }} off
-          description: >-
-            Capabilities expire, and usage is dated, by that clock. Check NTP on the node and the
-            MDS.
+          description: Capabilities expire by that clock. Check NTP on the node and the MDS.
       - alert: BulkheadNodeLostMds
         expr: bulkhead_server_mds_silence_seconds > 30
         for: 1m
