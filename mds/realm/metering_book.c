@@ -48,7 +48,7 @@ int bh_book_open(struct bh_store *store, int64_t now_sec, struct bh_book **opene
         return bh_fail(error, -EPROTONOSUPPORT,
                        "the records of metering have a newer format: upgrade bulkhead-mds");
     if (bh_store_failure(store) ||
-        (state && (state->clock_sec < (int64_t)state->open_hour * BH_HOUR_SEC ||
+        (state && (!state->version || state->clock_sec < (int64_t)state->open_hour * BH_HOUR_SEC ||
                    state->clock_sec > LAST_SEC)))
         return bh_fail(error, -EBADMSG, "the records of metering are damaged: " BH_STORE_CURE);
     bh_book_set_clock(book, state ? state->clock_sec : now_sec);

@@ -392,8 +392,9 @@ END_TEST
 START_TEST(a_newer_or_damaged_book_is_refused)
 {
     Bh__MeteringState state = BH__METERING_STATE__INIT;
-    state.version = BH_BOOK_VERSION + (_i == 0);
-    state.open_hour = 1;
+    /* Newer; with its clock before its hours; and empty, which would open every hour again. */
+    state.version = _i < 2 ? BH_BOOK_VERSION + (_i == 0) : 0;
+    state.open_hour = _i < 2;
     bh_book_put(book, bh_book_key(BH_BOOK_STATE, NULL, NULL, 0), &state.base);
     bh_book_free(book);
     ck_assert_int_eq(bh_book_open(store, 0, &book, &error), _i ? -EBADMSG : -EPROTONOSUPPORT);
@@ -453,7 +454,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, a_later_tenant_of_the_same_name_starts_afresh);
     tcase_add_test(tests, idle_hours_take_no_room_and_old_ones_expire);
     tcase_add_test(tests, a_realm_that_went_back_takes_what_stations_still_have);
-    tcase_add_loop_test(tests, a_newer_or_damaged_book_is_refused, 0, 2);
+    tcase_add_loop_test(tests, a_newer_or_damaged_book_is_refused, 0, 3);
     tcase_add_test(tests, shared_space_is_billed_once);
     tcase_add_test(tests, a_leap_of_the_clock_is_followed_only_if_it_lasts);
 }
