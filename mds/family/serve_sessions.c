@@ -8,6 +8,7 @@
 #include "mds/family/kin.h"
 #include "mds/family/quota.h"
 #include "mds/family/trail.h"
+#include "mds/flow_volume.h"
 #include "mds/store/files.h"
 
 #include <inttypes.h>
@@ -118,9 +119,9 @@ static Bh__Health *describe_health(struct bh_family *family, struct bh_tenant_cl
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
     capability.secret =
         (ProtobufCBinaryData){CAPABILITY_BYTES, bh_arena_allocate(arena, CAPABILITY_BYTES)};
-    link->mint(link->realm, family->info->family, (uint32_t)client->identity->volume, client->id,
-               client->identity->read_only, network ? network->id : 0, capability.token.data,
-               capability.secret.data);
+    link->mint(link->realm, family->info->family, bh_flow_volume(client->identity->volume),
+               client->id, client->identity->read_only, network ? network->id : 0,
+               capability.token.data, capability.secret.data);
 
     Bh__Health health = BH__HEALTH__INIT;
     health.lease_ms = family->setting->lease_ms;

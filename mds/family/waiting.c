@@ -2,6 +2,7 @@
 
 #include "mds/family/calls.h"
 #include "mds/family/price.h"
+#include "mds/flow_volume.h"
 
 static bool is_repeat(const struct bh_tenant_client *client, const Bh__Request *request)
 {
@@ -71,8 +72,9 @@ static void open_line(struct bh_family *family, struct bh_session *session)
     if (session->line)
         return;
     session->family = family;
-    session->line = bh_line_open(family->setting->desk, family->info->family, session->volume,
-                                 session->client ? session->client->id : 0, &hooks, session);
+    session->line =
+        bh_line_open(family->setting->desk, family->info->family, bh_flow_volume(session->volume),
+                     session->client ? session->client->id : 0, &hooks, session);
 }
 
 static void refuse(struct bh_family *family, struct bh_peer *peer, Bh__Request *request, int error)

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "mds/realm/activity_store.h"
+#include "mds/realm/flows.h"
 
 #include <string.h>
 
@@ -60,9 +61,9 @@ void bh_realm_activity_note(struct bh_realm *realm, struct bh_flow_id id, uint64
                         (struct bh_flow_id){.volume = id.volume}, 0, &sums);
         return;
     }
-    const struct bh_ledger *ledger = bh_model_ledger(realm, id.family);
-    if (!bh_ledger_volume(ledger, id.volume))
+    if (!bh_volume_of_flow(realm, id))
         return;
+    const struct bh_ledger *ledger = bh_model_ledger(realm, id.family);
     if (!ledger->tenant->live_key)
         ledger->tenant->live_key = bh_live_new_key(realm->live);
     bh_live_add(realm->live, realm->now_ms, span_ms, ledger->tenant->live_key, id, client, &sums);
@@ -158,7 +159,7 @@ static void count_client(void *context, struct bh_flow_id flow, uint64_t client,
     const struct bh_ledger *ledger = bh_model_ledger(survey->realm, flow.family);
     if (!ledger || (survey->tenant && survey->tenant != ledger->tenant))
         return;
-    const Bh__VolumeRecord *volume = bh_ledger_volume(ledger, flow.volume);
+    const Bh__VolumeRecord *volume = bh_volume_of_flow(survey->realm, flow);
     if (!volume || (survey->volume && survey->volume != volume))
         return;
 
@@ -255,7 +256,7 @@ static struct row past_of(const struct survey *survey, const struct bh_tenant *t
     const struct bh_live *live = survey->realm->live;
     struct row row = {.tenant = tenant, .volume = volume};
     if (volume)
-        row.history = bh_live_volume(live, (struct bh_flow_id){volume->family, volume->volume});
+        row.history = bh_live_volume(live, bh_flow_of_volume(volume));
     else
         row.history = tenant ? bh_live_tenant(live, tenant->live_key) : bh_live_total(live, false);
     return row;

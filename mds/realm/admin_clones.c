@@ -1,6 +1,7 @@
 /* The realm's steps in cloning. A clone has its record before its family may make it. */
 #include "mds/realm/admin.h"
 
+#include "mds/realm/metering.h"
 #include "mds/realm/name.h"
 
 #include <string.h>
@@ -53,7 +54,9 @@ static int record_clone(struct bh_admin_call *call, const Bh__VolumeRecord *sour
         return status;
     Bh__FamilyRecord family = *bh_model_ledger(call->realm, source->family)->record;
     clone.family = source->family;
-    clone.volume = ++family.last_volume;
+    do
+        clone.volume = ++family.last_volume;
+    while (bh_realm_metering_knows(call->realm, clone.family, clone.volume));
     clone.tenant = source->tenant;
     clone.name = call->request->name;
     clone.state = STATE(CLONING);

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "mds/realm/activity.h"
+#include "mds/realm/flows.h"
 #include "mds/realm/metering_keys.h"
 #include "mds/realm/metering_rules.h"
 
@@ -22,7 +23,7 @@ struct bh_metering {
     struct bh_metering_clock clock;
     uint64_t hold_ms; /* no hour is made final before this, so that stations can catch up */
     uint64_t posted_ms;
-    uint64_t post_ms; /* when to post what has been taken; UINT64_MAX if there is nothing */
+    uint64_t post_ms; /* the earliest to post what has been taken; UINT64_MAX if there is nothing */
     uint64_t sample_ms;
     GArray *unsampled; /* of uint64_t: the families that this round has yet to visit */
     uint32_t removals;
@@ -48,7 +49,13 @@ static bool works(const struct bh_realm *realm)
     return !realm->metering->broken && !bh_store_failure(realm->store);
 }
 
-/* Syncs only if there is something to. */
+/* Syncs only if there is something to. What has been taken stays in memory. */
+static void sync_changes(struct bh_realm *realm)
+{
+    if (bh_store_pending_bytes(realm->store) && bh_records_commit(realm, &(struct bh_error){0}) < 0)
+        realm->metering->broken = true;
+}
+
 static void commit(struct bh_realm *realm)
 {
     struct bh_metering *metering = realm->metering;
@@ -59,10 +66,11 @@ static void commit(struct bh_realm *realm)
         metering->broken = true;
 }
 
-static void commit_if_changed(struct bh_realm *realm)
+/* Posting a line takes some tens of microseconds, and may not become the thread's job. */
+static uint64_t post_due_ms(const struct bh_metering *metering)
 {
-    if (bh_store_pending_bytes(realm->store))
-        commit(realm);
+    uint64_t rest_ms = MIN(2 * g_hash_table_size(metering->book->lines), MAX_POST_MS);
+    return MAX(metering->post_ms, metering->posted_ms + rest_ms);
 }
 
 void bh_realm_metering_follow(struct bh_realm *realm, const ProtobufCMessage *record, bool removed)
@@ -74,7 +82,7 @@ void bh_realm_metering_follow(struct bh_realm *realm, const ProtobufCMessage *re
                  : bh_book_add_tenant)(metering->book, ((const Bh__TenantRecord *)record)->name);
     } else if (metering && record->descriptor == &bh__volume_record__descriptor) {
         const Bh__VolumeRecord *volume = (const Bh__VolumeRecord *)record;
-        struct bh_flow_id id = {volume->family, volume->volume};
+        struct bh_flow_id id = bh_flow_of_volume(volume);
         read_clock(metering);
         metering->removals += removed;
         if (removed)
@@ -82,6 +90,13 @@ void bh_realm_metering_follow(struct bh_realm *realm, const ProtobufCMessage *re
         else
             bh_book_add_volume(metering->book, id, volume->tenant, volume->name);
     }
+}
+
+bool bh_realm_metering_knows(struct bh_realm *realm, uint64_t family, uint64_t volume)
+{
+    g_autoptr(Bh__MeteringAccount) account =
+        bh_book_account(realm->metering->book, (struct bh_flow_id){family, bh_flow_volume(volume)});
+    return account != NULL;
 }
 
 struct sender {
@@ -106,9 +121,7 @@ static void take_batches(struct bh_realm *realm, const struct sender *sender,
     if (report->last) {
         commit(realm);
     } else if (report->n_batches && g_hash_table_size(book->serials)) {
-        /* Posting a line takes some tens of microseconds, and may not become the thread's job. */
-        uint64_t rest_ms = CLAMP(2 * g_hash_table_size(book->lines),
-                                 sender->node ? NODE_POST_MS : MDS_POST_MS, MAX_POST_MS);
+        uint64_t rest_ms = sender->node ? NODE_POST_MS : MDS_POST_MS;
         uint64_t due_ms = MAX(metering->posted_ms + rest_ms, bh_now_ms() + GATHER_MS);
         metering->post_ms = MIN(metering->post_ms, due_ms);
     }
@@ -148,7 +161,7 @@ static void tell_names(const struct sender *sender, const Bh__TrafficReport *rep
         name->family = report->questions[i]->family;
         name->volume = report->questions[i]->volume;
         const Bh__VolumeRecord *volume =
-            bh_ledger_volume(bh_model_ledger(sender->realm, name->family), name->volume);
+            bh_volume_of_flow(sender->realm, (struct bh_flow_id){name->family, name->volume});
         if (volume && may_speak_of(sender, name->family)) {
             name->tenant = volume->tenant;
             name->name = volume->name;
@@ -202,8 +215,7 @@ static void sample_family(struct bh_realm *realm, const struct bh_ledger *ledger
     bh_metering_divide(family.used_bytes, shares, volumes->len);
     for (guint i = 0; i < volumes->len; i++) {
         const Bh__VolumeRecord *volume = volumes->pdata[i];
-        bh_book_set_level(realm->metering->book,
-                          (struct bh_flow_id){volume->family, volume->volume},
+        bh_book_set_level(realm->metering->book, bh_flow_of_volume(volume),
                           shares[i].billed_bytes / BH_UNIT_BYTES);
     }
 }
@@ -226,7 +238,7 @@ static void sample_some(struct bh_realm *realm, uint64_t now_ms)
             sample_family(realm, ledger);
         volumes += ledger ? ledger->volumes->len : 1;
     }
-    commit_if_changed(realm);
+    sync_changes(realm);
     if (!unsampled->len)
         metering->sample_ms = now_ms + SAMPLE_MS + g_hash_table_size(realm->ledgers);
 }
@@ -245,13 +257,13 @@ static uint64_t advance(struct bh_realm *realm, uint64_t now_ms)
         bh_book_close_hours(book, open_hour);
     if (new_day || book->expiry)
         bh_book_expire(book);
-    if (closes || now_ms >= metering->post_ms)
+    if (closes || now_ms >= post_due_ms(metering))
         commit(realm);
     else
-        commit_if_changed(realm);
+        sync_changes(realm);
     if (now_ms >= metering->sample_ms)
         sample_some(realm, now_ms);
-    return book->expiry ? now_ms : MIN(metering->post_ms, metering->sample_ms);
+    return book->expiry ? now_ms : MIN(post_due_ms(metering), metering->sample_ms);
 }
 
 static int serve(struct bh_office_call *call)

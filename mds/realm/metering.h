@@ -13,4 +13,7 @@ Bh__TrafficOrders *bh_realm_traffic_orders(struct bh_realm *realm, const struct 
 /* For records.c: adds to the pending change what follows from putting or removing this record. */
 void bh_realm_metering_follow(struct bh_realm *realm, const ProtobufCMessage *record, bool removed);
 
+/* Whether this id's flow is that of a volume which exists, or whose usage is still on record. */
+bool bh_realm_metering_knows(struct bh_realm *realm, uint64_t family, uint64_t volume);
+
 extern const struct bh_office bh_metering_office;

@@ -2,6 +2,7 @@
 
 #include "common/size.h"
 #include "mds/qos/broker.h"
+#include "mds/realm/flows.h"
 
 struct listing {
     struct bh_realm *realm;
@@ -18,7 +19,7 @@ static bool find_terms(void *context, struct bh_flow_id id, struct bh_qos_terms 
 {
     const struct bh_realm *realm = context;
     const struct bh_storageset *set = bh_model_storageset_of(realm, id.family);
-    const Bh__VolumeRecord *volume = bh_ledger_volume(bh_model_ledger(realm, id.family), id.volume);
+    const Bh__VolumeRecord *volume = bh_volume_of_flow(realm, id);
     bool is_class = bh_flow_is_background(id);
     if (!set || id.volume < BH_FIRST_VOLUME || id.volume > UINT32_MAX ||
         (is_class && (uint32_t)id.family))
@@ -37,7 +38,7 @@ static gboolean list_limit(void *name G_GNUC_UNUSED, void *value, void *context)
 {
     struct listing *listing = context;
     const Bh__VolumeRecord *volume = value;
-    struct bh_flow_id id = {volume->family, volume->volume};
+    struct bh_flow_id id = bh_flow_of_volume(volume);
     struct bh_qos_terms terms;
     if (!volume->qos || !serves(listing->node, bh_model_storageset_of(listing->realm, id.family)) ||
         !find_terms(listing->realm, id, &terms))

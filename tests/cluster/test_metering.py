@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import mmap
 import os
 import shutil
 import time
@@ -16,6 +17,9 @@ from rest import Refused, Rest
 PAIR = ("--servers", "2", "--ec", "1+1")
 FILE_BYTES = 4 * MIB
 NAMES = 1000
+UNIT = 4096
+READS = 500
+WRITES = 100
 
 
 class Clock:
@@ -166,6 +170,31 @@ def test_a_known_workload_is_metered_once_through_restarts(small_realm):
                       clock.text(0), "--until", clock.text(3)) == finals
 
 
+def test_operations_are_counted_exactly(small_realm):
+    realm = small_realm
+    admin = Rest.of(realm)
+
+    def count(key):
+        return total(admin.all("/v1/usage", "records"), key)
+
+    write_files(realm.mnt, "a", 1)
+    realm.remount()
+    wait_until(lambda: count("write_bytes") >= FILE_BYTES)
+    before = count("write_ops")
+    for index in range(WRITES):  # each is one chunk
+        write_synced(realm.mnt / f"small{index}", os.urandom(UNIT))
+    descriptor = os.open(realm.mnt / "a0", os.O_RDONLY | os.O_DIRECT)
+    with mmap.mmap(-1, UNIT) as buffer:
+        for index in range(READS, 0, -1):  # backwards and apart, so that nothing is read ahead
+            assert os.preadv(descriptor, [buffer], 2 * index * UNIT) == UNIT
+    os.close(descriptor)
+    for server in realm.servers:
+        server.stop()  # which hands in all that it has counted
+    assert count("write_ops") - before == about(WRITES)
+    assert count("read_ops") == about(READS)
+    assert count("read_bytes") == about(READS * UNIT)
+
+
 @pytest.mark.soak
 def test_failovers_neither_drop_nor_repeat(make_realm):
     realm = make_realm("--mds", "3", *PAIR)
@@ -217,3 +246,17 @@ def test_a_backup_has_the_records_and_metering_goes_on_after_a_restore(make_real
     assert clock.records(final=True) == finals
     write_files(realm.mnt, "b", 4)
     wait_until(lambda: total(clock.records(), "write_bytes") >= 6 * FILE_BYTES)
+
+    # A clone now gets an id that is too large for a capability.
+    realm.cli("snapshot", "create", "demo/data@kept")
+    realm.cli("volume", "clone", "demo/data@kept", "demo/twin")
+    realm.cli("volume", "set", "demo/twin", "--max-bandwidth", "4M")
+    time.sleep(2)  # in which a cap takes effect
+    write_files(realm.mount(volume="demo/twin").path, "c", 4)
+
+    def twin(key):
+        return total(clock.records(tenant="demo", volume="twin"), key)
+
+    wait_until(lambda: twin("write_bytes") == about(4 * FILE_BYTES) and twin("metadata_ops"))
+    wait_until(lambda: any(Rest.of(realm).get("/v1/activity/history", tenant="demo", volume="twin")
+                           ["total"]["throttled_ms_per_sec"]))

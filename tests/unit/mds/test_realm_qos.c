@@ -1,5 +1,7 @@
 /* The rules for QoS settings, in a real realm. */
 #include "common/size.h"
+#include "mds/realm/flows.h"
+#include "mds/realm/metering.h"
 #include "mds/realm/qos.h"
 #include "tests/unit/mds/realm_fixture.h"
 
@@ -255,6 +257,23 @@ START_TEST(the_model_takes_no_record_that_breaks_a_rule)
     ck_assert_uint_eq(status_of_set()->guaranteed_iops, 50);
 }
 
+START_TEST(a_clone_after_a_restore_has_a_flow_of_its_own)
+{
+    Bh__FamilyRecord family = *bh_model_ledger(realm, record_of("v")->family)->record;
+    family.last_volume = UINT64_C(100) * (BH_WIRE_FIRST_CLASS - 1) - 1;
+    ck_assert_uint_eq(bh_flow_volume(family.last_volume + 1), record_of("v")->volume);
+    bh_records_put(realm, &family.base);
+    check_ok(bh_records_commit(realm, &error) ?: ASK(CLONE_BEGIN, "c", "", .max_metadata_ops = 50));
+
+    Bh__QosReport qos = BH__QOS_REPORT__INIT;
+    const Bh__QosOrders *given = bh_realm_qos_orders(realm, NULL, &qos, arena);
+    ck_assert_uint_eq(given->n_limits, 1);
+    struct bh_flow_id id = {given->limits[0]->family, given->limits[0]->volume};
+    ck_assert(!bh_flow_is_background(id) && bh_volume_of_flow(realm, id) == record_of("c"));
+    ck_assert(bh_realm_metering_knows(realm, id.family, id.volume));
+}
+END_TEST
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up_volume, tear_down);
@@ -267,4 +286,5 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, the_capability_of_a_volume_that_is_gone_gets_the_least_caps);
     tcase_add_test(tests, only_so_many_volumes_have_settings_and_tenants_cannot_use_them_up);
     tcase_add_test(tests, the_model_takes_no_record_that_breaks_a_rule);
+    tcase_add_test(tests, a_clone_after_a_restore_has_a_flow_of_its_own);
 }
