@@ -27,6 +27,7 @@ struct bh_service {
     struct bh_traffic *traffic;
     _Atomic uint64_t node;
     _Atomic uint64_t target_ids[BH_SERVICE_MAX_TARGETS];
+    _Atomic uint64_t answered_ns[BH_SERVICE_MAX_TARGETS];
     _Atomic uint64_t keys_version;
     _Atomic uint64_t client_seen_ms;
     _Atomic uint64_t ordered_ms;
@@ -151,6 +152,13 @@ struct bh_turnstile *bh_service_turnstile(const struct bh_service *service)
 struct bh_traffic *bh_service_traffic(const struct bh_service *service)
 {
     return service->traffic;
+}
+
+_Atomic uint64_t *bh_service_answered_ns(struct bh_service *service, const struct bh_target *target)
+{
+    guint index = 0;
+    g_ptr_array_find(service->targets, target, &index);
+    return &service->answered_ns[index];
 }
 
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index)

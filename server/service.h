@@ -31,6 +31,10 @@ struct bh_incidents *bh_service_incidents(struct bh_service *service);
 /* How long ago it last took orders, or else was made. */
 uint64_t bh_service_unordered_ms(const struct bh_service *service);
 
+/* Where the loops note when one of its targets last served a request. */
+_Atomic uint64_t *bh_service_answered_ns(struct bh_service *service,
+                                         const struct bh_target *target);
+
 /* The id of the target at `index`; 0 before the first orders. */
 uint64_t bh_service_target_id(const struct bh_service *service, size_t index);
 

@@ -116,12 +116,19 @@ static void watch(struct bh_scheduler *scheduler, struct bh_ticket *ticket, uint
     g_queue_push_tail_link(&scheduler->running, &ticket->link);
 }
 
+static bool is_at_live_drive(const struct bh_ticket *ticket, uint64_t now_ns)
+{
+    const _Atomic uint64_t *answered_ns = ticket->drive_answered_ns;
+    return answered_ns && now_ns < *answered_ns + BH_SCHEDULER_DRIVE_SILENCE_NS &&
+           now_ns < ticket->started_ns + BH_SCHEDULER_DRIVE_STALL_NS;
+}
+
 static void forget_stalled(struct bh_scheduler *scheduler, uint64_t now_ns)
 {
     for (struct bh_ticket *ticket;
          (ticket = g_queue_peek_head(&scheduler->running)) && ticket->review_ns <= now_ns;) {
         g_queue_pop_head_link(&scheduler->running);
-        if (ticket->at_drive && now_ns < ticket->started_ns + BH_SCHEDULER_DRIVE_STALL_NS) {
+        if (is_at_live_drive(ticket, now_ns)) {
             watch(scheduler, ticket, now_ns);
             continue;
         }

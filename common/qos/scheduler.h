@@ -15,9 +15,11 @@
 
 /*
  * Load that runs for longer counts no more, so that a stalled client holds nobody up. A drive has
- * more time, since a slow one is what turns are for, but one that hangs must not stop the others.
+ * more time while it goes on answering: a slow one is what turns are for, but one that hangs must
+ * not stop the others.
  */
 #define BH_SCHEDULER_STALL_NS 50000000
+#define BH_SCHEDULER_DRIVE_SILENCE_NS 200000000
 #define BH_SCHEDULER_DRIVE_STALL_NS 1000000000
 
 struct bh_scheduler;
@@ -27,8 +29,9 @@ struct bh_ticket {
     /* The caller sets these. */
     struct bh_flow *flow;
     double amounts[BH_RESOURCES];
-    double load;          /* what it takes of the station, in the unit of `depth` */
-    atomic_bool at_drive; /* it may change this at any time, from any thread */
+    double load; /* what it takes of the station, in the unit of `depth` */
+    /* While it is at a drive: when that last answered. Any thread may change both at any time. */
+    const _Atomic uint64_t *_Atomic drive_answered_ns;
 
     enum {
         BH_TICKET_OUTSIDE,

@@ -22,7 +22,10 @@ static void advance(struct bh_deferred *deferred)
 static void on_finished(struct bh_job *job)
 {
     struct bh_guest *guest = job->context;
-    atomic_store_explicit(&job->toll->pass.ticket.at_drive, false, memory_order_relaxed);
+    atomic_store_explicit(&job->toll->pass.ticket.drive_answered_ns, NULL, memory_order_relaxed);
+    if (job->status == BH_WIRE_OK)
+        atomic_store_explicit(bh_service_answered_ns(guest->loop->service, job->target),
+                              bh_now_ns(), memory_order_relaxed);
     if (job->status == BH_WIRE_NOT_YET)
         bh_service_doubt(guest->loop->service);
     bh_incidents_note_reply(bh_service_incidents(guest->loop->service), (int)job->status);
@@ -189,7 +192,9 @@ int bh_guest_admit(struct bh_guest *guest)
 
 void bh_guest_start(struct bh_guest *guest, struct bh_job *job)
 {
-    atomic_store_explicit(&job->toll->pass.ticket.at_drive, true, memory_order_relaxed);
+    atomic_store_explicit(&job->toll->pass.ticket.drive_answered_ns,
+                          bh_service_answered_ns(guest->loop->service, job->target),
+                          memory_order_relaxed);
     bh_job_start(job, &guest->loop->ring);
 }
 

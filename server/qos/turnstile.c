@@ -157,7 +157,7 @@ void bh_turnstile_await(struct bh_turnstile *turnstile, enum bh_wire_class class
                         struct bh_pass *pass)
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&turnstile->lock);
-    *pass = (struct bh_pass){.ticket = {.load = bh_turnstile_load(units), .at_drive = true}};
+    *pass = (struct bh_pass){.ticket.load = bh_turnstile_load(units)};
     pass->ticket.flow =
         bh_scheduler_open(turnstile->scheduler, (struct bh_flow_id){0, class}, bh_now_ns());
     enter(turnstile, pass);

@@ -93,6 +93,7 @@ struct node {
     struct bh_flow *flows[TENANTS];
     GQueue drive; /* of requests, in order */
     uint64_t free_ns, report_ns;
+    _Atomic uint64_t answered_ns;
 };
 
 struct world {
@@ -149,7 +150,7 @@ static void run_on_drive(struct world *world, struct node *node, struct request 
 {
     double busy_ns = request->ticket.load / world->scenario->drive_mb * 1000;
     node->free_ns = request->done_ns = MAX(node->free_ns, world->now_ns) + (uint64_t)busy_ns;
-    request->ticket.at_drive = true;
+    request->ticket.drive_answered_ns = &node->answered_ns;
     g_queue_push_tail(&node->drive, request);
 }
 
@@ -160,6 +161,7 @@ static void serve(struct world *world, struct node *node)
     for (struct request *request;
          (request = g_queue_peek_head(&node->drive)) && request->done_ns <= world->now_ns;) {
         g_queue_pop_head(&node->drive);
+        node->answered_ns = world->now_ns;
         bh_scheduler_leave(node->scheduler, &request->ticket);
         struct thread *thread = request->thread;
         world->moved[thread->tenant] += request->ticket.load;
@@ -285,11 +287,15 @@ START_TEST(a_stalled_client_or_drive_holds_nobody_up_for_long)
     ck_assert(bh_scheduler_enter(scheduler, &tickets[0], SEC_NS));
     ck_assert(bh_scheduler_enter(scheduler, &tickets[1], SEC_NS));
     ck_assert(!bh_scheduler_enter(scheduler, &tickets[2], SEC_NS));
-    tickets[0].at_drive = _i;
+    /* It waits for its client, for a drive that has fallen silent, or for one that is slow. */
+    static const uint64_t limits_ns[] = {BH_SCHEDULER_STALL_NS, BH_SCHEDULER_STALL_NS,
+                                         BH_SCHEDULER_DRIVE_STALL_NS};
+    static _Atomic uint64_t answered_ns[] = {0, 0, 9 * SEC_NS};
+    tickets[0].drive_answered_ns = _i ? &answered_ns[_i] : NULL;
     uint64_t due_ns = bh_scheduler_due_ns(scheduler);
     while (!bh_scheduler_next(scheduler, due_ns))
         due_ns = bh_scheduler_due_ns(scheduler);
-    ck_assert_uint_eq(due_ns - SEC_NS, _i ? BH_SCHEDULER_DRIVE_STALL_NS : BH_SCHEDULER_STALL_NS);
+    ck_assert_uint_eq(due_ns - SEC_NS, limits_ns[_i]);
     for (size_t i = 0; i < G_N_ELEMENTS(tickets); i++)
         bh_scheduler_leave(scheduler, &tickets[i]);
     bh_scheduler_free(scheduler);
@@ -344,6 +350,6 @@ void bh_unit_tests(TCase *tests)
     tcase_add_test(tests, new_limits_cancel_no_debt_of_an_allotment);
     tcase_add_loop_test(tests, each_tenant_gets_its_due, 0, G_N_ELEMENTS(scenarios));
     tcase_add_loop_test(tests, a_division_keeps_guarantees_and_caps_and_wastes_nothing, 0, 3);
-    tcase_add_loop_test(tests, a_stalled_client_or_drive_holds_nobody_up_for_long, 0, 2);
+    tcase_add_loop_test(tests, a_stalled_client_or_drive_holds_nobody_up_for_long, 0, 3);
     tcase_add_test(tests, connecting_anew_cancels_no_debt);
 }
