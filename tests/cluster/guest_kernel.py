@@ -145,13 +145,15 @@ def mappings_and_programs(realm, fuse):
     assert succeeded(run(realm.mnt / "echo", "hello")) == "hello\n"
 
 
-def a_recall_drops_cached_pages(realm, fuse):
+def a_recall_drops_cached_pages(realm, fuse, reads_in_kernel=True):
+    """What only the daemon can read is cached for mappings alone."""
     write_synced(fuse / "cached", b"1" * 9000)
     with opened(realm.mnt / "cached", os.O_RDONLY) as fd, \
             mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
         def reads_from_the_cache():
             with counting(realm.mnt) as moved:
-                assert os.pread(fd, 2, 4999) == mapping[4999:5001] == b"11"
+                assert mapping[4999:5001] == b"11"
+                assert not reads_in_kernel or os.pread(fd, 2, 4999) == b"11"
             return not any(moved.values())
 
         wait_until(reads_from_the_cache)
@@ -274,8 +276,9 @@ def test_the_daemon_does_what_the_module_cannot(make_realm, options, reads_in_ke
     assert (moved["written_kernel"], moved["written_daemon"]) == (0, size), moved
     assert moved["read_kernel" if reads_in_kernel else "read_daemon"] >= size, moved
     assert moved["read_daemon" if reads_in_kernel else "read_kernel"] == 0, moved
-    for scene in direct_and_unaligned, mappings_and_programs, a_recall_drops_cached_pages:
-        scene(realm, fuse)
+    direct_and_unaligned(realm, fuse)
+    mappings_and_programs(realm, fuse)
+    a_recall_drops_cached_pages(realm, fuse, reads_in_kernel)
 
 
 @pytest.mark.soak
