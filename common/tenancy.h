@@ -3,10 +3,10 @@
 
 #include <stdint.h>
 
-enum bh_resource {
+enum bh_quota_kind {
     BH_BYTES,
     BH_INODES,
-    BH_RESOURCES
+    BH_QUOTA_KINDS
 };
 
 #define BH_QUOTA_GRANT_MS 1000
@@ -19,12 +19,12 @@ static inline uint32_t bh_squash_id(uint32_t id)
 }
 
 /* The most that a client may have accepted and not committed, with a quota or without. */
-static inline uint64_t bh_quota_held_max(enum bh_resource resource)
+static inline uint64_t bh_quota_held_max(enum bh_quota_kind resource)
 {
     return resource == BH_BYTES ? UINT64_C(4) << 30 : 65536;
 }
 
-static inline uint64_t bh_quota_grant_max(enum bh_resource resource)
+static inline uint64_t bh_quota_grant_max(enum bh_quota_kind resource)
 {
     return resource == BH_BYTES ? 256U << 20 : 16384;
 }

@@ -15,7 +15,7 @@ uint64_t bh_quota_cost(const struct bh_client *client, uint64_t length)
     return (length + client->payload_bytes - 1) / client->payload_bytes * BH_UNIT_BYTES;
 }
 
-static uint64_t limit_of(const struct bh_client *client, enum bh_resource resource)
+static uint64_t limit_of(const struct bh_client *client, enum bh_quota_kind resource)
 {
     return resource == BH_BYTES ? client->usage.quota_bytes : client->usage.quota_inodes;
 }
@@ -25,7 +25,7 @@ static uint64_t unsettled(const struct bh_quota_grant *grant)
     return grant->buffered + grant->claimed;
 }
 
-bool bh_quota_has_room(const struct bh_client *client, enum bh_resource resource, uint64_t amount)
+bool bh_quota_has_room(const struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     uint64_t limit = limit_of(client, resource);
     uint64_t used =
@@ -34,7 +34,7 @@ bool bh_quota_has_room(const struct bh_client *client, enum bh_resource resource
 }
 
 /* The request that takes the place of the last grant, of which only the claims remain. */
-static Bh__Reserve renounce(struct bh_quota_grant *grant, enum bh_resource resource)
+static Bh__Reserve renounce(struct bh_quota_grant *grant, enum bh_quota_kind resource)
 {
     Bh__Reserve reserve = BH__RESERVE__INIT;
     reserve.kind =
@@ -69,7 +69,7 @@ static bool lease_is_over(const struct bh_call *call)
     return !bh_live(((const struct request *)call)->client);
 }
 
-static int ask(struct bh_client *client, struct bh_caller *caller, enum bh_resource resource,
+static int ask(struct bh_client *client, struct bh_caller *caller, enum bh_quota_kind resource,
                uint64_t least, bool paged)
 {
     struct bh_quota_grant *grant = &client->grants[resource];
@@ -89,7 +89,7 @@ static int ask(struct bh_client *client, struct bh_caller *caller, enum bh_resou
     return rc == -ESHUTDOWN || rc == -ECANCELED ? 0 : rc;
 }
 
-static bool is_granted(const struct bh_client *client, enum bh_resource resource, uint64_t amount)
+static bool is_granted(const struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     const struct bh_quota_grant *grant = &client->grants[resource];
     return !limit_of(client, resource) ||
@@ -107,8 +107,8 @@ static bool has_waited_enough(struct bh_quota_grant *grant)
 }
 
 /* One step towards a grant. `committed` starts as false. */
-static int seek_grant(struct bh_client *client, struct bh_caller *caller, enum bh_resource resource,
-                      uint64_t amount, bool paged, bool *committed)
+static int seek_grant(struct bh_client *client, struct bh_caller *caller,
+                      enum bh_quota_kind resource, uint64_t amount, bool paged, bool *committed)
 {
     struct bh_quota_grant *grant = &client->grants[resource];
     if (grant->asking)
@@ -126,7 +126,7 @@ static int seek_grant(struct bh_client *client, struct bh_caller *caller, enum b
     return rc == -EDQUOT || has_waited_enough(grant) ? -EDQUOT : bh_pause(client, caller, RETRY_MS);
 }
 
-int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_resource resource,
+int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_quota_kind resource,
                    uint64_t amount, bool paged)
 {
     struct bh_quota_grant *grant = &client->grants[resource];
@@ -152,17 +152,17 @@ int bh_quota_claim(struct bh_client *client, struct bh_caller *caller, enum bh_r
     return rc;
 }
 
-void bh_quota_prolong(struct bh_client *client, enum bh_resource resource, uint64_t amount)
+void bh_quota_prolong(struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     client->grants[resource].claimed += amount;
 }
 
-void bh_quota_unclaim(struct bh_client *client, enum bh_resource resource, uint64_t amount)
+void bh_quota_unclaim(struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     client->grants[resource].claimed -= amount;
 }
 
-void bh_quota_spend(struct bh_client *client, enum bh_resource resource, uint64_t amount)
+void bh_quota_spend(struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     struct bh_quota_grant *grant = &client->grants[resource];
     grant->left -= (int64_t)amount;
@@ -170,18 +170,18 @@ void bh_quota_spend(struct bh_client *client, enum bh_resource resource, uint64_
     grant->buffered += amount;
 }
 
-void bh_quota_retire(struct bh_client *client, enum bh_resource resource, uint64_t amount)
+void bh_quota_retire(struct bh_client *client, enum bh_quota_kind resource, uint64_t amount)
 {
     client->grants[resource].buffered -= amount;
 }
 
 void bh_quota_expect_room(struct bh_client *client)
 {
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++)
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++)
         client->grants[resource].first_refusal_ms = 0;
 }
 
-uint64_t bh_quota_held(const struct bh_client *client, enum bh_resource resource)
+uint64_t bh_quota_held(const struct bh_client *client, enum bh_quota_kind resource)
 {
     const struct bh_quota_grant *grant = &client->grants[resource];
     return grant->owing ? grant->buffered + (uint64_t)MAX(grant->left, (int64_t)grant->claimed) : 0;
@@ -189,14 +189,14 @@ uint64_t bh_quota_held(const struct bh_client *client, enum bh_resource resource
 
 void bh_quota_void(struct bh_client *client)
 {
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++)
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++)
         client->grants[resource].left = 0;
 }
 
 uint64_t bh_quota_tick(struct bh_client *client, uint64_t now_ms)
 {
     uint64_t next_ms = UINT64_MAX;
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++) {
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++) {
         struct bh_quota_grant *grant = &client->grants[resource];
         if (!grant->owing || grant->asking || !client->session.channel)
             continue;

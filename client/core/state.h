@@ -153,7 +153,7 @@ struct bh_client {
     struct bh_journal journal;
     struct bh_losses losses;
     struct bh_space space;
-    struct bh_quota_grant grants[BH_RESOURCES];
+    struct bh_quota_grant grants[BH_QUOTA_KINDS];
     struct bh_opens opens;
     struct bh_stager stager;
     struct bh_past *past;

@@ -10,7 +10,7 @@ uint64_t bh_limit_room(struct bh_limit limit)
     return limit.most ? limit.most - MIN(limit.used, limit.most) : UINT64_MAX;
 }
 
-struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_resource resource, uint64_t used)
+struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_quota_kind resource, uint64_t used)
 {
     bool bytes = resource == BH_BYTES;
     uint64_t others = bytes ? quota->others_bytes : quota->others_inodes;
@@ -20,12 +20,12 @@ struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_resource resource, u
     return bh_limit_room(tenant) < bh_limit_room(volume) ? tenant : volume;
 }
 
-static uint64_t rounding(enum bh_resource resource)
+static uint64_t rounding(enum bh_quota_kind resource)
 {
     return resource == BH_BYTES ? ROUNDING_BYTES : 0;
 }
 
-void bh_allowance_trust(struct bh_allowance *allowance, enum bh_resource resource)
+void bh_allowance_trust(struct bh_allowance *allowance, enum bh_quota_kind resource)
 {
     allowance->credit =
         bh_quota_held_max(resource) + bh_quota_grant_max(resource) + rounding(resource);
@@ -43,7 +43,7 @@ void bh_allowance_hold(struct bh_allowance *allowance, uint64_t held)
     allowance->promised = held;
 }
 
-uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_resource resource,
+uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_quota_kind resource,
                             uint64_t room, const Bh__Reserve *request)
 {
     bh_allowance_hold(allowance, request->held);

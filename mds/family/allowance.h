@@ -14,7 +14,7 @@ struct bh_limit {
     uint64_t others; /* what its other volumes hold or have promised */
 };
 
-struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_resource resource, uint64_t used);
+struct bh_limit bh_limit_of(const Bh__Quota *quota, enum bh_quota_kind resource, uint64_t used);
 /* UINT64_MAX without a limit. */
 uint64_t bh_limit_room(struct bh_limit limit);
 
@@ -25,7 +25,7 @@ struct bh_allowance {
 };
 
 /* For a client that may have accepted changes with no grant that this MDS knows of. */
-void bh_allowance_trust(struct bh_allowance *allowance, enum bh_resource resource);
+void bh_allowance_trust(struct bh_allowance *allowance, enum bh_quota_kind resource);
 /*
  * It is told of this much room. If its lease runs out, it cannot wait for a grant to write mapped
  * pages back, and goes by that figure or, if replies were lost, by an earlier one.
@@ -34,7 +34,7 @@ void bh_allowance_show(struct bh_allowance *allowance, uint64_t room_bytes);
 /* It says that this much is still to come. It is believed as far as it could be so. */
 void bh_allowance_hold(struct bh_allowance *allowance, uint64_t held);
 /* Replaces its grant. `room` is what is neither used nor promised to others. 0 is a refusal. */
-uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_resource resource,
+uint64_t bh_allowance_grant(struct bh_allowance *allowance, enum bh_quota_kind resource,
                             uint64_t room, const Bh__Reserve *request);
 /* Returns whether it had that much. */
 bool bh_allowance_spend(struct bh_allowance *allowance, uint64_t amount);

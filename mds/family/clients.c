@@ -189,7 +189,7 @@ static int load_client(void *context, struct bh_slice key, struct bh_slice value
     struct bh_tenant_client *client = remember(family, member, id, identity);
     client->awaited = true;
     family->awaited_clients++;
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++)
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++)
         bh_allowance_trust(&client->allowances[resource], resource);
 
     struct bh_progress_record *progress = &client->progress;

@@ -6,13 +6,13 @@
 /* A tenant's volumes may be on different workers, and no two may grant the same room. */
 static GMutex granting;
 
-static uint64_t used(const struct bh_family *family, enum bh_resource resource)
+static uint64_t used(const struct bh_family *family, enum bh_quota_kind resource)
 {
     return resource == BH_BYTES ? bh_shares_held_units(family) * BH_UNIT_BYTES
                                 : bh_kin_inodes(family);
 }
 
-static struct bh_limit limit_at(const struct bh_family *family, enum bh_resource resource,
+static struct bh_limit limit_at(const struct bh_family *family, enum bh_quota_kind resource,
                                 uint64_t taken)
 {
     const struct bh_realm_link *link = family->setting->link;
@@ -32,8 +32,8 @@ void bh_quota_describe(struct bh_family *family, struct bh_tenant_client *client
 {
     const struct bh_realm_link *link = family->setting->link;
     Bh__Quota quota = link->quota(link->realm, family->info->family);
-    struct bh_limit limits[BH_RESOURCES];
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++) {
+    struct bh_limit limits[BH_QUOTA_KINDS];
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++) {
         limits[resource] = bh_limit_of(&quota, resource, used(family, resource));
         /* It will ask for no grants, and what it accepts must be taken under a later limit. */
         if (!limits[resource].most)
@@ -47,7 +47,7 @@ void bh_quota_describe(struct bh_family *family, struct bh_tenant_client *client
     usage->quota_used_inodes = limits[BH_INODES].used;
 }
 
-static bool may_shrink(const struct bh_family *family, enum bh_resource resource)
+static bool may_shrink(const struct bh_family *family, enum bh_quota_kind resource)
 {
     GHashTableIter branches;
     g_hash_table_iter_init(&branches, family->branches);
@@ -61,7 +61,7 @@ static bool may_shrink(const struct bh_family *family, enum bh_resource resource
 Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *client,
                          const Bh__Reserve *request)
 {
-    enum bh_resource resource =
+    enum bh_quota_kind resource =
         request->kind == BH__RESERVE__KIND__BYTE_QUOTA ? BH_BYTES : BH_INODES;
     struct bh_allowance *allowance = &client->allowances[resource];
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&granting);
@@ -83,7 +83,7 @@ Bh__Range bh_quota_grant(struct bh_family *family, struct bh_tenant_client *clie
 void bh_quota_hold(struct bh_family *family, struct bh_tenant_client *client, uint64_t bytes,
                    uint64_t inodes)
 {
-    for (enum bh_resource resource = 0; resource < BH_RESOURCES; resource++) {
+    for (enum bh_quota_kind resource = 0; resource < BH_QUOTA_KINDS; resource++) {
         struct bh_allowance *allowance = &client->allowances[resource];
         family->promised[resource] -= allowance->promised;
         bh_allowance_hold(allowance, resource == BH_BYTES ? bytes : inodes);
@@ -92,7 +92,7 @@ void bh_quota_hold(struct bh_family *family, struct bh_tenant_client *client, ui
 }
 
 bool bh_quota_spend(struct bh_family *family, struct bh_tenant_client *client,
-                    enum bh_resource resource, uint64_t amount)
+                    enum bh_quota_kind resource, uint64_t amount)
 {
     struct bh_allowance *allowance = &client->allowances[resource];
     family->promised[resource] -= MIN(amount, allowance->promised);

@@ -16,4 +16,4 @@ void bh_quota_hold(struct bh_family *family, struct bh_tenant_client *client, ui
                    uint64_t inodes);
 /* While the change is under way. False if it was not granted and would break the limit. */
 bool bh_quota_spend(struct bh_family *family, struct bh_tenant_client *client,
-                    enum bh_resource resource, uint64_t amount);
+                    enum bh_quota_kind resource, uint64_t amount);

@@ -11,7 +11,7 @@ struct round {
     struct bh_outbox outbox;
     GPtrArray *died;
     bool wants_sweep;
-    struct bh_ticket ticket;
+    struct bh_loan_ticket ticket;
     size_t bytes;
 };
 
@@ -35,7 +35,7 @@ static void free_round(void *pointer)
     g_free(round);
 }
 
-static bool is_released(const struct bh_family *family, struct bh_ticket ticket)
+static bool is_released(const struct bh_family *family, struct bh_loan_ticket ticket)
 {
     return bh_loan_released(family->loan, ticket, family->setting->wake, family->setting->worker);
 }
@@ -102,7 +102,8 @@ void bh_rounds_end(struct bh_family *family)
         return;
     }
     bh_family_publish_stats(family);
-    struct bh_ticket ticket = family->loan ? bh_loan_ticket(family->loan) : (struct bh_ticket){0};
+    struct bh_loan_ticket ticket =
+        family->loan ? bh_loan_ticket(family->loan) : (struct bh_loan_ticket){0};
     bool silent = !family->outbox.letters.length && !family->died->len && !wants_sweep;
     if (silent || !family->loan || (!family->held.length && is_released(family, ticket))) {
         let_out(family, &family->outbox, family->died, wants_sweep);

@@ -36,9 +36,9 @@ struct bh_branch {
 
 struct bh_family {
     const struct bh_family_setting *setting;
-    Bh__VolumeInfo *info;            /* without the wrapped key */
-    Bh__Policy *policy;              /* NULL until the realm has told it */
-    uint64_t promised[BH_RESOURCES]; /* of the quotas, to all clients */
+    Bh__VolumeInfo *info;              /* without the wrapped key */
+    Bh__Policy *policy;                /* NULL until the realm has told it */
+    uint64_t promised[BH_QUOTA_KINDS]; /* of the quotas, to all clients */
     struct bh_family_record record;
     struct bh_store *store;
     struct bh_loan *loan; /* NULL on an MDS that runs alone */
@@ -117,7 +117,7 @@ struct bh_tenant_client {
     uint64_t join_attempt;
     uint64_t heard_ms;
     struct bh_promise promise;
-    struct bh_allowance allowances[BH_RESOURCES];
+    struct bh_allowance allowances[BH_QUOTA_KINDS];
     bool awaited;     /* it has not finished a reassertion since the family was opened */
     bool reasserting; /* from a Join that resumed until the last page */
     bool reported_slow;

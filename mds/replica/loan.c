@@ -100,12 +100,12 @@ void bh_loan_set_grace(struct bh_loan *loan, bool in_grace)
     loan->lender->want(loan->context, 0); /* which wakes the lender */
 }
 
-struct bh_ticket bh_loan_ticket(const struct bh_loan *loan)
+struct bh_loan_ticket bh_loan_ticket(const struct bh_loan *loan)
 {
-    return (struct bh_ticket){loan->index, bh_now_ms()};
+    return (struct bh_loan_ticket){loan->index, bh_now_ms()};
 }
 
-static bool check(struct bh_loan *loan, struct bh_ticket ticket)
+static bool check(struct bh_loan *loan, struct bh_loan_ticket ticket)
 {
     if (ticket.decided_ms > loan->wanted_ms &&
         ticket.decided_ms + BH_READ_LEASE_MS / 2 >= loan->release.lease_until_ms) {
@@ -115,7 +115,7 @@ static bool check(struct bh_loan *loan, struct bh_ticket ticket)
     return bh_release_covers(loan->release, ticket.index, ticket.decided_ms);
 }
 
-bool bh_loan_released(struct bh_loan *loan, struct bh_ticket ticket, void (*wake)(void *),
+bool bh_loan_released(struct bh_loan *loan, struct bh_loan_ticket ticket, void (*wake)(void *),
                       void *context)
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
@@ -127,7 +127,7 @@ bool bh_loan_released(struct bh_loan *loan, struct bh_ticket ticket, void (*wake
     return released;
 }
 
-bool bh_loan_wait(struct bh_loan *loan, struct bh_ticket ticket)
+bool bh_loan_wait(struct bh_loan *loan, struct bh_loan_ticket ticket)
 {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&loan->lock);
     while (!loan->ended && !check(loan, ticket))

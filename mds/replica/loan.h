@@ -30,7 +30,7 @@ void bh_loan_end(struct bh_loan *loan);
 
 /* For the borrower. */
 
-struct bh_ticket {
+struct bh_loan_ticket {
     uint64_t index;
     uint64_t decided_ms;
 };
@@ -40,12 +40,12 @@ struct bh_store *bh_loan_store(struct bh_loan *loan, bool waits);
 /* While it is so, the family does not move merely to spread the load. */
 void bh_loan_set_grace(struct bh_loan *loan, bool in_grace);
 /* Covers all that the borrower has read or synced so far. */
-struct bh_ticket bh_loan_ticket(const struct bh_loan *loan);
+struct bh_loan_ticket bh_loan_ticket(const struct bh_loan *loan);
 /* If not, `wake`, which may be NULL and must not wait, is called once when that may change. */
-bool bh_loan_released(struct bh_loan *loan, struct bh_ticket ticket, void (*wake)(void *),
+bool bh_loan_released(struct bh_loan *loan, struct bh_loan_ticket ticket, void (*wake)(void *),
                       void *context);
 /* False if the loan ends first. */
-bool bh_loan_wait(struct bh_loan *loan, struct bh_ticket ticket);
+bool bh_loan_wait(struct bh_loan *loan, struct bh_loan_ticket ticket);
 void bh_loan_wait_for_end(struct bh_loan *loan);
 /* The borrower's last call. */
 void bh_loan_return(struct bh_loan *loan);
