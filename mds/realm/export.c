@@ -125,7 +125,7 @@ bool bh_realm_current(struct bh_realm *realm)
     if (!realm->loan)
         return true;
     /* The model has only what was released, so only the lease is in question. */
-    struct bh_ticket ticket = {0, bh_loan_ticket(realm->loan).decided_ms};
+    struct bh_loan_ticket ticket = {0, bh_loan_ticket(realm->loan).decided_ms};
     return bh_loan_released(realm->loan, ticket, NULL, NULL);
 }
 
