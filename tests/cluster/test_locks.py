@@ -15,7 +15,8 @@ from syscalls import outcome
 
 AGAIN = os.strerror(errno.EAGAIN)
 LOCKER = """
-import fcntl, os, struct, sys, time
+import fcntl, os, signal, struct, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 kind, path, *orders = sys.argv[1:]
 def lock(fd, mode, start=0, length=0):
     if kind == "flock":
