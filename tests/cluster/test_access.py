@@ -126,6 +126,7 @@ def test_rest(make_realm):
         assert secret not in log and secret.encode() not in stored
 
 
+@pytest.mark.soak
 def test_failover(make_realm):
     realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3")
     primary = realm.primary(None)

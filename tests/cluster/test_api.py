@@ -323,6 +323,7 @@ def check_failover(realm, gateways):
     realm.up()
 
 
+@pytest.mark.soak
 def test_three_mds_serve_through_a_kill_and_drop_slow_clients(make_realm):
     realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3")
     gateways = [Rest.of(realm, index) for index in range(3)]

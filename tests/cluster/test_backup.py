@@ -209,6 +209,7 @@ def check_family_came_back(realm, workspace, members, newest_id):
     assert realm.json("fsck", "demo/heir", "--deep")["state"] == "clean"
 
 
+@pytest.mark.soak
 def test_one_family_is_put_back_and_the_others_go_on(make_realm, workspace):
     realm = make_realm(*SMALL, mds=QUICK_COMPACTION)
     realm.cli("volume", "create", "demo/other", "--storageset", "default")
@@ -321,6 +322,7 @@ def test_data_is_found_after_repair_has_moved_it(make_realm, workspace):
     assert realm.json("fsck", "--deep")["state"] == "clean"
 
 
+@pytest.mark.soak
 def test_several_mds_keep_pins_through_a_failover_and_grow_again(make_realm, workspace):
     realm = make_realm("--mds", "3", "--servers", "2", "--ec", "1+1")
     old = fill(realm.mnt, "old", SIZES[:-1])

@@ -41,7 +41,8 @@ def test_a_short_drill(workspace, faults, options):
     assert not list(workspace.iterdir())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.soak),
+                                    signal.SIGKILL])
 def test_an_interrupted_drill_leaves_nothing_running(workspace, number):
     command = [DRILL, workspace, "--programs", BIN, "--servers", "6", "--mounts", "2"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as drill:

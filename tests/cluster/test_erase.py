@@ -117,6 +117,7 @@ def test_under_a_writer_with_a_node_away(small_realm, workspace):
     assert realm.json("fsck", "demo/data")
 
 
+@pytest.mark.soak
 def test_with_an_mds_down(make_realm):
     realm = make_realm("--mds", "3", "--servers", "2", "--ec", "1+1")
     write_synced(realm.mnt / "file", DATA)

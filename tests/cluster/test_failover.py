@@ -269,6 +269,7 @@ def test_spread_handover_and_the_life_of_volumes(trio):
     wait_until(lambda: members(trio)[leader.address]["primaries"] > 0)
 
 
+@pytest.mark.soak
 def test_add_and_remove(trio, workspace):
     first, second, third = trio.all_mds
     address, home = free_address(), workspace / "extra"

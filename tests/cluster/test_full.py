@@ -24,7 +24,7 @@ def fill(path, block):
 
 
 @pytest.mark.parametrize("mds_count, shape", [
-    pytest.param("1", SMALL, id="1"), pytest.param("3", SMALL, id="3"),
+    pytest.param("1", SMALL, id="1"), pytest.param("3", SMALL, id="3", marks=pytest.mark.soak),
     pytest.param("3", (), id="3-wide", marks=pytest.mark.soak)])
 def test_several_volumes_and_hosts_fill_it_at_once(make_realm, mds_count, shape):
     realm = make_realm(*shape, "--mds", mds_count, server={"target_capacity": "40M"})

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 from families import check_members, grow_family
 from harness import BIN, Child, wait_until, write_synced
 
@@ -52,6 +54,7 @@ def test_a_long_entry_reaches_the_backups(make_realm):
     assert {name: os.getxattr(other.path / name, "user.value") for name in values} == values
 
 
+@pytest.mark.soak
 def test_snapshots_and_clones_survive_a_failover_and_reach_a_wiped_mds(make_realm):
     realm = make_realm(*TRIO)
     members = grow_family(realm, "demo/data", realm.mnt)

@@ -145,6 +145,7 @@ def test_a_host_says_why_it_cannot_serve(hosts, make_realm):
     wait_until(lambda: len(lan.addresses("trunk")) == 1)
 
 
+@pytest.mark.soak
 def test_referrals_and_failover_stay_on_an_ipv6_network(hosts, make_realm):
     realm = make_realm("--servers", "2", "--ec", "1+1", "--mds", "3", mds=ON_TRUNK, server=ON_TRUNK)
     config = lan.onboard(realm, "red", "--subnet", "fd00:1::/64")

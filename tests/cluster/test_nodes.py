@@ -147,6 +147,7 @@ def test_a_full_storageset_rebuilds_a_node_in_its_spare(make_realm):
                for index, data in enumerate(files))
 
 
+@pytest.mark.soak
 def test_a_storageset_grows_and_shrinks_across_a_failover(make_realm):
     realm = make_realm(*SMALL, "--mds", "3")
     data = write_some(realm, "old")

@@ -86,6 +86,7 @@ def test_many_mounts_create_in_one_directory_without_bouncing(small_realm, count
         {f"{rank}-{index}": str(rank) for rank in range(count) for index in range(30)}
 
 
+@pytest.mark.soak
 def test_a_directory_larger_than_the_cache(make_realm):
     realm = make_realm(*SMALL, client={"memory_limit": "128M"})
     count, big = 9000, realm.mnt / "big"  # 36 MB of targets, and the cache gets 32 MiB
