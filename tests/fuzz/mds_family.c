@@ -224,6 +224,11 @@ static void put_bytes(GByteArray *wire, const ProtobufCFieldDescriptor *field)
 static void put_field(GByteArray *wire, const struct bh_peer *peer,
                       const ProtobufCFieldDescriptor *field)
 {
+    if (field->type == PROTOBUF_C_TYPE_DOUBLE) {
+        put_varint(wire, field->id << 3 | 1);
+        g_byte_array_append(wire, (const uint8_t *)&(double){next_byte()}, sizeof(double));
+        return;
+    }
     if (field->type < PROTOBUF_C_TYPE_STRING) {
         put_varint(wire, field->id << 3);
         put_varint(wire, pick_number(peer, field));

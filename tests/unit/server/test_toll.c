@@ -8,7 +8,7 @@ static struct bh_served price_of_chunk(uint32_t units, uint8_t data_shards, uint
                                        uint32_t parity_shards)
 {
     struct bh_served total = {0};
-    for (uint8_t shard = 0; shard < data_shards + parity_shards; shard++) {
+    for (uint32_t shard = 0; shard < data_shards + parity_shards; shard++) {
         struct bh_wire_request request = {.op = BH_WIRE_WRITE,
                                           .chunk_units = htole32(units),
                                           .shard = shard,
@@ -24,7 +24,7 @@ static struct bh_served price_of_chunk(uint32_t units, uint8_t data_shards, uint
 START_TEST(a_chunks_shards_add_up_to_it_whatever_parity_they_claim)
 {
     for (uint32_t units = 1; units <= 1024; units += 31) {
-        for (uint8_t data_shards = 1; data_shards <= bh_stripe_data_shards(units, 12);
+        for (uint32_t data_shards = 1; data_shards <= bh_stripe_data_shards(units, 12);
              data_shards++) {
             struct bh_served honest = price_of_chunk(units, data_shards, _i, _i);
             struct bh_served inflated = price_of_chunk(units, data_shards, 20, _i);

@@ -6,8 +6,8 @@
 #include <stdatomic.h>
 
 struct bh_scratch {
-    struct bh_bench_store *store;
     struct bh_pattern pattern;
+    struct bh_bench_store *store;
     const atomic_int *stop;          /* once it is not 0, work ends with -EINTR */
     atomic_uint made[BH_FILE_KINDS]; /* no file has this number or a higher one */
     uint64_t rounds;                 /* passes so far, of all jobs */
