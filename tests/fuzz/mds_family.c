@@ -224,11 +224,6 @@ static void put_bytes(GByteArray *wire, const ProtobufCFieldDescriptor *field)
 static void put_field(GByteArray *wire, const struct bh_peer *peer,
                       const ProtobufCFieldDescriptor *field)
 {
-    if (field->type == PROTOBUF_C_TYPE_DOUBLE) {
-        put_varint(wire, field->id << 3 | 1);
-        g_byte_array_append(wire, (const uint8_t *)&(double){next_byte()}, sizeof(double));
-        return;
-    }
     if (field->type < PROTOBUF_C_TYPE_STRING) {
         put_varint(wire, field->id << 3);
         put_varint(wire, pick_number(peer, field));
@@ -258,7 +253,7 @@ static void send_request(struct bh_peer *peer, unsigned kind, uint64_t snapshot)
     const ProtobufCFieldDescriptor *field =
         protobuf_c_message_descriptor_get_field(&bh__request__descriptor, kind);
     g_autoptr(GByteArray) wire = g_byte_array_new();
-    if (field)
+    if (field && kind <= BH__REQUEST__BODY_COMPACT) /* later kinds are the realm's */
         put_field(wire, peer, field);
     Bh__Request *request = bh__request__unpack(NULL, wire->len, wire->data);
     bh_assert(request);
