@@ -1,6 +1,7 @@
 #include "mds/qos/broker.h"
 
 #include "mds/qos/division.h"
+#include "mds/qos/rates.h"
 
 #define SMOOTHING_MS 500.0
 #define HEADROOM 1.25     /* demand over use, so that a flow which is held back can show more */
@@ -52,22 +53,10 @@ void bh_broker_free(struct bh_broker *broker)
 static struct bh_claim claim_of(struct bh_flow_id id, const struct bh_qos_terms *terms,
                                 enum bh_resource resource)
 {
-    static const Bh__Qos none = BH__QOS__INIT;
-    const Bh__Qos *qos = terms->qos ?: &none;
-    const uint64_t min[] = {qos->min_bandwidth, qos->min_iops, qos->min_metadata_ops};
-    const uint64_t max[] = {qos->max_bandwidth, qos->max_iops, qos->max_metadata_ops};
-    return (struct bh_claim){.min = (double)min[resource],
-                             .max = (double)max[resource],
-                             .weight = bh_flow_weight(id, qos->weight)};
-}
-
-static double capacity_of(const struct bh_qos_terms *terms, enum bh_resource resource)
-{
-    const Bh__Throughput *stated = terms->throughput;
-    if (!stated)
-        return 0;
-    const uint64_t capacities[] = {stated->bandwidth, stated->iops, stated->metadata_ops};
-    return (double)capacities[resource];
+    struct bh_rates rates = bh_rates_of(terms->qos);
+    return (struct bh_claim){.min = (double)rates.min[resource],
+                             .max = (double)rates.max[resource],
+                             .weight = bh_flow_weight(id, (uint32_t)rates.weight)};
 }
 
 /* One station's part of the resource. A volume has one MDS. */
@@ -82,7 +71,8 @@ static bool is_shared_out(struct bh_flow_id id, const struct bh_qos_terms *terms
 {
     for (int resource = 0; resource < BH_RESOURCES; resource++)
         if (part_of(terms, resource, metadata) > 0 &&
-            (claim_of(id, terms, resource).max > 0 || capacity_of(terms, resource) > 0))
+            (claim_of(id, terms, resource).max > 0 ||
+             bh_throughput_of(terms->throughput, resource) > 0))
             return true;
     return false;
 }
@@ -127,7 +117,8 @@ static void divide(const struct member *members, size_t count, enum bh_resource 
         claims[competitors] = claim_of(members[i].account->id, &members[i].terms, resource);
         claims[competitors++].demand = purse->use * HEADROOM;
     }
-    double capacity = competitors > 1 ? capacity_of(&members[0].terms, resource) : 0;
+    double capacity =
+        competitors > 1 ? (double)bh_throughput_of(members[0].terms.throughput, resource) : 0;
     if (capacity > 0)
         bh_divide(capacity, claims, competitors);
     for (size_t i = 0, next = 0; i < count; i++) {

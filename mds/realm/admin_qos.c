@@ -6,7 +6,7 @@
  */
 #include "mds/realm/admin.h"
 
-#include "mds/realm/rates.h"
+#include "mds/qos/rates.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "common/capability.h"
 #include "common/erasure.h"
-#include "mds/realm/rates.h"
+#include "mds/qos/rates.h"
 
 #include <sodium.h>
 #include <stddef.h>

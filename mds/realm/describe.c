@@ -1,6 +1,6 @@
 /* The realm as admins see it. */
+#include "mds/qos/rates.h"
 #include "mds/realm/network.h"
-#include "mds/realm/rates.h"
 
 #include "mds/realm/admin.h"
 #include "mds/realm/name.h"

@@ -1,8 +1,8 @@
 /* Finding a volume, and saying what state it is in. */
 #include "mds/realm/admin.h"
 
+#include "mds/qos/rates.h"
 #include "mds/realm/name.h"
-#include "mds/realm/rates.h"
 
 #include <time.h>
 

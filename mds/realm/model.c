@@ -4,9 +4,9 @@
 #include "common/capability.h"
 #include "common/erasure.h"
 #include "mds/qos/broker.h"
+#include "mds/qos/rates.h"
 #include "mds/realm/name.h"
 #include "mds/realm/placement.h"
-#include "mds/realm/rates.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* Families and their volumes in the model. */
 #include "mds/realm/model.h"
 
+#include "mds/qos/rates.h"
 #include "mds/realm/name.h"
-#include "mds/realm/rates.h"
 
 #include <string.h>
 

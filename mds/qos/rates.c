@@ -1,4 +1,4 @@
-#include "mds/realm/rates.h"
+#include "mds/qos/rates.h"
 
 #include "common/size.h"
 
