@@ -5,7 +5,6 @@
 #include <net/ipv6.h>
 #include <net/tcp.h>
 
-#define MAX_SILENCE_MS (60 * 1000U)
 /* A whole request may take this many silences, and this long for each unit: 256 KiB a second. */
 #define DEADLINE_SILENCES 3
 #define DEADLINE_UNIT_MS 16
@@ -301,7 +300,7 @@ static int receive_reply(struct bulkhead_connection *connection,
 static int attempt(struct bulkhead_connection *connection, struct bulkhead_cipher *cipher,
 		   const struct bulkhead_question *question)
 {
-	u32 silence_ms = clamp(question->silence_ms, 1U, MAX_SILENCE_MS);
+	u32 silence_ms = clamp(question->silence_ms, 1U, BH_KERNEL_SILENCE_MAX_MS);
 	u32 units = le32_to_cpu(question->route->request.unit_count);
 	int error;
 

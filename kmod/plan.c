@@ -7,7 +7,6 @@
 #include "fetch.h"
 
 #define MAX_VALID_MS (10 * 60 * 1000U)
-#define MAX_SILENCE_MS (60 * 1000U)
 #define SIZE_ATTEMPTS 3
 
 static int fetch_ticket(struct bulkhead_file *file)
@@ -159,7 +158,7 @@ static bool is_sound(struct bulkhead_plan *plan, u64 offset, u32 flags)
 	    said->size > MAX_LFS_FILESIZE || (flags & ~said->flags))
 		return false;
 	said->valid_ms = min(said->valid_ms, MAX_VALID_MS);
-	said->silence_ms = clamp(said->silence_ms, 1U, MAX_SILENCE_MS);
+	said->silence_ms = clamp(said->silence_ms, 1U, BH_KERNEL_SILENCE_MAX_MS);
 	plan->end = said->offset;
 	for (u32 i = 0; i < said->count; i++) {
 		const struct bh_kernel_piece *piece = &said->pieces[i];

@@ -16,7 +16,8 @@
 #define BH_KERNEL_VERSION 1 /* both sides must have the same */
 #define BH_KERNEL_DEVICE "bulkhead"
 
-#define BH_KERNEL_IO_MAX_BYTES (1U << 20) /* of a READ or a WRITE */
+#define BH_KERNEL_IO_MAX_BYTES (1U << 20)     /* of a READ or a WRITE */
+#define BH_KERNEL_SILENCE_MAX_MS (60 * 1000U) /* the module cuts a longer silence_ms to this */
 #define BH_KERNEL_PLAN_MAX_PIECES 128U
 #define BH_KERNEL_MAX_BUFFERS 1024U
 #define BH_KERNEL_BUFFER_UNITS 1024U
