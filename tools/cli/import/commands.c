@@ -1,0 +1,3 @@
+#include "tools/cli/command_table.h"
+
+const struct bh_command bh_import_commands[] = {{0}};
