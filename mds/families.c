@@ -96,15 +96,14 @@ static int call(const struct bh_families *families, struct bh_job job)
 }
 
 int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
-                       uint32_t root_uid, uint32_t root_gid, struct bh_error *error)
+                       struct bh_root root, struct bh_error *error)
 {
     if (bh_families_check_room(families, error))
         return -ENOSPC;
     int result = call(families, (struct bh_job){.kind = BH_JOB_CREATE,
                                                 .family = volume->family,
                                                 .volume = volume,
-                                                .root_uid = root_uid,
-                                                .root_gid = root_gid,
+                                                .root = root,
                                                 .error = error});
     const struct bh_families_cluster *cluster = &families->cluster;
     return result || !cluster->context ? result

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "mds/family/root.h"
 #include "mds/peer.h"
 
 struct bh_families;
@@ -99,7 +100,7 @@ void bh_families_give_back(struct bh_families *families, uint64_t family);
 
 /* Makes a family with one empty volume, durably, in place of any remains of an earlier attempt. */
 int bh_families_create(struct bh_families *families, const Bh__VolumeInfo *volume,
-                       uint32_t root_uid, uint32_t root_gid, struct bh_error *error);
+                       struct bh_root root, struct bh_error *error);
 /*
  * At start, for each family that the realm has. After an error the family is stopped: each request
  * gets EIO with the cause. -EPROTONOSUPPORT is a newer format.

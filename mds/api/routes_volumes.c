@@ -100,7 +100,8 @@ const struct bh_api_field bh_api_volume_fields[] = {
     {"key_reference", BH_API_TEXT, 0, "Where clients find its key. Needed with any cipher"}, \
     {"retention_sec", BH_API_NUMBER, BH_API_NULLABLE, "Makes it write-once, for good"}, \
     {"root_uid", BH_API_NUMBER, 0, "The owner of its root directory"}, \
-    {"root_gid", BH_API_NUMBER}
+    {"root_gid", BH_API_NUMBER}, \
+    {"root_mode", BH_API_TEXT, 0, "That directory's mode in octal, such as 2775; 755 if left out"}
 /* clang-format on */
 
 static const struct bh_api_field settings[] = {SETTINGS, {0}};

@@ -132,6 +132,7 @@ static void add_volume_details(Bh__AuditEvent *event, const Bh__AdminRequest *re
     add_flag(event, "audit_opens", request->audit_opens, changes(request, "audit_opens"));
     add_number(event, "root_uid", request->root_uid);
     add_number(event, "root_gid", request->root_gid);
+    add_text(event, "root_mode", request->root_mode);
     if (request->credential) {
         add_number(event, "credential", request->credential->id);
         add_text(event, "label", request->credential->label);

@@ -49,7 +49,7 @@ void bh_member_commit(struct bh_family *family, struct bh_member *member)
 }
 
 int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
-                     uint32_t root_uid, uint32_t root_gid, struct bh_error *error)
+                     struct bh_root root, struct bh_error *error)
 {
     bh_assert(volume->volume != BH_STORE_FAMILY_DB);
     g_autofree char *path = bh_family_path(setting->directory, volume->family);
@@ -70,7 +70,7 @@ int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeIn
     clock_gettime(CLOCK_REALTIME, &now);
     struct bh_volume first;
     bh_volume_init(&first, store, volume->volume, volume->cipher);
-    bh_volume_format(&first, root_uid, root_gid, now);
+    bh_volume_format(&first, root, now);
     bh_volume_commit(&first);
     bh_volume_destroy(&first);
     if (bh_store_sync(store))

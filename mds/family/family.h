@@ -30,7 +30,7 @@ char *bh_family_path(const char *directory, uint64_t family);
 
 /* Makes the files, and leaves them closed. */
 int bh_family_create(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
-                     uint32_t root_uid, uint32_t root_gid, struct bh_error *error);
+                     struct bh_root root, struct bh_error *error);
 /* With a loan, it uses that store, and leaves it open in the end. */
 int bh_family_open(const struct bh_family_setting *setting, const Bh__VolumeInfo *volume,
                    struct bh_loan *loan, uint64_t now_ms, struct bh_family **family,

@@ -22,14 +22,14 @@ void bh_volume_destroy(struct bh_volume *volume)
     g_array_unref(volume->new_orphans);
 }
 
-void bh_volume_format(struct bh_volume *volume, uint32_t uid, uint32_t gid, struct timespec now)
+void bh_volume_format(struct bh_volume *volume, struct bh_root wish, struct timespec now)
 {
     struct bh_inode root = {.attr = BH__ATTR__INIT};
     root.attr.ino = BH_ROOT_INO;
     root.attr.parent = BH_ROOT_INO;
-    root.attr.mode = S_IFDIR | 0755;
-    root.attr.uid = uid;
-    root.attr.gid = gid;
+    root.attr.mode = S_IFDIR | wish.mode;
+    root.attr.uid = wish.uid;
+    root.attr.gid = wish.gid;
     root.attr.nlink = 2;
     root.attr.next_cookie = BH_FIRST_COOKIE;
     root.attr.atime_sec = root.attr.mtime_sec = root.attr.ctime_sec = now.tv_sec;

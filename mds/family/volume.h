@@ -2,6 +2,7 @@
 #pragma once
 
 #include "mds/family/records.h"
+#include "mds/family/root.h"
 
 /* How the units that extents span in a chunk have changed. */
 struct bh_recount {
@@ -45,7 +46,7 @@ void bh_volume_init(struct bh_volume *volume, struct bh_store *store, uint64_t i
 void bh_volume_destroy(struct bh_volume *volume);
 
 /* Starts a change that makes the root. */
-void bh_volume_format(struct bh_volume *volume, uint32_t uid, uint32_t gid, struct timespec now);
+void bh_volume_format(struct bh_volume *volume, struct bh_root wish, struct timespec now);
 /* -EPROTONOSUPPORT for a newer format. */
 int bh_volume_load(struct bh_volume *volume);
 

@@ -71,8 +71,7 @@ static int create(struct bh_worker *worker, const struct bh_job *job)
     if (worker->setting.replicated && g_file_test(path, G_FILE_TEST_EXISTS))
         return bh_fail(job->error, -EREMOTE, "the realm chose an id that is in use: try again");
     unload(worker, job->family);
-    int result =
-        bh_family_create(&worker->setting, job->volume, job->root_uid, job->root_gid, job->error);
+    int result = bh_family_create(&worker->setting, job->volume, job->root, job->error);
     return result || worker->setting.replicated ? result : load(worker, job);
 }
 

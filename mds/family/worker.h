@@ -37,8 +37,7 @@ struct bh_job {
     Bh__Request *request;
     const Bh__VolumeInfo *volume;
     struct bh_loan *loan;
-    uint32_t root_uid;
-    uint32_t root_gid;
+    struct bh_root root;
     struct bh_error *error;
 };
 

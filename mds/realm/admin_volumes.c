@@ -100,6 +100,25 @@ int bh_admin_check_volume_name(struct bh_admin_call *call)
     return 0;
 }
 
+static int read_root(struct bh_admin_call *call, struct bh_root *root)
+{
+    const Bh__AdminRequest *request = call->request;
+    guint64 mode = BH_ROOT_USUAL_MODE;
+    if (*request->root_mode &&
+        !g_ascii_string_to_unsigned(request->root_mode, 8, 0, 07777, &mode, NULL))
+        return bh_fail(call->error, -EINVAL,
+                       "'root_mode' cannot be '%.16s': write it in octal, such as 2775",
+                       request->root_mode);
+    /* To chown that id means "no change", and Linux refuses to write a file that has it. */
+    if (request->root_uid == UINT32_MAX || request->root_gid == UINT32_MAX)
+        return bh_fail(call->error, -EINVAL,
+                       "no user or group has the id %u: give a lower 'root_uid' or 'root_gid'",
+                       UINT32_MAX);
+    *root = (struct bh_root){
+        .uid = request->root_uid, .gid = request->root_gid, .mode = (uint32_t)mode};
+    return 0;
+}
+
 int bh_admin_check_volume(struct bh_admin_call *call)
 {
     const Bh__AdminRequest *request = call->request;
@@ -111,7 +130,7 @@ int bh_admin_check_volume(struct bh_admin_call *call)
     if (!set)
         return -ENOENT;
     Bh__VolumeRecord trial = BH__VOLUME_RECORD__INIT;
-    return bh_admin_check_volume_name(call)
+    return bh_admin_check_volume_name(call) ?: read_root(call, &(struct bh_root){0})
                ?: bh_admin_read_settings(call, &trial) ?: bh_admin_first_qos(call, set, NULL, &trial)
                ?: bh_admin_check_cipher(call);
 }
@@ -139,7 +158,8 @@ int bh_admin_make_volume(struct bh_admin_call *call, Bh__Credential *credential)
     Bh__FamilyRecord family = draft_family(call);
     Bh__VolumeRecord volume = BH__VOLUME_RECORD__INIT;
     const struct bh_storageset *set = bh_model_storageset_of(realm, family.family);
-    int status =
+    struct bh_root root = {0};
+    int status = read_root(call, &root) ?:
         bh_admin_read_settings(call, &volume) ?: bh_admin_first_qos(call, set, NULL, &volume);
     if (status < 0)
         return status;
@@ -158,8 +178,7 @@ int bh_admin_make_volume(struct bh_admin_call *call, Bh__Credential *credential)
     call->header.id = realm->header->id;
     Bh__VolumeInfo info = bh_export_family(realm, &family);
     info.retention_sec = volume.retention_sec;
-    status = bh_families_create(realm->families, &info, request->root_uid, request->root_gid,
-                                call->error);
+    status = bh_families_create(realm->families, &info, root, call->error);
     if (status < 0)
         return status;
     bh_records_put(realm, &family.base);

@@ -279,7 +279,8 @@ static void open_family(bool create)
     volume.retention_sec = made % 2 == 0; /* every other one is write-once */
     if (family)
         bh_family_close(family);
-    bh_assert(!create || bh_family_create(&setting, &volume, 0, 0, NULL) == 0);
+    struct bh_root root = {.mode = BH_ROOT_USUAL_MODE};
+    bh_assert(!create || bh_family_create(&setting, &volume, root, NULL) == 0);
     bh_assert(bh_family_open(&setting, &volume, NULL, now_ms, &family, NULL) == 0);
 }
 

@@ -158,7 +158,8 @@ static void start_families(bool create)
                     .key_reference = "file:key", .retention_sec = create ? rig.retention_sec : 0);
     struct bh_error error = {0};
     ck_assert_int_eq(bh_families_start(&options, &link, &rig.families, &error), 0);
-    int result = create ? bh_families_create(rig.families, volume, 10, 20, &error)
+    struct bh_root root = {.uid = 10, .gid = 20, .mode = BH_ROOT_USUAL_MODE};
+    int result = create ? bh_families_create(rig.families, volume, root, &error)
                         : bh_families_load(rig.families, volume, &error);
     ck_assert_msg(result == 0, "%s", error.text);
     admin = rig_attach();

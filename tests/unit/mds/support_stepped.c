@@ -56,7 +56,8 @@ static void open_family(bool create)
     Bh__VolumeInfo *volume =
         RIG_MESSAGE(VolumeInfo, volume_info, .family = RIG_FAMILY, .volume = RIG_VOLUME);
     struct bh_error error = {0};
-    int result = create ? bh_family_create(&setting, volume, 0, 0, &error) : 0;
+    struct bh_root root = {.mode = BH_ROOT_USUAL_MODE};
+    int result = create ? bh_family_create(&setting, volume, root, &error) : 0;
     if (!result)
         result = bh_family_open(&setting, volume, NULL, stepped.now_ms, &stepped.family, &error);
     ck_assert_msg(result == 0, "%s", error.text);

@@ -31,7 +31,7 @@ static void start(Bh__Cipher cipher)
     pool = bh_store_pool_new(4);
     ck_assert_int_eq(bh_store_create(pool, scratch_path("store"), VOLUME, &store, NULL), 0);
     bh_volume_init(&volume, store, VOLUME, cipher);
-    bh_volume_format(&volume, 0, 0, (struct timespec){0});
+    bh_volume_format(&volume, (struct bh_root){.mode = BH_ROOT_USUAL_MODE}, (struct timespec){0});
     bh_volume_commit(&volume);
     for (uint8_t i = 0; i < FILES; i++)
         ck_assert_int_eq(

@@ -27,7 +27,7 @@ static void start(int seed)
 {
     dice = g_rand_new_with_seed(seed);
     bh_volume_init(&volume, store, VOLUME, seed % 2 ? BH__CIPHER__AES_256_GCM : 0);
-    bh_volume_format(&volume, 0, 0, (struct timespec){0});
+    bh_volume_format(&volume, (struct bh_root){.mode = BH_ROOT_USUAL_MODE}, (struct timespec){0});
     bh_volume_commit(&volume);
 }
 
