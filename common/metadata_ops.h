@@ -1,4 +1,4 @@
-/* What a metadata op is, as far as a client and the MDS must agree. See docs/metadata.md. */
+/* What a client and the MDS must agree that a metadata op is. See docs/reference/resources.md. */
 #pragma once
 
 #define BH_MILLIOPS_PER_OP UINT64_C(1000)

@@ -1,4 +1,4 @@
-/* The geometry and checksums of the shard that a request names. See docs/data-plane.md. */
+/* The geometry and checksums of a request's shard. See docs/internals/data-plane.md. */
 #ifndef BULKHEAD_SHARD_H
 #define BULKHEAD_SHARD_H
 

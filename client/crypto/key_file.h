@@ -1,4 +1,4 @@
-/* The format of key files, plain and under a passphrase. docs/keys.md lays it out. */
+/* The format of key files, plain and under a passphrase. docs/reference/keys.md lays it out. */
 #pragma once
 
 #include "client/crypto/envelope.h"

@@ -166,10 +166,10 @@ int bh_provider_choose(const GPtrArray *paths, const char *scheme, const char *k
                        const char *wanted, const char **path, struct bh_error *error)
 {
     if (!paths)
-        return bh_fail(
-            error, -ENOKEY,
-            "this host's config names no %s provider: add a line '%s = FILE', as in docs/keys.md",
-            scheme, scheme);
+        return bh_fail(error, -ENOKEY,
+                       "this host's config names no %s provider: add a line '%s = FILE' "
+                       "(docs/reference/keys.md)",
+                       scheme, scheme);
     if (!*wanted && paths->len > 1)
         return bh_fail(error, -EINVAL,
                        "this host's config names several %s providers: add the %s of one", scheme,

@@ -1,6 +1,6 @@
 /*
  * libbulkhead: a Bulkhead volume without a mount. It is a client like any other, so it and every
- * mount see each other's changes. docs/library.md is the manual.
+ * mount see each other's changes. docs/reference/library.md is the manual.
  *
  * Failures are negative errnos. Any thread may call, but a queue or a directory serves one thread
  * at a time, and no call may be under way on a handle that is being closed. After fork, every call

@@ -55,7 +55,7 @@ static const struct bh_api_field attest_fields[] = {
 };
 
 static const struct bh_api_field certificate_fields[] = {
-    {"erasure", BH_API_OBJECT, BH_API_OWN, "The statement; docs/erase.md has its members"},
+    {"erasure", BH_API_OBJECT, BH_API_OWN, "The statement; see docs/reference/audit.md"},
     {"public_key", BH_API_TEXT, BH_API_OWN, "Ed25519, in hexadecimal: the audit log's"},
     {"signature", BH_API_TEXT, BH_API_OWN},
     {0},

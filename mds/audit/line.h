@@ -1,4 +1,4 @@
-/* The log's lines, as docs/audit.md defines them. No line here has its line feed. */
+/* The log's lines, as docs/reference/audit.md defines them. No line here has its line feed. */
 #pragma once
 
 #include "mds/audit/event.h"

@@ -26,8 +26,9 @@ static bool id_of(const struct bh_etcd_pair *pair, uint64_t *id)
 static int unusable(const struct bh_etcd_pair *pair, int code, struct bh_error *error)
 {
     return bh_fail(error, code, "etcd's key %.100s %s", pair->key,
-                   code == -EPROTONOSUPPORT ? "has a newer format: upgrade this MDS"
-                                            : "is malformed: see docs/failover.md on losing etcd");
+                   code == -EPROTONOSUPPORT
+                       ? "has a newer format: upgrade this MDS"
+                       : "is malformed: see docs/operations.md on losing etcd");
 }
 
 bool bh_rosters_note(struct bh_cluster *cluster, uint64_t family, const struct bh_roster *roster)

@@ -1,4 +1,4 @@
-/* What each request counts as: the definition of a metadata op. See docs/metadata.md. */
+/* How many metadata ops each request counts as. See docs/reference/resources.md. */
 #pragma once
 
 #include "mds/turns/desk.h"

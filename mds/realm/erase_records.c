@@ -1,4 +1,4 @@
-/* Erasures in the realm's store, and the open ones in memory. docs/erase.md gives the keys. */
+/* Erasures in the realm's store, and the open ones in memory. Keys: docs/internals/realm.md. */
 #include "mds/realm/erase_state.h"
 
 #include "common/log.h"

@@ -1,4 +1,4 @@
-/* How the book is stored, for its own files. docs/metering.md gives the keys. */
+/* How the book is stored, for its own files. docs/internals/realm.md gives the keys. */
 #pragma once
 
 #include "mds/realm/metering_book.h"

@@ -1,7 +1,7 @@
 /*
  * One member's part in replicating one family: a state machine with no I/O and no clock.
- * docs/failover.md gives the rules. One thread calls, never from inside a callback, and follows
- * every event with bh_replica_step. Messages may be lost, repeated, delayed and reordered.
+ * docs/internals/realm.md has the rules. One thread calls, never from within a callback, and
+ * follows every event with bh_replica_step. Messages may be lost, repeated, delayed and reordered.
  */
 #pragma once
 

@@ -371,7 +371,7 @@ int bh_restore_volume(const char *backup, const char *volume, const char *data_d
     if (!result && member)
         bh_log_info("restored %s and its snapshots: move family-%016" PRIx64
                     " away on the other MDS and delete its "
-                    "key in etcd, as docs/backup.md says; " NEXT_STEP,
+                    "key in etcd, as docs/reference/backup.md says; " NEXT_STEP,
                     volume, file->family);
     else if (!result)
         bh_log_info("restored %s and its snapshots: " NEXT_STEP, volume);

@@ -1,5 +1,5 @@
 /*
- * Every decision on which repair's safety rests; docs/repair.md gives the argument. No I/O, no
+ * Every decision on which repair's safety rests, as docs/internals/storage.md argues. No I/O, no
  * clock and no state, so a simulator can drive it.
  */
 #pragma once

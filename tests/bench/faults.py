@@ -146,7 +146,7 @@ def measure_neighbour(arguments: argparse.Namespace) -> None:
 
 
 def stream(mount: Path, size_mib: int, direction: str) -> float:
-    """In MB/s, as in docs/performance.md."""
+    """In MB/s, as in docs/reference/performance.md."""
     extra = ["--create_on_open=1", "--end_fsync=1"] if direction == "write" else []
     report = run("fio", "--name=rank", f"--directory={mount}", f"--size={size_mib}m", "--bs=4m",
                  f"--numjobs={STREAMS}", "--fallocate=none", f"--rw={direction}", *extra,

@@ -99,7 +99,7 @@ def unmount(path):
 
 
 def kernel_counters(path):
-    """The bytes that a kernel mount has moved each way, by the names in docs/kernel.md."""
+    """The bytes that a kernel mount has moved each way, named as in docs/reference/kernel.md."""
     entries = re.split(r"^(?=device |no device )", Path("/proc/self/mountstats").read_text(),
                        flags=re.M)
     entry, = (entry for entry in entries if f" mounted on {path} with fstype " in entry)

@@ -35,7 +35,7 @@ def halves(name, key):
 
 
 def secrets_of(path, passphrase):
-    """Opens a locked key file as docs/keys.md describes it, and returns each key on the way."""
+    """Opens a locked key file as docs/reference/keys.md says, and returns each key on the way."""
     data = bytes.fromhex(path.read_text().removeprefix("bulkhead-locked-key:"))
     version, passes, memory_kib, salt, nonce, sealed = struct.unpack("<BII16s12s48s", data)
     assert (version, passes, memory_kib) == (1, 3, 65536)

@@ -19,7 +19,7 @@ PLAIN = {"storageset": "default", "cipher": "none", "protect": True}
 VOLUME = "/v1/tenants/{tenant}/volumes/{volume}"
 EVERY_ROLE = "realm_admin operator tenant_admin mount_only auditor billing"
 
-# Who may do what, as docs/access.md puts it. The first that matches holds.
+# Who may do what, as docs/reference/security.md puts it. The first that matches holds.
 RULES = [
     ("GET /v1/openapi.json|POST /v1/(login|password|recovery-codes|enrol.*)", "anyone"),
     ("GET /v1/(whoami|audit/key)|POST /v1/logout", EVERY_ROLE),

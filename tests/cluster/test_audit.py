@@ -14,7 +14,7 @@ FLOOD = 400
 
 
 def verify(text, public_key):
-    """Written from docs/audit.md alone. Returns the records."""
+    """Written from docs/reference/audit.md alone. Returns the records."""
     key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
     lines = text.encode().splitlines()
     for line in lines:

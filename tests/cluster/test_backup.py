@@ -346,7 +346,7 @@ def test_several_mds_keep_pins_through_a_failover_and_grow_again(make_realm, wor
     realm.primary().kill()
     check(realm.mnt, old)
 
-    # And one volume alone, as docs/backup.md says.
+    # And one volume alone, as docs/reference/backup.md says.
     realm.up()
     store = f"family-{realm.json('volume', 'show', 'demo/data')['family']:016x}"
     erase_everything(realm)

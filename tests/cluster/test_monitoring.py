@@ -17,6 +17,7 @@ from scraping import scrape
 
 ROOT = Path(__file__).parents[2]
 MONITORING = ROOT / "tools/monitoring"
+MANUAL = ROOT / "docs/reference/monitoring.md"
 DATA = 'tenant="demo",volume="data"'
 METRIC = re.compile(r"\b(?:volume:bulkhead|bulkhead|process)_[\w:]+")
 
@@ -94,7 +95,7 @@ def test_promtool_accepts_the_config_and_the_rules_pass_their_tests():
     succeeded(run("promtool", "test", "rules", MONITORING / "rules_test.yml"))
     for alert in re.findall(r"alert: (\w+)", (MONITORING / "rules.yml").read_text()):
         assert alert in (MONITORING / "rules_test.yml").read_text()
-        assert f"`{alert.removeprefix('Bulkhead')}`" in (ROOT / "docs/monitoring.md").read_text()
+        assert f"`{alert.removeprefix('Bulkhead')}`" in MANUAL.read_text()
 
 
 def test_the_library_needs_no_http_server():
@@ -153,7 +154,7 @@ def check_counters(realm, prometheus):
 
 
 def check_pages(realm):
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = MANUAL.read_text()
     targets = json.loads((realm.directory / "metrics.json").read_text())
     for address in (address for group in targets for address in group["targets"]):
         text = scrape(address).text

@@ -51,7 +51,7 @@ def spellings(name, key):
 
 
 def keys_of(realm, traffic):
-    """Unwraps the volume key, as docs/encryption.md describes it, from the answer to Attach."""
+    """Unwraps the volume key, as docs/internals/data-plane.md says, from the answer to Attach."""
     key_file, = (realm.directory / "keys").iterdir()
     outer = bytes.fromhex(key_file.read_text())
     wrapping = HKDFExpand(SHA256(), 32, b"bulkhead wrap 1").derive(outer)

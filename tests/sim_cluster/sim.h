@@ -1,5 +1,5 @@
 /*
- * A seeded simulator of replication, repair and reclaim; docs/testing.md says what in it is real.
+ * A seeded simulator of replication, repair and reclaim; see docs/internals/testing.md.
  * Each file that stands in for a daemon names the files that it follows: a change there belongs
  * here too.
  */

@@ -1,4 +1,4 @@
-# An example. Each target is a daemon's `metrics_listen`; docs/monitoring.md has the rest.
+# An example. Each target is a daemon's `metrics_listen`; docs/reference/monitoring.md has the rest.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -1,4 +1,4 @@
-/* The known answers follow docs/encryption.md with plain OpenSSL calls, and pin the formats. */
+/* Known answers, from docs/internals/data-plane.md and plain OpenSSL calls, pin the formats. */
 #include "client/crypto/cipher.h"
 #include "tests/unit/unit.h"
 
