@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(Bulkhead VERSION 0.1.0 LANGUAGES C)
+project(Bulkhead VERSION 1.0.0 LANGUAGES C)
 
 option(BULKHEAD_TESTS "Build the tests" ON)
 option(BULKHEAD_WERROR "Treat warnings as errors" OFF)
@@ -32,10 +32,12 @@ if(BULKHEAD_FUZZ)
 endif()
 include_directories(${CMAKE_SOURCE_DIR})
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package fuse3 glib-2.0 gnutls inih jansson libcurl libibverbs libisal libmicrohttpd
-                libmnl liboath libprotobuf-c librdmacm libsodium liburing ncursesw openssl p11-kit-1)
+                libmnl libnghttp2 liboath libprotobuf-c librdmacm libsodium liburing ncursesw
+                openssl p11-kit-1)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 find_library(ROCKSDB rocksdb REQUIRED)

@@ -4,8 +4,8 @@
 build_packages=(
   cmake fuse3 gcc libc6-dev libcurl4-openssl-dev libfuse3-dev libglib2.0-dev libgnutls28-dev
   libibverbs-dev libinih-dev libisal-dev libjansson-dev libmicrohttpd-dev libmnl-dev libncurses-dev
-  liboath-dev libp11-kit-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev libsodium-dev libssl-dev
-  liburing-dev ninja-build pkg-config protobuf-c-compiler
+  libnghttp2-dev liboath-dev libp11-kit-dev libprotobuf-c-dev librdmacm-dev librocksdb-dev
+  libsodium-dev libssl-dev liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
   acl attr busybox-static check chromium chromium-driver clang clang-format clang-tidy cpio curl
@@ -15,6 +15,9 @@ test_packages=(
   python3-pytest-xdist python3-qrcode python3-selenium qemu-system-x86 shellcheck
   softhsm2 sparse sqlite3 xz-utils
 )
+# What tools/package adds to the first list, and tests/release to all three.
+packaging_packages=(build-essential debhelper dh-dkms dpkg-dev)
+release_packages=(debootstrap lintian systemd-container)
 
 fail() {
   echo "${0##*/}: $*" >&2
@@ -58,4 +61,13 @@ install_for_build() {
 
 install_for_tests() {
   install_missing "${build_packages[@]}" "${test_packages[@]}"
+}
+
+install_for_packaging() {
+  install_missing "${build_packages[@]}" "${packaging_packages[@]}"
+}
+
+install_for_release() {
+  install_missing "${build_packages[@]}" "${test_packages[@]}" "${packaging_packages[@]}" \
+    "${release_packages[@]}"
 }

@@ -1,5 +1,3 @@
-include(GNUInstallDirs)
-
 # The library's code, for this tree's own programs. wraps.c says what the link options are for.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/example\\.c$")

@@ -29,7 +29,7 @@ struct bulkhead_file;
 struct bulkhead_dir;
 struct bulkhead_queue;
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "1.0.0". */
 const char *bulkhead_version(void);
 
 /*
