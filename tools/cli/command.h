@@ -11,17 +11,24 @@ enum bh_option {
     BH_OPTION_SERVERS,
     BH_OPTION_MDS,
     BH_OPTION_LISTEN,
+    BH_OPTION_TARGETS,
+    BH_OPTION_ADMIN,
     BH_OPTION_OUT,
     BH_OPTION_STORAGESET,
     BH_OPTION_EC,
     BH_OPTION_QUOTA,
     BH_OPTION_CIPHER,
+    BH_OPTION_OWNER,
+    BH_OPTION_MODE,
     BH_OPTION_TRANSPORT,
     BH_OPTION_READ_ONLY,
     BH_OPTION_SUBDIRECTORY,
     BH_OPTION_COMMIT_ON_CLOSE,
     BH_OPTION_KEY_FILE,
     BH_OPTION_FOREGROUND,
+    BH_OPTION_TAKE_OVER,
+    BH_OPTION_PID_FILE,
+    BH_OPTION_GUARD,
     BH_OPTION_KERNEL,
     BH_OPTION_METRICS,
     BH_OPTION_MAX_BANDWIDTH,
@@ -92,6 +99,11 @@ enum bh_option {
     BH_OPTION_WRITER,
     BH_OPTION_STORM,
     BH_OPTION_RATE,
+    BH_OPTION_VERIFY,
+    BH_OPTION_REPLACE,
+    BH_OPTION_FILES_FROM,
+    BH_OPTION_NULL,
+    BH_OPTION_METADATA_ONLY,
     BH_OPTION_TENANT_ID,
     BH_OPTION_FINAL,
     BH_OPTION_CSV,
@@ -151,12 +163,12 @@ void bh_help_print(const struct bh_call *call);
 /* "bulkhead NOUN VERB ARGUMENTS" with the required options, for g_free. */
 char *bh_help_usage(const struct bh_command *command);
 
-bh_command_function bh_run_local_up, bh_run_local_down, bh_run_realm_init, bh_run_mount;
+bh_command_function bh_run_local_up, bh_run_local_down, bh_run_mount;
 bh_command_function bh_run_tenant_create, bh_run_tenant_list, bh_run_tenant_show, bh_run_tenant_set,
     bh_run_tenant_delete;
 bh_command_function bh_run_credential_list, bh_run_credential_show, bh_run_credential_revoke,
     bh_run_credential_renew;
 bh_command_function bh_run_volume_create, bh_run_volume_list, bh_run_volume_show, bh_run_volume_set,
     bh_run_volume_clone, bh_run_volume_delete, bh_run_volume_credential;
-bh_command_function bh_run_client_list, bh_run_client_evict;
+bh_command_function bh_run_client_list, bh_run_client_evict, bh_run_client_upgrade;
 bh_command_function bh_run_bench, bh_run_doctor;

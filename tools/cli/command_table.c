@@ -13,20 +13,31 @@
 
 const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SERVERS] = {"servers", "N", "storage servers to run (default 6)"},
-    [BH_OPTION_MDS] = {"mds", "N",
-                       "metadata servers to run (default 1, at most 16); more than one need etcd"},
+    [BH_OPTION_MDS] = {"mds", "N|HOSTS",
+                       "local up: how many metadata servers (default 1, at most 16); realm init: "
+                       "their hosts, with commas between"},
     [BH_OPTION_LISTEN] = {"listen", "HOST:PORT", "where the daemon will listen"},
+    [BH_OPTION_TARGETS] = {"targets", "DIR,...", "a directory on each of the node's drives"},
+    [BH_OPTION_ADMIN] = {"admin", NULL,
+                         "for a host that administers the realm, in place of a volume"},
     [BH_OPTION_OUT] = {"out", "FILE", "where to write it; must not exist"},
     [BH_OPTION_STORAGESET] = {"storageset", "NAME", "the StorageSet that holds the data"},
     [BH_OPTION_EC] = {"ec", "K+M", "data and parity shards, such as 4+2"},
     [BH_OPTION_QUOTA] = {"quota", "SIZE", "limit before parity, such as 10G, or none"},
     [BH_OPTION_CIPHER] = {"cipher", "C", "aes-256-xts (default), aes-256-gcm or none"},
+    [BH_OPTION_OWNER] = {"owner", "UID[:GID]", "of the root directory; default: whoever runs this"},
+    [BH_OPTION_MODE] = {"mode", "OCTAL", "of the root directory, such as 2775; default 755"},
     [BH_OPTION_TRANSPORT] = {"transport", "T", "tcp (default), or rdma on the first RDMA device"},
     [BH_OPTION_READ_ONLY] = {"read-only", NULL, "refuse every change"},
     [BH_OPTION_SUBDIRECTORY] = {"subdirectory", "PATH", "mount only this directory"},
     [BH_OPTION_COMMIT_ON_CLOSE] = {"commit-on-close", NULL, "make close as durable as fsync"},
     [BH_OPTION_KEY_FILE] = {"key-file", "FILE", "use this key file, which must exist"},
     [BH_OPTION_FOREGROUND] = {"foreground", NULL, "stay, and log to standard error"},
+    [BH_OPTION_TAKE_OVER] = {"take-over", NULL,
+                             "if the volume is mounted at PATH, serve that mount from now on"},
+    [BH_OPTION_PID_FILE] = {"pid-file", "FILE", "gets the daemon's pid once the mount is served"},
+    [BH_OPTION_GUARD] = {"guard", NULL,
+                         "make PATH if need be, and unwritable while nothing is mounted"},
     [BH_OPTION_KERNEL] = {"kernel", NULL, "let the module bulkhead.ko carry file data"},
     [BH_OPTION_METRICS] = {"metrics", "HOST:PORT",
                            "serve /metrics here; HOST:FIRST-LAST for the first free port, or off"},
@@ -54,7 +65,8 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
                                 "metadata operations that it can serve in a second, or none"},
     [BH_OPTION_FORCE] = {"force", NULL, "go ahead even though data may be lost"},
     [BH_OPTION_RACK] = {"rack", "NAME", "the failure domain that it shares with others"},
-    [BH_OPTION_TOKEN] = {"token", "TOKEN", "a join token, or - to read it from standard input"},
+    [BH_OPTION_TOKEN] = {"token", "TOKEN",
+                         "a join token; by default, or with -, it is read from standard input"},
     [BH_OPTION_EXPIRES] = {"expires", "SECONDS", "how long it can be used"},
     [BH_OPTION_MEMBERS] = {"members", "N", "how many metadata servers the realm had"},
     [BH_OPTION_DEEP] = {"deep", NULL, "read all data, not only find it"},
@@ -68,7 +80,8 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_SIZE] = {"size", "SIZE", "of the checkpoint, which the reads use too (default 2G)"},
     [BH_OPTION_FILES] = {"files", "N",
                          "samples for data-loader (default 4096, or what fits --size)"},
-    [BH_OPTION_THREADS] = {"threads", "N", "default 2, and 8 for kv-cache and data-loader"},
+    [BH_OPTION_THREADS] = {"threads", "N",
+                           "default 8; bench: 2, and 8 for kv-cache and data-loader"},
     [BH_OPTION_BLOCK_SIZE] =
         {"block-size", "SIZE",
          "of one operation (default 4M, and 128K for kv-cache and data-loader)"},
@@ -119,7 +132,9 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_RECLAIM_AFTER] = {"reclaim-after", "DURATION",
                                  "delete it once it is abandoned this long, or never"},
     [BH_OPTION_ABANDONED] = {"abandoned", NULL, "only the abandoned volumes"},
-    [BH_OPTION_ALL] = {"all", NULL, "also the deleted volumes whose snapshots remain"},
+    [BH_OPTION_ALL] = {"all", NULL,
+                       "volume list: also deleted volumes whose snapshots remain; client upgrade: "
+                       "every mount of this host"},
     [BH_OPTION_SNAPSHOTS] = {"snapshots", NULL, "delete its snapshots too"},
     [BH_OPTION_BY] = {"by", "WHAT", "a row for each tenant, volume (default) or client"},
     [BH_OPTION_SORT] =
@@ -131,6 +146,11 @@ const struct bh_option_spec bh_options[BH_OPTION_COUNT] = {
     [BH_OPTION_STORM] = {"storm", "PATH",
                          "mixed run: create and remove files here, as another tenant"},
     [BH_OPTION_RATE] = {"rate", "N", "mixed run: the reader's reads in a second (default 1000)"},
+    [BH_OPTION_VERIFY] = {"verify", NULL, "read every copy back, and compare it with its source"},
+    [BH_OPTION_REPLACE] = {"replace", NULL, "replace files that are there already and differ"},
+    [BH_OPTION_FILES_FROM] = {"files-from", "FILE", "more paths, one a line; - is standard input"},
+    [BH_OPTION_NULL] = {"null", NULL, "those paths end with a zero byte, as find -print0 writes"},
+    [BH_OPTION_METADATA_ONLY] = {"metadata-only", NULL, "fetch names and attributes, but no data"},
     [BH_OPTION_TENANT_ID] = {"tenant-id", "ID", "with --tenant: an earlier tenant of that name"},
     [BH_OPTION_FINAL] = {"final", NULL, "only records that will never change"},
     [BH_OPTION_CSV] = {"csv", NULL, "report as CSV"},
@@ -149,12 +169,11 @@ static const struct bh_command general_commands[] = {
      "Unmount and stop that realm; its data stays"},
     {"mount", NULL, "TENANT/VOLUME[@NAME] PATH", 2, 2, 0,
      WITH(READ_ONLY) | WITH(SUBDIRECTORY) | WITH(COMMIT_ON_CLOSE) | WITH(KEY_FILE) |
-         WITH(PASSPHRASE_FILE) | WITH(FOREGROUND) | WITH(KERNEL) | WITH(METRICS),
+         WITH(PASSPHRASE_FILE) | WITH(FOREGROUND) | WITH(TAKE_OVER) | WITH(PID_FILE) | WITH(GUARD) |
+         WITH(KERNEL) | WITH(METRICS),
      bh_run_mount, "Mount a volume or snapshot with a client of its own; umount ends it"},
     {"doctor", NULL, "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_doctor,
      "Check this host and its way to the realm, and name each cure"},
-    {"realm", "init", "DIR", 1, 1, WITH(LISTEN), 0, bh_run_realm_init,
-     "Write the credentials and config files of a new realm"},
 
     {"tenant", "create", "TENANT", 1, 1, 0, QUOTAS | DEFAULT_CAPS, bh_run_tenant_create,
      "Add a tenant"},
@@ -167,8 +186,8 @@ static const struct bh_command general_commands[] = {
      "Remove a tenant that has no volumes"},
 
     {"volume", "create", "TENANT/VOLUME", 1, 1, WITH(STORAGESET),
-     SETTINGS | WITH(WRITE_ONCE) | WITH(RETENTION) | WITH(CIPHER) | WITH(KEY) | WITH(KEY_FILE) |
-         WITH(PASSPHRASE_FILE),
+     SETTINGS | WITH(WRITE_ONCE) | WITH(RETENTION) | WITH(CIPHER) | WITH(OWNER) | WITH(MODE) |
+         WITH(KEY) | WITH(KEY_FILE) | WITH(PASSPHRASE_FILE),
      bh_run_volume_create, "Make an empty volume and its key file"},
     {"volume", "list", "[TENANT]", 0, 1, 0, WITH(ABANDONED) | WITH(ALL) | REPORTS,
      bh_run_volume_list, "List the volumes"},
@@ -213,10 +232,10 @@ const struct bh_command *bh_commands(void)
     if (all)
         return (const void *)all->data;
     const struct bh_command *const tables[] = {
-        general_commands,  bh_snapshot_commands, bh_du_commands,      bh_top_commands,
-        bh_seal_commands,  bh_fleet_commands,    bh_mds_commands,     bh_upkeep_commands,
-        bh_key_commands,   bh_erase_commands,    bh_network_commands, bh_access_commands,
-        bh_audit_commands, bh_usage_commands};
+        general_commands,    bh_setup_commands,  bh_snapshot_commands, bh_du_commands,
+        bh_import_commands,  bh_top_commands,    bh_seal_commands,     bh_fleet_commands,
+        bh_mds_commands,     bh_upkeep_commands, bh_key_commands,      bh_erase_commands,
+        bh_network_commands, bh_access_commands, bh_audit_commands,    bh_usage_commands};
     all = g_array_new(true, false, sizeof(struct bh_command));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
         for (const struct bh_command *command = tables[i]; command->noun; command++)
