@@ -1,5 +1,7 @@
 #include "common/address.h"
 
+#include "common/config.h"
+
 #include <glib.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -58,10 +60,10 @@ int bh_address_check_mds(const char *path, const char *list, struct bh_error *er
     g_auto(GStrv) addresses = bh_address_split(list);
     if (addresses)
         return 0;
-    return bh_fail(error, -EINVAL,
-                   "%s: mds is '%.200s': write it as HOST:PORT, or up to %d of those with commas "
-                   "between",
-                   path, list, BH_ADDRESS_LIST_MAX);
+    return bh_config_fail(
+        error, path, "mds",
+        "mds is '%.200s': write it as HOST:PORT, or up to %d of those with commas between", list,
+        BH_ADDRESS_LIST_MAX);
 }
 
 int bh_address_resolve(const char *host_port, struct sockaddr_storage *address, socklen_t *length,

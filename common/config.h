@@ -37,3 +37,17 @@ int bh_config_load(const char *path, const struct bh_config_key *keys, size_t ke
 
 /* One key's text, for g_free, or NULL. The rest of the file is not judged. */
 char *bh_config_peek(const char *path, const char *name);
+
+/* Fails if the file is not made of `key = value` lines, whatever the keys. */
+int bh_config_check_form(const char *path, struct bh_error *error);
+
+/* "PATH, line N" for the last line that sets this key, or else the path alone. For g_free. */
+char *bh_config_origin(const char *path, const char *name);
+
+/* For a value that the caller finds wrong: as bh_fail with -EINVAL, after that key's origin. */
+#define bh_config_fail(error, path, name, ...)                                                     \
+    (bh_error_set((error), __VA_ARGS__), bh_config_blame((path), (name), (error)), -EINVAL)
+void bh_config_blame(const char *path, const char *name, struct bh_error *error);
+
+/* Whether `key = value` would give this value back unchanged, be it text or a path. */
+bool bh_config_can_hold(const char *value);
