@@ -72,8 +72,8 @@ int bh_volume_create(struct bh_admin *admin, const struct bh_call *call,
     g_autofree char *path = bh_rest_path("/v1/tenants/%s/volumes", name->tenant);
     bh_put_text(body, "name", name->volume);
     bh_put_text(body, "cipher", bh_spelling_cipher_name(cipher));
-    json_object_set_new(body, "root_uid", json_integer(geteuid()));
-    json_object_set_new(body, "root_gid", json_integer(getegid()));
+    json_object_update_missing_new(body, json_pack("{sI sI}", "root_uid", (json_int_t)geteuid(),
+                                                   "root_gid", (json_int_t)getegid()));
     if (cipher == BH__CIPHER__NO_CIPHER) {
         int rc = create_plain(admin, call, path, body, error);
         if (rc == 0)

@@ -101,6 +101,32 @@ static int read_retention(const struct bh_call *call, json_t *body, struct bh_er
     return rc;
 }
 
+/* Only numbers, since the hosts that mount the volume need not know this one's names. */
+static int read_root(const struct bh_call *call, json_t *body, struct bh_error *error)
+{
+    const char *mode = call->option[BH_OPTION_MODE];
+    if (mode && !g_ascii_string_to_unsigned(mode, 8, 0, 07777, NULL, NULL))
+        return bh_fail(error, -EINVAL, "--mode cannot be '%s': write it in octal, such as 2775",
+                       mode);
+    if (mode)
+        bh_put_text(body, "root_mode", mode);
+    const char *owner = call->option[BH_OPTION_OWNER];
+    if (!owner)
+        return 0;
+    g_auto(GStrv) ids = g_strsplit(owner, ":", 2);
+    guint64 uid = 0;
+    guint64 gid = 0;
+    if (!g_ascii_string_to_unsigned(ids[0], 10, 0, UINT32_MAX - 1, &uid, NULL) ||
+        !g_ascii_string_to_unsigned(ids[1] ?: ids[0], 10, 0, UINT32_MAX - 1, &gid, NULL))
+        return bh_fail(error, -EINVAL,
+                       "--owner cannot be '%s': write a user's number and perhaps a group's, such "
+                       "as 1000 or 1000:100",
+                       owner);
+    json_object_set_new(body, "root_uid", json_integer((json_int_t)uid));
+    json_object_set_new(body, "root_gid", json_integer((json_int_t)gid));
+    return 0;
+}
+
 int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_error *error)
 {
     int rc = read_quotas(call, body, error);
@@ -116,6 +142,8 @@ int bh_volume_read_settings(const struct bh_call *call, json_t *body, struct bh_
         rc = read_period(call, BH_OPTION_ABANDONED_AFTER, "abandon_after_sec", body, error);
     if (rc == 0)
         rc = read_period(call, BH_OPTION_RECLAIM_AFTER, "reclaim_after_sec", body, error);
+    if (rc == 0)
+        rc = read_root(call, body, error);
     return rc < 0 ? rc : read_retention(call, body, error);
 }
 
