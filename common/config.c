@@ -119,7 +119,10 @@ static int set_value(const struct parse *parse, const struct bh_config_key *key,
         GPtrArray **paths = key->value;
         if (!*paths)
             *paths = g_ptr_array_new_with_free_func(g_free);
-        g_ptr_array_add(*paths, g_canonicalize_filename(text, parse->directory));
+        g_autofree char *path = g_canonicalize_filename(text, parse->directory);
+        if (g_ptr_array_find_with_equal_func(*paths, path, g_str_equal, NULL))
+            return bh_fail(error, -EINVAL, "this names the %s %s twice: keep one", key->name, path);
+        g_ptr_array_add(*paths, g_steal_pointer(&path));
     } else if (key->type == BH_CONFIG_SWITCH) {
         *(bool *)key->value = g_ascii_strcasecmp(text, "yes") == 0;
         if (!*(bool *)key->value && g_ascii_strcasecmp(text, "no") != 0)

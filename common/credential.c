@@ -1,5 +1,7 @@
 #include "common/credential.h"
 
+#include "common/text.h"
+
 #include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
@@ -105,15 +107,21 @@ static int read_pem(const char *path, struct bh_credential *parts, struct bh_err
     *parts = (struct bh_credential){0};
     char text[PEM_MAX_BYTES];
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof(text));
+    ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);
     int cause = errno;
     if (fd >= 0)
         close(fd);
     if (length < 0)
         return bh_fail(error, cause ? -cause : -EIO, "cannot read %s: %s; check its path and owner",
                        path, g_strerror(cause));
-    g_autoptr(BIO) keys = BIO_new_mem_buf(text, (int)length);
-    g_autoptr(BIO) certificates = BIO_new_mem_buf(text, (int)length);
+    text[length] = '\0';
+    if (bh_text_check(path, text, (size_t)length, error) < 0) {
+        sodium_memzero(text, sizeof(text));
+        return -EINVAL;
+    }
+    bh_text_tidy(text); /* OpenSSL skips a block that is indented */
+    g_autoptr(BIO) keys = BIO_new_mem_buf(text, -1);
+    g_autoptr(BIO) certificates = BIO_new_mem_buf(text, -1);
     /* The empty passphrase keeps OpenSSL from prompting on the terminal. */
     parts->key = PEM_read_bio_PrivateKey(keys, NULL, NULL, "");
     parts->certificate = PEM_read_bio_X509(certificates, NULL, NULL, "");

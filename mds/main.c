@@ -2,6 +2,8 @@
 #include "common/config.h"
 #include "common/daemon.h"
 #include "common/log.h"
+#include "mds/api/api.h"
+#include "mds/cluster/etcd.h"
 #include "mds/service.h"
 
 #include <glib.h>
@@ -35,14 +37,42 @@ static int serve(const char *address, const struct bh_service_options *options, 
     return 0;
 }
 
-static int check_advertised(const char *config_path, const char *address, struct bh_error *error)
+static int check_address(const char *path, const char *key, const char *address,
+                         struct bh_error *error)
 {
-    if (bh_address_valid(address) && !g_str_has_prefix(address, "0.0.0.0:") &&
-        !g_str_has_prefix(address, "[::]:"))
+    if (!address || bh_address_valid(address))
         return 0;
-    return bh_fail(error, -EINVAL,
-                   "%s: the other MDS cannot reach '%.262s': set `advertise` to HOST:PORT",
-                   config_path, address);
+    return bh_config_fail(error, path, key, "%s is '%.200s': write it as HOST:PORT", key, address);
+}
+
+static int check_cluster(const char *path, const char *address,
+                         const struct bh_service_options *options, struct bh_error *error)
+{
+    const char *advertise = options->advertise;
+    if (g_str_has_prefix(advertise, "0.0.0.0:") || g_str_has_prefix(advertise, "[::]:"))
+        return bh_config_fail(error, path, advertise == address ? "listen" : "advertise",
+                              "the other MDS cannot reach '%.262s': set `advertise` to HOST:PORT",
+                              advertise);
+    struct bh_etcd *etcd;
+    if (bh_etcd_new(&options->etcd, &etcd, error) < 0)
+        return bh_config_fail(error, path, "etcd", "%s", error->text);
+    bh_etcd_free(etcd);
+    return 0;
+}
+
+static int check_config(const char *path, const char *address,
+                        const struct bh_service_options *options, struct bh_error *error)
+{
+    if (check_address(path, "listen", address, error) < 0 ||
+        check_address(path, "advertise", options->advertise, error) < 0 ||
+        check_address(path, "metrics_listen", options->metrics_listen, error) < 0)
+        return -EINVAL;
+    if (bh_api_check_names(options->api_names, error) < 0)
+        return bh_config_fail(error, path, "api_names", "%s", error->text);
+    if (options->client_timeout_ms < options->lease_ms)
+        return bh_config_fail(error, path, "client_timeout_ms",
+                              "client_timeout_ms is below lease_ms: raise it");
+    return options->etcd.endpoints ? check_cluster(path, address, options, error) : 0;
 }
 
 /* What to do instead of serving. */
@@ -90,13 +120,8 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
         {"failover_ms", BH_CONFIG_NUMBER, false, &failover_ms, 200, 60000},
     };
     int status = bh_config_load(config_path, keys, G_N_ELEMENTS(keys), error);
-    if (status == 0 && etcd)
-        status = check_advertised(config_path, advertise ? advertise : address, error);
     if (status < 0)
         return status;
-    if (client_timeout_ms < lease_ms)
-        return bh_fail(error, -EINVAL, "%s: client_timeout_ms is below lease_ms: raise it",
-                       config_path);
     struct bh_service_options options = {
         .data_directory = directory,
         .credential_path = credential,
@@ -111,6 +136,8 @@ static int run(const char *config_path, const struct errand *errand, int ready_f
         .advertise = advertise ? advertise : address,
         .failover_ms = (uint32_t)failover_ms,
     };
+    if (check_config(config_path, address, &options, error) < 0)
+        return -EINVAL;
     if (!errand->init && !errand->backup)
         return serve(address, &options, ready_fd, error);
     status = errand->init ? bh_service_init(&options, error)

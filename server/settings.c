@@ -12,7 +12,7 @@ static int check_address(const char *path, const char *key, const char *address,
 {
     if (bh_address_valid(address))
         return 0;
-    return bh_fail(error, -EINVAL, "%s: %s is '%s': write it as HOST:PORT", path, key, address);
+    return bh_config_fail(error, path, key, "%s is '%.200s': write it as HOST:PORT", key, address);
 }
 
 static int check(const char *path, const struct bh_server_settings *settings,
@@ -26,27 +26,22 @@ static int check(const char *path, const struct bh_server_settings *settings,
         return -EINVAL;
     if (g_str_has_prefix(settings->advertise, "0.0.0.0:") ||
         g_str_has_prefix(settings->advertise, "[::]:"))
-        return bh_fail(error, -EINVAL,
-                       "%s: clients cannot connect to %s: set advertise to this host's address",
-                       path, settings->advertise);
+        return bh_config_fail(error, path,
+                              g_str_equal(settings->advertise, settings->listen) ? "listen"
+                                                                                 : "advertise",
+                              "clients cannot connect to %s: set advertise to this host's address",
+                              settings->advertise);
 
     if (settings->rdma_listen && !bh_address_rdma_list_valid(settings->rdma_listen))
-        return bh_fail(error, -EINVAL,
-                       "%s: rdma_listen is '%.200s': write it as HOST:PORT, or up to %d of those "
-                       "with commas between",
-                       path, settings->rdma_listen, BH_NODE_MAX_RDMA_ADDRESSES);
+        return bh_config_fail(error, path, "rdma_listen",
+                              "rdma_listen is '%.200s': write it as HOST:PORT, or up to %d of "
+                              "those with commas between",
+                              settings->rdma_listen, BH_NODE_MAX_RDMA_ADDRESSES);
 
     GPtrArray *targets = settings->targets;
     if (targets->len > BH_SERVICE_MAX_TARGETS)
         return bh_fail(error, -EINVAL, "%s names %u targets: give one server at most %d", path,
                        targets->len, BH_SERVICE_MAX_TARGETS);
-    for (guint i = 0; i < targets->len; i++) {
-        guint first = i;
-        g_ptr_array_find_with_equal_func(targets, targets->pdata[i], g_str_equal, &first);
-        if (first != i)
-            return bh_fail(error, -EINVAL, "%s names the target %s twice: keep one", path,
-                           (const char *)targets->pdata[i]);
-    }
     return 0;
 }
 

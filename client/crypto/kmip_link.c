@@ -42,8 +42,8 @@ static int load_settings(struct bh_kmip_link *link, struct bh_error *error)
     };
     int rc = bh_config_load(link->path, keys, G_N_ELEMENTS(keys), error);
     if (rc == 0 && link->name[strspn(link->name, NAME_CHARACTERS)])
-        return bh_fail(error, -EINVAL, "%s: write the name in letters, digits, '-', '_' and '.'",
-                       link->path);
+        return bh_config_fail(error, link->path, "name",
+                              "write the name in letters, digits, '-', '_' and '.'");
     return rc;
 }
 
@@ -76,9 +76,10 @@ static int make_context(struct bh_kmip_link *link, struct bh_error *error)
              !SSL_CTX_check_private_key(context))
         bad = key;
     if (bad)
-        return bh_fail(error, -ENOKEY,
-                       "cannot use %s: %s; name readable, unencrypted PEM files in %s", bad,
-                       take_tls_error(), link->path);
+        return bh_fail(
+            error, -ENOKEY,
+            "cannot use %s: %s; name readable, unencrypted PEM files (UTF-8, not indented) in %s",
+            bad, take_tls_error(), link->path);
     return 0;
 }
 
@@ -209,12 +210,14 @@ int bh_kmip_link_open(const char *path, uint64_t timeout_ms, struct bh_kmip_link
     *link = (struct bh_kmip_link){.path = path, .fd = -1};
     link->message = bh_guarded_new(BH_KMIP_MESSAGE_MAX_BYTES);
     int rc = load_settings(link, error);
-    if (rc < 0 || (rc = make_context(link, error)) < 0)
+    if (rc < 0)
         return rc;
     g_auto(GStrv) addresses = bh_address_split(link->servers);
     if (!addresses)
-        return bh_fail(error, -EINVAL, "%s: write the server as HOST:PORT, or several with commas",
-                       path);
+        return bh_config_fail(error, path, "server",
+                              "write the server as HOST:PORT, or several with commas");
+    if ((rc = make_context(link, error)) < 0)
+        return rc;
 
     /* A silent address may use up only its share of the time. */
     uint64_t deadline_ms = bh_now_ms() + timeout_ms;

@@ -180,6 +180,9 @@ int bh_provider_choose(const GPtrArray *paths, const char *scheme, const char *k
         if (!*wanted || g_strcmp0(found, wanted) == 0)
             return 0;
     }
+    for (guint i = 0; i < paths->len; i++)
+        if (bh_config_check_form(paths->pdata[i], error) == -EINVAL)
+            return -ENOKEY;
     return bh_fail(error, -ENOKEY,
                    "no readable %s file of this host's config has '%s = %.100s': add a line '%s = "
                    "FILE' for that provider",

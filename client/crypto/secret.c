@@ -1,6 +1,7 @@
 #include "client/crypto/secret.h"
 
 #include "common/clock.h"
+#include "common/text.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -72,10 +73,7 @@ static int read_line(int fd, struct bh_secret *secret)
             return -ETIMEDOUT;
         poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(deadline_ms - now_ms));
     }
-    const char *end = memchr(secret->text, '\n', length);
-    secret->length = end ? (size_t)(end - secret->text) : length;
-    if (secret->length && secret->text[secret->length - 1] == '\r')
-        secret->length--;
+    secret->length = length;
     return 0;
 }
 
@@ -91,6 +89,8 @@ int bh_secret_read(const char *path, const char *what, struct bh_secret **secret
         return bh_fail(error, -ENOKEY,
                        "cannot read the %s from %s: %s; name a file that this user may read", what,
                        path, g_strerror(-rc));
+    if (bh_text_secret(path, what, line->text, &line->length, error) < 0)
+        return -EINVAL;
     if (!line->length || line->length > BH_SECRET_MAX_BYTES)
         return bh_fail(error, -EINVAL, "%s holds no %s: put 1 to %d bytes on its first line", path,
                        what, BH_SECRET_MAX_BYTES);

@@ -27,12 +27,12 @@ void bh_secret_wipe_stack(void);
 /* Always in guarded memory. The text has no terminator. */
 struct bh_secret {
     size_t length;
-    char text[BH_SECRET_MAX_BYTES + 2];
+    char text[BH_SECRET_MAX_BYTES + 5]; /* room for a byte order mark and a line end */
 };
 
 typedef struct bh_secret bh_secret_t;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(bh_secret_t, bh_guarded_free)
 
-/* The first line of a file or pipe, without its line end. `what` is a noun, for messages. */
+/* The first line of a file or pipe, as bh_text_secret leaves it. `what` is a noun, for messages. */
 int bh_secret_read(const char *path, const char *what, struct bh_secret **secret,
                    struct bh_error *error);

@@ -210,15 +210,9 @@ static void add_host_of(GStrvBuilder *hosts, const char *address)
     g_strv_builder_add(hosts, host);
 }
 
-static int list_hosts(const struct bh_api_options *options, char ***list, struct bh_error *error)
+int bh_api_check_names(const char *list, struct bh_error *error)
 {
-    g_autoptr(GStrvBuilder) hosts = g_strv_builder_new();
-    add_host_of(hosts, options->advertised);
-    add_host_of(hosts, options->address);
-    g_strv_builder_add_many(hosts, "localhost", "127.0.0.1", "::1", NULL);
-    if (g_str_is_ascii(g_get_host_name()) && *g_get_host_name())
-        g_strv_builder_add(hosts, g_get_host_name());
-    g_auto(GStrv) names = g_strsplit(options->names ? options->names : "", ",", 0);
+    g_auto(GStrv) names = g_strsplit(list ? list : "", ",", 0);
     for (char **name = names; *name; name++) {
         if (!*g_strstrip(*name) ||
             (*name)[strspn(*name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.:*")])
@@ -226,8 +220,23 @@ static int list_hosts(const struct bh_api_options *options, char ***list, struct
                            "'%.64s' in api_names is no host: list names and IP addresses, with "
                            "commas between",
                            *name);
-        g_strv_builder_add(hosts, *name);
     }
+    return 0;
+}
+
+static int list_hosts(const struct bh_api_options *options, char ***list, struct bh_error *error)
+{
+    if (bh_api_check_names(options->names, error) < 0)
+        return -EINVAL;
+    g_autoptr(GStrvBuilder) hosts = g_strv_builder_new();
+    add_host_of(hosts, options->advertised);
+    add_host_of(hosts, options->address);
+    g_strv_builder_add_many(hosts, "localhost", "127.0.0.1", "::1", NULL);
+    if (g_str_is_ascii(g_get_host_name()) && *g_get_host_name())
+        g_strv_builder_add(hosts, g_get_host_name());
+    g_auto(GStrv) names = g_strsplit(options->names ? options->names : "", ",", 0);
+    for (char **name = names; *name; name++)
+        g_strv_builder_add(hosts, g_strstrip(*name));
     *list = g_strv_builder_end(hosts);
     return 0;
 }

@@ -21,3 +21,6 @@ void bh_api_stop(struct bh_api *api);
 void bh_api_free(struct bh_api *api);
 /* Takes over a connection of which nothing has been read. Never waits. */
 void bh_api_adopt(struct bh_api *api, int fd);
+
+/* Whether `names` can take this list, which may be NULL. */
+int bh_api_check_names(const char *list, struct bh_error *error);

@@ -1,4 +1,5 @@
 /* What users do for themselves. None of it shows the config's credential or token. */
+#include "common/text.h"
 #include "tools/cli/access.h"
 #include "tools/cli/access_prompt.h"
 #include "tools/cli/describe.h"
@@ -10,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#define TOKEN_FILE_MAX_BYTES 4096
 #define LOGIN_PREFIX "bhl_"
 
 static int open_as_stranger(struct bh_admin *admin, const struct bh_call *call, json_t **body,
@@ -50,14 +52,14 @@ static int check_token_file(const struct bh_settings *settings, struct bh_error 
 static int prepare_token_file(const char *path, struct bh_error *error)
 {
     g_autofree char *old = NULL;
-    if (g_file_get_contents(path, &old, NULL, NULL) && *g_strstrip(old) &&
-        !g_str_has_prefix(old, LOGIN_PREFIX))
+    int rc = bh_text_load(path, TOKEN_FILE_MAX_BYTES, &old, NULL);
+    if (rc == -EINVAL || rc == -EFBIG || (rc == 0 && *old && !g_str_has_prefix(old, LOGIN_PREFIX)))
         return bh_fail(error, -EEXIST,
                        "%s holds something other than a login: move it, or choose another "
                        "token_file",
                        path);
     g_autofree char *directory = g_path_get_dirname(path);
-    int rc = bh_directory_make(directory, 0700, error);
+    rc = bh_directory_make(directory, 0700, error);
     if (rc == 0 && access(directory, W_OK) < 0)
         return bh_fail(error, -EACCES, "cannot write in %s: %m; choose another token_file",
                        directory);
@@ -120,8 +122,8 @@ int bh_run_logout(const struct bh_call *call, struct bh_error *error)
         return rc;
     const char *path = admin.settings.token_file;
     g_autofree char *token = NULL;
-    if (!g_file_get_contents(path, &token, NULL, NULL) ||
-        !g_regex_match_simple("^" LOGIN_PREFIX "[0-9a-f]+$", g_strstrip(token), G_REGEX_RAW, 0))
+    if (bh_text_load(path, TOKEN_FILE_MAX_BYTES, &token, NULL) < 0 ||
+        !g_regex_match_simple("^" LOGIN_PREFIX "[0-9a-f]+$", token, G_REGEX_RAW, 0))
         return bh_fail(error, -ENOENT,
                        "%s holds no login: to end a token, use 'bulkhead token revoke'", path);
     bh_rest_show_token(&admin, token);

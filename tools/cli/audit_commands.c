@@ -1,3 +1,4 @@
+#include "common/text.h"
 #include "tools/cli/audit_verify.h"
 #include "tools/cli/command_table.h"
 #include "tools/cli/describe.h"
@@ -212,14 +213,13 @@ static int load_key(const char *given, uint8_t key[BH_AUDIT_PUBLIC_KEY_BYTES],
 {
     if (bh_audit_unhex(given, key, BH_AUDIT_PUBLIC_KEY_BYTES))
         return 0;
-    FILE *file = fopen(given, "re");
-    if (!file)
-        return bh_fail(error, -ENOENT, "cannot read %s: %m; save `bulkhead audit key` there",
-                       given);
-    char bytes[KEY_FILE_MAX_BYTES + 1];
-    bytes[fread(bytes, 1, KEY_FILE_MAX_BYTES, file)] = '\0';
-    fclose(file);
-    char *text = g_strstrip(g_str_has_prefix(bytes, BH_UTF8_MARK) ? bytes + 3 : bytes);
+    g_autofree char *text = NULL;
+    int rc = bh_text_load(given, KEY_FILE_MAX_BYTES, &text, error);
+    if (rc == -ENOENT)
+        return bh_fail(error, rc, "cannot read %s: %s; save `bulkhead audit key` there", given,
+                       g_strerror(ENOENT));
+    if (rc < 0)
+        return rc;
     g_autoptr(json_t) object = json_loads(text, 0, NULL);
     if (bh_audit_unhex(object ? bh_text_of(object, "public_key") : text, key,
                        BH_AUDIT_PUBLIC_KEY_BYTES))

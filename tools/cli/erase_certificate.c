@@ -1,4 +1,5 @@
 /* Saving an erasure's certificate, and checking one with no realm at hand. */
+#include "common/text.h"
 #include "tools/cli/erase.h"
 
 #include "mds/realm/erase_format.h"
@@ -71,29 +72,12 @@ int bh_erase_parse_certificate(const char *text, size_t length, json_t **certifi
     return 0;
 }
 
-static int read_file(const char *path, size_t most_bytes, GString *text, struct bh_error *error)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return bh_fail(error, -EIO, "cannot read %s: %m; check the path", path);
-    char piece[4096];
-    while (text->len <= most_bytes && !feof(file) && !ferror(file))
-        g_string_append_len(text, piece, (gssize)fread(piece, 1, sizeof piece, file));
-    int rc = ferror(file) ? bh_fail(error, -EIO, "cannot read %s: %m; check the path", path) : 0;
-    fclose(file);
-    if (rc == 0 && text->len > most_bytes)
-        return bh_fail(error, -EFBIG, "%s has more than %zu bytes: check the path", path,
-                       most_bytes);
-    return rc;
-}
-
 static int check_signer(const char *path, const char *signer, struct bh_error *error)
 {
-    g_autoptr(GString) text = g_string_new(NULL);
-    int rc = read_file(path, KEY_FILE_MAX_BYTES, text, error);
+    g_autofree char *trusted = NULL;
+    int rc = bh_text_load(path, KEY_FILE_MAX_BYTES, &trusted, error);
     if (rc < 0)
         return rc;
-    const char *trusted = g_strstrip(text->str);
     if (!decode(trusted, (uint8_t[crypto_sign_PUBLICKEYBYTES]){0}, crypto_sign_PUBLICKEYBYTES))
         return bh_fail(error, -EINVAL, "%s is no public key: get one with `bulkhead audit key`",
                        path);
@@ -129,12 +113,12 @@ static void summarize(const json_t *statement)
 int bh_run_erasure_verify(const struct bh_call *call, struct bh_error *error)
 {
     const char *path = bh_call_argument(call, 0);
-    g_autoptr(GString) text = g_string_new(NULL);
-    int rc = read_file(path, CERTIFICATE_MAX_BYTES, text, error);
+    g_autofree char *text = NULL;
+    int rc = bh_text_load(path, CERTIFICATE_MAX_BYTES, &text, error);
     if (rc < 0)
         return rc;
     g_autoptr(json_t) certificate = NULL;
-    rc = bh_erase_parse_certificate(text->str, text->len, &certificate, error);
+    rc = bh_erase_parse_certificate(text, strlen(text), &certificate, error);
     if (rc < 0)
         return bh_fail(error, rc, "%s: %s", path, error->text);
     const char *signer = bh_text_of(certificate, "public_key");

@@ -1,8 +1,12 @@
 #include "tools/cli/files.h"
 
+#include "common/text.h"
+
 #include <glib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#define CONFIG_MAX_BYTES (64 << 10)
 
 bool bh_file_exists(const char *path)
 {
@@ -43,13 +47,12 @@ bool bh_directory_is_empty(const char *path, const char *ignored_prefix)
 int bh_file_set_key(const char *path, const char *key, const char *value, struct bh_error *error)
 {
     g_autofree char *old = NULL;
-    g_autoptr(GError) problem = NULL;
-    if (!g_file_get_contents(path, &old, NULL, &problem))
-        return bh_fail(error, -EIO, "%s; check its permissions", problem->message);
+    int rc = bh_text_load(path, CONFIG_MAX_BYTES, &old, error);
+    if (rc < 0)
+        return rc;
     g_autofree char *pattern = g_strdup_printf("^[ \\t]*%s[ \\t]*[=:].*\\n?", key);
     g_autoptr(GRegex) line = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_CASELESS, 0, NULL);
-    g_autofree char *rest = g_regex_replace_literal(line, g_utf8_validate(old, -1, NULL) ? old : "",
-                                                    -1, 0, "", 0, NULL);
+    g_autofree char *rest = g_regex_replace_literal(line, old, -1, 0, "", 0, NULL);
     if (!rest || !*rest)
         return bh_fail(error, -EINVAL, "%s is damaged: undo any change to it", path);
     g_autofree char *text = g_strdup_printf("%s\n%s = %s\n", g_strchomp(rest), key, value);

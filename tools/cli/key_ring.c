@@ -1,5 +1,6 @@
 /* Where a command gets a key file's passphrase. */
 #include "client/crypto/guard.h"
+#include "common/text.h"
 #include "tools/cli/volume_key.h"
 
 #include <fcntl.h>
@@ -45,6 +46,9 @@ static int ask_once(const char *prompt, const char *path, struct bh_secret **sec
         return bh_fail(error, -EINVAL, "that is no passphrase: type 1 to %d bytes, then Enter",
                        BH_SECRET_MAX_BYTES);
     line->length = (size_t)length - 1;
+    /* Else a key could get a passphrase that no file can hold. */
+    if (bh_text_secret("the terminal", "passphrase", line->text, &line->length, error) < 0)
+        return -EINVAL;
     *secret = g_steal_pointer(&line);
     return 0;
 }

@@ -1,23 +1,28 @@
 #include "tools/cli/rest_identity.h"
 
+#include "common/text.h"
 #include "tools/cli/https.h"
 #include "tools/cli/report.h"
 
 #include <openssl/pem.h>
-#include <stdio.h>
 #include <string.h>
 
 #define TOKEN_VARIABLE "BULKHEAD_TOKEN"
 #define TOKEN_MAX_BYTES 1024
+#define TEXT_MAX_BYTES (64 << 10)
 
 static int read_certificate(const char *path, char **certificate, struct bh_error *error)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return bh_fail(error, -EIO, "cannot read %s: %m; copy the realm's authority.pem there",
-                       path);
-    X509 *parsed = PEM_read_X509(file, NULL, NULL, "");
-    fclose(file);
+    g_autofree char *saved = NULL;
+    int rc = bh_text_load(path, TEXT_MAX_BYTES, &saved, error);
+    if (rc == -ENOENT)
+        return bh_fail(error, -EIO, "cannot read %s: %s; copy the realm's authority.pem there",
+                       path, g_strerror(ENOENT));
+    if (rc < 0)
+        return rc;
+    BIO *source = BIO_new_mem_buf(saved, -1);
+    X509 *parsed = PEM_read_bio_X509(source, NULL, NULL, "");
+    BIO_free(source);
     if (!parsed)
         return bh_fail(error, -EINVAL,
                        "%s is not a certificate: copy the realm's authority.pem there", path);
@@ -50,10 +55,12 @@ static int take_token(const char *source, const char *text, char **token, struct
     g_autofree char *word = g_strstrip(g_strdup(text));
     bool valid = *word && strlen(text) <= TOKEN_MAX_BYTES;
     for (const char *at = word; *at; at++)
-        valid &= g_ascii_isgraph(*at);
+        valid &= g_ascii_isgraph(*at) && !strchr("\"'", *at);
     if (!valid)
         return bh_fail(error, -EINVAL,
-                       "%s does not hold a token: put one there, or run 'bulkhead login'", source);
+                       "%s does not hold a token: put one there, alone and without quotes, or run "
+                       "'bulkhead login'",
+                       source);
     *token = g_steal_pointer(&word);
     return 0;
 }
@@ -69,15 +76,13 @@ static int find_token(const struct bh_settings *settings, char **token, struct b
         return 0;
     if (is_given || !settings->token_file)
         return take_token("$" TOKEN_VARIABLE, is_given ? given : "", token, error);
-    FILE *file = fopen(settings->token_file, "re");
-    if (!file)
+    g_autofree char *text = NULL;
+    int rc = bh_text_load(settings->token_file, TEXT_MAX_BYTES, &text, error);
+    if (rc == -ENOENT)
         return bh_fail(error, -EACCES,
-                       "cannot read %s: %m; put a token there, or run 'bulkhead login'",
-                       settings->token_file);
-    char text[TOKEN_MAX_BYTES + 2];
-    text[fread(text, 1, sizeof text - 1, file)] = '\0';
-    fclose(file);
-    return take_token(settings->token_file, text, token, error);
+                       "cannot read %s: %s; put a token there, or run 'bulkhead login'",
+                       settings->token_file, g_strerror(ENOENT));
+    return rc < 0 ? rc : take_token(settings->token_file, text, token, error);
 }
 
 int bh_rest_prepare(struct bh_admin *admin, struct bh_error *error)

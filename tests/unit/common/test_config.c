@@ -58,7 +58,21 @@ static const char *const refusals[][2] = {
     {"name = a\njust words\n", "line 2: write this line as"},
     {"name =\n", "line 1: name has no value"},
     {"name = \"a\"\n", "without quotes"},
-    {"[main]\nname = a\n", "remove [main]"},
+    {"[main]\nname = a\n", "line 1: this file has no sections"},
+    {"name = a\n  [::1]:7400\n", "line 2: this file has no sections"},
+    {"# old\rname = a\rnmae = b\r", "line 3: unknown key 'nmae'"},
+    {"name = \u201ca\u201d\n", "without quotes"},
+    {"name =# none\n", "has no value"},
+    {"name == a\n", "with one '='"},
+    {"name = a,\n  b\n", "line 1: the value of name ends with ','"},
+    {"name = a \\\n  b\n", "ends with '\\'"},
+    {"name = a\u00a0# why\n", "U+00A0"},
+    {"name = a\ntarget = ~/x\n", "line 2: ~ and variables"},
+    {"name = a\ntarget = /home/$USER\n", "line 2: ~ and variables"},
+    {"name = a\ntarget = /x, /y\n", "one path a line"},
+    {"name = a\ntarget = /x // why\n", "comments start with #"},
+    {"target = /x\ntarget = /x/\nname = a\n", "line 2: this names the target /x twice"},
+    {"name = a\n# caf\xe9\n", "line 2: this is not UTF-8"},
     {"name = a\nlimit = 2G\n", "limit must be at most"},
     {"name = a\nlimit = 1,5M\n", "'1,5M' is not a size"},
     {"limit = 1M\n", "lacks the key name"},
@@ -71,6 +85,20 @@ START_TEST(names_the_cause_of_a_refusal)
     ck_assert_int_lt(load(refusals[_i][0], &values), 0);
     ck_assert_msg(strstr(values.error.text, refusals[_i][1]), "%s", values.error.text);
     clear(&values);
+}
+
+START_TEST(what_it_can_hold_comes_back)
+{
+    static const char *const values[] = {"/a b", "/a#b", "/a,b",  "/a #b", "/a ;b", " /a", "/a ",
+                                         "/a,",  "/a\n", "/a /b", "/\xe9", "/$a",   "",    "'/a'"};
+    for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
+        g_autofree char *text = g_strdup_printf("name = a\ntarget = %s\n", values[i]);
+        struct values read;
+        bool same = load(text, &read) == 0 && g_str_equal(read.targets->pdata[0], values[i]);
+        ck_assert_msg(bh_config_can_hold(values[i]) == same, "%s", values[i]);
+        ck_assert(same == (i < 3));
+        clear(&read);
+    }
 }
 
 START_TEST(sizes_are_binary)
@@ -98,5 +126,6 @@ void bh_unit_tests(TCase *tests)
 {
     tcase_add_test(tests, reads_a_file_as_people_save_it);
     tcase_add_loop_test(tests, names_the_cause_of_a_refusal, 0, G_N_ELEMENTS(refusals));
+    tcase_add_test(tests, what_it_can_hold_comes_back);
     tcase_add_test(tests, sizes_are_binary);
 }
