@@ -316,12 +316,13 @@ int bh_authority_issue_for(const struct bh_authority *authority, enum bh_role ro
     return 0;
 }
 
-void bh_authority_issue_web(const struct bh_authority *authority, const char *const *hosts,
-                            char **key, char **certificate)
+static void issue_for_hosts(const struct bh_authority *authority, const char *name,
+                            const char *usage, const char *const *hosts, char **key,
+                            char **certificate)
 {
     g_autoptr(EVP_PKEY) pair = new_key();
     X509 *issuer = authority->certificate;
-    g_autoptr(X509) issued = new_certificate(pair, "api", "api", issuer);
+    g_autoptr(X509) issued = new_certificate(pair, name, name, issuer);
     GENERAL_NAMES *names = GENERAL_NAMES_new();
     for (; *hosts; hosts++)
         bh_assert(sk_GENERAL_NAME_push(
@@ -335,7 +336,7 @@ void bh_authority_issue_web(const struct bh_authority *authority, const char *co
     add_extension(issued, issuer, NID_basic_constraints, "critical,CA:FALSE");
     add_extension(issued, issuer, NID_key_usage, "critical,digitalSignature");
     add_extension(issued, issuer, NID_authority_key_identifier, "keyid");
-    add_extension(issued, issuer, NID_ext_key_usage, "serverAuth");
+    add_extension(issued, issuer, NID_ext_key_usage, usage);
     bh_assert(X509_sign(issued, authority->key, EVP_sha256()) > 0);
     *certificate = certificate_to_pem(issued);
     g_autoptr(BIO) pem = BIO_new(BIO_s_secmem());
@@ -343,6 +344,18 @@ void bh_authority_issue_web(const struct bh_authority *authority, const char *co
     char *data;
     long length = BIO_get_mem_data(pem, &data);
     *key = g_strndup(data, (size_t)length);
+}
+
+void bh_authority_issue_web(const struct bh_authority *authority, const char *const *hosts,
+                            char **key, char **certificate)
+{
+    issue_for_hosts(authority, "api", "serverAuth", hosts, key, certificate);
+}
+
+void bh_authority_issue_etcd(const struct bh_authority *authority, const char *const *hosts,
+                             char **key, char **certificate)
+{
+    issue_for_hosts(authority, "etcd", "serverAuth,clientAuth", hosts, key, certificate);
 }
 
 int bh_authority_write_credential(const struct bh_authority *authority, enum bh_role role,

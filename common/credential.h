@@ -67,6 +67,9 @@ int bh_public_key_check(const uint8_t *public_key, size_t length, struct bh_erro
 /* A new key and an HTTPS certificate, both PEM, for names and IP addresses. It has no role. */
 void bh_authority_issue_web(const struct bh_authority *authority, const char *const *hosts,
                             char **key, char **certificate);
+/* The same, good for a client too. etcd trusts all that its authority signs: give it its own. */
+void bh_authority_issue_etcd(const struct bh_authority *authority, const char *const *hosts,
+                             char **key, char **certificate);
 /* For whoever holds the authority: makes a key pair, certifies it and writes the credential. */
 int bh_authority_write_credential(const struct bh_authority *authority, enum bh_role role,
                                   const char *name, const char *path, struct bh_error *error);
