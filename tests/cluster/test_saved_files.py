@@ -96,7 +96,7 @@ def check_token_files(realm, workspace):
     config, token, authority = (workspace / name for name in ("config", "token", "authority.pem"))
     address = realm.json("mds", "list")[0]["address"]
     config.write_text(f"mds = {address}\ntoken_file = token\nauthority = authority.pem\n")
-    token.write_text(realm.json("token", "create", "--role", "viewer")["secret"])
+    token.write_text(realm.json("token", "create", "--role", "operator")["secret"])
     authority.write_text((realm.directory / "authority.pem").read_text())
     for path in token, authority:
         mangle(path)
