@@ -211,12 +211,15 @@ void bh_cache_trim(struct bh_client *client)
         struct bh_name *name = g_queue_peek_head(&cache->name_order);
         if (!inode)
             break;
-        if (name && name->used_tick < inode->used_tick) {
-            skips += !bh_directory_trim(name, now_ms);
-        } else if (!trim_inode(inode, now_ms)) {
-            touch(inode);
-            skips++;
+        bool is_name = name && name->used_tick < inode->used_tick;
+        uint64_t tick = is_name ? name->used_tick : inode->used_tick;
+        if (is_name ? bh_directory_trim(name, now_ms) : trim_inode(inode, now_ms)) {
+            cache->trimmed_tick = MAX(cache->trimmed_tick, tick);
+            continue;
         }
+        if (!is_name)
+            touch(inode);
+        skips++;
     }
 }
 

@@ -58,6 +58,7 @@ struct bh_inode {
     struct bh_page_drop *page_drop; /* under way */
     GSList *page_uses;              /* of the calls under way */
     bool paged;                     /* the outer cache may hold pages */
+    _Atomic bool warm;              /* and readers are to use them, until they are dropped */
     bool stores_allowed;            /* by a plan, since they were last dropped */
     bool contended;
     bool busy;          /* the MDS is carrying out an op on it for us */

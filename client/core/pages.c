@@ -100,6 +100,7 @@ static void run_drop(void *job, void *client)
     if (drop != inode->page_drop)
         return;
     inode->paged = inode->stores_allowed = false;
+    inode->warm = false;
     inode->page_drop = NULL;
     bh_wake_keeper(client);
     bh_wake_all(client);

@@ -55,7 +55,8 @@ struct bh_cache {
     GQueue inode_order; /* least recently used first */
     GQueue name_order;  /* likewise */
     uint64_t tick;
-    uint64_t bytes; /* an estimate */
+    uint64_t trimmed_tick; /* the latest use of anything that was trimmed */
+    uint64_t bytes;        /* an estimate */
     uint64_t limit_bytes;
     uint64_t trimmed_names; /* whose hashes are kept, beyond `bytes` */
 };

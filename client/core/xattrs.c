@@ -1,6 +1,7 @@
 /* The calls on extended attributes. */
 #include "client/core/acl.h"
 #include "client/core/acquire.h"
+#include "client/core/mount_xattrs.h"
 #include "client/core/past.h"
 #include "client/core/submit.h"
 #include "client/core/write_once.h"
@@ -39,6 +40,8 @@ ssize_t bh_client_getxattr(struct bh_client *client, struct bh_caller *caller, u
 {
     if (g_str_equal(name, "system.bulkhead.place"))
         return describe_place(client, ino, value);
+    if (bh_mount_xattrs_has(name))
+        return bh_mount_xattrs_get(client, ino, name, value);
     if (!is_supported(name))
         return -EOPNOTSUPP;
     BH_LOCKED(client);

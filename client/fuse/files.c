@@ -1,4 +1,5 @@
 /* The kernel's requests on open files. */
+#include "client/core/mount_xattrs.h"
 #include "client/fuse/device.h"
 #include "client/fuse/request.h"
 
@@ -22,8 +23,9 @@ void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
     file->fh = (uintptr_t)handle;
     bool writes_once =
         (file->flags & O_ACCMODE) == O_RDWR && bh_client_is_write_once(mount->client);
-    file->direct_io = mount->kernel || writes_once ||
-                      (mount->maps_direct_files && !(file->flags & OPEN_FOR_EXEC)) ||
+    /* Mapping a direct handle would empty the cache that `bulkhead warm` has filled. */
+    bool wants_pages = (file->flags & OPEN_FOR_EXEC) || bh_handle_is_warm(handle);
+    file->direct_io = mount->kernel || writes_once || (mount->maps_direct_files && !wants_pages) ||
                       (file->flags & O_ACCMODE) == O_WRONLY ||
                       (file->flags & (O_DIRECT | O_APPEND));
 }
