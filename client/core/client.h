@@ -23,6 +23,7 @@
 
 struct bh_client;
 struct bh_handle;
+struct bh_ledger;
 struct bh_listing;
 
 /* On whose behalf a call is made. */
@@ -62,6 +63,7 @@ struct bh_client_options {
     struct bh_outer_cache outer;
     struct bh_outer_store outer_store; /* all zero if there is none */
     struct bh_tally *tally;            /* may be NULL */
+    struct bh_ledger *ledger;          /* likewise; see succession.h */
 };
 
 /* What `options` points to must outlive the client. */
@@ -129,6 +131,7 @@ struct bh_listed {
 /* Returns false if it has no room for the entry. May clear `described`. Must not call the core. */
 typedef bool bh_list_fn(void *context, struct bh_listed *entry);
 
+/* NULL if too many files are open. */
 struct bh_listing *bh_client_open_listing(struct bh_client *client, uint64_t ino);
 void bh_client_close_listing(struct bh_client *client, struct bh_listing *listing);
 /* Gives some entries from `cookie` on, 0 being the start, and none only at the end. */

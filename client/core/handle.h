@@ -12,6 +12,8 @@ struct bh_handle {
     bool began_empty;        /* the file was, when this was opened */
     _Atomic uint32_t losses; /* the inode's count when this was opened */
     GArray *lock_holders;    /* of Bh__Lock: who has locked through it; may be NULL */
+    uint64_t id;             /* in the ledger, or 0 */
+    uint32_t holder_records; /* likewise: the first of a chain */
     pthread_mutex_t streams_lock;
     struct bh_streams streams;
 };

@@ -45,6 +45,9 @@ struct bh_inode {
     uint64_t plain_xattr_version; /* 1 + the version known to hold no file capability */
 
     uint32_t opens;
+    uint32_t handles;        /* of those, the real ones */
+    uint32_t pages_record;   /* in the ledger, or 0 */
+    uint32_t lock_records;   /* likewise: the first of a chain */
     uint32_t mappable_opens; /* opened for reading and writing */
     struct bh_lock_set locks;
     _Atomic uint32_t losses; /* times that writes or locks were lost; older handles fail */

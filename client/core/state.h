@@ -31,7 +31,8 @@ struct bh_session {
     uint64_t evictions;         /* work that began before the last one is void */
     uint64_t last_serial;
     uint64_t last_request;
-    uint64_t process; /* tells this run from others of its instance */
+    uint64_t process;    /* tells this run from others of its instance */
+    uint64_t generation; /* of the mount's daemons */
     uint64_t map_epoch;
     struct bh_term term;
     uint64_t heartbeat_id; /* the unanswered one, or 0 */
@@ -132,6 +133,8 @@ struct bh_client {
     struct bh_client_options options;
     uint8_t lineage[16]; /* a digest of the realm's id and the volume's last restore */
     uint64_t family;
+    uint64_t volume;
+    uint64_t snapshot;
     uint32_t payload_bytes; /* plaintext in a unit */
     bool root_squash;
     uint64_t retention_sec; /* unless 0, the volume is write-once */
@@ -158,6 +161,9 @@ struct bh_client {
     struct bh_opens opens;
     struct bh_stager stager;
     struct bh_past *past;
+    struct bh_ledger *ledger; /* NULL if there is none, or it is still a predecessor's */
+    GArray *heirlooms;        /* of Bh__Lease: a predecessor's, until the MDS has described them */
+    bool retiring;            /* the outer cache is given nothing to keep */
 
     GQueue handles;
     GQueue listings;

@@ -150,14 +150,30 @@ struct bh_tenant_client *bh_clients_add(struct bh_family *family, struct bh_memb
     return client;
 }
 
-void bh_clients_rename(struct bh_family *family, struct bh_tenant_client *client,
-                       const Bh__Join *identity)
+static void commit_identity(struct bh_family *family, struct bh_tenant_client *client,
+                            const Bh__Join *identity, const char *reason)
 {
     Bh__Join *copy = put_identity(family, client->id, identity);
     bh__join__free_unpacked(client->identity, NULL);
     client->identity = copy;
     bh_family_commit(family);
-    bh_trail_client(family, client, "mount", "it came back with another credential or address");
+    bh_trail_client(family, client, "mount", reason);
+}
+
+void bh_clients_rename(struct bh_family *family, struct bh_tenant_client *client,
+                       const Bh__Join *identity)
+{
+    commit_identity(family, client, identity, "it came back with another credential or address");
+}
+
+void bh_clients_succeed(struct bh_family *family, struct bh_tenant_client *client,
+                        const Bh__Join *identity)
+{
+    bh_clients_close_chunks(family, client, UINT64_MAX);
+    client->progress = (struct bh_progress_record){.lease_ms = client->progress.lease_ms};
+    bh_clients_save(family, client);
+    commit_identity(family, client, identity, "a new daemon took the mount over");
+    family->wants_sweep = true;
 }
 
 static bool valid_ranges(const struct bh_id_ranges *ranges, uint64_t size, uint64_t next)

@@ -18,6 +18,9 @@ struct bh_tenant_client *bh_clients_add(struct bh_family *family, struct bh_memb
 /* It has come back under another identity. */
 void bh_clients_rename(struct bh_family *family, struct bh_tenant_client *client,
                        const Bh__Join *identity);
+/* Another daemon goes on with its leases and locks, but with none of its ids or sequences. */
+void bh_clients_succeed(struct bh_family *family, struct bh_tenant_client *client,
+                        const Bh__Join *identity);
 /* Puts its progress into the change under way. */
 void bh_clients_save(struct bh_family *family, const struct bh_tenant_client *client);
 

@@ -8,6 +8,7 @@
 #include "mds/family/kin.h"
 #include "mds/family/quota.h"
 #include "mds/family/trail.h"
+#include "mds/family/view.h"
 #include "mds/flow_volume.h"
 #include "mds/store/files.h"
 
@@ -159,6 +160,7 @@ static Bh__Join identify(const Bh__Join *join, const struct bh_session *session,
     identity.host = join->host;
     identity.mount_point = join->mount_point;
     identity.pid = join->pid;
+    identity.generation = join->generation;
     identity.read_only =
         join->read_only || session->snapshot || (credential && credential->read_only);
     identity.volume = session->volume;
@@ -185,9 +187,13 @@ static int find_returner(struct bh_family *family, struct bh_served_call *call, 
         return bh_fail(&call->error, -ESHUTDOWN,
                        "the MDS evicted this client; uncommitted changes are lost");
     }
+    if (identity->generation < known->generation)
+        return bh_fail(&call->error, -EALREADY, "a later daemon has taken this mount over");
     identity->read_only = known->read_only;
-    if (!g_str_equal(known->actor, identity->actor) ||
-        !g_str_equal(known->address, identity->address))
+    if (identity->generation > known->generation)
+        bh_clients_succeed(family, *client, identity);
+    else if (!g_str_equal(known->actor, identity->actor) ||
+             !g_str_equal(known->address, identity->address))
         bh_clients_rename(family, *client, identity);
     bh_quota_hold(family, *client, join->held_bytes, join->held_inodes);
     return 0;
@@ -290,8 +296,25 @@ static int reassert_page(struct bh_family *family, struct bh_tenant_client *clie
     return 0;
 }
 
-int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
-                      Bh__Reply *reply G_GNUC_UNUSED)
+static int describe_page(struct bh_family *family, struct bh_tenant_client *client,
+                         const Bh__Reassert *page, Bh__Reply *reply)
+{
+    BH_AUTO_VIEW view = bh_view_start(family, client->member, reply);
+    int result = 0;
+    while (!result && reply->view->end < page->n_leases && bh_view_has_room(&view)) {
+        const Bh__Lease *lease = page->leases[reply->view->end++];
+        struct bh_grant kept = {.mode = lease->mode, .serial = lease->serial};
+        struct bh_inode inode;
+        result = bh_volume_get_inode(&client->member->volume, lease->ino, &inode);
+        if (!result)
+            result = bh_view_add_inode(&view, &inode, kept, BH_VIEW_OTHER_INLINE_EXTENTS);
+        else if (result == -ESTALE)
+            result = 0;
+    }
+    return result;
+}
+
+int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)
 {
     struct bh_tenant_client *client = call->client;
     if (!client->reasserting)
@@ -301,6 +324,8 @@ int bh_serve_reassert(struct bh_family *family, struct bh_served_call *call,
         bh_clients_end(family, client, "it reasserted what it cannot hold");
         return -ESHUTDOWN;
     }
+    if (!result && call->request->reassert->describe)
+        result = describe_page(family, client, call->request->reassert, reply);
     if (result || !call->request->reassert->last)
         return result;
     GArray *locks = client->reasserted_locks;
