@@ -133,7 +133,16 @@ int bh_channel_establish(struct bh_channel *channel, struct bh_error *error)
         return unreachable(channel->address, bh_tls_failure(channel->tls), error);
     if (peer.role != BH_ROLE_MDS)
         return untrusted(channel->address, "its certificate is not an MDS's", error);
-    return 0;
+    const struct bh_greeting *greeting = bh_channel_greeting(channel);
+    if (greeting->version)
+        return 0;
+    g_autofree char *mds = g_strconcat("the MDS at ", channel->address, NULL);
+    return bh_versions_refuse(mds, greeting->offer, "this program", bh_this_release.control, error);
+}
+
+const struct bh_greeting *bh_channel_greeting(const struct bh_channel *channel)
+{
+    return bh_tls_greeting(channel->tls);
 }
 
 struct pollfd bh_channel_interest(struct bh_channel *channel)

@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "common/frame.h"
+#include "common/greeting.h"
 #include "proto/control.pb-c.h"
 
 #include <poll.h>
@@ -12,7 +13,8 @@ struct bh_channel;
 
 /*
  * `credential_path` is a PEM file: a private key, its certificate and the realm's. Fails with
- * -EHOSTUNREACH when trying again may help, and with another code when it will not.
+ * -EHOSTUNREACH when trying again may help, and with another code when it will not:
+ * -EPROTONOSUPPORT if the two ends have no protocol version in common.
  */
 int bh_channel_connect(const char *address, const char *credential_path, int timeout_ms,
                        struct bh_channel **channel, struct bh_error *error);
@@ -25,6 +27,8 @@ int bh_channel_open(const char *address, const char *credential_path, struct bh_
 int bh_channel_establish(struct bh_channel *channel, struct bh_error *error);
 /* What to poll for before establishing again, or before receiving again after -ETIMEDOUT. */
 struct pollfd bh_channel_interest(struct bh_channel *channel);
+/* Once it is established: the MDS's release, and the protocol version in use. */
+const struct bh_greeting *bh_channel_greeting(const struct bh_channel *channel);
 bool bh_channel_same_peer(const struct bh_channel *first, const struct bh_channel *second);
 
 /*

@@ -89,6 +89,7 @@ static void gather_requests(struct tcp_link *link, struct gather *gather)
          entry = entry->next) {
         struct bh_transfer *transfer = entry->data;
         if (!transfer->request.sequence) {
+            transfer->request.version = htole16(link->base.version);
             transfer->request.sequence = htole64(++link->sequence);
             bh_request_sign(&transfer->request, link->hello.nonce, transfer->secret);
         }
@@ -186,7 +187,7 @@ static int account_received(struct tcp_link *link, size_t length, GQueue *done,
         return 0;
     link->header_bytes = 0;
     if (!link->base.greeted) {
-        int rc = bh_hello_check(&link->hello, link->node, error);
+        int rc = bh_link_take_hello(&link->base, &link->hello, link->node, error);
         link->base.greeted = rc == 0;
         return rc;
     }

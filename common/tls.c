@@ -27,6 +27,8 @@ struct bh_tls {
     struct buffer backlog; /* ciphertext */
     const char *failure;
     bool awaits_preface;
+    struct bh_wire_greeting own;
+    struct bh_greeting greeting; /* the other end's */
 };
 
 static size_t buffer_length(const struct buffer *buffer)
@@ -87,6 +89,27 @@ static void *make_backlog_method(void *unused)
     return method;
 }
 
+/* The greetings ride on the handshake, which authenticates them, and so cost no round trip. */
+static int add_greeting(SSL *ssl, unsigned type G_GNUC_UNUSED, unsigned message G_GNUC_UNUSED,
+                        const unsigned char **data, size_t *length, X509 *certificate G_GNUC_UNUSED,
+                        size_t depth G_GNUC_UNUSED, int *alert G_GNUC_UNUSED,
+                        void *context G_GNUC_UNUSED)
+{
+    const struct bh_tls *tls = SSL_get_app_data(ssl);
+    *data = (const unsigned char *)&tls->own;
+    *length = sizeof tls->own;
+    return 1;
+}
+
+static int take_greeting(SSL *ssl, unsigned type G_GNUC_UNUSED, unsigned message G_GNUC_UNUSED,
+                         const unsigned char *data, size_t length, X509 *certificate G_GNUC_UNUSED,
+                         size_t depth G_GNUC_UNUSED, int *alert, void *context G_GNUC_UNUSED)
+{
+    struct bh_tls *tls = SSL_get_app_data(ssl);
+    *alert = SSL_AD_DECODE_ERROR;
+    return bh_greeting_parse(data, length, &tls->greeting);
+}
+
 SSL_CTX *bh_tls_context_new(const struct bh_credential *credential)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_method());
@@ -104,6 +127,9 @@ SSL_CTX *bh_tls_context_new(const struct bh_credential *credential)
     SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD_BYTES);
+    bh_assert(SSL_CTX_add_custom_ext(context, BH_GREETING_EXTENSION,
+                                     SSL_EXT_CLIENT_HELLO | SSL_EXT_TLS1_3_ENCRYPTED_EXTENSIONS,
+                                     add_greeting, NULL, NULL, take_greeting, NULL));
     return context;
 }
 
@@ -124,10 +150,12 @@ struct bh_tls *bh_tls_new(SSL_CTX *context, int fd, bool accepting)
     struct bh_tls *tls = g_new0(struct bh_tls, 1);
     tls->fd = fd;
     tls->failure = "no failure";
+    tls->own = bh_greeting_own();
+    tls->greeting = bh_greeting_absent();
     tls->ssl = SSL_new(context);
     BIO *in = BIO_new_socket(fd, BIO_NOCLOSE);
     BIO *out = BIO_new(g_once(&method, make_backlog_method, NULL));
-    bh_assert(tls->ssl && in && out);
+    bh_assert(tls->ssl && in && out && SSL_set_app_data(tls->ssl, tls));
     BIO_set_data(out, &tls->backlog);
     BIO_set_init(out, 1);
     SSL_set_bio(tls->ssl, in, out);
@@ -217,6 +245,11 @@ int bh_tls_handshake(struct bh_tls *tls, struct bh_identity *peer)
     if (!certificate || bh_certificate_identity(certificate, peer) < 0)
         return fail(tls, -EACCES, "the certificate names no role");
     return 0;
+}
+
+const struct bh_greeting *bh_tls_greeting(const struct bh_tls *tls)
+{
+    return &tls->greeting;
 }
 
 int bh_tls_queue(struct bh_tls *tls, const void *data, size_t length)

@@ -6,6 +6,7 @@
 
 #include "common/credential.h"
 #include "common/frame.h"
+#include "common/greeting.h"
 
 #include <stdbool.h>
 
@@ -24,6 +25,8 @@ void bh_tls_free(struct bh_tls *tls);
  * -ENOPROTOOPT: the caller speaks another protocol, and nothing of it has been read.
  */
 int bh_tls_handshake(struct bh_tls *tls, struct bh_identity *peer);
+/* Final once the handshake is done. That succeeds without a common version too. */
+const struct bh_greeting *bh_tls_greeting(const struct bh_tls *tls);
 
 /* Encrypts bytes onto the backlog. */
 int bh_tls_queue(struct bh_tls *tls, const void *data, size_t length);

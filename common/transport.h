@@ -13,7 +13,7 @@
 /* One request and its reply. From submission until it comes back, the link owns all of it. */
 struct bh_transfer {
     GList entry;                    /* in one queue at a time; entry.data is the transfer */
-    struct bh_wire_request request; /* the link fills the sequence, the buffer and the MAC */
+    struct bh_wire_request request; /* the link fills version, sequence, buffer and MAC */
     const uint8_t *secret;
     void *units; /* what a WRITE sends, or where a READ lands */
     int result;  /* a bh_wire_status, or a negative errno if no reply came */
@@ -24,6 +24,7 @@ struct bh_transfer {
 struct bh_link {
     const struct bh_transport *transport;
     bool greeted;         /* the right node has said hello */
+    uint16_t version;     /* of the protocol, once it has */
     uint64_t moved_bytes; /* rises whenever the node shows life */
     uint64_t notices;     /* of BH_WIRE_HELD, so far */
 
@@ -79,8 +80,9 @@ static inline void bh_link_discard(struct bh_link *link)
         link->transport->close(link, &(GQueue)G_QUEUE_INIT);
 }
 
-/* For the transports: whether the right node has answered, in a version that this host speaks. */
-int bh_hello_check(const struct bh_wire_hello *hello, uint64_t node, struct bh_error *error);
+/* For the transports: checks that the right node has answered, and settles the link's version. */
+int bh_link_take_hello(struct bh_link *link, const struct bh_wire_hello *hello, uint64_t node,
+                       struct bh_error *error);
 /* Whether it is a well-formed BH_WIRE_HELD, which it then counts. */
 bool bh_link_take_notice(struct bh_link *link, const struct bh_wire_reply *reply);
 /* Sets the result from a reply with the transfer's sequence. False if that is malformed. */

@@ -207,13 +207,21 @@ static void tune(struct socket *socket)
 					strlen(reno));
 }
 
+/* The module speaks one version, so that is the highest in common if there is any. */
 static int check_hello(const struct bh_wire_hello *hello, u64 node)
 {
+	u16 oldest = le16_to_cpu(hello->oldest_version);
+	u16 newest = le16_to_cpu(hello->newest_version);
+
 	if (le32_to_cpu(hello->magic) != BH_WIRE_MAGIC)
 		return -EPROTO;
-	if (le16_to_cpu(hello->oldest_version) > BH_WIRE_VERSION ||
-	    le16_to_cpu(hello->newest_version) < BH_WIRE_VERSION)
+	if (oldest > BH_WIRE_VERSION || newest < BH_WIRE_VERSION) {
+		pr_warn_ratelimited(
+			"bulkhead: node %llu speaks protocol versions %u to %u, and this module speaks %u to %u: upgrade %s\n",
+			node, oldest, newest, BH_WIRE_VERSION, BH_WIRE_VERSION,
+			newest < BH_WIRE_VERSION ? "the node" : "this module");
 		return -EPROTONOSUPPORT;
+	}
 	return le64_to_cpu(hello->node) == node ? 0 : -ENXIO;
 }
 

@@ -22,6 +22,7 @@ struct bh_peer {
     struct bh_tls *tls;   /* NULL once finished */
     bool closed;
     const char *cause;
+    char *refusal;   /* what `cause` may point at */
     bool unread;     /* the listener left off with input that epoll cannot see */
     uint32_t events; /* as registered */
     uint32_t request_count;
@@ -70,6 +71,7 @@ void bh_peer_unref(struct bh_peer *peer)
     if (!g_atomic_ref_count_dec(&peer->references))
         return;
     pthread_mutex_destroy(&peer->lock);
+    g_free(peer->refusal);
     g_free(peer);
 }
 
@@ -156,14 +158,41 @@ void bh_peer_request_free(struct bh_peer *peer, Bh__Request *request)
     bh_peer_unref(peer);
 }
 
+static void refuse_locked(struct bh_peer *peer, const char *message)
+{
+    Bh__Reply refusal = BH__REPLY__INIT;
+    refusal.error = EPROTONOSUPPORT;
+    refusal.message = (char *)message;
+    size_t frame_bytes;
+    g_autofree uint8_t *packed = bh_frame_pack(&refusal.base, &frame_bytes);
+    send_locked(peer, packed, frame_bytes);
+}
+
+/* A peer that sent no greeting has not seen this end's either, and learns only from the reply. */
+static int settle_version_locked(struct bh_peer *peer)
+{
+    peer->origin.greeting = *bh_tls_greeting(peer->tls);
+    if (peer->origin.greeting.version)
+        return 0;
+    struct bh_error error;
+    int status = bh_versions_refuse("the MDS", bh_this_release.control, "the caller",
+                                    peer->origin.greeting.offer, &error);
+    peer->refusal = g_strdup(error.text);
+    refuse_locked(peer, peer->refusal);
+    close_locked(peer, peer->refusal);
+    return status;
+}
+
 int bh_peer_handshake(struct bh_peer *peer, struct bh_identity *identity)
 {
     pthread_mutex_lock(&peer->lock);
     int status = bh_tls_handshake(peer->tls, identity);
-    if (status == 0)
+    if (status == 0) {
         peer->origin.identity = *identity;
-    else if (status != -EAGAIN && status != -ENOPROTOOPT)
+        status = settle_version_locked(peer);
+    } else if (status != -EAGAIN && status != -ENOPROTOOPT) {
         close_locked(peer, bh_tls_failure(peer->tls));
+    }
     unlock(peer);
     return status;
 }
@@ -197,14 +226,8 @@ static ssize_t receive_locked(struct bh_peer *peer, const uint8_t **frame)
         return -EAGAIN;
     peer->readable = false;
     ssize_t size = bh_tls_receive(peer->tls, frame);
-    if (size == -EPROTONOSUPPORT) {
-        Bh__Reply refusal = BH__REPLY__INIT;
-        refusal.error = EPROTONOSUPPORT;
-        refusal.message = "this program speaks a newer protocol than the MDS: upgrade the MDS";
-        size_t frame_bytes;
-        g_autofree uint8_t *packed = bh_frame_pack(&refusal.base, &frame_bytes);
-        send_locked(peer, packed, frame_bytes);
-    }
+    if (size == -EPROTONOSUPPORT)
+        refuse_locked(peer, "this program speaks a newer protocol than the MDS: upgrade the MDS");
     if (size < 0 && size != -EAGAIN)
         close_locked(peer, size == -ECONNRESET ? NULL : bh_tls_failure(peer->tls));
     return size;

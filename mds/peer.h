@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/credential.h"
+#include "common/greeting.h"
 #include "proto/control.pb-c.h"
 
 #include <stdbool.h>
@@ -12,6 +13,7 @@ struct bh_peer;
 /* It never changes once the peer has made a request. */
 struct bh_peer_origin {
     struct bh_identity identity;
+    struct bh_greeting greeting;
     struct sockaddr_storage local, remote;
 };
 

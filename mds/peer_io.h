@@ -15,7 +15,7 @@
  */
 struct bh_peer *bh_peer_new(SSL_CTX *context, int fd, int epoll_fd, void *tag);
 
-/* As bh_tls_handshake. */
+/* As bh_tls_handshake; -EPROTONOSUPPORT, which the peer is told, if no version is in common. */
 int bh_peer_handshake(struct bh_peer *peer, struct bh_identity *identity);
 
 /* After -ENOPROTOOPT from that: its socket, or -1. The peer can then only be finished. */
@@ -28,5 +28,6 @@ int bh_peer_read(struct bh_peer *peer, Bh__Request **request);
 /* Asks for another event, in place of reading on until -EAGAIN. */
 void bh_peer_yield(struct bh_peer *peer);
 
-/* Closes the socket and drops the listener's reference. Returns the cause of any failure. */
+/* Closes the socket and drops the listener's reference. Returns the cause of any failure, which
+ * lasts as long as the peer. */
 const char *bh_peer_finish(struct bh_peer *peer);

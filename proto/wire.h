@@ -1,9 +1,11 @@
 /*
  * The data plane: fixed little-endian headers, fit for kernel code to include.
  *
- * The server opens a connection with a hello. The client then sends requests, and the server
- * answers each one, in any order. A WRITE request and a good READ or LIST reply are followed by
- * their body: unit_count checksums (__le32), then unit_count units.
+ * The server opens a connection with a hello, which offers a range of versions. The client takes
+ * the highest that it speaks too, and sends requests of that version. The server answers each one,
+ * in any order and in its version. A WRITE request and a good READ or LIST reply are followed by
+ * their body: unit_count checksums (__le32), then unit_count units. An op that is added without a
+ * new version has no body in its request, so that an older server can refuse it and go on.
  *
  * Over RDMA the hello comes with the acceptance, and each request and reply is one SEND. The body
  * lies in the client's buffer, which the server reads, or writes before it replies.
@@ -66,8 +68,10 @@ enum bh_wire_status {
      * empty SEND once that is posted again. Until then the node sends no other.
      */
     BH_WIRE_HELD = 11,
+    BH_WIRE_UNSUPPORTED = 12, /* the node does not know the op */
 };
 
+/* The same in every version. */
 struct bh_wire_hello {
     __le32 magic;
     __le16 oldest_version;

@@ -13,9 +13,14 @@ uint8_t *bh_job_body(const struct bh_job *job)
 struct bh_wire_reply bh_job_reply(const struct bh_wire_request *request, enum bh_wire_status status)
 {
     return (struct bh_wire_reply){.magic = htole32(BH_WIRE_MAGIC),
-                                  .version = htole16(BH_WIRE_VERSION),
+                                  .version = request->version,
                                   .status = htole16(status),
                                   .sequence = request->sequence};
+}
+
+struct bh_wire_reply bh_job_held_notice(const struct bh_wire_request *request)
+{
+    return bh_job_reply(&(struct bh_wire_request){.version = request->version}, BH_WIRE_HELD);
 }
 
 static enum bh_wire_status status_of(int result)

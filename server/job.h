@@ -41,3 +41,5 @@ void bh_job_start(struct bh_job *job, struct bh_ring *ring);
 /* A header with no units after it. */
 struct bh_wire_reply bh_job_reply(const struct bh_wire_request *request,
                                   enum bh_wire_status status);
+/* A BH_WIRE_HELD for the connection that `request` came on. */
+struct bh_wire_reply bh_job_held_notice(const struct bh_wire_request *request);

@@ -1,5 +1,7 @@
 #include "server/request.h"
 
+#include "common/release.h"
+
 #include <endian.h>
 #include <glib.h>
 #include <string.h>
@@ -22,11 +24,21 @@ struct bh_record bh_request_record(const struct bh_wire_request *request)
     return record;
 }
 
+bool bh_request_is_known(const struct bh_wire_request *request)
+{
+    return request->op >= BH_WIRE_READ && request->op <= BH_WIRE_LIST;
+}
+
 bool bh_request_valid(const struct bh_wire_request *request, uint64_t sequence)
 {
     static const uint8_t zeros[sizeof request->reserved];
-    if (le32toh(request->magic) != BH_WIRE_MAGIC || le16toh(request->version) != BH_WIRE_VERSION ||
-        le64toh(request->sequence) != sequence || request->flags != 0 || request->padding != 0 ||
+    uint16_t version = le16toh(request->version);
+    if (le32toh(request->magic) != BH_WIRE_MAGIC || version < bh_this_release.data.oldest ||
+        version > bh_this_release.data.newest || le64toh(request->sequence) != sequence)
+        return false;
+    if (!bh_request_is_known(request))
+        return request->op != 0;
+    if (request->flags != 0 || request->padding != 0 ||
         memcmp(request->reserved, zeros, sizeof zeros) != 0)
         return false;
 
@@ -41,7 +53,7 @@ bool bh_request_valid(const struct bh_wire_request *request, uint64_t sequence)
         return false;
     if (request->op == BH_WIRE_WRITE)
         return first == 0 && count == le32toh(record.shape.shard_units);
-    return request->op == BH_WIRE_READ && count > 0 && first + count <= BH_SHARD_MAX_UNITS;
+    return count > 0 && first + count <= BH_SHARD_MAX_UNITS;
 }
 
 size_t bh_request_body_bytes(const struct bh_wire_request *request)
@@ -53,6 +65,8 @@ size_t bh_request_body_bytes(const struct bh_wire_request *request)
 
 bool bh_request_buffer_valid(const struct bh_wire_request *request, bool rdma)
 {
+    if (!bh_request_is_known(request))
+        return true;
     if (!rdma)
         return !request->buffer_address && !request->buffer_key && !request->buffer_bytes;
     return le32toh(request->buffer_bytes) ==

@@ -3,7 +3,13 @@
 
 #include "server/target/record.h"
 
-/* Whether it is well formed and is number `sequence`. Says nothing of its MAC or its rights. */
+/* Whether this release has its op. */
+bool bh_request_is_known(const struct bh_wire_request *request);
+
+/*
+ * Whether it is well formed and is number `sequence`. Says nothing of its MAC or its rights, nor of
+ * the other fields of an unknown op.
+ */
 bool bh_request_valid(const struct bh_wire_request *request, uint64_t sequence);
 
 /* The shard that a request names. The family is the capability's. */

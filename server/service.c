@@ -3,6 +3,7 @@
 #include "common/capability.h"
 #include "common/clock.h"
 #include "common/network_plan.h"
+#include "common/release.h"
 #include "server/request.h"
 
 #include <endian.h>
@@ -215,8 +216,8 @@ int bh_service_doubt_fd(const struct bh_service *service)
 struct bh_wire_hello bh_service_greet(struct bh_service *service, struct bh_session *session)
 {
     struct bh_wire_hello hello = {.magic = htole32(BH_WIRE_MAGIC),
-                                  .oldest_version = htole16(BH_WIRE_VERSION),
-                                  .newest_version = htole16(BH_WIRE_VERSION),
+                                  .oldest_version = htole16(bh_this_release.data.oldest),
+                                  .newest_version = htole16(bh_this_release.data.newest),
                                   .node = htole64(service->node)};
     randombytes_buf(session->nonce, sizeof session->nonce);
     memcpy(hello.nonce, session->nonce, sizeof hello.nonce);
@@ -277,6 +278,8 @@ int bh_service_admit(struct bh_service *service, struct bh_session *session,
     if (le32toh(capability->expires_sec) <= (uint64_t)time(NULL) || !session->on_network)
         return BH_WIRE_DENIED;
     session->authenticated = true;
+    if (!bh_request_is_known(request))
+        return BH_WIRE_UNSUPPORTED;
 
     static const uint32_t needed[] = {[BH_WIRE_READ] = BH_WIRE_MAY_READ,
                                       [BH_WIRE_WRITE] = BH_WIRE_MAY_WRITE,

@@ -136,7 +136,7 @@ static int take_welcome(struct rdma_link *link, const struct rdma_conn_param *an
 {
     if (answer->private_data && answer->private_data_len >= sizeof link->welcome)
         memcpy(&link->welcome, answer->private_data, sizeof link->welcome);
-    int rc = bh_hello_check(&link->welcome.hello, link->node, error);
+    int rc = bh_link_take_hello(&link->base, &link->welcome.hello, link->node, error);
     link->credits = MIN(le32toh(link->welcome.credits), CREDITS);
     if (rc == 0 && link->credits == 0)
         return bh_fail(error, -EPROTO, "it grants no credits");
@@ -251,6 +251,7 @@ static int board(struct rdma_link *link, struct bh_wire_request **request, struc
                (size_t)units * BH_UNIT_BYTES);
     }
     *request = &link->messages->requests[link->sends++ % SEND_DEPTH];
+    transfer->request.version = htole16(link->base.version);
     transfer->request.sequence = htole64(++link->sequence);
     transfer->request.buffer_address = htole64((uintptr_t)flight->buffer.body);
     transfer->request.buffer_key = htole32(flight->buffer.key);

@@ -24,6 +24,7 @@ static const struct bh_api_field client_fields[] = {
     {"root_squash", BH_API_FLAG},
     {"read_only", BH_API_FLAG},
     {"connected", BH_API_FLAG},
+    {"release", BH_API_TEXT, BH_API_NULLABLE, "Of its program; null while it is not connected"},
     {"silent_ms", BH_API_NUMBER},
     {"lease_count", BH_API_NUMBER},
     {"lock_count", BH_API_NUMBER, 0, "It may exceed the number listed"},

@@ -1,4 +1,5 @@
 /* The metadata servers, and which of them holds what. */
+#include "common/release.h"
 #include "mds/api/caller.h"
 #include "mds/api/shapes.h"
 
@@ -12,6 +13,7 @@ static const struct bh_api_field member_fields[] = {
     {"state", BH_API_TEXT, BH_API_OWN, "active, standby or leaving; alone, without etcd"},
     {"primaries", BH_API_NUMBER, BH_API_OWN | BH_API_NULLABLE, "The realm counts as one"},
     {"copies", BH_API_NUMBER, BH_API_OWN | BH_API_NULLABLE, "Those in sync"},
+    {"release", BH_API_TEXT, BH_API_NULLABLE, "Of its program; null while it is down"},
     {0},
 };
 static const struct bh_api_field placement_fields[] = {
@@ -90,8 +92,9 @@ static int list_members(struct bh_api_call *call)
     if (status < 0)
         return status;
     json_t *members = cluster ? json_array()
-                              : json_pack("[{ss sb ss sn sn}]", "address", own_address(call), "up",
-                                          true, "state", "alone", "primaries", "copies");
+                              : json_pack("[{ss sb ss sn sn ss}]", "address", own_address(call),
+                                          "up", true, "state", "alone", "primaries", "copies",
+                                          "release", bh_this_release.name);
     for (size_t i = 0; cluster && i < cluster->n_members; i++)
         json_array_append_new(members, show_member(cluster->members[i]));
     bh_api_add_page(call, members, "address");

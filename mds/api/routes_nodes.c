@@ -39,6 +39,7 @@ const struct bh_api_field bh_api_node_fields[] = {
     {"state", BH_API_TEXT, BH_API_OWN, "up or down"},
     {"duty", BH_API_TEXT, .choices = duties},
     {"rack", BH_API_TEXT, BH_API_NULLABLE},
+    {"release", BH_API_TEXT, BH_API_NULLABLE, "Of its program; null while it is down"},
     {"address", BH_API_TEXT},
     {"rdma_addresses", BH_API_TEXT, BH_API_NULLABLE, "With commas between"},
     {"tcp_connections", BH_API_NUMBER},

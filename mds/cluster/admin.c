@@ -71,6 +71,10 @@ static void describe(struct bh_cluster *cluster, struct bh_arena *arena, Bh__Clu
         status.address = bh_arena_text(arena, member->address);
         status.state = member->state;
         status.up = member->alive;
+        if (member->alive)
+            status.release =
+                bh_arena_text(arena, member->id == cluster->self ? bh_this_release.name
+                                                                 : member->greeting.release);
         count_roles(cluster, member->id, &status);
         if (member->superseded && !status.copies)
             continue;

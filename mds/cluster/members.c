@@ -85,6 +85,11 @@ int bh_members_connect(struct bh_cluster *cluster, uint64_t to, struct bh_channe
 
 static void set_channel(struct bh_member *member, struct bh_channel *channel)
 {
+    if (channel) {
+        g_mutex_lock(&member->cluster->lock);
+        member->greeting = *bh_channel_greeting(channel);
+        g_mutex_unlock(&member->cluster->lock);
+    }
     g_mutex_lock(&member->send_lock);
     member->channel = channel;
     g_mutex_unlock(&member->send_lock);

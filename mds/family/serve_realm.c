@@ -59,6 +59,9 @@ static Bh__ClientInfo *describe_client(const struct bh_family *family, struct ro
     if (client->member->name)
         info.snapshot = bh_arena_text(roster->arena, client->member->name);
     info.connected = client->session != NULL;
+    if (client->session)
+        info.release =
+            bh_arena_text(roster->arena, bh_peer_origin(client->session->peer)->greeting.release);
     info.silent_ms = family->now_ms - client->heard_ms;
     info.lease_count = bh_leases_count(client->member->leases, client->id);
     info.lock_count = bh_locks_count(client->member->locks, client->id);

@@ -79,6 +79,7 @@ static void *describe_node(struct bh_admin_call *call, GTreeNode *at)
         status->tcp_connections = node->tcp_connections;
         status->rdma_connections = node->rdma_connections;
         status->clock_ahead_ms = node->clock_ahead_ms;
+        status->release = (char *)node->release;
     }
     call->reply->settling |= node->awaited && node->record->address[0];
     status->duty = duty_of(node->record, false, bh_model_node_slots(call->realm, NULL, node));

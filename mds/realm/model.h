@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "common/greeting.h"
 #include "common/qos/flow.h"
 #include "mds/realm/realm.h"
 #include "mds/realm/repair.h"
@@ -55,6 +56,7 @@ struct bh_node {
     uint32_t tcp_connections;
     uint32_t rdma_connections;
     int64_t clock_ahead_ms;
+    char release[BH_RELEASE_MAX_BYTES + 1];
     /* Any thread changes these three, under the lock. */
     GArray *hints;  /* of struct bh_hint */
     GArray *untidy; /* of uint64_t: families that have compaction jobs */

@@ -324,6 +324,14 @@ int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t conn
     return 0;
 }
 
+void bh_realm_note_release(struct bh_realm *realm, const char *node_name, uint64_t connection,
+                           const char *release)
+{
+    struct bh_node *node = g_tree_lookup(realm->nodes, node_name);
+    if (node && node->connection == connection)
+        g_strlcpy(node->release, release, sizeof node->release);
+}
+
 static void take_down(struct bh_realm *realm, struct bh_node *node, const char *cause)
 {
     if (node->record->address[0])

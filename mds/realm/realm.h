@@ -37,6 +37,9 @@ int bh_realm_admin(struct bh_realm *realm, const Bh__AdminRequest *request, GPtr
 int bh_realm_report(struct bh_realm *realm, const char *node_name, uint64_t connection,
                     const Bh__NodeReport *report, GPtrArray *arena, Bh__NodeOrders *orders,
                     struct bh_error *error);
+/* After a report: what the node said of itself when it made that connection. */
+void bh_realm_note_release(struct bh_realm *realm, const char *node_name, uint64_t connection,
+                           const char *release);
 
 int bh_realm_mds_report(struct bh_realm *realm, const Bh__MdsReport *report, GPtrArray *arena,
                         Bh__MdsOrders *orders, struct bh_error *error);

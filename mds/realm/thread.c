@@ -77,6 +77,8 @@ static void answer(struct bh_realm_thread *thread, const struct job *job)
         status = bh_realm_report(realm, job->session.identity.name, job->session.connection,
                                  job->request->node_report, arena, &orders, &error);
         reply.orders = status < 0 ? NULL : &orders;
+        bh_realm_note_release(realm, job->session.identity.name, job->session.connection,
+                              bh_peer_origin(job->peer)->greeting.release);
     }
     bh_realm_audit_end(realm, status, &error);
     reply.id = job->request->id;

@@ -197,7 +197,7 @@ static void ask_signal(struct connection *connection, struct ibv_send_wr *work)
 static void say_held(struct connection *connection, struct batch *batch)
 {
     if (connection->guest.owes_held && !connection->awaits_receipt && has_room(connection, 1)) {
-        connection->held = bh_job_reply(&(struct bh_wire_request){0}, BH_WIRE_HELD);
+        connection->held = bh_job_held_notice(&connection->guest.request);
         add_work(connection, batch, IBV_WR_SEND, &connection->held, sizeof connection->held);
         connection->awaits_receipt = true;
     }

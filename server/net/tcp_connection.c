@@ -234,7 +234,7 @@ static void say_held(struct connection *connection)
     connection->guest.owes_held = false;
     if (connection->held.length_bytes > 0)
         return;
-    connection->held_reply = bh_job_reply(&(struct bh_wire_request){0}, BH_WIRE_HELD);
+    connection->held_reply = bh_job_held_notice(&connection->guest.request);
     connection->held.data = (const uint8_t *)&connection->held_reply;
     connection->held.length_bytes = sizeof connection->held_reply;
     enqueue(connection, &connection->held);

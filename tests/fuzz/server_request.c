@@ -38,6 +38,11 @@ static void judge(struct bh_wire_request request)
     verdict = bh_service_admit(service, &session, &request, &target);
     if (verdict == -EPROTO)
         return;
+    if (!bh_request_is_known(&request)) {
+        bh_assert(verdict == BH_WIRE_DENIED || verdict == BH_WIRE_UNSUPPORTED);
+        bh_assert(bh_request_body_bytes(&request) == 0);
+        return;
+    }
     bh_assert(verdict == BH_WIRE_DENIED || verdict == BH_WIRE_NO_TARGET);
     uint32_t units = le32toh(request.unit_count);
     bh_assert(units > 0 && units <= BH_SHARD_MAX_UNITS);

@@ -20,6 +20,7 @@ static const struct bh_column client_columns[] = {
     {"credential", "CREDENTIAL"},
     {"address", "ADDRESS"},
     {"root_squash", "ROOT-SQUASH"},
+    {"release", "RELEASE"},
     {"mount_point", "MOUNT"},
     {0},
 };

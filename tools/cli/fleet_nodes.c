@@ -19,6 +19,7 @@ const struct bh_column bh_node_columns[] = {
     {"used_bytes", "USED"},
     {"free_bytes", "FREE"},
     {"storagesets", "STORAGESETS"},
+    {"release", "RELEASE"},
     {0},
 };
 

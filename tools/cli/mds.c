@@ -15,8 +15,13 @@
 #define POLL_MS 100
 
 static const struct bh_column columns[] = {
-    {"address", "MDS"},         {"up", "UP"},         {"state", "STATE"},
-    {"primaries", "PRIMARIES"}, {"copies", "COPIES"}, {0},
+    {"address", "MDS"},
+    {"up", "UP"},
+    {"state", "STATE"},
+    {"primaries", "PRIMARIES"},
+    {"copies", "COPIES"},
+    {"release", "RELEASE"},
+    {0},
 };
 
 bool bh_mds_is_alone(const json_t *survey)

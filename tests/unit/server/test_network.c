@@ -122,7 +122,7 @@ static struct bh_wire_request malformed(int how)
         request.version = htole16(BH_WIRE_VERSION + 1);
         break;
     case 2:
-        request.op = BH_WIRE_LIST + 1;
+        request.op = 0;
         break;
     case 3:
         request.unit_count = htole32(257);
@@ -169,6 +169,20 @@ START_TEST(a_malformed_request_closes_only_its_connection)
     assert_hung_up(caller.fd);
     ck_assert_int_eq(call(&bystander, BH_WIRE_WRITE, shard_of(1, 2)), BH_WIRE_OK);
     close(bystander.fd);
+}
+
+START_TEST(an_unknown_op_is_refused_and_the_connection_goes_on)
+{
+    node_start();
+    struct caller caller = caller_open();
+    struct shard shard = shard_of(1, 2);
+    struct bh_wire_request request = request_for(BH_WIRE_READ, shard);
+    request.op = BH_WIRE_LIST + 1;
+    request.unit_count = UINT32_MAX;
+    request.reserved[0] = 1;
+    ck_assert_int_eq(exchange(&caller, request, shard), BH_WIRE_UNSUPPORTED);
+    ck_assert_int_eq(call(&caller, BH_WIRE_WRITE, shard), BH_WIRE_OK);
+    close(caller.fd);
 }
 
 START_TEST(only_nodes_list_and_a_stale_map_proves_no_absence)
@@ -339,6 +353,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, a_denial_leaves_the_connection_usable, 0, 4);
     tcase_add_test(tests, a_withdrawn_key_stops_working_at_once);
     tcase_add_test(tests, a_malformed_request_closes_only_its_connection);
+    tcase_add_test(tests, an_unknown_op_is_refused_and_the_connection_goes_on);
     tcase_add_test(tests, only_nodes_list_and_a_stale_map_proves_no_absence);
     tcase_add_test(tests, an_altered_request_closes_its_connection);
     tcase_add_test(tests, a_replay_closes_its_connection);
