@@ -20,7 +20,7 @@ ENVIRONMENTS = Path(os.environ.get("BULKHEAD_ENVS") or ROOT / "build-release").r
 PACKAGES = {
     "grpcurl": "grpcurl",
     "kubernetes": "kubernetes-server kubernetes-client",
-    "pytorch": "pytorch-cpu safetensors numpy",
+    "pytorch": "pytorch-cpu safetensors numpy packaging",
 }
 INSTALL_TIMEOUT_SEC = 1800
 
