@@ -53,7 +53,8 @@ def test_a_node_joins_with_a_token_and_replaces_another(make_realm, workspace):
     assert not list(home.iterdir())
     assert "bulkhead-server --config" in succeeded(join(token, home, workspace / "new drive"))
     assert (home / "credential").stat().st_mode & 0o777 == 0o600
-    assert "is kept" in refused(join(token, home))
+    assert "Nothing to do" in succeeded(join(token, home))
+    assert "is kept" in refused(join(brief, home))
     assert "used or replaced" in refused(join(token, workspace / "again"))
 
     assert "storageset add default" in realm.refuses("node", "drain", "server-0")

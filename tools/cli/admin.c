@@ -33,8 +33,9 @@ int bh_admin_volume_path(const char *volume, const char *rest, char **path, stru
     return 0;
 }
 
-int bh_admin_certify(struct bh_admin *admin, const char *path, json_t *body, const char *file,
-                     struct bh_error *error)
+/* Into `file`, or without one into `text`. */
+static int certify(struct bh_admin *admin, const char *path, json_t *body, const char *file,
+                   char **text, struct bh_error *error)
 {
     g_autofree char *authority = NULL;
     int rc = bh_rest_authority(&admin->settings, &authority, error);
@@ -48,10 +49,24 @@ int bh_admin_certify(struct bh_admin *admin, const char *path, json_t *body, con
     bh_put_text(body, "public_key", encoded);
     g_autoptr(json_t) issue = NULL;
     rc = bh_rest_call(admin, "POST", path, body, &issue, error);
+    const char *certificate = bh_text_of(issue, "certificate");
     if (rc == 0)
-        rc = bh_credential_write(file, pair, bh_text_of(issue, "certificate"), authority, error);
+        rc = file ? bh_credential_write(file, pair, certificate, authority, error)
+                  : bh_credential_format(pair, certificate, authority, text, error);
     bh_key_pair_free(pair);
     return rc;
+}
+
+int bh_admin_certify(struct bh_admin *admin, const char *path, json_t *body, const char *file,
+                     struct bh_error *error)
+{
+    return certify(admin, path, body, file, NULL, error);
+}
+
+int bh_admin_certify_text(struct bh_admin *admin, const char *path, json_t *body, char **text,
+                          struct bh_error *error)
+{
+    return certify(admin, path, body, NULL, text, error);
 }
 
 int bh_admin_certify_once(const struct bh_call *call, const char *path, json_t *body,

@@ -34,7 +34,11 @@ int bh_admin_volume_path(const char *volume, const char *rest, char **path, stru
 /* Makes a key pair here, has a POST of `body` certify it, and writes the credential to `file`. */
 int bh_admin_certify(struct bh_admin *admin, const char *path, json_t *body, const char *file,
                      struct bh_error *error);
-/* The same for a whole command. It writes the file that --out names, and never replaces one. */
+/* The same, but gives the credential, for g_free. */
+int bh_admin_certify_text(struct bh_admin *admin, const char *path, json_t *body, char **text,
+                          struct bh_error *error);
+/* bh_admin_certify for a whole command. It writes the file that --out names, and never replaces
+ * one. */
 int bh_admin_certify_once(const struct bh_call *call, const char *path, json_t *body,
                           struct bh_error *error);
 

@@ -1,4 +1,6 @@
 /* The commands about mount credentials, and renewing any certificate. */
+#include "tools/cli/credential.h"
+
 #include "tools/cli/describe.h"
 #include "tools/cli/report.h"
 #include "tools/cli/rest.h"
@@ -19,24 +21,30 @@ static const struct bh_column columns[] = {
     {0},
 };
 
+int bh_credential_request(const struct bh_call *call, json_t **body, struct bh_error *error)
+{
+    const char *expires = call->option[BH_OPTION_EXPIRES];
+    uint64_t life_sec = 0;
+    if (expires && bh_spelling_number("--expires", expires, 1, UINT32_MAX, &life_sec, error) != 0)
+        return -EINVAL;
+    *body = json_pack("{sb sb}", "root_squash", call->option[BH_OPTION_ROOT_SQUASH] != NULL,
+                      "read_only", call->option[BH_OPTION_READ_ONLY] != NULL);
+    bh_put_text(*body, "label", call->option[BH_OPTION_LABEL]);
+    if (expires)
+        json_object_set_new(*body, "life_sec", json_integer((json_int_t)life_sec));
+    return 0;
+}
+
 int bh_run_volume_credential(const struct bh_call *call, struct bh_error *error)
 {
     const char *volume = bh_call_argument(call, 0);
-    const char *expires = call->option[BH_OPTION_EXPIRES];
     g_autofree char *path = NULL;
-    uint64_t life_sec = 0;
+    g_autoptr(json_t) body = NULL;
     int rc = bh_admin_volume_path(volume, "/credentials", &path, error);
-    if (rc == 0 && expires)
-        rc = bh_spelling_number("--expires", expires, 1, UINT32_MAX, &life_sec, error);
-    if (rc < 0)
-        return rc;
-    g_autoptr(json_t) body =
-        json_pack("{sb sb}", "root_squash", call->option[BH_OPTION_ROOT_SQUASH] != NULL,
-                  "read_only", call->option[BH_OPTION_READ_ONLY] != NULL);
-    bh_put_text(body, "label", call->option[BH_OPTION_LABEL]);
-    if (expires)
-        json_object_set_new(body, "life_sec", json_integer((json_int_t)life_sec));
-    rc = bh_admin_certify_once(call, path, body, error);
+    if (rc == 0)
+        rc = bh_credential_request(call, &body, error);
+    if (rc == 0)
+        rc = bh_admin_certify_once(call, path, body, error);
     if (rc == 0)
         printf("Wrote %s. With it and the volume's key, a host can mount %s and no other.\n",
                call->option[BH_OPTION_OUT], volume);

@@ -38,5 +38,7 @@ const json_t *bh_fleet_find(const json_t *report, const char *key, const char *n
 /* What holds up a StorageSet's repair, or else how far it has got; for g_free. */
 char *bh_fleet_repair_state(const json_t *set);
 
+#define BH_JOIN_TOKEN_MAX_BYTES 32768
+
 /* Reads what `node token` prints. Free the token with bh__join_token__free_unpacked. */
 int bh_join_token_parse(const char *text, Bh__JoinToken **token, struct bh_error *error);

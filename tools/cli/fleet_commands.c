@@ -13,11 +13,10 @@ const struct bh_command bh_fleet_commands[] = {
 
     {"node", "token", "NAME", 1, 1, 0, WITH(EXPIRES) | WITH(RACK), bh_run_node_token,
      "Print a token with which that node can join, once"},
-    {"node", "join", "DIR [TARGET...]", 1, UINT_MAX, WITH(TOKEN), WITH(LISTEN), bh_run_node_join,
-     "On a new node: write its credential and its server's config into DIR"},
     {"node", "add", "NAME", 1, 1, WITH(OUT), WITH(RACK), bh_run_node_add,
      "Admit a storage node and write its credential"},
-    {"node", "list", "", 0, 0, 0, REPORTS, bh_run_node_list, "List the storage nodes"},
+    {"node", "list", "", 0, 0, 0, WAITS | REPORTS, bh_run_node_list,
+     "List the storage nodes; with --wait, once all are up"},
     {"node", "show", "NAME", 1, 1, 0, REPORTS, bh_run_node_list, "Show a node and its targets"},
     {"node", "set", "NAME", 1, 1, WITH(RACK), 0, bh_run_node_set,
      "Label a node with its rack; 'none' takes the label off"},

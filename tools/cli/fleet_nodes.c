@@ -139,11 +139,44 @@ int bh_run_node_add(const struct bh_call *call, struct bh_error *error)
     return rc;
 }
 
+static int check_all_up(const json_t *nodes, struct bh_error *error)
+{
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        if (!g_str_equal(bh_text_of(node, "state"), "up"))
+            return bh_fail(error, -EAGAIN,
+                           "the node %s is not up: start its bulkhead-server, or see its log",
+                           bh_text_of(node, "name"));
+    }
+    return 0;
+}
+
+static int list_nodes(const struct bh_call *call, struct bh_error *error)
+{
+    struct bh_wait wait;
+    g_auto(bh_admin_t) admin = {0};
+    g_autoptr(json_t) nodes = NULL;
+    int rc = bh_wait_open(call, &wait, error);
+    if (rc == 0)
+        rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
+    if (rc < 0)
+        return rc;
+    do {
+        g_clear_pointer(&nodes, json_decref);
+        rc = bh_rest_list(&admin, "/v1/nodes", &nodes, error);
+        if (rc == 0 && call->option[BH_OPTION_WAIT])
+            rc = check_all_up(nodes, error);
+    } while (call->option[BH_OPTION_WAIT] && bh_wait_again(&wait, rc, error));
+    if (rc == 0)
+        bh_report_list(call, nodes, bh_node_columns);
+    return rc;
+}
+
 int bh_run_node_list(const struct bh_call *call, struct bh_error *error)
 {
     const char *name = bh_call_argument(call, 0);
     if (!name)
-        return bh_admin_list(call, "/v1/nodes", bh_node_columns, error);
+        return list_nodes(call, error);
     g_autofree char *path = bh_rest_path("/v1/nodes/%s", name);
     g_autoptr(json_t) node = NULL;
     int rc = bh_rest_call_once(call, "GET", path, NULL, &node, error);

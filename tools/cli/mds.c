@@ -3,6 +3,7 @@
 #include "common/address.h"
 #include "common/clock.h"
 #include "tools/cli/describe.h"
+#include "tools/cli/fleet.h"
 #include "tools/cli/report.h"
 #include "tools/cli/rest.h"
 
@@ -56,13 +57,47 @@ static void warn_of_faults(const json_t *survey)
                           bh_number_of(survey, "short_families"), bh_number_of(survey, "families"));
 }
 
+/* One that has never started is not listed, but the config has it, if perhaps by another name. */
+static int check_ready(const struct bh_admin *admin, const json_t *survey, struct bh_error *error)
+{
+    const json_t *members = json_object_get(survey, "mds");
+    if (*bh_text_of(survey, "etcd_fault"))
+        return bh_fail(error, -EAGAIN, "%s", bh_text_of(survey, "etcd_fault"));
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const char *address = bh_text_of(json_array_get(members, i), "address");
+        if (!bh_flag_of(bh_mds_find(survey, address), "up"))
+            return bh_fail(error, -EAGAIN, "the MDS at %s is down: start it, or see its log",
+                           address);
+    }
+    g_auto(GStrv) expected = bh_address_split(admin->settings.mds);
+    for (size_t i = 0; json_array_size(members) < g_strv_length(expected) && expected[i]; i++) {
+        if (!bh_mds_find(survey, expected[i]))
+            return bh_fail(error, -EAGAIN,
+                           "the MDS at %s has not joined: start it, or take it out of 'mds' in %s",
+                           expected[i], admin->settings.path);
+    }
+    if (bh_number_of(survey, "short_families") ||
+        (!bh_mds_is_alone(survey) && !bh_number_of(survey, "families")))
+        return bh_fail(error, -EAGAIN, "the MDS are not yet in sync: wait, or see their logs");
+    return 0;
+}
+
 int bh_run_mds_list(const struct bh_call *call, struct bh_error *error)
 {
+    struct bh_wait wait;
     g_auto(bh_admin_t) admin = {0};
     g_autoptr(json_t) survey = NULL;
-    int rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
+    int rc = bh_wait_open(call, &wait, error);
     if (rc == 0)
+        rc = bh_admin_open(&admin, call->option[BH_OPTION_CONFIG], error);
+    if (rc < 0)
+        return rc;
+    do {
+        g_clear_pointer(&survey, json_decref);
         rc = bh_mds_survey(&admin, &survey, error);
+        if (rc == 0 && call->option[BH_OPTION_WAIT])
+            rc = check_ready(&admin, survey, error);
+    } while (call->option[BH_OPTION_WAIT] && bh_wait_again(&wait, rc, error));
     if (rc < 0)
         return rc;
     bh_report_list(call, json_object_get(survey, "mds"), columns);

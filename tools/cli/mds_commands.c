@@ -2,7 +2,8 @@
 #include "tools/cli/mds.h"
 
 const struct bh_command bh_mds_commands[] = {
-    {"mds", "list", "", 0, 0, 0, REPORTS, bh_run_mds_list, "List the metadata servers"},
+    {"mds", "list", "", 0, 0, 0, WITH(WAIT) | WITH(TIMEOUT) | REPORTS, bh_run_mds_list,
+     "List the metadata servers; with --wait, once all are up and in sync"},
     {"mds", "show", "[ADDRESS | TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_mds_show,
      "Show one MDS, or which of them have a volume or the realm"},
     {"mds", "handover", "ADDRESS", 1, 1, 0, WITH(TIMEOUT), bh_run_mds_handover,

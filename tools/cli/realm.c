@@ -1,12 +1,11 @@
 #include "tools/cli/realm.h"
 
-#include "common/address.h"
 #include "common/credential.h"
-#include "tools/cli/command.h"
 #include "tools/cli/files.h"
+#include "tools/cli/setup/hosts.h"
 
+#include <glib.h>
 #include <stdio.h>
-#include <string.h>
 
 static int write_credentials(const char *directory, struct bh_error *error)
 {
@@ -38,14 +37,6 @@ int bh_realm_write_certificate(const char *directory, struct bh_error *error)
     return rc < 0 ? rc : bh_file_replace(path, certificate, error);
 }
 
-/* An address that means "every interface" is no use to a caller. */
-static char *reachable_address(const char *listen)
-{
-    if (g_str_has_prefix(listen, "0.0.0.0:") || g_str_has_prefix(listen, "[::]:"))
-        return g_strconcat(g_get_host_name(), strrchr(listen, ':'), NULL);
-    return g_strdup(listen);
-}
-
 int bh_realm_write_files(const char *directory, const char *listen, struct bh_error *error)
 {
     g_autofree char *home = g_build_filename(directory, BH_REALM_MDS, NULL);
@@ -56,7 +47,7 @@ int bh_realm_write_files(const char *directory, const char *listen, struct bh_er
                                                 "credential = credential\n"
                                                 "authority = authority\n",
                                                 listen);
-    g_autofree char *address = reachable_address(listen);
+    g_autofree char *address = bh_host_reachable(listen);
     g_autofree char *admin_path = g_build_filename(directory, "config", NULL);
     g_autofree char *admin_text =
         g_strdup_printf("# For bulkhead and its mounts. Paths start at this file.\n"
@@ -79,14 +70,9 @@ int bh_realm_write_files(const char *directory, const char *listen, struct bh_er
     return rc;
 }
 
-int bh_run_realm_init(const struct bh_call *call, struct bh_error *error)
+int bh_realm_init_directory(const char *given, const char *listen, struct bh_error *error)
 {
-    const char *listen = call->option[BH_OPTION_LISTEN];
-    if (!bh_address_valid(listen))
-        return bh_fail(error, -EINVAL, "'%s' is not an address: write HOST:PORT, as in mds1:7400",
-                       listen);
-
-    g_autofree char *directory = g_canonicalize_filename(bh_call_argument(call, 0), NULL);
+    g_autofree char *directory = g_canonicalize_filename(given, NULL);
     static const char *const names[] = {"config", "credential", BH_REALM_MDS, BH_REALM_CERTIFICATE};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
         g_autofree char *path = g_build_filename(directory, names[i], NULL);

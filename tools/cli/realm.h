@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/cli/command.h"
+#include "common/error.h"
 
 #define BH_REALM_MDS "mds-0"
 #define BH_REALM_CERTIFICATE "authority.pem"
@@ -13,4 +13,5 @@ int bh_realm_write_files(const char *directory, const char *listen, struct bh_er
 /* Writes the realm's certificate beside the administrator's credential, unless it is there. */
 int bh_realm_write_certificate(const char *directory, struct bh_error *error);
 
-bh_command_function bh_run_realm_init;
+/* `realm init DIR`: all of those files, in a directory that has none of them. */
+int bh_realm_init_directory(const char *given, const char *listen, struct bh_error *error);
