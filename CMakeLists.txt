@@ -57,7 +57,7 @@ if(BULKHEAD_TESTS AND BULKHEAD_SANITIZE STREQUAL thread)
   link_libraries(bh_races)
 endif()
 
-foreach(directory proto common server mds client tools/cli tools/mount)
+foreach(directory proto common server mds client tools/cli tools/csi tools/mount)
   add_subdirectory(${directory})
 endforeach()
 

@@ -79,4 +79,4 @@ add_subdirectory(stand_in)
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
 add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server mount.bulkhead
-                 stand_in_writer ${library_programs})
+                 bulkhead-csi stand_in_writer ${library_programs})

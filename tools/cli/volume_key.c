@@ -75,10 +75,10 @@ int bh_volume_key_choose(struct bh_volume_key *key, const struct bh_call *call,
     return bh_provider_try(&key->ring, key->reference, error);
 }
 
-/* Wraps a volume key now, so that no mount with another key file can do so first. */
-static int bind_key(struct bh_volume_key *key, struct bh_admin *admin, const char *path,
-                    struct bh_error *error)
+int bh_volume_key_wrap_first(struct bh_volume_key *key, struct bh_admin *admin, const char *tenant,
+                             const char *volume, struct bh_error *error)
 {
+    g_autofree char *path = bh_rest_path(KEY_PATH, tenant, volume);
     g_auto(stored_key_t) stored = {0};
     g_autoptr(GBytes) wrapped = NULL;
     int rc = fetch_stored(admin, path, &stored, error);
@@ -96,14 +96,23 @@ static int bind_key(struct bh_volume_key *key, struct bh_admin *admin, const cha
 void bh_volume_key_bind(struct bh_volume_key *key, struct bh_admin *admin, const char *tenant,
                         const char *volume)
 {
-    g_autofree char *path = bh_rest_path(KEY_PATH, tenant, volume);
     g_autofree char *place = place_of(key);
     struct bh_error cause;
-    if (bind_key(key, admin, path, &cause) < 0)
+    if (bh_volume_key_wrap_first(key, admin, tenant, volume, &cause) < 0)
         bh_report_warning("the first mount will bind the volume to its key: %s", cause.text);
     printf("Created the volume %s/%s. Its key is %s\n"
            "Back that %s up: if it is lost, so is all the data in the volume.\n",
            tenant, volume, place, g_str_has_prefix(key->reference, "file:") ? "file" : "key");
+}
+
+bool bh_volume_was_refused(const struct bh_admin *admin, int rc)
+{
+    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT,       EINVAL,
+                                   EACCES,       EPERM,  EKEYREJECTED, EDQUOT};
+    for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
+        if (rc == -refusals[i])
+            return !admin->reply_lost;
+    return false;
 }
 
 void bh_volume_key_abandon(struct bh_volume_key *key, bool refused, struct bh_error *error)

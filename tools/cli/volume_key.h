@@ -26,9 +26,14 @@ struct bh_volume_key {
 int bh_volume_key_choose(struct bh_volume_key *key, const struct bh_call *call,
                          const struct bh_admin *admin, const char *tenant, const char *volume,
                          struct bh_error *error);
-/* Once it is made: wraps a volume key (a failure only warns), and prints "Created the volume". */
+/* Once it is made: wraps a volume key unless it has one, so that no mount with another can. */
+int bh_volume_key_wrap_first(struct bh_volume_key *key, struct bh_admin *admin, const char *tenant,
+                             const char *volume, struct bh_error *error);
+/* The same (a failure only warns), and prints "Created the volume". */
 void bh_volume_key_bind(struct bh_volume_key *key, struct bh_admin *admin, const char *tenant,
                         const char *volume);
+/* Whether it is certain that the latest request, which gave `rc`, changed nothing. */
+bool bh_volume_was_refused(const struct bh_admin *admin, int rc);
 /* If making it failed: destroys a key that was made when `refused`, else adds its place to `error`.
  */
 void bh_volume_key_abandon(struct bh_volume_key *key, bool refused, struct bh_error *error);
