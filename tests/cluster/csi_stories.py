@@ -6,6 +6,7 @@ import os
 import stat
 import threading
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
 
@@ -199,8 +200,10 @@ def keep_secrets(plugin, volume):
     public += [plugin.realm.mds.log.read_text(), reference]
     for child in plugin.running.values():
         for pid in tree(child.pid):
-            with open(f"/proc/{pid}/cmdline") as words, open(f"/proc/{pid}/environ") as variables:
-                public += [words.read(), variables.read()]
+            with contextlib.suppress(OSError):
+                public += [Path(f"/proc/{pid}/{part}").read_text(errors="replace")
+                           for part in ("cmdline", "environ")]
+    assert any("--take-over" in text for text in public)
     assert not any(key in text for text in public)
     for secret in plugin.secrets["master_key"], plugin.secrets["token"]:
         assert not any(secret.strip() in text for text in public + kept)

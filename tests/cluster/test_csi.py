@@ -108,16 +108,20 @@ def test_a_volume_that_the_driver_did_not_make(small_realm, caller):
 
 
 @pytest.mark.soak
-def test_a_schedules_snapshots_go_with_their_volume(small_realm, caller):
+def test_a_scheduled_snapshot_restores_a_deleted_volume(small_realm, caller):
     with Plugin(small_realm, caller) as plugin:
         volume = plugin.create("hourly", parameters={
-            "storageset": "default", "snapshot-schedule": "1h:2", "max-iops": "500"})["volumeId"]
+            "storageset": "default", "snapshot-schedule": "1h:2", "max-iops": "500",
+            "mode": "750"})["volumeId"]
         assert small_realm.json("volume", "show", volume)["max_iops"] == 500
         write_synced(plugin.stage(volume) / "file", b"data")
         plugin.unstage(volume)
-        wait_until(lambda: plugin.control("ListSnapshots"))
+        entries = wait_until(lambda: plugin.control("ListSnapshots"))["entries"]
         plugin.control("DeleteVolume", volume_id=volume)
-        assert len(small_realm.json("volume", "list", "--all")) == 1
+        plugin.create("hourly", Code.ALREADY_EXISTS)
+        restored = plugin.create("again", volume_content_source={
+            "snapshot": {"snapshot_id": entries[0]["snapshot"]["snapshotId"]}})["volumeId"]
+        assert plugin.stage(restored).stat().st_mode & 0o777 == 0o750
 
 
 @pytest.mark.soak

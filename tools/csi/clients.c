@@ -3,7 +3,6 @@
 #include "common/log.h"
 #include "tools/cli/files.h"
 #include "tools/cli/launch.h"
-#include "tools/csi/keys.h"
 #include "tools/csi/mounts.h"
 
 #include <fcntl.h>
@@ -85,12 +84,11 @@ static GStrv command_for(const struct bh_csi_record *record, const char *program
                          const char *pid_file)
 {
     g_autofree char *config = g_build_filename(record->home, "config", NULL);
-    g_autofree char *key_file = g_build_filename(record->home, BH_CSI_KEY_FILE, NULL);
     g_autoptr(GStrvBuilder) words = g_strv_builder_new();
     g_strv_builder_add_many(words, program, "--config", config, "mount", "--take-over",
                             "--foreground", "--pid-file", pid_file, NULL);
-    if (bh_file_exists(key_file))
-        g_strv_builder_add_many(words, "--key-file", key_file, NULL);
+    if (record->key_file)
+        g_strv_builder_add_many(words, "--key-file", record->key_file, NULL);
     if (record->access.options & BH_CSI_READ_ONLY)
         g_strv_builder_add(words, "--read-only");
     if (record->access.options & BH_CSI_COMMIT_ON_CLOSE)

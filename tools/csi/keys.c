@@ -53,14 +53,13 @@ static char *reference_of_given(const char *key)
     return g_strdup_printf(FILE_SCHEME "csi-%.*s.key", 2 * NAME_BYTES, digits);
 }
 
-/* It is random so that a volume never gets the key of a deleted one of the same name. */
-static char *new_derived_reference(void)
+static char *random_name(const char *prefix)
 {
     uint8_t salt[NAME_BYTES];
     char digits[2 * NAME_BYTES + 1];
     randombytes_buf(salt, sizeof salt);
-    return g_strconcat(DERIVED_PREFIX, sodium_bin2hex(digits, sizeof digits, salt, sizeof salt),
-                       ".key", NULL);
+    return g_strconcat(prefix, sodium_bin2hex(digits, sizeof digits, salt, sizeof salt), ".key",
+                       NULL);
 }
 
 static int lack_key(struct bh_error *error)
@@ -78,8 +77,9 @@ int bh_csi_key_choose(struct bh_csi_session *session, const struct bh_volume_nam
     if (source == BH_CSI_KEY_NONE)
         return lack_key(&session->call->error);
     if (source == BH_CSI_KEY_GIVEN || source == BH_CSI_KEY_DERIVED) {
+        /* Random, so that a volume never gets the key of a deleted one of the same name. */
         key->reference = source == BH_CSI_KEY_GIVEN ? reference_of_given(session->secret.key)
-                                                    : new_derived_reference();
+                                                    : random_name(DERIVED_PREFIX);
         return 0;
     }
     g_autofree char *hint = g_strconcat(name->tenant, "-", name->volume, NULL);
@@ -115,24 +115,26 @@ static int check_source(const struct bh_csi_secret *secret, const json_t *volume
     return 0;
 }
 
-int bh_csi_key_write(struct bh_csi_session *session, const json_t *volume, const char *directory)
+int bh_csi_key_write(struct bh_csi_session *session, const json_t *volume, const char *directory,
+                     char **key_file)
 {
     const struct bh_csi_secret *secret = &session->secret;
     struct bh_error *error = &session->call->error;
     int rc = check_source(secret, volume, error);
     if (rc < 0)
         return rc;
-    if (secret->key)
-        return bh_csi_file_write(directory, BH_CSI_KEY_FILE, secret->key, error);
-    if (!secret->master_key) {
-        g_autofree char *path = g_build_filename(directory, BH_CSI_KEY_FILE, NULL);
-        unlink(path);
+    g_autofree char *name = *key_file ? g_path_get_basename(*key_file) : random_name("");
+    g_clear_pointer(key_file, g_free);
+    if (!secret->key && !secret->master_key)
         return 0;
-    }
-    char *key = bh_guarded_new(BH_CSI_KEY_TEXT_BYTES);
-    rc = bh_csi_key_derive(secret->master_key, bh_text_of(volume, "key_reference"), key, error)
-             ?: bh_csi_file_write(directory, BH_CSI_KEY_FILE, key, error);
-    bh_guarded_free(key);
+    char *derived = bh_guarded_new(BH_CSI_KEY_TEXT_BYTES);
+    if (secret->master_key)
+        rc = bh_csi_key_derive(secret->master_key, bh_text_of(volume, "key_reference"), derived,
+                               error);
+    rc = rc ?: bh_csi_file_write(directory, name, secret->key ?: derived, error);
+    bh_guarded_free(derived);
+    if (rc == 0)
+        *key_file = g_build_filename(directory, name, NULL);
     return rc;
 }
 
@@ -159,12 +161,10 @@ static int wrap_first(struct bh_csi_session *session, const struct bh_volume_nam
 int bh_csi_key_settle(struct bh_csi_session *session, const struct bh_volume_name *name,
                       const json_t *volume)
 {
-    int rc = bh_csi_key_write(session, volume, session->directory);
+    g_autofree char *key_file = NULL;
+    int rc = bh_csi_key_write(session, volume, session->directory, &key_file);
     if (rc < 0 || !is_encrypted(volume))
         return rc;
-    g_autofree char *key_file = session->secret.key || session->secret.master_key
-                                    ? g_build_filename(session->directory, BH_CSI_KEY_FILE, NULL)
-                                    : NULL;
     const struct bh_call options = {.option[BH_OPTION_KEY_FILE] = key_file};
     struct bh_keys *keys = NULL;
     rc = wrap_first(session, name, bh_text_of(volume, "key_reference"), key_file)

@@ -10,7 +10,6 @@
 #include "tools/cli/volume_key.h"
 #include "tools/csi/session.h"
 
-#define BH_CSI_KEY_FILE "volume.key"
 #define BH_CSI_KEY_TEXT_BYTES (2 * BH_KEY_BYTES + 1)
 
 /* Both keys are in hexadecimal. */
@@ -21,8 +20,13 @@ int bh_csi_key_derive(const char *master_key, const char *reference,
 int bh_csi_key_choose(struct bh_csi_session *session, const struct bh_volume_name *name,
                       struct bh_volume_key *key);
 
-/* Writes BH_CSI_KEY_FILE if the Secret gives the volume's key as a file, and else removes it. */
-int bh_csi_key_write(struct bh_csi_session *session, const json_t *volume, const char *directory);
+/*
+ * If the Secret gives the volume's key as a file, writes that in `directory` and gives its path,
+ * for g_free; else NULL. The name is random, or an MDS could refer another volume's client to it.
+ * A name that `key_file` has already is kept, since a client may be starting with it.
+ */
+int bh_csi_key_write(struct bh_csi_session *session, const json_t *volume, const char *directory,
+                     char **key_file);
 
 /* Wraps a volume key unless there is one, then sees that the Secret opens it; or else -ENOKEY. */
 int bh_csi_key_settle(struct bh_csi_session *session, const struct bh_volume_name *name,

@@ -127,6 +127,8 @@ static int run(const struct arguments *arguments, struct bh_error *error)
     const char *mode = count ? arguments->words[0] : "";
     g_autofree char *run_directory =
         g_canonicalize_filename(arguments->run_directory ?: "/run/bulkhead", NULL);
+    if (!g_utf8_validate(run_directory, -1, NULL))
+        return bh_fail(error, -EINVAL, "the run directory's path is not UTF-8: choose another");
     bh_guard_process(&(struct bh_settings){0});
     umask(077);
     if (count == 1 && (g_str_equal(mode, "controller") || g_str_equal(mode, "node")))

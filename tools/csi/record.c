@@ -43,6 +43,7 @@ int bh_csi_record_load(const char *run_directory, const char *volume, struct bh_
                        "%s is damaged, or of a newer release: run that release, or remove the file",
                        file);
     record->path = g_strdup(bh_text_of(stored, "path"));
+    record->key_file = g_strdup(json_string_value(json_object_get(stored, "key_file")));
     record->access = read_access(json_object_get(stored, "access"));
     json_object_update(record->targets, json_object_get(stored, "targets"));
     return 0;
@@ -50,9 +51,10 @@ int bh_csi_record_load(const char *run_directory, const char *volume, struct bh_
 
 int bh_csi_record_save(const struct bh_csi_record *record, struct bh_error *error)
 {
-    g_autoptr(json_t) stored = json_pack(
-        "{si ss ss so sO}", "version", VERSION, "volume", record->volume, "path", record->path,
-        "access", describe_access(record->access), "targets", record->targets);
+    g_autoptr(json_t) stored =
+        json_pack("{si ss ss ss? so sO}", "version", VERSION, "volume", record->volume, "path",
+                  record->path, "key_file", record->key_file, "access",
+                  describe_access(record->access), "targets", record->targets);
     bh_assert(stored);
     g_autofree char *text = json_dumps(stored, JSON_INDENT(2));
     return bh_csi_file_write(record->home, RECORD, text, error);
@@ -69,6 +71,7 @@ void bh_csi_record_clear(struct bh_csi_record *record)
     g_free(record->volume);
     g_free(record->home);
     g_free(record->path);
+    g_free(record->key_file);
     json_decref(record->targets);
     *record = (struct bh_csi_record){0};
 }

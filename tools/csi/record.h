@@ -3,7 +3,8 @@
  * client's config, credential and key, and the file `record`. The driver writes them; the mounter
  * keeps mounted whatever has a record. It is JSON:
  *
- *   {"version": 1, "volume": ID, "path": PATH, "access": ACCESS, "targets": {PATH: ACCESS}}
+ *   {"version": 1, "volume": ID, "path": PATH, "key_file": PATH or null, "access": ACCESS,
+ *    "targets": {PATH: ACCESS}}
  *
  * where ACCESS is {"mode": N, "options": N}, as in access.h.
  */
@@ -18,7 +19,8 @@
 typedef struct bh_csi_record {
     char *volume;
     char *home;
-    char *path; /* where it is staged; NULL if it is not */
+    char *path;     /* where it is staged; NULL if it is not */
+    char *key_file; /* may be NULL */
     struct bh_csi_access access;
     json_t *targets; /* never NULL; of these, only those that are mounted count */
 } bh_csi_record_t;

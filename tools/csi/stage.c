@@ -37,7 +37,7 @@ static int write_config(struct bh_csi_session *session, const char *home)
 }
 
 /* The token stays out of the home: a mount needs only its credential. */
-static int furnish_home(struct bh_csi_call *call, const struct bh_csi_record *record)
+static int furnish_home(struct bh_csi_call *call, struct bh_csi_record *record)
 {
     const Csi__NodeStageVolumeRequest *request = call->request;
     g_auto(GStrv) staged = bh_csi_record_volumes(call->driver->run_directory);
@@ -51,9 +51,10 @@ static int furnish_home(struct bh_csi_call *call, const struct bh_csi_record *re
         ?: bh_csi_session_open(&session, call, BH_CSI_PAIRS(request, secrets))
         ?: bh_csi_session_find_volume(&session, &name, &volume)
         ?: bh_directory_make(record->home, 0700, &call->error)
-        ?: bh_csi_key_write(&session, volume, record->home)
+        ?: bh_csi_key_write(&session, volume, record->home, &record->key_file)
         ?: fetch_credential(&session, &name, record)
-        ?: write_config(&session, record->home);
+        ?: write_config(&session, record->home)
+        ?: bh_csi_record_save(record, &call->error);
 }
 
 /* The client needs its home until it has drained. Without a mounter, there is no client. */
@@ -68,12 +69,11 @@ static int take_down(const char *run_directory, const struct bh_csi_record *reco
                ?: bh_csi_directory_remove(record->home, error);
 }
 
-static int mount_anew(struct bh_csi_call *call, const struct bh_csi_record *record)
+static int mount_anew(struct bh_csi_call *call, struct bh_csi_record *record)
 {
     const char *run_directory = call->driver->run_directory;
     int rc = bh_csi_mount_point_prepare(record->path, record->volume, &call->error)
           ?: furnish_home(call, record)
-          ?: bh_csi_record_save(record, &call->error)
           ?: bh_csi_mounter_ask(run_directory, BH_CSI_MOUNTER_MOUNT, record->volume, &call->error);
     if (rc == 0)
         bh_log_info("staged %s at %s", record->volume, record->path);

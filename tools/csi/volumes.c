@@ -4,6 +4,8 @@
 #include "tools/csi/access.h"
 #include "tools/csi/settings.h"
 
+#include <inttypes.h>
+
 static int drop_if_bridge(struct bh_csi_session *session, const char *id)
 {
     struct bh_volume_name name;
@@ -28,21 +30,6 @@ static int drop_bridges(struct bh_csi_session *session, const struct bh_volume_n
     return rc;
 }
 
-/* The caller knows nothing of a schedule's snapshots, so it would never delete them. */
-static int drop_scheduled(struct bh_csi_session *session, const struct bh_volume_name *name)
-{
-    g_autoptr(json_t) snapshots = NULL;
-    int rc = bh_csi_session_list_snapshots(session, name, &snapshots);
-    for (size_t i = 0; rc == 0 && i < json_array_size(snapshots); i++) {
-        const json_t *shown = json_array_get(snapshots, i);
-        struct bh_volume_name snapshot;
-        if (bh_flag_of(shown, "scheduled") &&
-            bh_csi_snapshot_id_parse(bh_text_of(shown, "name"), &snapshot, NULL) == 0)
-            rc = bh_csi_session_drop_snapshot(session, &snapshot);
-    }
-    return rc;
-}
-
 int bh_csi_delete_volume(struct bh_csi_call *call)
 {
     const Csi__DeleteVolumeRequest *request = call->request;
@@ -54,15 +41,16 @@ int bh_csi_delete_volume(struct bh_csi_call *call)
           ?: bh_csi_claim(call, request->volume_id)
           ?: bh_csi_session_open(&session, call, BH_CSI_PAIRS(request, secrets))
           ?: bh_csi_session_ask(&session, "GET", &name, "", NULL, &volume);
-    if (rc == 0 && !bh_csi_volume_is(volume, "deleted")) {
-        rc = drop_bridges(&session, &name, volume)
-                 ?: bh_csi_session_ask(&session, "DELETE", &name, "?force=true", NULL, NULL);
-        const char *reference = bh_text_of(volume, "key_reference");
-        if (rc == 0)
-            bh_log_info("deleted the volume %s%s%s", request->volume_id,
-                        *reference ? ", but not its key " : "", reference);
-    }
-    rc = rc ?: drop_scheduled(&session, &name);
+    if (rc < 0 || bh_csi_volume_is(volume, "deleted"))
+        return rc == -ENOENT ? 0 : rc;
+    g_autoptr(json_t) remains = NULL;
+    rc = drop_bridges(&session, &name, volume)
+             ?: bh_csi_session_ask(&session, "DELETE", &name, "?force=true", NULL, &remains);
+    const char *reference = bh_text_of(volume, "key_reference");
+    if (rc == 0)
+        bh_log_info("deleted the volume %s, which leaves %" PRIu64 " snapshots%s%s",
+                    request->volume_id, bh_number_of(remains, "snapshots"),
+                    *reference ? " and the key " : "", reference);
     return rc == -ENOENT ? 0 : rc;
 }
 
