@@ -2,6 +2,7 @@
 
 #include "mds/audit/event.h"
 #include "mds/audit/sender.h"
+#include "common/unknown_fields.h"
 
 #include <inttypes.h>
 #include <netdb.h>
@@ -356,14 +357,47 @@ static bool is_only_for_mds(const Bh__Request *request)
     }
 }
 
+/*
+ * Fields from a later release. An order or a log entry would be carried out in part without them.
+ * A report can do without, and loses them so that no stored record comes to look newer. A family
+ * keeps no part of a mount's request as it came, so those are spared the search.
+ */
+static bool is_understood(Bh__Request *request)
+{
+    switch (request->body_case) {
+    case BH__REQUEST__BODY__NOT_SET:
+        return false;
+    case BH__REQUEST__BODY_ADMIN:
+    case BH__REQUEST__BODY_CLUSTER:
+    case BH__REQUEST__BODY_UPKEEP:
+    case BH__REQUEST__BODY_ACCESS:
+    case BH__REQUEST__BODY_NETWORK:
+    case BH__REQUEST__BODY_ERASE:
+    case BH__REQUEST__BODY_MEMBERS:
+    case BH__REQUEST__BODY_REPLICATE:
+    case BH__REQUEST__BODY_COPY_PIECE:
+        return !bh_unknown_fields_found(&request->base);
+    case BH__REQUEST__BODY_NODE_REPORT:
+    case BH__REQUEST__BODY_MDS_REPORT:
+    case BH__REQUEST__BODY_AUDIT:
+    case BH__REQUEST__BODY_PULSE:
+    case BH__REQUEST__BODY_METERING:
+    case BH__REQUEST__BODY_ACTIVITY:
+        bh_unknown_fields_drop(&request->base);
+        return true;
+    default:
+        return true;
+    }
+}
+
 /* On success the request has been given away. */
 static int route(struct routing *routing)
 {
     Bh__Request__BodyCase kind = routing->request->body_case;
     enum bh_role role = routing->session->identity.role;
-    if (kind == BH__REQUEST__BODY__NOT_SET)
+    if (!is_understood(routing->request))
         return bh_fail(&routing->error, -EOPNOTSUPP,
-                       "the MDS does not know this request: upgrade it");
+                       "the MDS does not know this request, or a part of it: upgrade it");
     bool allowed = bh_dispatch_allows(role, kind);
     if (!allowed || needs_actor(routing->request))
         set_actor(routing);

@@ -7,6 +7,8 @@
 #include <jansson.h>
 
 #define ID_DIGITS 16
+#define ROSTER_KEYS 5
+#define MEMBER_KEYS 3
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
@@ -33,11 +35,15 @@ static char *dump(json_t *object)
     return text;
 }
 
-static int load(const char *text, json_t **object)
+/* A key beyond the `key_count` that are known would be lost when the record is next written. */
+static int load(const char *text, size_t key_count, json_t **object)
 {
     *object = json_loads(text, 0, NULL);
     json_int_t version = json_integer_value(json_object_get(*object, "version"));
-    return version < 1 ? -EPROTO : version > BH_CLUSTER_FORMAT_VERSION ? -EPROTONOSUPPORT : 0;
+    if (version < 1)
+        return -EPROTO;
+    bool newer = version > BH_CLUSTER_FORMAT_VERSION || json_object_size(*object) > key_count;
+    return newer ? -EPROTONOSUPPORT : 0;
 }
 
 char *bh_format_roster(const struct bh_roster *roster)
@@ -53,7 +59,7 @@ char *bh_format_roster(const struct bh_roster *roster)
 int bh_parse_roster(const char *text, struct bh_roster *roster)
 {
     g_autoptr(json_t) object = NULL;
-    int result = load(text, &object);
+    int result = load(text, ROSTER_KEYS, &object);
     if (result)
         return result;
     json_int_t epoch = 0;
@@ -81,7 +87,7 @@ char *bh_format_member(const char *address, Bh__MdsState state)
 int bh_parse_member(const char *text, char **address, Bh__MdsState *state)
 {
     g_autoptr(json_t) object = NULL;
-    int result = load(text, &object);
+    int result = load(text, MEMBER_KEYS, &object);
     if (result)
         return result;
     const char *found = NULL;

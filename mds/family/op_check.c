@@ -104,6 +104,8 @@ static int check_write(const struct bh_volume *volume, const Bh__Op *op)
 
 int bh_ops_check(const struct bh_volume *volume, const Bh__Op *op)
 {
+    if (op && !protobuf_c_enum_descriptor_get_value(&bh__op__kind__descriptor, (int)op->kind))
+        return -EOPNOTSUPP;
     if (!op || !op->ino || op->time_nsec >= NSEC_PER_SEC || op->flags & ~KNOWN_FLAGS)
         return -EINVAL;
     /* bh_op_inodes and bh_op_apply read these fields whatever the kind. */

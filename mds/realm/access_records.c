@@ -2,6 +2,7 @@
 #include "mds/realm/access_office.h"
 
 #include "mds/store/store.h"
+#include "common/unknown_fields.h"
 
 #include <string.h>
 
@@ -227,7 +228,7 @@ static bool is_keyed_by(struct bh_slice key, const char *name)
 
 static int check_user(const Bh__UserRecord *record, struct bh_slice key)
 {
-    if (record->version > BH_ACCESS_VERSION)
+    if (record->version > BH_ACCESS_VERSION || bh_unknown_fields_found(&record->base))
         return -EPROTONOSUPPORT;
     bool sound = record->user && is_keyed_by(key, record->user->name) &&
                  record->recovery_digests.len % BH_ACCESS_DIGEST_BYTES == 0;
@@ -238,7 +239,7 @@ static int check_user(const Bh__UserRecord *record, struct bh_slice key)
 
 static int check_token(const Bh__TokenRecord *record, struct bh_slice key)
 {
-    if (record->version > BH_ACCESS_VERSION)
+    if (record->version > BH_ACCESS_VERSION || bh_unknown_fields_found(&record->base))
         return -EPROTONOSUPPORT;
     return record->token && is_keyed_by(key, record->token->id) ? 0 : -EBADMSG;
 }

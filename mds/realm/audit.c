@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "mds/store/store.h"
+#include "common/unknown_fields.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -59,7 +60,7 @@ static void start_log(struct bh_realm *realm)
 static int resume_log(struct bh_realm *realm, struct bh_error *error)
 {
     Bh__AuditState state = *realm->audit->state;
-    if (state.version > STATE_VERSION)
+    if (state.version > STATE_VERSION || bh_unknown_fields_found(&state.base))
         return bh_fail(error, -EPROTONOSUPPORT,
                        "the audit log has a newer format: upgrade bulkhead-mds");
     if (state.seed.len != SEED_BYTES || state.public_key.len != BH_AUDIT_PUBLIC_KEY_BYTES ||

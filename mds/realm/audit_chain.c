@@ -2,6 +2,7 @@
 #include "mds/realm/audit_log.h"
 
 #include "mds/store/store.h"
+#include "common/unknown_fields.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -55,6 +56,9 @@ static void *get(struct bh_realm *realm, struct key key, const ProtobufCMessageD
         return NULL;
     void *message = protobuf_c_message_unpack(type, NULL, g_bytes_get_size(value),
                                               g_bytes_get_data(value, NULL));
+    /* It is still returned, but a stopped store commits nothing that is made of it. */
+    if (message && bh_unknown_fields_found(message))
+        bh_store_stop(realm->store, "a record of the audit log has a newer format: upgrade bulkhead-mds");
     return message ? message : damaged(realm);
 }
 

@@ -4,6 +4,7 @@
 #include "common/log.h"
 #include "mds/family/records.h"
 #include "mds/realm/audit.h"
+#include "common/unknown_fields.h"
 
 #define TEXT_MAX_BYTES 4096
 #define VERB(name) BH__UPKEEP_REQUEST__VERB__##name
@@ -35,7 +36,7 @@ static int unpack(struct bh_slice value, GPtrArray *arena, Bh__BackupRecord **re
                                         value.data);
     if (!*record)
         return bh_fail(error, -EBADMSG, "the realm's list of backups is damaged: " BH_STORE_CURE);
-    if ((*record)->version > BH_BACKUP_RECORD_VERSION)
+    if ((*record)->version > BH_BACKUP_RECORD_VERSION || bh_unknown_fields_found(&(*record)->base))
         return bh_fail(error, -EPROTONOSUPPORT, "a backup has a newer format: upgrade the MDS");
     (*record)->family_count = (uint32_t)(*record)->n_families;
     return 0;

@@ -6,6 +6,7 @@
 #include "mds/realm/metering_keys.h"
 
 #include "common/traffic/record.h"
+#include "common/unknown_fields.h"
 
 #include <sodium.h>
 
@@ -44,7 +45,7 @@ int bh_book_open(struct bh_store *store, int64_t now_sec, struct bh_book **opene
     book->serials = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(Bh__MeteringState) state = bh_book_get(
         book, bh_book_key(BH_BOOK_STATE, NULL, NULL, 0), &bh__metering_state__descriptor);
-    if (state && state->version > BH_BOOK_VERSION)
+    if (state && (state->version > BH_BOOK_VERSION || bh_unknown_fields_found(&state->base)))
         return bh_fail(error, -EPROTONOSUPPORT,
                        "the records of metering have a newer format: upgrade bulkhead-mds");
     if (bh_store_failure(store) ||

@@ -1,5 +1,7 @@
 #include "mds/realm/metering_keys.h"
 
+#include "common/unknown_fields.h"
+
 #include <string.h>
 
 #define NAME_BYTES 64 /* above any name, so that one that is cut short matches none */
@@ -48,6 +50,9 @@ void *bh_book_unpack(struct bh_book *book, struct bh_slice value,
     void *message = protobuf_c_message_unpack(type, NULL, value.length, value.data);
     if (!message)
         damaged(book);
+    /* It is still returned, but a stopped store commits nothing that is made of it. */
+    else if (bh_unknown_fields_found(message))
+        bh_store_stop(book->store, "a record of metering has a newer format: upgrade bulkhead-mds");
     return message;
 }
 

@@ -4,6 +4,7 @@
 #include "mds/network/agent.h"
 #include "mds/realm/audit.h"
 #include "mds/realm/name.h"
+#include "common/unknown_fields.h"
 
 #include <sodium.h>
 #include <string.h>
@@ -301,10 +302,13 @@ static int load_network(void *context, struct bh_slice key, struct bh_slice valu
     struct bh_network_plan plan;
     bool valid = record && bh_network_plan_read(record, &plan, NULL) == 0 && plan.id != 0 &&
                  plan.id <= realm->networks->last_id && g_tree_lookup(realm->tenants, tenant);
-    if (valid)
+    int status = valid ? 0 : -EBADMSG;
+    if (record && bh_unknown_fields_found(&record->base))
+        status = -EPROTONOSUPPORT;
+    if (status == 0)
         publish(realm, tenant, new_network(realm, &plan));
     bh__network__free_unpacked(record, NULL);
-    return valid ? 0 : -EBADMSG;
+    return status;
 }
 
 static int compare_names(const void *a, const void *b, void *unused G_GNUC_UNUSED)

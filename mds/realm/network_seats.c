@@ -6,6 +6,7 @@
 #include "common/log.h"
 #include "common/network.h"
 #include "common/network_host.h"
+#include "common/unknown_fields.h"
 
 #include <string.h>
 
@@ -49,7 +50,8 @@ int bh_seats_load(struct bh_realm *realm)
         bh__network_ledger__unpack(NULL, g_bytes_get_size(value), g_bytes_get_data(value, NULL));
     if (!ledger)
         return -EBADMSG;
-    status = ledger->version > BH_NETWORK_LEDGER_VERSION ? -EPROTONOSUPPORT : 0;
+    if (ledger->version > BH_NETWORK_LEDGER_VERSION || bh_unknown_fields_found(&ledger->base))
+ status = -EPROTONOSUPPORT;
     realm->networks->last_id = ledger->last_id;
     for (guint i = 0; status == 0 && i < ledger->n_seats; i++) {
         const Bh__NetworkSeat *record = ledger->seats[i];

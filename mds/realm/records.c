@@ -5,6 +5,7 @@
 #include "mds/realm/activity.h"
 #include "mds/realm/metering.h"
 #include "mds/store/store.h"
+#include "common/unknown_fields.h"
 
 #include <sodium.h>
 #include <string.h>
@@ -124,6 +125,13 @@ int bh_records_commit(struct bh_realm *realm, struct bh_error *error)
     return status;
 }
 
+static bool is_newer(const ProtobufCMessage *record)
+{
+    return bh_unknown_fields_found(record) ||
+           (record->descriptor == &bh__realm_record__descriptor &&
+            ((const Bh__RealmRecord *)record)->version > BH_REALM_VERSION);
+}
+
 static int load_record(void *context, struct bh_slice key, struct bh_slice value)
 {
     ProtobufCMessage *record = NULL;
@@ -137,8 +145,7 @@ static int load_record(void *context, struct bh_slice key, struct bh_slice value
     int status = 0;
     if (expected->len != key.length || memcmp(expected->str, key.data, key.length) != 0)
         status = -EBADMSG;
-    else if (record->descriptor == &bh__realm_record__descriptor &&
-             ((Bh__RealmRecord *)record)->version > BH_REALM_VERSION)
+    else if (is_newer(record))
         status = -EPROTONOSUPPORT;
     if (status == 0)
         return bh_model_put(context, record) ? 0 : -EBADMSG;

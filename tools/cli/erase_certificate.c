@@ -53,6 +53,11 @@ int bh_erase_parse_certificate(const char *text, size_t length, json_t **certifi
     /* A reader might believe a member that is repeated or added, and so not signed. */
     g_autoptr(json_t) parsed = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     json_t *statement = json_object_get(parsed, "erasure");
+    /* Before the signature, which a later version may make in another way. */
+    if (json_integer_value(json_object_get(statement, "version")) > BH_ERASURE_CERTIFICATE_VERSION)
+        return bh_fail(
+            error, -EPROTONOSUPPORT,
+            "it claims a newer format, which this release cannot check: upgrade bulkhead");
     uint8_t public_key[crypto_sign_PUBLICKEYBYTES];
     uint8_t signature[crypto_sign_BYTES];
     if (json_object_size(parsed) != 3 || !json_is_object(statement) ||

@@ -42,6 +42,8 @@ START_TEST(a_roster_comes_back_or_is_refused)
     for (size_t i = 0; i < G_N_ELEMENTS(malformed); i++)
         ck_assert_msg(bh_parse_roster(malformed[i], &roster) == -EPROTO, "%s", malformed[i]);
     ck_assert_int_eq(bh_parse_roster("{\"version\":2}", &roster), -EPROTONOSUPPORT);
+    ck_assert_int_eq(bh_parse_roster(ROSTER("1", ID, "[" ID "],\"more\":1"), &roster),
+                     -EPROTONOSUPPORT);
 }
 END_TEST
 

@@ -297,6 +297,9 @@ START_TEST(distrusts_its_stored_records)
     ck_assert_int_eq(open_with_record("T/", "\n\1/"), -EBADMSG);
     ck_assert_int_eq(open_with_record("H", "\377"), -EBADMSG);
     ck_assert_int_eq(open_with_record("H", "\10\2"), -EPROTONOSUPPORT);
+    /* Field 15 of the tenant, then of its default_qos. */
+    ck_assert_int_eq(open_with_record("Ta", "\n\1a\170\1"), -EPROTONOSUPPORT);
+    ck_assert_int_eq(open_with_record("Ta", "\n\1a\42\2\170\1"), -EPROTONOSUPPORT);
 }
 
 void bh_unit_tests(TCase *tests)
