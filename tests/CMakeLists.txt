@@ -74,9 +74,12 @@ add_subdirectory(power)
 add_subdirectory(rdma)
 add_subdirectory(library)
 add_subdirectory(stand_in)
+add_subdirectory(later)
+add_subdirectory(fixtures)
 
 # All that the cluster tests run.
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
 add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server mount.bulkhead
                  bulkhead-csi stand_in_writer ${library_programs})
+add_dependencies(programs later_programs fixture_commands fixture_clock)

@@ -96,14 +96,27 @@ static const char *const first_release[] = {
     CALL(int, queue_close, QUEUE),
 };
 
+static const char *const second_node[] = {
+    CALL(int64_t, copy, OPEN_FILE, uint64_t, OPEN_FILE, uint64_t, uint64_t, uint32_t),
+    CALL(int, seal, OPEN_FILE, char *),
+};
+
+static int count_missing(const char *const *names, size_t count, const char *node)
+{
+    int missing = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!dlvsym(RTLD_DEFAULT, names[i], node)) {
+            printf("the library lacks %s@%s\n", names[i], node);
+            missing++;
+        }
+    }
+    return missing;
+}
+
 int main(void)
 {
     int failures = strcmp(bulkhead_version(), BH_VERSION) != 0;
-    for (size_t i = 0; i < sizeof first_release / sizeof *first_release; i++) {
-        if (!dlvsym(RTLD_DEFAULT, first_release[i], "BULKHEAD_1.0")) {
-            printf("the library lacks %s@BULKHEAD_1.0\n", first_release[i]);
-            failures++;
-        }
-    }
+    failures += count_missing(first_release, sizeof first_release / sizeof(TEXT), "BULKHEAD_1.0");
+    failures += count_missing(second_node, sizeof second_node / sizeof(TEXT), "BULKHEAD_1.1");
     return failures != 0;
 }
