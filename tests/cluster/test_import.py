@@ -217,6 +217,14 @@ def check_refusals(realm, source):
                                                        realm.mnt / inside))
     assert os.listdir(realm.mnt / "outer/inner") == []
 
+    (reserved := source.parent / "reserved/.snapshots/monday").mkdir(parents=True)
+    (reserved.parents[1] / "beside").write_text("data")
+    mode = realm.mnt.stat().st_mode
+    reserved.parents[1].chmod(0o700)
+    result = bulkhead("import", reserved.parents[1], realm.mnt)
+    assert result.returncode == 1 and ".snapshots/monday: cannot create" in result.stderr
+    assert (realm.mnt / "beside").read_text() == "data" and realm.mnt.stat().st_mode == mode
+
 
 def check_users_files(realm, source):
     copy, outside = realm.mnt / "merged", source.parent / "outside"

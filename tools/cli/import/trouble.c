@@ -47,8 +47,6 @@ static const char *fatal_text(int code)
         return "the quota is full: raise it or remove files, then run this again to go on";
     case -ENOSPC:
         return "the StorageSet is full: free some space, then run this again to go on";
-    case -EROFS:
-        return "the destination is read-only: use a mount that can write";
     default:
         return NULL;
     }
