@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Sets keys in a config file that a join command wrote, and adds a node's new targets.
+"""Sets keys in a config file that a join command wrote, its list of MDS, and new targets.
 
 A line that this added is marked, and goes again with its setting. No target is ever removed.
 """
@@ -67,6 +67,10 @@ def work(task: Task) -> Json:
         task.changes.append(f"write {path}")
         return {}
     lines = read_lines(path)
+    # A client in a tenant's network knows the MDS by other addresses.
+    known = re.split(r"\s*,\s*", ",".join(lines_of(lines, "mds").values()))
+    if set(known) & set(task.params["mds"]):
+        settings.setdefault("mds", spell("mds", ", ".join(task.params["mds"])))
     marked = [match[1] for line in lines if line.endswith(MARK) and (match := LINE.fullmatch(line))]
     for key, values in ({key: [] for key in marked} | settings).items():
         lines = set_key(task, lines, key, values)
@@ -82,4 +86,5 @@ def work(task: Task) -> Json:
 
 if __name__ == "__main__":
     Task(path={"required": True}, settings={"type": "dict", "required": True},
+         mds={"type": "list", "elements": "str", "default": []},
          targets={"type": "list", "elements": "raw", "default": []}).finish(work)

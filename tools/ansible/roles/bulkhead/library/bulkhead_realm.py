@@ -126,7 +126,8 @@ def plan_volume_deletion(wanted: Json, found: Json) -> Steps:
 
 def creation_options(wanted: Json) -> list[str]:
     if wanted["mode"] is not None:
-        check_text(wanted["mode"], "[0-7]{3,4}", f"the mode of {wanted['name']}", "write it in octal")
+        check_text(wanted["mode"], "[0-7]{3,4}", f"the mode of {wanted['name']}",
+                   "write it in octal")
     values = {key: wanted[key] for key in ("storageset", "cipher", "key", "mode") if wanted[key]}
     if wanted["owner"] is not None or wanted["group"] is not None:
         values["owner"] = f"{wanted['owner'] or 0}:{wanted['group'] or 0}"

@@ -16,7 +16,8 @@
 - name: List the MDS in the administrator's config
   bulkhead_config:
     path: /etc/bulkhead/config
-    settings: "{{ bulkhead_client_config | combine({'mds': bulkhead_mds_list}) }}"
+    settings: "{{ bulkhead_client_config }}"
+    mds: "{{ bulkhead_mds_list }}"
 
 - name: Wait for every MDS
   ansible.builtin.command:

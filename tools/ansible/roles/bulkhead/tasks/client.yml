@@ -15,7 +15,8 @@
 - name: Write the clients' settings
   bulkhead_config:
     path: "{{ item }}/config"
-    settings: "{{ bulkhead_client_config | combine({'mds': bulkhead_mds_list}) }}"
+    settings: "{{ bulkhead_client_config }}"
+    mds: "{{ bulkhead_mds_list }}"
   loop: "{{ bulkhead_mount_plan.homes | map(attribute='directory') | list }}"
 
 - name: Mount the volumes

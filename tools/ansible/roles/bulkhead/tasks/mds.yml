@@ -36,7 +36,7 @@
 
 - name: Make the realm, or prepare it for more MDS
   ansible.builtin.command:
-    argv: [bulkhead, realm, init, --mds, "{{ bulkhead_mds_addresses.values() | join(',') }}"]
+    argv: [bulkhead, realm, init, --mds, "{{ bulkhead_mds_list | join(',') }}"]
   register: bulkhead_init
   changed_when: not bulkhead_init.stdout.startswith('Nothing to do')
   when:

@@ -19,14 +19,16 @@
     bulkhead_inviter: "{{ bulkhead_admin_host }}"
     bulkhead_invite: "{{ bulkhead_cli + ['node', 'token', '--', inventory_hostname] }}"
     bulkhead_join: >-
-      {{ ['bulkhead', 'node', 'join', '--listen=' ~ bulkhead_node_address]
+      {{ ['bulkhead', 'node', 'join']
+         + (['--listen=' ~ bulkhead_node_address] if bulkhead_numeric else [])
          + (['--targets=' ~ bulkhead_targets | join(',')] if bulkhead_targets else []) }}
   when: not bulkhead_node_mark.stat.exists
 
 - name: Write the node's settings
   bulkhead_config:
     path: /etc/bulkhead/node/config
-    settings: "{{ bulkhead_node_config | combine({'mds': bulkhead_mds_list}) }}"
+    settings: "{{ ({} if bulkhead_numeric else {'advertise': bulkhead_node_address}) | combine(bulkhead_node_config) }}"
+    mds: "{{ bulkhead_mds_list }}"
     targets: "{{ bulkhead_targets }}"
 
 - name: Start the node

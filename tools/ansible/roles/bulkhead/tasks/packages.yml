@@ -28,6 +28,7 @@
       ansible.builtin.command:
         argv: >-
           {{ ['apt-get', 'install', '--yes', '--no-remove', '-o', 'DPkg::Lock::Timeout=300']
+             + (['etcd-server'] if 'bulkhead_mds' in group_names and not bulkhead_upgrading else [])
              + ['/var/cache/bulkhead-ansible/'] | product(bulkhead_due.files | map('basename')) | map('join') | list }}
       environment:
         DEBIAN_FRONTEND: noninteractive

@@ -17,7 +17,9 @@ bulkhead_racks: >-
   {%- set _ = found.update({host: hostvars[host].bulkhead_rack | string}) -%}
   {%- endfor -%}
   {{ found }}
-bulkhead_mds_list: "{{ bulkhead_mds_addresses.values() | join(', ') }}"
+bulkhead_mds_list: "{{ bulkhead_mds_addresses.values() | list }}"
+# Debian resolves a host's own name to loopback, so a node that has a name listens everywhere.
+bulkhead_numeric: "{{ bulkhead_address is match('[0-9.]+$|.*:') }}"
 bulkhead_node_address: "{{ ('[%s]:7401' if ':' in bulkhead_address else '%s:7401') % bulkhead_address }}"
 
 bulkhead_packages: >-
