@@ -72,8 +72,8 @@ def work(task: Task) -> Json:
     if set(known) & set(task.params["mds"]):
         settings.setdefault("mds", spell("mds", ", ".join(task.params["mds"])))
     marked = [match[1] for line in lines if line.endswith(MARK) and (match := LINE.fullmatch(line))]
-    for key, values in ({key: [] for key in marked} | settings).items():
-        lines = set_key(task, lines, key, values)
+    for key in [*settings, *(key for key in dict.fromkeys(marked) if key not in settings)]:
+        lines = set_key(task, lines, key, settings.get(key, []))
     for given in task.params["targets"]:
         target = Path(check_text(given, VALUE, "a target", VALUE_CURE))
         if target not in [path.parent / value for value in lines_of(lines, "target").values()]:

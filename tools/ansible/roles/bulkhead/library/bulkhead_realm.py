@@ -166,9 +166,10 @@ def plan_racks(task: Task) -> Steps:
 
 def work(task: Task) -> Json:
     steps = list(plan_racks(task))
-    for noun, plan, pattern, flags in [("storageset", plan_storageset, NAME, []),
-                                       ("tenant", plan_tenant, NAME, []),
-                                       ("volume", plan_volume, f"{NAME}/{NAME}", ["--all"])]:
+    for noun, plan, pattern in [("storageset", plan_storageset, NAME),
+                                ("tenant", plan_tenant, NAME),
+                                ("volume", plan_volume, f"{NAME}/{NAME}")]:
+        flags = ["--all"] if noun == "volume" else []
         listed = task.params[f"{noun}s"]
         cure = f"write TENANT/VOLUME, and for each {NAME_CURE}" if "/" in pattern else NAME_CURE
         check_unique([check_text(wanted["name"], pattern, f"a {noun}'s name", cure)

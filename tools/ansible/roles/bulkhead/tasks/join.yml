@@ -27,7 +27,7 @@
          else bulkhead_last.stderr | default('') or bulkhead_last.msg | default('it failed') }}
     bulkhead_invitation: {}
   vars:
-    bulkhead_last: "{{ bulkhead_invitation if bulkhead_joining is skipped else bulkhead_joining }}"
+    bulkhead_last: "{{ bulkhead_invitation if bulkhead_joining.skipped is defined else bulkhead_joining }}"
   no_log: true
 
 - name: Report on joining

@@ -61,5 +61,5 @@
   ansible.builtin.systemd:
     name: bulkhead-mds
     enabled: true
-    state: "{{ 'restarted' if bulkhead_init is changed and bulkhead_members | length == 1 else 'started' }}"
+    state: "{{ 'restarted' if bulkhead_init.changed and bulkhead_members | length == 1 else 'started' }}"
   when: not (ansible_check_mode and bulkhead_due is changed)

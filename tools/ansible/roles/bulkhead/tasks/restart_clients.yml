@@ -5,7 +5,7 @@
     programs: true
   register: bulkhead_daemon
 
-- name: Hand each mount over to the new client
+- name: Hand each mount over to the new client  # noqa: no-handler
   ansible.builtin.command:
     argv: [bulkhead, client, upgrade, --all]
   changed_when: true
