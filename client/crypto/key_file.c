@@ -1,5 +1,7 @@
 #include "client/crypto/key_file.h"
 
+#include "common/text.h"
+
 #include <endian.h>
 #include <fcntl.h>
 #include <linux/types.h>
@@ -39,10 +41,9 @@ struct bh_key_file {
 /* Editors and shells add byte order marks and white space, and PowerShell writes UTF-16. */
 static size_t squeeze(char *text, size_t length)
 {
-    bool utf8 = length >= 3 && !memcmp(text, "\xef\xbb\xbf", 3);
     bool utf16 = length >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2));
     size_t kept = 0;
-    for (size_t i = (utf8 ? 3 : 0) + (utf16 ? 2 : 0); i < length; i++) {
+    for (size_t i = utf16 ? 2 : 0; i < length; i++) {
         if (!g_ascii_isspace(text[i]) && !(utf16 && text[i] == '\0'))
             text[kept++] = text[i];
     }
@@ -57,6 +58,10 @@ static bool from_hex(void *bytes, size_t size, const char *text, size_t length)
 static int parse(struct bh_key_file *file, size_t length)
 {
     const size_t mark = strlen(LOCKED_MARK);
+    if (g_utf8_validate_len(file->text, length, NULL)) {
+        file->text[length] = '\0';
+        length = strlen(bh_text_trim(file->text));
+    }
     length = squeeze(file->text, length);
     if (length == strlen(DESTROYED_MARK) && !memcmp(file->text, DESTROYED_MARK, length)) {
         file->form = BH_KEY_FILE_DESTROYED;

@@ -3,11 +3,13 @@
 #include "common/address.h"
 #include "common/clock.h"
 #include "common/size.h"
+#include "common/text.h"
 
 #include <curl/curl.h>
 #include <string.h>
 
 #define CONNECT_TIMEOUT_MS 5000L
+#define CREDENTIAL_MAX_BYTES (16 * BH_KIB)
 #define HEAD_START_MS 200 /* of each connection over the next */
 #define PULSE_MS 500
 #define SUSPECT_MS 1500
@@ -116,6 +118,18 @@ static size_t collect(char *data, size_t size, size_t count, void *context)
     return size * count;
 }
 
+/* curl would not take one that is indented. It is left the path, to say why it cannot be read. */
+static void show_credential(CURL *easy, const char *path)
+{
+    g_autofree char *text = NULL;
+    curl_easy_setopt(easy, CURLOPT_SSLCERT, path);
+    if (bh_text_load(path, CREDENTIAL_MAX_BYTES, &text, NULL) < 0)
+        return;
+    struct curl_blob blob = {.data = text, .len = strlen(text), .flags = CURL_BLOB_COPY};
+    bh_assert(curl_easy_setopt(easy, CURLOPT_SSLCERT_BLOB, &blob) == CURLE_OK);
+    explicit_bzero(text, blob.len);
+}
+
 static CURL *new_transfer(struct station *station, const char *path)
 {
     const struct bh_https *https = station->https;
@@ -137,7 +151,8 @@ static CURL *new_transfer(struct station *station, const char *path)
     bh_assert(curl_easy_setopt(easy, CURLOPT_CAINFO_BLOB, &authority) == CURLE_OK);
     /* Only an MDS can have a server's certificate from this authority, so any name will do. */
     curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
-    curl_easy_setopt(easy, CURLOPT_SSLCERT, https->exchange->credential);
+    if (https->exchange->credential)
+        show_credential(easy, https->exchange->credential);
     return easy;
 }
 
