@@ -203,7 +203,7 @@ def keep_secrets(plugin, volume):
             with contextlib.suppress(OSError):
                 public += [Path(f"/proc/{pid}/{part}").read_text(errors="replace")
                            for part in ("cmdline", "environ")]
-    assert any("--take-over" in text for text in public)
+    assert any("--key-file" in text for text in public)
     assert not any(key in text for text in public)
     for secret in plugin.secrets["master_key"], plugin.secrets["token"]:
         assert not any(secret.strip() in text for text in public + kept)

@@ -28,8 +28,8 @@ enum bh_grpc_code {
 
 struct bh_grpc;
 
-/* A whole request. The arguments are borrowed; `message` is wiped when its last reference goes. */
-typedef void bh_grpc_call_fn(void *context, int32_t stream, const char *path, GBytes *message);
+/* The whole request of stream `id`. All is borrowed; `message` is wiped with its last reference. */
+typedef void bh_grpc_call_fn(void *context, int32_t id, const char *path, GBytes *message);
 
 struct bh_grpc *bh_grpc_new(bh_grpc_call_fn *on_call, void *context);
 void bh_grpc_free(struct bh_grpc *grpc);
@@ -44,5 +44,5 @@ bool bh_grpc_is_over(struct bh_grpc *grpc);
  * Once for each call, from within `on_call` or later. `reply` goes with BH_GRPC_OK and may be NULL
  * for an empty message; `text` goes with the rest. A call that was cancelled gets nothing.
  */
-void bh_grpc_answer(struct bh_grpc *grpc, int32_t stream, enum bh_grpc_code code, const char *text,
+void bh_grpc_answer(struct bh_grpc *grpc, int32_t id, enum bh_grpc_code code, const char *text,
                     GBytes *reply);
