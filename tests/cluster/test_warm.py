@@ -20,7 +20,7 @@ def mapped(path):
 
 
 def served(realm):
-    """Bytes read from the servers, and requests to the MDS. Both are published about each second."""
+    """Bytes read from the servers, and requests to the MDS. Both lag by up to a second."""
     time.sleep(1.3)
     return (sum(server.metrics().sum("bulkhead_server_bytes_total", op="read")
                 for server in realm.servers),

@@ -157,9 +157,8 @@ static int try_lock(struct bh_import_pass *pass)
     /* Only a new file shows whom the mount takes this user for. */
     if (!made)
         return unlinkat(pass->top_fd, BH_IMPORT_LOCK, 0) < 0 ? -errno : 1;
-    pass->lock_fd = held;
-    held = -1;
-    return 0;
+    pass->lock_fd = fcntl(held, F_DUPFD_CLOEXEC, 0);
+    return pass->lock_fd < 0 ? -errno : 0;
 }
 
 static int lock(struct bh_import_pass *pass)
