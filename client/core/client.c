@@ -3,12 +3,14 @@
 #include "client/core/gather.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
+#include "client/core/ledger.h"
 #include "client/core/opens.h"
 #include "client/core/outer_names.h"
 #include "client/core/past.h"
 #include "client/core/renewal.h"
 #include "client/core/session.h"
 #include "client/core/staging.h"
+#include "client/core/succession.h"
 #include "common/channel.h"
 
 #include <sodium.h>
@@ -41,6 +43,8 @@ static void free_client(struct bh_client *client)
 {
     if (client->renewal)
         bh_renewal_free(client->renewal);
+    if (client->heirlooms)
+        g_array_unref(client->heirlooms);
     bh_opens_destroy(client);
     bh_cache_destroy(client);
     bh_past_destroy(client);
@@ -63,13 +67,15 @@ static void free_client(struct bh_client *client)
 /* Takes every step whatever fails, so that bh_client_stop can undo them all. */
 static int start_parts(struct bh_client *client, struct bh_error *error)
 {
+    client->cipher = bh_cipher_new(client->keys);
     client->renewal = bh_renewal_new(client->options.settings);
     int rc = bh_stager_init(client);
     rc = bh_spans_init(client) ?: rc;
     rc = bh_readers_init(client) ?: rc;
     rc = bh_pages_init(client) ?: rc;
     rc = bh_outer_names_init(client) ?: rc;
-    rc = bh_session_start_threads(client) ?: rc;
+    if (client->session.channel)
+        rc = bh_session_start_threads(client) ?: rc;
     if (rc == -ENOMEM)
         return bh_fail(error, rc,
                        "cannot map the client's buffers: lower its memory limit, or raise "
@@ -82,25 +88,47 @@ static int start_parts(struct bh_client *client, struct bh_error *error)
     return 0;
 }
 
-int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
-                    struct bh_error *error)
+static void begin_ledger(struct bh_client *client)
+{
+    struct bh_ledger *ledger = client->ledger = client->options.ledger;
+    struct bh_ledger_header *header = &ledger->file->header;
+    memcpy(header->lineage, client->lineage, sizeof header->lineage);
+    header->family = client->family;
+    header->volume = client->volume;
+    header->snapshot = client->snapshot;
+    header->client_id = client->session.client_id;
+    bh_ledger_set_flag(ledger, BH_LEDGER_READ_ONLY, client->options.read_only);
+    bh_ledger_set_flag(ledger, BH_LEDGER_ROOT_SQUASH, client->root_squash);
+}
+
+static int join_as_new(struct bh_client *client, struct bh_error *error)
+{
+    BH_LOCKED(client);
+    int rc = bh_join(client, error);
+    if (rc < 0)
+        return rc;
+    bh_log_info("joined %s/%s as client %" PRIu64, client->options.tenant, client->options.volume,
+                client->session.client_id);
+    if (client->options.ledger)
+        begin_ledger(client);
+    return 0;
+}
+
+static int start(const struct bh_client_options *options,
+                 int (*reach)(struct bh_client *client, struct bh_error *error),
+                 struct bh_client **result, struct bh_error *error)
 {
     int rc = bh_settings_need_credential(options->settings, error);
     if (rc < 0)
         return rc;
     struct bh_client *client = new_client(options);
     rc = bh_fabric_new(&options->settings->fabric, true, &client->fabric, error);
-    bh_lock(client);
     if (rc == 0)
-        rc = bh_join(client, error);
-    bh_unlock(client);
+        rc = reach(client, error);
     if (rc < 0) {
         free_client(client);
         return rc;
     }
-    bh_log_info("joined %s/%s as client %" PRIu64, options->tenant, options->volume,
-                client->session.client_id);
-    client->cipher = bh_cipher_new(client->keys);
     rc = start_parts(client, error);
     if (rc < 0) {
         bh_client_stop(client, NULL);
@@ -108,6 +136,18 @@ int bh_client_start(const struct bh_client_options *options, struct bh_client **
     }
     *result = client;
     return 0;
+}
+
+int bh_client_start(const struct bh_client_options *options, struct bh_client **result,
+                    struct bh_error *error)
+{
+    return start(options, join_as_new, result, error);
+}
+
+int bh_client_prepare(const struct bh_client_options *options, struct bh_client **result,
+                      struct bh_error *error)
+{
+    return start(options, bh_join_prepare, result, error);
 }
 
 bool bh_client_is_read_only(const struct bh_client *client)

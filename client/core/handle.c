@@ -4,6 +4,7 @@
 #include "client/core/call.h"
 #include "client/core/journal.h"
 #include "client/core/losses.h"
+#include "client/core/notes.h"
 #include "client/core/opens.h"
 #include "client/core/past.h"
 #include "client/core/staging.h"
@@ -11,7 +12,7 @@
 
 #include <fcntl.h>
 
-struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
+struct bh_handle *bh_handle_restore(struct bh_inode *inode, int flags)
 {
     struct bh_handle *handle = g_new0(struct bh_handle, 1);
     handle->link.data = handle;
@@ -22,8 +23,17 @@ struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
     handle->losses = inode->losses;
     pthread_mutex_init(&handle->streams_lock, NULL);
     inode->opens++;
+    inode->handles++;
     inode->mappable_opens += handle->access == O_RDWR;
     g_queue_push_tail_link(&inode->client->handles, &handle->link);
+    return handle;
+}
+
+struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags)
+{
+    struct bh_handle *handle = bh_handle_restore(inode, flags);
+    handle->id = bh_note_handle(handle);
+    bh_note_pages(inode);
     return handle;
 }
 
@@ -42,7 +52,7 @@ int bh_client_open(struct bh_client *client, struct bh_caller *caller, uint64_t 
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
     /* The MDS keeps a removed file for whoever has a lease on it, or gave one up while open. */
-    int rc = 0;
+    int rc = bh_ledger_has_room(client->ledger) ? 0 : -ENFILE;
     while (rc == 0 && !inode->lease.held_open && !bh_lease_covers(&inode->lease, BH_USE_ANY))
         rc = bh_refresh(inode, caller, BH_USE_ANY);
     if (rc == 0 && !S_ISREG(inode->attr.mode))
@@ -119,6 +129,11 @@ void bh_client_close(struct bh_client *client, struct bh_handle *handle)
     BH_LOCKED(client);
     BH_HELD struct bh_inode *inode = handle->inode;
     bh_locks_close(handle);
+    bh_note_closed(client, handle->id);
+    inode->handles--;
+    bh_note_pages(inode);
+    if (inode->lock_records)
+        bh_note_locks(inode);
     inode->mappable_opens -= handle->access == O_RDWR;
     if (handle->access != O_RDONLY)
         bh_staging_end_stream(inode);

@@ -21,6 +21,9 @@ struct bh_handle {
 /* The inode has a lease, or is open already. */
 struct bh_handle *bh_handle_new(struct bh_inode *inode, int flags);
 
+/* Likewise, for one that the ledger has already. */
+struct bh_handle *bh_handle_restore(struct bh_inode *inode, int flags);
+
 /* -EIO for good once writes or locks that the handle relied on are lost. */
 int bh_handle_check(const struct bh_handle *handle);
 

@@ -7,7 +7,6 @@
 #include <sched.h>
 #include <string.h>
 
-#define OUTER_MAX_MS 1000
 #define INODE_OVERHEAD_BYTES 64
 #define EXTENT_BYTES 256
 #define TRIM_MAX_SKIPS 64
@@ -142,9 +141,10 @@ uint32_t bh_inode_outer_ms(const struct bh_inode *inode)
     uint64_t left_ms = bh_term_left_ms(&client->session.term, bh_now_ms());
     /* What the outer cache holds cannot be trimmed, so a full cache hands out no more. */
     bool full = client->cache.bytes > client->cache.limit_bytes + client->cache.limit_bytes / 8;
-    if (full || left_ms <= BH_OUTER_SLACK_MS || !bh_lease_allows(&inode->lease, BH_USE_READ))
+    if (full || client->retiring || left_ms <= BH_OUTER_SLACK_MS ||
+        !bh_lease_allows(&inode->lease, BH_USE_READ))
         return 0;
-    return (uint32_t)MIN(left_ms - BH_OUTER_SLACK_MS, OUTER_MAX_MS);
+    return (uint32_t)MIN(left_ms - BH_OUTER_SLACK_MS, BH_OUTER_MAX_MS);
 }
 
 uint64_t bh_outer_deadline_ms(uint32_t time_ms)

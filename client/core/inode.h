@@ -5,6 +5,8 @@
 #include "client/core/state.h"
 #include "common/lock_set.h"
 
+/* The longest that the outer cache may keep a name or attributes. */
+#define BH_OUTER_MAX_MS 1000
 /* The kernel takes a reply in when the calling thread wakes. It is given this long to do so. */
 #define BH_OUTER_SLACK_MS 100
 

@@ -1,7 +1,9 @@
 #include "client/core/join.h"
 
 #include "client/core/call.h"
+#include "client/core/inherit.h"
 #include "client/core/inode.h"
+#include "client/core/notes.h"
 #include "client/core/past.h"
 #include "client/core/quota.h"
 #include "client/core/session.h"
@@ -104,6 +106,8 @@ static int open_keys(struct bh_client *client, struct bh_route *route, const Bh_
         return rc;
     identify(volume, client->lineage, sizeof client->lineage);
     client->family = volume->family;
+    client->volume = volume->volume;
+    client->snapshot = volume->snapshot_id;
     client->payload_bytes = bh_unit_payload(volume->cipher);
     client->fleet = bh_fleet_new(volume->family, client->fabric);
     return 0;
@@ -122,6 +126,39 @@ static int aim_route(struct bh_client_options *options, struct bh_route *route,
     return 0;
 }
 
+/* What a mount is of. It holds for all of its daemons. */
+struct identity {
+    const uint8_t *lineage;
+    uint64_t family;
+    bool read_only;
+    bool root_squash;
+};
+
+static int check_identity(const struct bh_client *client, const Bh__VolumeInfo *volume,
+                          struct identity mounted, struct bh_error *error)
+{
+    uint8_t digest[sizeof client->lineage];
+    identify(volume, digest, sizeof digest);
+    if (volume->family != mounted.family || memcmp(digest, mounted.lineage, sizeof digest) != 0)
+        return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
+                       client->options.tenant, client->options.volume);
+    if ((volume->read_only && !mounted.read_only) || volume->root_squash != mounted.root_squash)
+        return bh_fail(error, -EACCES,
+                       "%s now holds a credential with other options: put the old one back, or "
+                       "mount again",
+                       client->options.settings->credential);
+    return 0;
+}
+
+static int take_volume(struct bh_client *client, struct bh_route *route,
+                       const Bh__VolumeInfo *volume, struct bh_error *error)
+{
+    client->options.read_only |= volume->read_only;
+    client->root_squash = volume->root_squash;
+    client->retention_sec = volume->retention_sec;
+    return open_keys(client, route, volume, error);
+}
+
 static int attach(struct bh_client *client, struct bh_route *route, struct bh_error *error)
 {
     Bh__Attach body = BH__ATTACH__INIT;
@@ -132,24 +169,76 @@ static int attach(struct bh_client *client, struct bh_route *route, struct bh_er
         rc = call_for_volume(route, &call, &reply, error);
     if (rc != 0)
         return rc;
-    if (!client->keys) {
-        client->options.read_only |= reply->volume->read_only;
-        client->root_squash = reply->volume->root_squash;
-        client->retention_sec = reply->volume->retention_sec;
-        return open_keys(client, route, reply->volume, error);
+    if (!client->keys)
+        return take_volume(client, route, reply->volume, error);
+    struct identity mounted = {client->lineage, client->family, client->options.read_only,
+                               client->root_squash};
+    return check_identity(client, reply->volume, mounted, error);
+}
+
+static int attach_as_successor(struct bh_client *client, struct bh_route *route,
+                               struct bh_error *error)
+{
+    const struct bh_ledger_header *header = &client->options.ledger->file->header;
+    struct identity mounted = {header->lineage, header->family, header->flags & BH_LEDGER_READ_ONLY,
+                               header->flags & BH_LEDGER_ROOT_SQUASH};
+    Bh__Attach body = BH__ATTACH__INIT;
+    body.want_map = true;
+    struct bh_call call = BH_CALL(ATTACH, attach, &body);
+    g_autoptr(Bh__Reply) reply = NULL;
+    int rc = aim_route(&client->options, route, error);
+    if (rc == 0)
+        rc = call_for_volume(route, &call, &reply, error);
+    if (rc == 0)
+        rc = check_identity(client, reply->volume, mounted, error);
+    if (rc == 0 &&
+        (reply->volume->volume != header->volume || reply->volume->snapshot_id != header->snapshot))
+        rc = bh_fail(error, -ENOENT, "%s/%s has been made anew since it was mounted: unmount it",
+                     client->options.tenant, client->options.volume);
+    if (rc != 0)
+        return rc == -ENOENT || rc == -EKEYREVOKED ? -EIDRM : rc;
+
+    client->options.read_only = mounted.read_only;
+    rc = take_volume(client, route, reply->volume, error);
+    if (rc == 0 && (!reply->health || !reply->health->map ||
+                    bh_fleet_set_map(client->fleet, reply->health->map) < 0))
+        rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
+    return rc;
+}
+
+int bh_join_prepare(struct bh_client *client, struct bh_error *error)
+{
+    struct bh_route *route = client->options.settings->route;
+    int rc = attach_as_successor(client, route, error);
+    bh_route_close(route);
+    return rc;
+}
+
+/* No call is under way yet, so nothing changes while the lock is let go. */
+static int describe_heirlooms(struct bh_client *client, struct bh_route *route,
+                              struct bh_error *error)
+{
+    const GArray *heirlooms = client->heirlooms;
+    for (size_t done = 0; done < heirlooms->len;) {
+        Bh__Reassert page = BH__REASSERT__INIT;
+        page.describe = true;
+        page.n_leases = MIN(heirlooms->len - done, BH_LEASES_PER_MESSAGE);
+        g_autofree Bh__Lease **leases = page.leases = g_new(Bh__Lease *, page.n_leases);
+        for (size_t i = 0; i < page.n_leases; i++)
+            leases[i] = &g_array_index(heirlooms, Bh__Lease, done + i);
+        struct bh_call call = BH_CALL(REASSERT, reassert, &page);
+        g_autoptr(Bh__Reply) reply = NULL;
+        bh_unlock(client);
+        int rc = call_mds(route, &call, &reply, error);
+        bh_lock(client);
+        if (rc != 0)
+            return rc;
+        if (!reply->view || !reply->view->end || reply->view->end > page.n_leases ||
+            bh_inherit_view(client, reply->view) < 0)
+            return bh_fail(error, -EPROTO, "the MDS cannot describe open files: upgrade it");
+        done += reply->view->end;
     }
-    uint8_t digest[sizeof client->lineage];
-    identify(reply->volume, digest, sizeof digest);
-    if (reply->volume->family != client->family ||
-        memcmp(digest, client->lineage, sizeof client->lineage) != 0)
-        return bh_fail(error, -ENOENT, "%s/%s is no longer the volume that was mounted: unmount it",
-                       client->options.tenant, client->options.volume);
-    if ((reply->volume->read_only && !client->options.read_only) ||
-        reply->volume->root_squash != client->root_squash)
-        return bh_fail(error, -EACCES,
-                       "%s now holds a credential with other options: put the old one back, or "
-                       "mount again",
-                       client->options.settings->credential);
+    bh_inherit_finish(client);
     return 0;
 }
 
@@ -227,6 +316,7 @@ static int join_once(struct bh_client *client, struct bh_error *error)
     join.held_bytes = bh_quota_held(client, BH_BYTES);
     join.held_inodes = bh_quota_held(client, BH_INODES);
     join.process = session->process;
+    join.generation = session->generation;
     join.attempt = ++session->last_request;
     struct bh_call call = BH_CALL(JOIN, join, &join);
 
@@ -241,6 +331,8 @@ static int join_once(struct bh_client *client, struct bh_error *error)
 
     if (rc == 0 && join.client != session->client_id)
         rc = bh_fail(error, -EAGAIN, "gave up the session while resuming it; joining again");
+    if (rc == 0 && client->heirlooms)
+        rc = describe_heirlooms(client, route, error);
     if (rc == 0 && (!reply->client || bh_session_take_health(client, reply->health, sent_ms) < 0 ||
                     !reply->health->map))
         rc = bh_fail(error, -EPROTO, "the MDS sent a malformed reply: check its version and log");
@@ -250,6 +342,7 @@ static int join_once(struct bh_client *client, struct bh_error *error)
     }
     session->channel = bh_route_take(route);
     session->client_id = reply->client;
+    bh_note_session(client);
     g_array_set_size(session->releases, 0);
     if (join.client)
         reassert(client);

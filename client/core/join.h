@@ -10,3 +10,6 @@
  *   -EKEYREVOKED, -EACCES  the MDS refuses the credential, or where it comes from
  */
 int bh_join(struct bh_client *client, struct bh_error *error);
+
+/* Without the lock: all that comes before a successor's Join. As bh_client_prepare. */
+int bh_join_prepare(struct bh_client *client, struct bh_error *error);

@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/extent_limits.h"
 #include "client/core/losses.h"
+#include "client/core/notes.h"
 #include "client/core/piece.h"
 #include "client/core/quota.h"
 #include "client/core/session.h"
@@ -121,6 +122,7 @@ void bh_journal_add(struct bh_client *client, struct bh_change *change)
         (change->op.flags & BH__OP__FLAG__SET_SIZE))
         subject->last_cut = change->number;
     bh_change_apply(client, change);
+    bh_note_change(client, change, joined ? subject->last_write->number : change->number);
     if (chunk) {
         journal->data_bytes += change->extent.length;
         if (joined) {
@@ -203,6 +205,7 @@ static void on_committed(struct bh_client *client, struct bh_call *call, const B
     }
     while (journal->committed_number < commit->through_number)
         retire(client, 0);
+    bh_note_committed(client);
     bh_session_take_usage(client, reply->usage);
     announce_progress(client);
     bh_journal_pump(client);

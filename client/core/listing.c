@@ -3,13 +3,17 @@
  * meets files in the order in which they were packed.
  */
 #include "client/core/acquire.h"
+#include "client/core/inherit.h"
 #include "client/core/journal.h"
+#include "client/core/notes.h"
+#include "client/core/succession.h"
 #include "client/core/walk.h"
 
 #define PAGE_ENTRIES 512
 
 struct bh_listing {
     GList link;
+    uint64_t id; /* in the ledger, or 0 */
     struct bh_inode *inode;
     GArray *page; /* of bh_entry: what the directory held in [page_start, page_end) */
     uint64_t page_start;
@@ -18,20 +22,36 @@ struct bh_listing {
     uint64_t end;
 };
 
-struct bh_listing *bh_client_open_listing(struct bh_client *client, uint64_t ino)
+struct bh_listing *bh_listing_restore(struct bh_client *client, uint64_t ino, uint64_t id)
 {
     struct bh_listing *listing = g_new0(struct bh_listing, 1);
     listing->link.data = listing;
+    listing->id = id;
     listing->page = bh_entries_new();
-    BH_LOCKED(client);
     listing->inode = bh_inode_get(client, ino);
     g_queue_push_tail_link(&client->listings, &listing->link);
     return listing;
 }
 
+struct bh_listing *bh_client_open_listing(struct bh_client *client, uint64_t ino)
+{
+    BH_LOCKED(client);
+    if (!bh_ledger_has_room(client->ledger))
+        return NULL;
+    struct bh_listing *listing = bh_listing_restore(client, ino, 0);
+    listing->id = bh_note_listing(client, listing, ino);
+    return listing;
+}
+
+uint64_t bh_listing_id(const struct bh_listing *listing)
+{
+    return listing->id;
+}
+
 void bh_client_close_listing(struct bh_client *client, struct bh_listing *listing)
 {
     BH_LOCKED(client);
+    bh_note_closed(client, listing->id);
     g_queue_unlink(&client->listings, &listing->link);
     bh_inode_put(listing->inode);
     g_array_unref(listing->page);

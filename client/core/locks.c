@@ -5,6 +5,7 @@
 #include "client/core/call.h"
 #include "client/core/handle.h"
 #include "client/core/journal.h"
+#include "client/core/notes.h"
 #include "client/core/past.h"
 #include "common/channel.h"
 
@@ -37,11 +38,17 @@ static Bh__Lock unlock_all(const struct bh_handle *handle, uint64_t owner, bool 
     return lock;
 }
 
+static void apply(struct bh_inode *inode, const Bh__Lock *lock)
+{
+    bh_lock_set_apply(&inode->locks, lock);
+    bh_note_locks(inode);
+}
+
 static int on_locked(struct bh_client *client, struct bh_call *call,
                      G_GNUC_UNUSED const Bh__Reply *reply)
 {
     const Bh__Lock *lock = call->request.set_lock->lock;
-    bh_lock_set_apply(&bh_inode_find(client, lock->ino)->locks, lock);
+    apply(bh_inode_find(client, lock->ino), lock);
     return 0;
 }
 
@@ -75,7 +82,7 @@ static int unlock(struct bh_inode *inode, struct bh_caller *caller, Bh__Lock *lo
     int rc = commit_shared_writes(inode, caller);
     if (rc < 0)
         return rc;
-    bh_lock_set_apply(&inode->locks, lock);
+    apply(inode, lock);
     rc = run_set_lock(inode->client, caller, lock, false);
     return rc == -ESHUTDOWN ? -EIO : rc;
 }
@@ -94,7 +101,7 @@ int bh_client_set_lock(struct bh_client *client, struct bh_caller *caller, struc
         return rc < 0 ? rc : bh_handle_check(handle);
     }
 
-    int rc = commit_shared_writes(inode, caller);
+    int rc = bh_ledger_has_room(client->ledger) ? commit_shared_writes(inode, caller) : -ENOLCK;
     if (rc == 0 && lock->flock && bh_lock_set_conflict(&inode->locks, lock) && !wait)
         rc = bh_pause(client, caller, CLOSE_LAG_MS);
     /* Changing an flock gives the old one up first, or two who upgrade would wait for ever. */
@@ -111,14 +118,17 @@ int bh_client_set_lock(struct bh_client *client, struct bh_caller *caller, struc
         if (handle->access == O_RDONLY)
             handle->losses = inode->losses;
         handle->lock_holders = g_array_new(false, false, sizeof(Bh__Lock));
+        bh_note_holders(handle);
     }
     do {
         rc = bh_handle_check(handle);
         if (rc == 0)
             rc = run_set_lock(client, caller, lock, wait);
     } while (rc == -ESHUTDOWN);
-    if (rc == 0 && find_holder(handle->lock_holders, lock) < 0)
+    if (rc == 0 && find_holder(handle->lock_holders, lock) < 0) {
         g_array_append_vals(handle->lock_holders, lock, 1);
+        bh_note_holders(handle);
+    }
     return rc;
 }
 
@@ -160,26 +170,29 @@ int bh_locks_flush(struct bh_handle *handle, struct bh_caller *caller, uint64_t 
     Bh__Lock lock = unlock_all(handle, owner, false);
     int rc = unlock(handle->inode, caller, &lock);
     int index = find_holder(handle->lock_holders, &lock);
-    if (index >= 0 && find_holder(handle->inode->locks.locks, &lock) < 0)
+    if (index >= 0 && find_holder(handle->inode->locks.locks, &lock) < 0) {
         g_array_remove_index_fast(handle->lock_holders, (guint)index);
+        bh_note_holders(handle);
+    }
     return rc;
 }
 
 void bh_locks_close(struct bh_handle *handle)
 {
     struct bh_inode *inode = handle->inode;
-    g_autoptr(GArray) holders = handle->lock_holders;
+    g_autoptr(GArray) holders = g_steal_pointer(&handle->lock_holders);
     /* Nobody waits for a last close, and a flush before it has committed the shared writes. */
     for (size_t i = 0; holders && i < holders->len; i++) {
         const Bh__Lock *holder = &g_array_index(holders, Bh__Lock, i);
         if (find_holder(inode->locks.locks, holder) < 0)
             continue;
         Bh__Lock lock = unlock_all(handle, holder->owner, holder->flock);
-        bh_lock_set_apply(&inode->locks, &lock);
+        apply(inode, &lock);
         Bh__SetLock body = BH__SET_LOCK__INIT;
         body.lock = &lock;
         struct bh_call call = BH_CALL(SET_LOCK, set_lock, &body);
         call.request.id = ++inode->client->session.last_request;
         bh_send(inode->client, &call.request);
     }
+    bh_note_holders(handle);
 }

@@ -6,8 +6,17 @@
 
 #include "client/core/inode.h"
 
+/* The directory in which the inode was last seen, or 0. */
+uint64_t bh_losses_parent(struct bh_client *client, uint64_t ino);
+void bh_losses_log(uint64_t ino, const char *cause);
+
 /* While the session is abandoned: also makes the handles now open fail. */
 void bh_losses_add(struct bh_inode *inode, int error);
+/*
+ * Marks these directories and those above them, for which it asks the MDS. Returns false if it
+ * could not get up to the root. A 0 stands for one that is unknown.
+ */
+bool bh_losses_trace(struct bh_client *client, struct bh_caller *caller, const GArray *directories);
 /* For fsync: returns the error of a loss that stands, and withdraws it. */
 int bh_losses_report(struct bh_client *client, uint64_t ino);
 /* For an fsync of the mount's root: whether anything was lost since the last one. */

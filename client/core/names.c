@@ -5,6 +5,7 @@
 #include "client/core/call.h"
 #include "client/core/handle.h"
 #include "client/core/losses.h"
+#include "client/core/notes.h"
 #include "client/core/opens.h"
 #include "client/core/past.h"
 #include "client/core/quota.h"
@@ -175,6 +176,8 @@ int bh_client_create(struct bh_client *client, struct bh_caller *caller, uint64_
     if (is_frozen(client, parent, name))
         return -EROFS;
     BH_LOCKED(client);
+    if (wanted->handle && !bh_ledger_has_room(client->ledger))
+        return -ENFILE;
     BH_HELD struct bh_inode *directory = bh_inode_get(client, parent);
     struct create create = {directory, name, wanted, NULL, false};
     int rc = bh_submit(client, caller, BH__OP__KIND__CREATE, prepare_create, &create);

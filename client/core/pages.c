@@ -6,6 +6,7 @@
  */
 #include "client/core/pages.h"
 
+#include "client/core/notes.h"
 #include <unistd.h>
 
 #define DROPPER_THREADS 256
@@ -102,6 +103,7 @@ static void run_drop(void *job, void *client)
     inode->paged = inode->stores_allowed = false;
     inode->warm = false;
     inode->page_drop = NULL;
+    bh_note_pages(inode);
     bh_wake_keeper(client);
     bh_wake_all(client);
 }
@@ -113,6 +115,14 @@ static struct bh_page_drop *new_drop(struct bh_inode *inode)
     drop->redo = g_array_new(false, false, sizeof(struct range));
     add_redo(drop, (struct range){0, UINT64_MAX});
     return drop;
+}
+
+void bh_pages_begin(struct bh_inode *inode)
+{
+    if (inode->paged)
+        return;
+    inode->paged = true;
+    bh_note_pages(inode);
 }
 
 bool bh_pages_may_be_dirty(const struct bh_inode *inode)

@@ -26,6 +26,9 @@ int bh_pages_init(struct bh_client *client);
 /* Called without the lock. */
 void bh_pages_stop(struct bh_client *client);
 
+/* Sets `paged`, before the outer cache gets a page. */
+void bh_pages_begin(struct bh_inode *inode);
+
 /* Whether a mapping could store to them, which takes no call. */
 bool bh_pages_may_be_dirty(const struct bh_inode *inode);
 

@@ -1,6 +1,7 @@
 #include "client/core/past.h"
 
 #include "client/core/call.h"
+#include "client/core/notes.h"
 
 #include <string.h>
 
@@ -25,6 +26,11 @@ void bh_past_destroy(struct bh_client *client)
 {
     bh_aliases_clear(&client->past->aliases);
     g_free(client->past);
+}
+
+void bh_past_skip_aliases(struct bh_client *client, uint64_t next_slot)
+{
+    client->past->aliases.next_slot = MAX(client->past->aliases.next_slot, next_slot);
 }
 
 bool bh_past_is_door(const struct bh_client *client, uint64_t parent, const char *name)
@@ -94,6 +100,7 @@ static int on_surveyed(struct bh_client *client, struct bh_call *call, const Bh_
                          : member->name[0] && member->id + BH_FIRST_COOKIE >= survey->cookie)
             rc = add_entry(client->past, member, survey->entries);
     }
+    bh_note_aliases(client, client->past->aliases.next_slot);
     return rc;
 }
 
@@ -182,5 +189,6 @@ int bh_past_translate(struct bh_client *client, Bh__View *view)
             room &= disguise(past, view->snapshot, &attr->parent);
         room &= disguise(past, view->snapshot, &attr->ino);
     }
+    bh_note_aliases(client, past->aliases.next_slot);
     return room ? 0 : -EOVERFLOW;
 }

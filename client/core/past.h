@@ -16,6 +16,9 @@
 void bh_past_init(struct bh_client *client);
 void bh_past_destroy(struct bh_client *client);
 
+/* So that no alias which a predecessor gave out comes to mean something else. */
+void bh_past_skip_aliases(struct bh_client *client, uint64_t next_slot);
+
 /* Whether that name is .snapshots. A mount of a snapshot has none. */
 bool bh_past_is_door(const struct bh_client *client, uint64_t parent, const char *name);
 /* Gives BH_SNAPSHOTS_INO its attributes and its lease. */

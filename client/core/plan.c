@@ -89,7 +89,7 @@ static int plan_pinned(struct bh_inode *inode, struct bh_caller *caller, enum bh
     if (!bh_inode_covers(inode, use))
         return -ESHUTDOWN;
 
-    inode->paged = true;
+    bh_pages_begin(inode);
     inode->stores_allowed |= plan->for_storing;
     plan->fleet = client->fleet;
     plan->keys = client->keys;

@@ -26,7 +26,8 @@ static int pin_for_reading(struct bh_inode *inode, struct bh_caller *caller,
             break;
         bh_unpin(inode);
     }
-    inode->paged |= pages != NULL;
+    if (pages)
+        bh_pages_begin(inode);
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/journal.h"
 #include "client/core/losses.h"
+#include "client/core/notes.h"
 #include "client/core/outer_names.h"
 
 #define ATTR_RETRY_MS 2
@@ -94,8 +95,9 @@ static uint64_t end_lingering(struct bh_client *client)
 static void release(struct bh_inode *inode)
 {
     linger(inode);
-    bh_release_queue(inode->client, bh_lease_release(&inode->lease, inode->ino, inode->opens > 0),
-                     true);
+    Bh__Lease kept = bh_lease_release(&inode->lease, inode->ino, inode->opens > 0);
+    bh_note_pages(inode);
+    bh_release_queue(inode->client, kept, true);
     if (inode->lease.mode == BH__LEASE_MODE__NO_LEASE)
         bh_inode_empty(inode);
     bh_wake_all(inode->client);

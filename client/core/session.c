@@ -3,6 +3,7 @@
 #include "client/core/call.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
+#include "client/core/notes.h"
 #include "client/core/quota.h"
 #include "client/core/recall.h"
 #include "client/core/staging.h"
@@ -34,6 +35,8 @@ void bh_session_abandon(struct bh_client *client, int error)
     bh_journal_drop(client, error);
     bh_staging_void_all(client);
     bh_recall_void_all(client);
+    g_clear_pointer(&client->heirlooms, g_array_unref);
+    bh_note_abandoned(client);
 }
 
 static void take_eviction(struct bh_client *client, const char *cause)
@@ -186,6 +189,8 @@ static void *run_session(void *context)
 {
     struct bh_client *client = context;
     BH_LOCKED(client);
+    if (!client->session.channel)
+        reconnect(client); /* a successor's first Join */
     while (client->session.channel) {
         serve(client);
         reconnect(client);

@@ -3,6 +3,7 @@
 #include "client/core/acquire.h"
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/notes.h"
 #include "client/core/quota.h"
 #include "client/core/view.h"
 
@@ -90,6 +91,7 @@ static int run_remotely(struct bh_client *client, struct bh_caller *caller,
         return rc;
     }
 
+    bh_note_effect(client);
     submission->body.sequence = ++client->session.last_mutation;
     submission->call = (struct bh_call)BH_CALL(MUTATE, mutate, &submission->body);
     submission->call.on_end = on_mutated;

@@ -1,5 +1,6 @@
 #include "client/core/view.h"
 
+#include "client/core/notes.h"
 #include <string.h>
 
 static void unref_chunk(void *chunk)
@@ -90,7 +91,9 @@ static void take_inode(struct bh_client *client, const Bh__InodeState *state, GH
     BH_HELD struct bh_inode *inode = bh_inode_get(client, state->attr->ino);
     client->session.last_serial = MAX(client->session.last_serial, state->serial);
     inode->contended = state->contended;
-    if (!bh_lease_grant(&inode->lease, state->mode, state->serial))
+    bool replaces = bh_lease_grant(&inode->lease, state->mode, state->serial);
+    bh_note_pages(inode);
+    if (!replaces)
         return;
 
     inode->outer_acl_current = false;

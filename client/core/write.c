@@ -37,7 +37,8 @@ static int begin_writing(struct bh_handle *handle, struct bh_caller *caller, enu
         return rc;
 
     uint64_t evictions = client->session.evictions;
-    inode->paged |= pages && pages->kind != BH_PAGES_WRITE_BACK;
+    if (pages && pages->kind != BH_PAGES_WRITE_BACK)
+        bh_pages_begin(inode);
     while (rc == 0 && inode->writing)
         rc = bh_wait(client, caller);
     if (rc == 0)

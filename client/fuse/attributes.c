@@ -43,7 +43,7 @@ static void on_setattr(fuse_req_t fuse, fuse_ino_t node, struct stat *wanted, in
 
     struct bh_request request = bh_request_of(fuse, node);
     /* With any other field, `file` might be a directory's. */
-    struct bh_handle *handle = file && (fields & FUSE_SET_ATTR_SIZE) ? bh_pointer_of(file) : NULL;
+    struct bh_handle *handle = file && (fields & FUSE_SET_ATTR_SIZE) ? bh_opened(fuse, file) : NULL;
     struct bh_stat stat;
     int rc = bh_squash_check_setattr(request.client, &request.caller, request.ino, handle != NULL,
                                      flags, wanted);

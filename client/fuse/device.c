@@ -3,6 +3,7 @@
 #include "client/fuse/loop.h"
 
 #include <linux/fuse.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -84,16 +85,28 @@ static void count_reply(const struct bh_mount *mount, const struct iovec *parts,
     counted_call = (struct bh_tally_call){0};
 }
 
-/* Only direct I/O carries a lock owner. */
-static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+static void take_init(struct bh_mount *mount, const void *request, size_t length)
 {
-    struct bh_mount *mount = context;
-    ssize_t length = read(fd, buffer, size);
-    const struct fuse_in_header *header = buffer;
+    const struct fuse_in_header *header = request;
+    const struct fuse_init_in *init = (const void *)(header + 1);
+    struct bh_ledger_mount *kept = &mount->ledger->file->header.mount;
+    mount->init_unique = header->unique;
+    if (!mount->inherited) {
+        kept->init_bytes = (uint32_t)MIN(length, sizeof kept->init);
+        memcpy(kept->init, request, kept->init_bytes);
+        kept->maps_direct_files = length >= sizeof *header + sizeof *init &&
+                                  (init->flags & FUSE_INIT_EXT) &&
+                                  (init->flags2 & ALLOW_MMAP_FLAG2) && may_map_writers(mount);
+    }
+    mount->maps_direct_files = kept->maps_direct_files;
+}
+
+/* Only direct I/O carries a lock owner. */
+void bh_device_take(struct bh_mount *mount, const void *request, size_t length)
+{
+    const struct fuse_in_header *header = request;
     const void *body = header + 1;
-    if (length < (ssize_t)sizeof *header)
-        return length;
-    size_t body_bytes = (size_t)length - sizeof *header;
+    size_t body_bytes = length - sizeof *header;
     request_unique = header->unique;
     if (mount->tally)
         count_request(mount, header->opcode);
@@ -104,12 +117,16 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
         uint32_t flags = ((const struct fuse_write_in *)body)->write_flags;
         io_is_paged = !(flags & FUSE_WRITE_LOCKOWNER);
         write_is_unprivileged = flags & FUSE_WRITE_KILL_SUIDGID;
-    } else if (header->opcode == FUSE_INIT && body_bytes >= sizeof(struct fuse_init_in)) {
-        const struct fuse_init_in *init = body;
-        mount->init_unique = header->unique;
-        mount->maps_direct_files = (init->flags & FUSE_INIT_EXT) &&
-                                   (init->flags2 & ALLOW_MMAP_FLAG2) && may_map_writers(mount);
+    } else if (header->opcode == FUSE_INIT) {
+        take_init(mount, request, length);
     }
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *mount)
+{
+    ssize_t length = read(fd, buffer, size);
+    if (length >= (ssize_t)sizeof(struct fuse_in_header))
+        bh_device_take(mount, buffer, (size_t)length);
     return length;
 }
 
@@ -117,6 +134,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
 {
     const struct bh_mount *mount = context;
     const struct fuse_out_header *header = parts[0].iov_base;
+    if (mount->inherited && header->unique && header->unique == mount->init_unique)
+        return header->len; /* the kernel has had the first daemon's answer */
     if (count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out) && header->unique &&
         header->unique == mount->init_unique && mount->maps_direct_files)
         ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;

@@ -1,4 +1,5 @@
 /* The kernel's requests on open directories. */
+#include "client/fuse/loop.h"
 #include "client/fuse/places.h"
 #include "client/fuse/request.h"
 
@@ -9,19 +10,22 @@ static void on_opendir(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *
 {
     struct bh_request request = bh_request_of(fuse, node);
     int rc = bh_squash_check(request.client, &request.caller, request.ino, R_OK);
-    if (rc < 0) {
-        fuse_reply_err(fuse, -rc);
+    struct bh_listing *listing =
+        rc < 0 ? NULL : bh_client_open_listing(request.client, request.ino);
+    if (!listing) {
+        fuse_reply_err(fuse, rc < 0 ? -rc : ENFILE);
         return;
     }
-    struct bh_listing *listing = bh_client_open_listing(request.client, request.ino);
-    file->fh = (uintptr_t)listing;
+    file->fh = bh_listing_id(listing);
     if (fuse_reply_open(fuse, file) < 0)
         bh_client_close_listing(request.client, listing);
 }
 
 static void on_releasedir(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
-    bh_client_close_listing(bh_request_of(fuse, node).client, bh_pointer_of(file));
+    struct bh_request request = bh_request_of(fuse, node);
+    if (!bh_loop_is_repeating() || bh_client_is_open(request.client, file->fh))
+        bh_client_close_listing(request.client, bh_opened(fuse, file));
     fuse_reply_err(fuse, 0);
 }
 
@@ -69,8 +73,8 @@ static void list(fuse_req_t fuse, fuse_ino_t node, size_t size, off_t cookie,
     g_autofree char *bytes = g_malloc(size);
     struct page page = {&request, plus, bytes, size, 0};
     bool describe = plus && bh_squash_anyone_may_search(request.client, request.ino);
-    int rc = bh_client_list(request.client, &request.caller, bh_pointer_of(file), (uint64_t)cookie,
-                            describe, add_entry, &page);
+    int rc = bh_client_list(request.client, &request.caller, bh_opened(fuse, file),
+                            (uint64_t)cookie, describe, add_entry, &page);
     if (rc < 0)
         fuse_reply_err(fuse, rc == -ESTALE ? ENOENT : -rc); /* as for any removed directory */
     else

@@ -1,6 +1,7 @@
 /* The kernel's requests on open files. */
 #include "client/core/mount_xattrs.h"
 #include "client/fuse/device.h"
+#include "client/fuse/loop.h"
 #include "client/fuse/request.h"
 
 #include <glib.h>
@@ -20,7 +21,7 @@
 void bh_file_set_up(const struct bh_mount *mount, struct fuse_file_info *file,
                     struct bh_handle *handle)
 {
-    file->fh = (uintptr_t)handle;
+    file->fh = bh_handle_id(handle);
     bool writes_once =
         (file->flags & O_ACCMODE) == O_RDWR && bh_client_is_write_once(mount->client);
     /* Mapping a direct handle would empty the cache that `bulkhead warm` has filled. */
@@ -61,13 +62,15 @@ static void on_open(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *fil
 static void on_flush(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    fuse_reply_err(fuse, -bh_client_flush(request.client, &request.caller, bh_pointer_of(file),
+    fuse_reply_err(fuse, -bh_client_flush(request.client, &request.caller, bh_opened(fuse, file),
                                           file->lock_owner));
 }
 
 static void on_release(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *file)
 {
-    bh_client_close(bh_request_of(fuse, node).client, bh_pointer_of(file));
+    struct bh_request request = bh_request_of(fuse, node);
+    if (!bh_loop_is_repeating() || bh_client_is_open(request.client, file->fh))
+        bh_client_close(request.client, bh_opened(fuse, file));
     fuse_reply_err(fuse, 0);
 }
 
@@ -80,8 +83,9 @@ static void on_read(fuse_req_t fuse, fuse_ino_t node, size_t length, off_t offse
                     struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    int rc = bh_client_read(request.client, &request.caller, bh_pointer_of(file), (uint64_t)offset,
-                            length, bh_device_io_is_paged() ? BH_IO_PAGED : 0, deliver, fuse);
+    int rc =
+        bh_client_read(request.client, &request.caller, bh_opened(fuse, file), (uint64_t)offset,
+                       length, bh_device_io_is_paged() ? BH_IO_PAGED : 0, deliver, fuse);
     if (rc < 0)
         fuse_reply_err(fuse, -rc);
 }
@@ -96,7 +100,7 @@ static void on_write(fuse_req_t fuse, fuse_ino_t node, const char *data, size_t 
                 (file->flags & O_DSYNC ? BH_IO_SYNC : 0) |
                 (bh_device_write_is_unprivileged() ? BH_IO_UNPRIVILEGED : 0);
     struct bh_request request = bh_request_of(fuse, node);
-    ssize_t done = bh_client_write(request.client, &request.caller, bh_pointer_of(file),
+    ssize_t done = bh_client_write(request.client, &request.caller, bh_opened(fuse, file),
                                    (uint64_t)offset, data, length, flags);
     if (done < 0)
         fuse_reply_err(fuse, (int)-done);
@@ -110,8 +114,8 @@ static void on_copy_file_range(fuse_req_t fuse, G_GNUC_UNUSED fuse_ino_t source_
                                G_GNUC_UNUSED int flags)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    struct bh_place from = {.handle = bh_pointer_of(source), .offset = (uint64_t)source_offset};
-    struct bh_place to = {.handle = bh_pointer_of(file), .offset = (uint64_t)offset};
+    struct bh_place from = {.handle = bh_opened(fuse, source), .offset = (uint64_t)source_offset};
+    struct bh_place to = {.handle = bh_opened(fuse, file), .offset = (uint64_t)offset};
     int64_t done =
         bh_client_copy(request.client, &request.caller, from, to, MIN(length, COPY_MAX_BYTES),
                        request.caller.uid ? BH_IO_UNPRIVILEGED : 0);
@@ -126,14 +130,14 @@ static void on_fsync(fuse_req_t fuse, fuse_ino_t node, G_GNUC_UNUSED int data_on
 {
     struct bh_request request = bh_request_of(fuse, node);
     fuse_reply_err(fuse,
-                   -bh_client_sync_file(request.client, &request.caller, bh_pointer_of(file)));
+                   -bh_client_sync_file(request.client, &request.caller, bh_opened(fuse, file)));
 }
 
 static void on_fallocate(fuse_req_t fuse, fuse_ino_t node, int mode, off_t offset, off_t length,
                          struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    fuse_reply_err(fuse, -bh_client_allocate(request.client, &request.caller, bh_pointer_of(file),
+    fuse_reply_err(fuse, -bh_client_allocate(request.client, &request.caller, bh_opened(fuse, file),
                                              mode, (uint64_t)offset, (uint64_t)length));
 }
 
@@ -141,7 +145,7 @@ static void on_lseek(fuse_req_t fuse, fuse_ino_t node, off_t offset, int whence,
                      struct fuse_file_info *file)
 {
     struct bh_request request = bh_request_of(fuse, node);
-    int64_t found = bh_client_seek(request.client, &request.caller, bh_pointer_of(file),
+    int64_t found = bh_client_seek(request.client, &request.caller, bh_opened(fuse, file),
                                    (uint64_t)offset, whence == SEEK_DATA);
     if (found < 0)
         fuse_reply_err(fuse, (int)-found);

@@ -29,7 +29,7 @@ static void set_lock(fuse_req_t fuse, fuse_ino_t node, const struct fuse_file_in
     request.any_signal = wait;
     int rc = -ENOLCK;
     if (!wait || atomic_fetch_add(&waiting, 1) < BH_MOUNT_MAX_LOCK_WAITS)
-        rc = bh_client_set_lock(request.client, &request.caller, bh_pointer_of(file), lock, wait);
+        rc = bh_client_set_lock(request.client, &request.caller, bh_opened(fuse, file), lock, wait);
     if (wait)
         atomic_fetch_sub(&waiting, 1);
     fuse_reply_err(fuse, -rc);
@@ -57,7 +57,7 @@ static void on_getlk(fuse_req_t fuse, fuse_ino_t node, struct fuse_file_info *fi
 {
     struct bh_request request = bh_request_of(fuse, node);
     Bh__Lock lock = lock_of(file, range);
-    int rc = bh_client_test_lock(request.client, &request.caller, bh_pointer_of(file), &lock);
+    int rc = bh_client_test_lock(request.client, &request.caller, bh_opened(fuse, file), &lock);
     if (rc < 0) {
         fuse_reply_err(fuse, -rc);
         return;

@@ -5,6 +5,9 @@
  */
 #include "client/fuse/loop.h"
 
+#include "client/fuse/device.h"
+#include "client/fuse/handover.h"
+#include "client/fuse/trays.h"
 #include "common/clock.h"
 #include "common/spin.h"
 #include "common/workers.h"
@@ -15,7 +18,6 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define IDLE_THREADS 16
@@ -23,11 +25,8 @@
 /* Between two calls a program works too, or the kernel faults its buffer in. */
 #define PROGRAM_WORK_NS 450000
 
-/* libfuse reads at most 256 pages and one for the header. */
-#define REQUEST_BYTES (257 * (size_t)getpagesize())
-#define WRITE_HEADER_BYTES (sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in))
-
-struct loop {
+struct bh_loop {
+    struct bh_mount *mount;
     struct fuse_session *session;
     int device_fd;
     int epoll_fd;
@@ -35,14 +34,17 @@ struct loop {
     struct bh_workers *threads;
     atomic_int idle; /* threads that have no request, started or not */
     atomic_int busy;
+    atomic_bool paused;
     atomic_bool polled;
     struct bh_spin spin; /* of the thread that set `polled` */
     bool unanswered;     /* likewise: the wait that it times went on in epoll */
 };
 
 struct taker {
-    struct loop *loop;
+    struct bh_loop *loop;
+    struct bh_tray tray;
     struct fuse_buf request;
+    bool repeats; /* a request that a predecessor had taken */
     bool may_poll;
     bool holds_poll; /* it set `polled` */
     bool spins;      /* and the watch is off */
@@ -51,7 +53,7 @@ struct taker {
 static _Thread_local struct taker *this_taker;
 
 /* Switching it on also wakes a thread if a request is waiting. */
-static void watch_device(struct loop *loop, bool on)
+static void watch_device(struct bh_loop *loop, bool on)
 {
     struct epoll_event event = {.events = EPOLLET | (on ? EPOLLIN : 0)};
     bh_assert(epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, loop->device_fd, &event) == 0);
@@ -72,8 +74,22 @@ void bh_loop_replying(size_t reply_bytes)
         watch_device(taker->loop, false);
 }
 
+bool bh_loop_is_repeating(void)
+{
+    return this_taker && this_taker->repeats;
+}
+
+void bh_loop_pause(struct bh_loop *loop, bool paused)
+{
+    loop->paused = paused;
+    if (!paused)
+        watch_device(loop, true);
+}
+
 static int receive(struct taker *taker)
 {
+    if (taker->loop->paused)
+        return -EAGAIN;
     int rc = fuse_session_receive_buf(taker->loop->session, &taker->request);
     return rc == -EINTR ? -EAGAIN : rc;
 }
@@ -81,7 +97,7 @@ static int receive(struct taker *taker)
 /* By the thread that has set `polled`. */
 static int poll_device(struct taker *taker)
 {
-    struct loop *loop = taker->loop;
+    struct bh_loop *loop = taker->loop;
     int rc = receive(taker);
     while (rc == -EAGAIN && taker->spins && bh_spin_again(&loop->spin))
         rc = receive(taker);
@@ -98,7 +114,7 @@ static int poll_device(struct taker *taker)
  * After taking a request without polling. Two that came together made one event, so this wakes
  * another thread if need be; one that has set `polled` will look for itself.
  */
-static void pass_on(struct loop *loop)
+static void pass_on(struct bh_loop *loop)
 {
     if (atomic_exchange(&loop->polled, true))
         return;
@@ -112,7 +128,7 @@ static void pass_on(struct loop *loop)
 /* Returns the request's size, or 0 or less once the session is over. */
 static int await_request(struct taker *taker)
 {
-    struct loop *loop = taker->loop;
+    struct bh_loop *loop = taker->loop;
     bool polls = taker->holds_poll;
     int rc = polls ? poll_device(taker) : receive(taker);
     if (polls && rc > 0)
@@ -129,7 +145,7 @@ static int await_request(struct taker *taker)
 /* Returns false if enough others are idle. */
 static bool become_idle(struct taker *taker)
 {
-    struct loop *loop = taker->loop;
+    struct bh_loop *loop = taker->loop;
     int idle = loop->idle;
     while (idle < IDLE_THREADS || taker->holds_poll)
         if (atomic_compare_exchange_weak(&loop->idle, &idle, idle + 1))
@@ -137,46 +153,86 @@ static bool become_idle(struct taker *taker)
     return false;
 }
 
-static void add_thread(struct loop *loop)
+static void add_thread(struct bh_loop *loop)
 {
     loop->idle++;
     if (!bh_workers_offer(loop->threads, loop))
         loop->idle--;
 }
 
+static void process(struct taker *taker)
+{
+    struct bh_loop *loop = taker->loop;
+    loop->busy++;
+    bh_ledger_begin_request(taker->tray.witness);
+    fuse_session_process_buf(loop->session, &taker->request);
+    bh_ledger_end_request(loop->mount->ledger);
+    loop->busy--;
+}
+
+/* What it has changed may be in the volume, and not in the kernel's cache. */
+static void refuse(struct taker *taker)
+{
+    const struct fuse_in_header *header = taker->request.mem;
+    struct fuse_out_header reply = {.len = sizeof reply, .error = -EIO, .unique = header->unique};
+    bool heard = write(taker->loop->device_fd, &reply, sizeof reply) > 0;
+    taker->tray.witness->changed = false;
+    if (heard)
+        fuse_lowlevel_notify_inval_inode(taker->loop->session, header->nodeid, 0, 0);
+}
+
+static void take_orphan(struct taker *taker)
+{
+    taker->tray.witness->opened = 0;
+    if (taker->tray.witness->changed) {
+        refuse(taker);
+        return;
+    }
+    taker->request.size = ((const struct fuse_in_header *)taker->request.mem)->len;
+    bh_device_take(taker->loop->mount, taker->request.mem, taker->request.size);
+    taker->repeats = true;
+    process(taker);
+    taker->repeats = false;
+}
+
+static void begin_request(struct bh_loop *loop)
+{
+    if (--loop->idle == 0 || bh_trays_have_orphans(loop->mount->trays))
+        add_thread(loop);
+}
+
 static void take_requests(void *job, G_GNUC_UNUSED void *context)
 {
-    struct loop *loop = job;
-    /* A write's data starts on a page, which makes copying and encrypting it cheaper. */
-    size_t page_bytes = (size_t)getpagesize();
-    uint8_t *memory = mmap(NULL, REQUEST_BYTES + page_bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    bh_assert(memory != MAP_FAILED);
-    struct taker taker = {.loop = loop, .request.mem = memory + page_bytes - WRITE_HEADER_BYTES};
+    struct bh_loop *loop = job;
+    struct taker taker = {.loop = loop};
+    bool orphan = bh_trays_take(loop->mount->trays, &taker.tray);
+    taker.request.mem = taker.tray.request;
     this_taker = &taker;
+    if (orphan) {
+        begin_request(loop);
+        take_orphan(&taker);
+    }
 
-    int rc;
-    while ((rc = await_request(&taker)) > 0) {
-        if (--loop->idle == 0)
-            add_thread(loop);
+    int rc = 1;
+    for (bool idle = !orphan || become_idle(&taker); idle && (rc = await_request(&taker)) > 0;
+         idle = become_idle(&taker)) {
+        begin_request(loop);
         taker.may_poll = rc <= BH_SPIN_MAX_BYTES;
-        loop->busy++;
-        fuse_session_process_buf(loop->session, &taker.request);
-        loop->busy--;
-        if (!become_idle(&taker))
-            break;
+        process(&taker);
     }
     if (rc <= 0) {
         fuse_session_exit(loop->session);
         eventfd_write(loop->stop_fd, 1);
     }
     this_taker = NULL;
-    munmap(memory, REQUEST_BYTES + page_bytes);
+    bh_trays_give_back(loop->mount->trays, &taker.tray);
 }
 
-void bh_loop_run(struct fuse_session *session, void (*cut_off)(void *context), void *context)
+void bh_loop_run(struct bh_mount *mount, void (*cut_off)(void *context), void *context)
 {
-    struct loop loop = {
+    struct fuse_session *session = mount->session;
+    struct bh_loop loop = {
+        .mount = mount,
         .session = session,
         .spin.longer_ns = PROGRAM_WORK_NS,
         .device_fd = fuse_session_fd(session),
@@ -195,11 +251,15 @@ void bh_loop_run(struct fuse_session *session, void (*cut_off)(void *context), v
     sigemptyset(&none);
     while (!fuse_session_exited(session)) {
         /* At the start, and if the system had no thread to give when the last one became busy. */
-        if (loop.idle == 0)
+        if (loop.idle == 0 || bh_trays_have_orphans(mount->trays))
             add_thread(&loop);
-        ppoll(&(struct pollfd){.fd = loop.stop_fd, .events = POLLIN}, 1,
-              &(struct timespec){.tv_sec = 1}, &none);
+        struct pollfd watched[] = {{.fd = loop.stop_fd, .events = POLLIN},
+                                   {.fd = mount->link_fd, .events = POLLIN}};
+        if (ppoll(watched, 2, &(struct timespec){.tv_sec = 1}, &none) > 0 && watched[1].revents)
+            bh_handover_listen(mount, &loop);
+        mount->tick(mount);
     }
+    bh_handover_end(mount);
     eventfd_write(loop.stop_fd, 1);
     /* A request may be waiting for a page whose read will never be taken. */
     for (uint64_t until_ms = bh_now_ms() + FINISH_MS; loop.busy && bh_now_ms() < until_ms;)

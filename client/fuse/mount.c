@@ -4,7 +4,8 @@
 #include "client/fuse/loop.h"
 #include "client/fuse/places.h"
 #include "client/fuse/request.h"
-#include "common/daemon.h"
+#include "client/fuse/trays.h"
+#include "client/mount_point.h"
 #include "common/log.h"
 
 #include <glib.h>
@@ -107,11 +108,8 @@ int bh_mount_check(const char *path, struct bh_error *error)
     return 0;
 }
 
-int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
-                    struct bh_error *error)
+static struct fuse_session *new_session(struct bh_mount *mount, const char *source, bool read_only)
 {
-    if (bh_places_new(mount, &mount->places) < 0)
-        return bh_fail(error, -EAGAIN, "cannot start a thread: raise 'ulimit -u' or pids.max");
     struct fuse_lowlevel_ops operations = {.init = on_init};
     bh_add_name_operations(&operations);
     bh_add_directory_operations(&operations);
@@ -130,29 +128,63 @@ int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path
     struct fuse_session *session =
         fuse_session_new(&arguments, &operations, sizeof operations, mount);
     fuse_opt_free_args(&arguments);
-    if (!session || fuse_session_mount(session, path) != 0) {
+    return session;
+}
+
+static int make_parts(struct bh_mount *mount, struct bh_error *error)
+{
+    int rc = bh_trays_new(mount->ledger, &mount->trays, error);
+    if (rc == 0 && bh_places_new(mount, &mount->places) < 0) {
+        bh_trays_free(mount->trays);
+        return bh_fail(error, -EAGAIN, "cannot start a thread: raise 'ulimit -u' or pids.max");
+    }
+    return rc;
+}
+
+static void take_session(struct bh_mount *mount, struct fuse_session *session, int device_fd)
+{
+    bh_assert(fuse_session_custom_io(session, &bh_device_io, device_fd) == 0);
+    bh_assert(fuse_set_signal_handlers(session) == 0);
+    mount->session = session;
+}
+
+int bh_mount_attach(struct bh_mount *mount, const char *source, bool read_only,
+                    struct bh_error *error)
+{
+    int rc = make_parts(mount, error);
+    if (rc < 0)
+        return rc;
+    struct fuse_session *session = new_session(mount, source, read_only);
+    if (!session || fuse_session_mount(session, mount->path) != 0) {
         if (session)
             fuse_session_destroy(session);
         bh_places_free(mount->places);
+        bh_trays_free(mount->trays);
         return bh_fail(error, -EIO,
                        "cannot mount on %s (%s): run as root, or install fuse3 and own that "
                        "directory",
-                       path, last_complaint.text);
+                       mount->path, last_complaint.text);
     }
-    bh_assert(fuse_session_custom_io(session, &bh_device_io, fuse_session_fd(session)) == 0);
-    bh_assert(fuse_set_signal_handlers(session) == 0);
-    mount->session = session;
-    mount->path = path;
+    take_session(mount, session, fuse_session_fd(session));
     return 0;
 }
 
-/* Asks no file system for anything. 0 if there is no such path. */
-static dev_t device_at(const char *path)
+int bh_mount_adopt(struct bh_mount *mount, const char *source, int device_fd,
+                   struct bh_error *error)
 {
-    struct statx status;
-    return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0
-               ? 0
-               : makedev(status.stx_dev_major, status.stx_dev_minor);
+    int rc = make_parts(mount, error);
+    if (rc < 0)
+        return rc;
+    struct fuse_session *session = new_session(mount, source, false);
+    bh_assert(session);
+    take_session(mount, session, device_fd);
+    struct bh_ledger_mount kept = mount->ledger->file->header.mount;
+    mount->root = kept.root;
+    mount->device = kept.device;
+    bh_device_take(mount, kept.init, kept.init_bytes);
+    fuse_session_process_buf(session,
+                             &(struct fuse_buf){.mem = kept.init, .size = kept.init_bytes});
+    return 0;
 }
 
 static bool set_in_sysfs(const char *path, const char *value)
@@ -172,7 +204,7 @@ static void raise_read_ahead(dev_t device)
     set_in_sysfs(setting, KERNEL_READ_AHEAD_KIB);
 }
 
-static bool is_connected(const struct bh_mount *mount)
+bool bh_mount_is_connected(const struct bh_mount *mount)
 {
     return poll(&(struct pollfd){.fd = fuse_session_fd(mount->session)}, 1, 0) == 0;
 }
@@ -180,33 +212,32 @@ static bool is_connected(const struct bh_mount *mount)
 /* After a lazy unmount the connection lives on, and the path may be another mount's. */
 static bool has_lost_its_path(const struct bh_mount *mount)
 {
-    return device_at(mount->path) != mount->device;
+    return bh_mount_device_at(mount->path) != mount->device;
 }
 
 bool bh_mount_holds_its_path(const struct bh_mount *mount)
 {
-    return is_connected(mount) && !has_lost_its_path(mount);
+    return bh_mount_is_connected(mount) && !has_lost_its_path(mount);
 }
 
-/* Nobody answers any more, so nothing in the kernel may be left to wait for an answer. */
-static void cut_off(void *context)
+void bh_mount_cut_off(void *context)
 {
     struct bh_mount *mount = context;
     bool mounted = !has_lost_its_path(mount);
-    if (!is_connected(mount) ||
+    if (!bh_mount_is_connected(mount) ||
         (mounted && umount2(mount->path, MNT_FORCE | MNT_DETACH | UMOUNT_NOFOLLOW) == 0))
         return;
     g_autofree char *control =
         g_strdup_printf("/sys/fs/fuse/connections/%u/abort", minor(mount->device));
-    /* libfuse unmounts only what is still connected. */
-    if (set_in_sysfs(control, "1") && mounted)
-        g_spawn_sync(NULL, (char *[]){"fusermount3", "-uz", "--", (char *)mount->path, NULL}, NULL,
-                     G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, NULL, NULL, NULL);
+    /* libfuse unmounts only what it mounted itself, and what is still connected. */
+    if ((set_in_sysfs(control, "1") || mount->inherited) && mounted)
+        bh_mount_remove_lazily(mount->path);
 }
 
 void bh_mount_note_device(struct bh_mount *mount)
 {
-    mount->device = device_at(mount->path);
+    mount->device = bh_mount_device_at(mount->path);
+    mount->ledger->file->header.mount.device = mount->device;
     raise_read_ahead(mount->device);
 }
 
@@ -224,9 +255,10 @@ void bh_mount_greet(struct bh_mount *mount)
 
 void bh_mount_serve(struct bh_mount *mount)
 {
-    bh_mount_greet(mount);
-    bh_daemon_ready(mount->ready_fd);
-    bh_loop_run(mount->session, cut_off, mount);
+    if (!mount->inherited)
+        bh_mount_greet(mount);
+    mount->announce(mount);
+    bh_loop_run(mount, bh_mount_cut_off, mount);
     mount->serving = false;
 }
 
@@ -244,8 +276,9 @@ static bool disconnect(const struct bh_mount *mount)
 void bh_mount_detach(struct bh_mount *mount)
 {
     bh_places_free(mount->places);
+    bh_trays_free(mount->trays);
     fuse_remove_signal_handlers(mount->session);
-    if (is_connected(mount) && has_lost_its_path(mount) && !disconnect(mount))
+    if (bh_mount_is_connected(mount) && has_lost_its_path(mount) && !disconnect(mount))
         return; /* libfuse would unmount whatever is there now */
     fuse_session_unmount(mount->session);
     fuse_session_destroy(mount->session);

@@ -4,6 +4,7 @@
 #define FUSE_USE_VERSION 312
 
 #include "client/core/client.h"
+#include "client/core/ledger.h"
 
 #include <fuse_lowlevel.h>
 
@@ -19,7 +20,14 @@ struct bh_mount {
     dev_t device; /* of the mount at `path` */
     struct bh_places *places;
     _Atomic bool serving; /* the kernel has caches, and takes notices about them */
-    int ready_fd;
+    struct bh_ledger *ledger;
+    struct bh_trays *trays;
+    bool inherited; /* from another daemon */
+    int link_fd;    /* to the supervisor; -1 once that is gone */
+    /* On the main thread, about once a second while it serves. */
+    void (*tick)(struct bh_mount *mount);
+    /* Once programs can use the mount. */
+    void (*announce)(struct bh_mount *mount);
     struct bh_tally *tally;      /* NULL if the mount serves no metrics */
     const char *metrics_address; /* likewise */
     /* Set only if bulkhead.ko is to stack on the mount, and carry its files' data. */
@@ -47,9 +55,12 @@ struct bh_outer_cache bh_mount_outer_cache(struct bh_mount *mount);
 
 /* Whether this process could mount at `path`. */
 int bh_mount_check(const char *path, struct bh_error *error);
-/* `path` must outlive the mount. */
-int bh_mount_attach(struct bh_mount *mount, const char *source, const char *path, bool read_only,
+/* Both need its path, its ledger and its client. */
+int bh_mount_attach(struct bh_mount *mount, const char *source, bool read_only,
                     struct bh_error *error);
+/* Instead, for a connection that another daemon has served. Neither reads nor writes it yet. */
+int bh_mount_adopt(struct bh_mount *mount, const char *source, int device_fd,
+                   struct bh_error *error);
 /* Reports ready, and serves until unmounted or told to stop. The kernel is then cut off. */
 void bh_mount_serve(struct bh_mount *mount);
 /* For another way of serving. Answers the kernel's first request, and calls the next. */
@@ -58,5 +69,8 @@ void bh_mount_greet(struct bh_mount *mount);
 void bh_mount_note_device(struct bh_mount *mount);
 /* Whether that one is still there. */
 bool bh_mount_holds_its_path(const struct bh_mount *mount);
+bool bh_mount_is_connected(const struct bh_mount *mount);
+/* Of a bh_mount. Nobody answers any more, so nothing in the kernel may be left to wait. */
+void bh_mount_cut_off(void *context);
 /* After the client has stopped. */
 void bh_mount_detach(struct bh_mount *mount);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/core/squash.h"
+#include "client/core/succession.h"
 #include "client/fuse/mount.h"
 
 struct bh_request {
@@ -18,9 +19,10 @@ struct bh_request bh_request_of(fuse_req_t fuse, fuse_ino_t node);
 
 struct fuse_entry_param bh_entry_of(const struct bh_mount *mount, const struct bh_stat *stat);
 
-static inline void *bh_pointer_of(const struct fuse_file_info *file)
+/* The handle or listing. */
+static inline void *bh_opened(fuse_req_t fuse, const struct fuse_file_info *file)
 {
-    return (void *)(uintptr_t)file->fh; // NOLINT(performance-no-int-to-ptr)
+    return bh_client_opened(((const struct bh_mount *)fuse_req_userdata(fuse))->client, file->fh);
 }
 
 /* How the kernel is to treat a handle that the core has opened. */

@@ -27,7 +27,7 @@ static void on_read(fuse_req_t fuse, fuse_ino_t node, size_t length, off_t offse
     }
     struct bh_kernel_ticket ticket = {
         .ticket =
-            bh_tickets_issue(&request.mount->kernel->tickets, bh_pointer_of(file), request.ino),
+            bh_tickets_issue(&request.mount->kernel->tickets, bh_opened(fuse, file), request.ino),
         .no_stores = bh_client_is_write_once(request.client),
     };
     fuse_reply_buf(fuse, (const char *)&ticket, sizeof ticket);
@@ -36,7 +36,7 @@ static void on_read(fuse_req_t fuse, fuse_ino_t node, size_t length, off_t offse
 static void on_release(fuse_req_t fuse, G_GNUC_UNUSED fuse_ino_t node, struct fuse_file_info *file)
 {
     const struct bh_mount *mount = fuse_req_userdata(fuse);
-    bh_tickets_close(&mount->kernel->tickets, mount->client, bh_pointer_of(file));
+    bh_tickets_close(&mount->kernel->tickets, mount->client, bh_opened(fuse, file));
     fuse_reply_err(fuse, 0);
 }
 

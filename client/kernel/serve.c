@@ -2,7 +2,7 @@
 #include "client/fuse/loop.h"
 #include "client/kernel/module.h"
 #include "client/kernel/waiters.h"
-#include "common/daemon.h"
+#include "client/link.h"
 #include "common/log.h"
 #include "common/workers.h"
 
@@ -46,7 +46,7 @@ static void *stack(void *context)
     if (fd >= 0)
         close(fd);
     if (serving->result == 0)
-        bh_daemon_ready(mount->ready_fd);
+        mount->announce(mount);
     else
         fuse_session_exit(mount->session);
     return NULL;
@@ -85,10 +85,14 @@ int bh_kernel_serve(struct bh_kernel *kernel, const char *source, struct bh_erro
         return serving.abort_fd;
     }
 
+    bh_link_send(
+        mount->link_fd,
+        &(struct bh_letter){.kind = BH_LINK_STACKED, .fd_count = 1, .fds = {serving.abort_fd}});
+
     pthread_t thread;
     struct bh_waiters *waiters = bh_waiters_start(kernel);
     if (waiters && bh_thread_start(&thread, "mounter", stack, &serving) == 0) {
-        bh_loop_run(mount->session, cut_off, &serving);
+        bh_loop_run(mount, cut_off, &serving);
         pthread_join(thread, NULL);
     } else {
         serving.result =

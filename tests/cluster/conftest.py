@@ -41,12 +41,13 @@ def own_network():
 
 
 @pytest.fixture
-def workspace(request):
+def workspace(request, monkeypatch):
     """An empty directory. Daemons and mounts inside it do not outlive the test."""
     # Not /tmp, which is often too small or cannot do direct I/O.
     scratch = os.environ.get("TMPDIR", "/var/tmp")
     directory = Path(tempfile.mkdtemp(prefix="bulkhead-test-", dir=scratch)).resolve()
     directory.chmod(0o755)
+    monkeypatch.setenv("BULKHEAD_RUN_DIRECTORY", str(directory / "run"))
     marker = request.node.get_closest_marker("timeout")
     usual = request.config.getoption("timeout") or request.config.getini("timeout")
     limit = float(marker.args[0] if marker else usual)

@@ -7,6 +7,7 @@
         realm.servers[0].kill()                 # likewise realm.mds, realm.client and `other`
         assert (other.path / "a").read_text() == "x"
         realm.up()                              # starts whatever is not running
+        other.crash()                           # kills the daemon alone, and the mount heals
 
 With make_realm("--mds", "3") there are also realm.all_mds and realm.etcd; realm.primary() is the
 MDS that serves demo/data just now, and realm.primary(None) the one that serves the realm.
@@ -185,6 +186,33 @@ class Process:
         os.kill(self.pid, signal.SIGCONT)
 
 
+class Pid(Process):
+    def __init__(self, pid):
+        self.pid = pid
+
+
+class Client(Process):
+    """A mount's daemon, which its supervisor replaces."""
+
+    @property
+    def supervisor(self):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return Pid(int(re.search(r"^PPid:\s*(\d+)", status, re.M)[1]))
+
+    def kill(self):
+        """As if its host died: the supervisor goes too."""
+        supervisor = self.supervisor
+        if Path(f"/proc/{supervisor.pid}/comm").read_text() == "bulkhead-super\n":
+            supervisor.kill()
+        super().kill()
+
+    def crash(self, number=signal.SIGKILL):
+        """Returns once the next daemon serves."""
+        old = self.pid
+        os.kill(old, number)
+        wait_until(lambda: self.pid != old)
+
+
 class Daemon(Process):
     """One that `local up` runs. Realm.up starts it again."""
 
@@ -217,6 +245,10 @@ class Daemon(Process):
         return scrape(self.metrics_address)
 
 
+class LocalClient(Client, Daemon):
+    pass
+
+
 class Child(Process):
     """A program that the test itself runs in the foreground, with its output in `log`."""
 
@@ -225,7 +257,10 @@ class Child(Process):
         with open(log, "ab") as output:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output,
                                             stderr=output, start_new_session=True)
-        self.pid = self.process.pid
+
+    @property
+    def pid(self):
+        return self.process.pid
 
     def wait_until(self, condition):
         """As wait_until, but fails at once if the program ends."""
@@ -237,16 +272,23 @@ class Child(Process):
         return self.process.wait(PATIENCE_SEC)
 
 
-class Mount(Child):
+class Mount(Client, Child):
     """A client of its own, mounted at `path`."""
 
-    def __init__(self, config, volume, path, *options):
+    def __init__(self, config, volume, path, *options, programs=BIN, name=None):
         self.path = path
         path.mkdir(exist_ok=True)
-        super().__init__(path.with_name(path.name + ".log"), BIN / "bulkhead", "--config", config,
-                         "mount", "--foreground", *options, volume, path)
-        # The FUSE mount that the module stacks on is at `path` for a moment.
-        self.wait_until(lambda: (is_kernel_mount if "--kernel" in options else is_mounted)(path))
+        name = name or path.name
+        self.pid_file = path.with_name(name + ".pid")
+        self.pid_file.unlink(missing_ok=True)
+        super().__init__(path.with_name(name + ".log"), programs / "bulkhead", "--config", config,
+                         "mount", "--foreground", "--pid-file", self.pid_file, *options, volume,
+                         path)
+        self.wait_until(self.pid_file.exists)
+
+    @property
+    def pid(self):
+        return int(self.pid_file.read_text())
 
     @property
     def metrics_address(self):
@@ -271,7 +313,7 @@ class Realm:
         self.mnt = directory / "mnt"
         self.mds = Daemon(directory / "mds-0")
         self.etcd = Daemon(directory / "etcd")
-        self.client = Daemon(directory / "client")
+        self.client = LocalClient(directory / "client")
         self.mounts = []
 
     @property
@@ -328,9 +370,9 @@ class Realm:
         self.unmount()
         client = Child(self.client.log, BIN / "bulkhead-client", "--config", self.config,
                        "--state-directory", self.client.data, "--metrics",
-                       self.client.metrics_address, "--kernel", "demo/data", self.mnt)
-        (self.client.home / "pid").write_text(f"{client.pid}\n")
-        client.wait_until(lambda: is_kernel_mount(self.mnt))
+                       self.client.metrics_address, "--pid-file", self.client.home / "pid",
+                       "--kernel", "demo/data", self.mnt)
+        client.wait_until(self.client.running)
 
     def down(self):
         """Also unmounts those of `mount`."""
@@ -338,8 +380,9 @@ class Realm:
 
     def unmount(self):
         """Unmounts `mnt` and waits for its client to drain."""
+        supervisor = self.client.supervisor
         unmount(self.mnt)
-        wait_until(lambda: not self.client.running())
+        wait_until(lambda: not self.client.running() and not supervisor.running())
 
     def remount(self):
         """Gives `mnt` a new client, with nothing cached."""

@@ -36,6 +36,15 @@ def outcome(function, *arguments):
         return os.strerror(error.errno)
 
 
+def errno_of(function, *arguments):
+    """The errno that the call raises, or None."""
+    try:
+        function(*arguments)
+    except OSError as error:
+        return error.errno
+    return None
+
+
 def as_user(uid, function, groups=()):
     """The outcome of `function` in a child whose user and group are `uid`."""
     reader, writer = os.pipe()

@@ -215,6 +215,8 @@ static const struct bh_command general_commands[] = {
 
     {"client", "list", "[TENANT/VOLUME]", 0, 1, 0, REPORTS, bh_run_client_list,
      "List the mounted clients and their locks"},
+    {"client", "upgrade", "[PATH...]", 0, UINT_MAX, 0, WITH(ALL) | REPORTS, bh_run_client_upgrade,
+     "Change this host's mounts to the installed client; programs only pause"},
     {"client", "evict", "TENANT/VOLUME ID", 2, 2, 0, 0, bh_run_client_evict,
      "Take away a client's leases and locks; its unsynced writes are lost"},
 

@@ -23,7 +23,10 @@ int bh_launch_find(const char *program, char **path, struct bh_error *error)
     g_autofree char *directory = g_path_get_dirname(self);
     g_autofree char *found = g_build_filename(directory, program, NULL);
     if (access(found, X_OK) < 0)
-        return bh_fail(error, -ENOENT, "cannot run %s: %m; install it beside bulkhead", found);
+        return bh_fail(
+            error, -ENOENT,
+            "cannot run %s: %m; install the package %s, or put the program beside bulkhead", found,
+            program);
     *path = g_steal_pointer(&found);
     return 0;
 }
@@ -31,6 +34,8 @@ int bh_launch_find(const char *program, char **path, struct bh_error *error)
 /* Returns an errno, as posix_spawn does. */
 static int spawn_detached(char *const *argv, int log_fd, int ready_fd, pid_t *pid)
 {
+    /* A client makes its own session, once it has mounted. */
+    short session = g_str_has_suffix(argv[0], "/bulkhead-client") ? 0 : POSIX_SPAWN_SETSID;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, log_fd, STDOUT_FILENO);
@@ -50,7 +55,7 @@ static int spawn_detached(char *const *argv, int log_fd, int ready_fd, pid_t *pi
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+                             (short)(session | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 
     int problem = posix_spawn(pid, argv[0], &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);

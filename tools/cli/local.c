@@ -1,5 +1,6 @@
 #include "tools/cli/local.h"
 
+#include "client/link.h"
 #include "common/clock.h"
 #include "tools/cli/files.h"
 #include "tools/cli/mount.h"
@@ -119,6 +120,13 @@ struct bh_process *bh_local_find(const struct bh_local_daemon *daemon)
             return g_ptr_array_steal_index(processes, i);
         }
     }
+    /* A client's supervisor stands for it between two daemons, and until it has followed the last.
+     */
+    g_autoptr(GPtrArray) supervisors =
+        daemon->kind == BH_LOCAL_CLIENT ? bh_process_list(BH_SUPERVISOR_NAME) : g_ptr_array_new();
+    for (unsigned i = 0; i < supervisors->len; i++)
+        if (is_daemon(daemon, supervisors->pdata[i]))
+            return g_ptr_array_steal_index(supervisors, i);
     unlink(path);
     return NULL;
 }
@@ -145,11 +153,12 @@ static int launch_daemon(const struct bh_local_daemon *daemon, struct bh_launch 
     /* Here data/ is no mount point, so one that is gone was removed on purpose. */
     const char *flag = daemon->kind == BH_LOCAL_SERVER ? "--replace-targets" : NULL;
     const char *plain_argv[] = {program, "--config", config, flag, NULL};
+    g_autofree char *pid = bh_local_path(daemon, "pid");
     const char *client_argv[] = {
-        program,     "--config",       local->config, "--state-directory", data,
+        program,     "--config",       local->config, "--state-directory", data, "--pid-file", pid,
         "--metrics", metrics ?: "off", volume,        local->mount_point,  NULL};
     rc = bh_launch_start(client ? client_argv : plain_argv, log, launch, error);
-    if (rc == 0)
+    if (rc == 0 && !client)
         write_pid(daemon, launch->pid);
     return rc;
 }

@@ -1,3 +1,4 @@
+#include "client/link.h"
 #include "client/settings.h"
 #include "common/address.h"
 #include "tools/cli/local.h"
@@ -57,6 +58,7 @@ static bool uses_realm(const struct bh_process *client, const struct bh_local *l
 static GPtrArray *list_clients(const struct bh_local *local)
 {
     GPtrArray *clients = bh_process_list("bulkhead-client");
+    g_ptr_array_extend_and_steal(clients, bh_process_list(BH_SUPERVISOR_NAME));
     for (unsigned i = clients->len; i-- > 0;)
         if (!uses_realm(clients->pdata[i], local))
             g_ptr_array_remove_index(clients, i);

@@ -206,22 +206,36 @@ static int provide_volume(const struct bh_local *local, struct bh_admin *admin,
     return bh_volume_create(admin, NULL, &name, local->plan.cipher, volume, error);
 }
 
+/* -EAGAIN if it is serving. Its daemon is found first, and then its supervisor. */
+static int await_old_client(const struct bh_local_daemon *client, const char *path,
+                            struct bh_error *error)
+{
+    struct bh_error loss = {""};
+    for (;;) {
+        g_autoptr(bh_process_t) process = bh_local_find(client);
+        if (process && process->stopped)
+            return bh_fail(error, -EBUSY, "the client is stopped by a signal: run 'kill -CONT %d'",
+                           process->pid);
+        int rc = bh_mount_clear_dead(path, error);
+        if (rc == 0 && !process && *loss.text)
+            bh_report_warning("%s", loss.text);
+        if (rc < 0 || !process)
+            return rc;
+        rc = bh_mount_is_listed(path) ? -EAGAIN : bh_local_await_drain(process, path, error);
+        if (rc == -ECANCELED)
+            loss = *error;
+        else if (rc < 0)
+            return rc;
+    }
+}
+
 static int start_client(const struct bh_local *local, struct bh_error *error)
 {
     struct bh_local_daemon client = bh_local_daemon(local, BH_LOCAL_CLIENT, 0);
     const char *path = local->mount_point;
-    g_autoptr(bh_process_t) process = bh_local_find(&client);
-    if (process && process->stopped)
-        return bh_fail(error, -EBUSY, "the client is stopped by a signal: run 'kill -CONT %d'",
-                       process->pid);
-    int rc = bh_mount_clear_dead(path, error);
-    if (rc == 0 && process)
-        rc = bh_mount_is_listed(path) ? -EAGAIN : bh_local_await_drain(process, path, error);
-    if (rc == -ECANCELED)
-        bh_report_warning("%s", error->text);
-    else if (rc < 0)
+    int rc = await_old_client(&client, path, error);
+    if (rc < 0)
         return rc == -EAGAIN ? 0 : rc;
-
     if (bh_mount_is_listed(path))
         return bh_fail(error, -EBUSY, "another client is mounted at %s: unmount it first", path);
     rc = bh_directory_make(path, 0755, error);

@@ -1,10 +1,13 @@
 #include "tools/cli/mount.h"
 
+#include "client/link.h"
+#include "client/mount_point.h"
 #include "client/settings.h"
 #include "common/address.h"
 #include "tools/cli/command.h"
 #include "tools/cli/files.h"
 #include "tools/cli/launch.h"
+#include "tools/cli/mount_guard.h"
 #include "tools/cli/report.h"
 #include "tools/cli/spelling.h"
 #include "tools/cli/volume_key.h"
@@ -77,18 +80,40 @@ int bh_mount_clear_dead(const char *path, struct bh_error *error)
     return 0;
 }
 
-/* Resolves the links in a mount point's path, and makes sure that it is free. */
-static int prepare_mount_point(const char *given, char **path, struct bh_error *error)
+/* Makes no call on the mount, which may have no daemon just now. */
+static bool is_supervised(const char *path)
 {
+    g_autofree char *directory = bh_link_directory();
+    g_autofree char *socket = bh_link_path(directory, bh_mount_device_at(path));
+    int fd = bh_mount_is_listed(path) ? bh_link_connect(socket) : -1;
+    return fd >= 0 && close(fd) == 0;
+}
+
+/* Resolves the links in a mount point's path, and makes sure that it is free or can be taken over.
+ */
+static int prepare_mount_point(const char *given, bool take_over, char **path,
+                               struct bh_error *error)
+{
+    g_autofree char *resolved = bh_mount_resolve(given);
+    bool supervised = is_supervised(resolved);
+    if (supervised && take_over) {
+        *path = g_steal_pointer(&resolved);
+        return 0;
+    }
     g_autofree char *absolute = g_canonicalize_filename(given, NULL);
-    int rc = bh_mount_clear_dead(absolute, error);
+    int rc = supervised ? 0 : bh_mount_clear_dead(absolute, error);
     if (rc < 0)
         return rc;
-    *path = realpath(given, NULL);
+    *path = realpath(resolved, NULL);
     if (!*path)
         return bh_fail(error, -ENOENT, "cannot mount at %s: %m; name a directory that exists",
                        given);
-    rc = bh_mount_clear_dead(*path, error);
+    rc = supervised ? 0 : bh_mount_clear_dead(*path, error);
+    if (rc == 0 && take_over && bh_mount_is_listed(*path))
+        return bh_fail(error, -EBUSY,
+                       "the mount at %s has no supervisor that this process can reach: share its "
+                       "run directory, or unmount it first",
+                       *path);
     if (rc == 0 && bh_mount_is_listed(*path))
         return bh_fail(error, -EBUSY, "a volume is already mounted at %s: unmount it first", *path);
     if (rc == 0 && !g_file_test(*path, G_FILE_TEST_IS_DIR))
@@ -110,6 +135,12 @@ static GStrv client_arguments(const struct bh_call *call, const char *program, c
                                 NULL);
     if (call->option[BH_OPTION_METRICS])
         g_strv_builder_add_many(builder, "--metrics", call->option[BH_OPTION_METRICS], NULL);
+    if (call->option[BH_OPTION_PID_FILE]) {
+        g_autofree char *pid_file = g_canonicalize_filename(call->option[BH_OPTION_PID_FILE], NULL);
+        g_strv_builder_add_many(builder, "--pid-file", pid_file, NULL);
+    }
+    if (call->option[BH_OPTION_TAKE_OVER])
+        g_strv_builder_add(builder, "--take-over");
     if (call->option[BH_OPTION_READ_ONLY])
         g_strv_builder_add(builder, "--read-only");
     if (call->option[BH_OPTION_COMMIT_ON_CLOSE])
@@ -161,8 +192,11 @@ int bh_run_mount(const struct bh_call *call, struct bh_error *error)
     int rc = bh_spelling_member(bh_call_argument(call, 0), &name, error);
     if (rc == 0)
         rc = bh_launch_find("bulkhead-client", &program, error);
+    if (rc == 0 && call->option[BH_OPTION_GUARD])
+        rc = bh_mount_guard(bh_call_argument(call, 1), error);
     if (rc == 0)
-        rc = prepare_mount_point(bh_call_argument(call, 1), &mount_point, error);
+        rc = prepare_mount_point(bh_call_argument(call, 1), call->option[BH_OPTION_TAKE_OVER],
+                                 &mount_point, error);
     if (rc == 0)
         rc = bh_key_pass_on(call, error);
     if (rc == 0)

@@ -1,0 +1,166 @@
+"""Upgrades, take-overs and healing when something else is wrong too."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+from harness import BIN, SMALL, Mount, edit_config, is_mounted, unmount, wait_until, write_synced
+from syscalls import errno_of
+
+
+def install(source, target):
+    """As a package manager does."""
+    shutil.copy(source, target.with_suffix(".new"))
+    target.with_suffix(".new").rename(target)
+
+
+def program_of(pid):
+    return os.stat(f"/proc/{pid}/exe").st_ino
+
+
+def test_an_upgrade_runs_what_is_installed_and_a_bad_one_changes_nothing(small_realm, workspace):
+    realm, programs = small_realm, workspace / "bin"
+    programs.mkdir()
+    for name in ("bulkhead", "bulkhead-client"):
+        shutil.copy(BIN / name, programs)
+    installed = programs / "bulkhead-client"
+    mount = Mount(realm.config, "demo/data", workspace / "mnt", programs=programs)
+    first, supervisor = mount.pid, mount.supervisor.pid
+    with open(mount.path / "file", "wb", buffering=0) as file:
+        file.write(b"one ")
+        install("/bin/false", installed)
+        assert "was not upgraded" in realm.refuses("client", "upgrade", mount.path)
+        install(BIN / "bulkhead-client", installed)
+        keys = realm.directory / "keys"
+        keys.rename(workspace / "away")
+        assert "key" in realm.refuses("client", "upgrade", mount.path)
+        (workspace / "away").rename(keys)
+        assert mount.pid == first
+
+        file.write(b"two ")
+        done = realm.json("client", "upgrade", "--all")
+        assert {row["mount_point"] for row in done} == {str(mount.path), str(realm.mnt)}
+        assert program_of(mount.pid) == installed.stat().st_ino
+        wait_until(lambda: program_of(supervisor) == installed.stat().st_ino)
+        second = mount.pid
+        os.kill(supervisor, signal.SIGUSR2)
+        wait_until(lambda: mount.pid != second)
+        file.write(b"three")
+    assert "no volume is mounted" in realm.refuses("client", "upgrade", programs)
+    assert "--all" in realm.refuses("client", "upgrade")
+    os.kill(supervisor, signal.SIGTERM)
+    assert mount.wait() == 0 and not is_mounted(mount.path)
+    assert (realm.mnt / "file").read_bytes() == b"one two three"
+
+
+def test_another_supervisor_takes_a_mount_over(small_realm, workspace):
+    realm, path = small_realm, workspace / "mnt"
+    old = Mount(realm.config, "demo/data", path, "--take-over", name="old")
+    with open(path / "file", "wb", buffering=0) as file:
+        file.write(b"before ")
+        assert "--read-only" in realm.refuses("mount", "--take-over", "--read-only", "demo/data",
+                                              path)
+        assert "already mounted" in realm.refuses("mount", "demo/data", path)
+        assert old.running()
+        new = Mount(realm.config, "demo/data", path, "--take-over", name="new")
+        assert not old.running() and old.process.poll() is None
+        old.process.terminate()
+        assert old.wait() == 0
+        file.write(b"after")
+        os.fsync(file.fileno())
+        new.crash()
+    assert (realm.mnt / "file").read_bytes() == b"before after"
+
+    new.supervisor.kill()
+    wait_until(lambda: "the supervisor is gone" in new.log.read_text())
+    assert (path / "file").read_bytes() == b"before after"
+    assert "no supervisor" in realm.refuses("mount", "--take-over", "demo/data", path)
+    unmount(path)
+
+
+def test_healing_waits_for_the_mds_and_reports_an_eviction(small_realm):
+    realm = small_realm
+    write_synced(realm.mnt / "file", b"kept")
+    other = realm.mount()
+    with open(realm.mnt / "file", "r+b", buffering=0) as locked, ThreadPoolExecutor(1) as pool:
+        fcntl.flock(locked, fcntl.LOCK_EX)
+        realm.mds.kill()
+        os.kill(realm.client.pid, signal.SIGKILL)
+        reading = pool.submit(os.pread, locked.fileno(), 10, 0)
+        wait_until(lambda: "calls wait until a daemon" in realm.client.log.read_text())
+        realm.up()
+        assert reading.result() == b"kept"
+        with open(other.path / "file", "rb") as rival:
+            assert errno_of(fcntl.flock, rival, fcntl.LOCK_EX | fcntl.LOCK_NB) == errno.EAGAIN
+
+        gone, = (row for row in realm.json("client", "list") if row["pid"] == realm.client.pid)
+        realm.client.freeze()
+        realm.cli("client", "evict", "demo/data", gone["id"])
+        realm.client.crash()
+        assert errno_of(locked.write, b"unguarded") == errno.EIO
+        assert errno_of(locked.close) == errno.EIO
+    assert (realm.mnt / "file").read_bytes() == b"kept"
+
+
+@pytest.mark.soak
+def test_a_mount_that_cannot_heal_ends_when_it_should(make_realm, workspace):
+    realm = make_realm(*SMALL)
+    keys, away = realm.directory / "keys", workspace / "away"
+    unmounted, stopped = realm.mount(), realm.mount()
+    keys.rename(away)
+    for mount in (unmounted, stopped):
+        os.kill(mount.pid, signal.SIGKILL)
+        mount.wait_until(lambda: "calls wait until a daemon" in mount.log.read_text())
+    assert unmounted.unmount() == 1
+    stopped.process.terminate()
+    assert stopped.wait() == 1 and not is_mounted(stopped.path)
+    away.rename(keys)
+
+    config = realm.directory / "host"
+    made = realm.json("volume", "credential", "demo/data", "--out", workspace / "host.pem")
+    shutil.copy(realm.config, config)
+    edit_config(config, credential=workspace / "host.pem")
+    revoked = realm.mount(config=config)
+    revoked.freeze()
+    realm.cli("credential", "revoke", "demo/data", str(made["id"]))
+    os.kill(revoked.pid, signal.SIGKILL)
+    assert revoked.wait() == 1 and "revoked" in revoked.log.read_text()
+    assert errno_of(os.listdir, revoked.path) == errno.ENOTCONN
+
+
+@pytest.mark.soak
+def test_an_upgrade_waits_for_changes_that_cannot_be_stored(small_realm):
+    realm = small_realm
+    first = realm.client.pid
+    with open(realm.mnt / "file", "wb", buffering=0) as file, ThreadPoolExecutor(1) as pool:
+        file.write(b"a")
+        os.fsync(file.fileno())
+        for server in realm.servers:
+            server.freeze()
+        file.write(b"b")
+        upgrading = pool.submit(realm.cli, "client", "upgrade", realm.mnt)
+        assert not wait([upgrading], 5).done
+        assert realm.client.pid == first and realm.client.running()
+        for server in realm.servers:
+            server.thaw()
+        upgrading.result()
+        os.fsync(file.fileno())
+    assert realm.client.pid != first and (realm.mnt / "file").read_bytes() == b"ab"
+
+
+def test_each_daemon_gets_a_passphrase_that_was_given_once(small_realm, workspace):
+    realm, passphrase = small_realm, workspace / "passphrase"
+    passphrase.write_text("said only once\n")
+    key = realm.cli("key", "create", "file:locked", "--passphrase-file", passphrase).strip()
+    realm.cli("volume", "create", "demo/locked", "--storageset", "default", "--key", key,
+              "--passphrase-file", passphrase)
+    mount = realm.mount("--passphrase-file", passphrase, volume="demo/locked")
+    passphrase.unlink()
+    write_synced(mount.path / "file", b"secret")
+    realm.cli("client", "upgrade", mount.path)
+    mount.crash()
+    assert (mount.path / "file").read_bytes() == b"secret"
