@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -86,13 +87,17 @@ def test_healing_waits_for_the_mds_and_reports_an_eviction(small_realm):
     realm = small_realm
     write_synced(realm.mnt / "file", b"kept")
     other = realm.mount()
+    # Started now, since a new process must close the files that it inherits, and that waits too.
+    starter = subprocess.Popen(["sh", "-c", 'read -r _; exec "$@"', "-", BIN / "bulkhead", "local",
+                                "up", realm.directory], stdin=subprocess.PIPE)
     with open(realm.mnt / "file", "r+b", buffering=0) as locked, ThreadPoolExecutor(1) as pool:
         fcntl.flock(locked, fcntl.LOCK_EX)
         realm.mds.kill()
         os.kill(realm.client.pid, signal.SIGKILL)
         reading = pool.submit(os.pread, locked.fileno(), 10, 0)
         wait_until(lambda: "calls wait until a daemon" in realm.client.log.read_text())
-        realm.up()
+        starter.communicate(b"\n")
+        assert starter.returncode == 0
         assert reading.result() == b"kept"
         with open(other.path / "file", "rb") as rival:
             assert errno_of(fcntl.flock, rival, fcntl.LOCK_EX | fcntl.LOCK_NB) == errno.EAGAIN
