@@ -60,6 +60,7 @@ endif()
 foreach(directory proto common server mds client tools/cli tools/csi tools/mount)
   add_subdirectory(${directory})
 endforeach()
+add_subdirectory(tools/packaging)
 
 if(BULKHEAD_TESTS)
   enable_testing()

@@ -36,7 +36,7 @@ cmake_path(APPEND prefix ${CMAKE_INSTALL_INCLUDEDIR} OUTPUT_VARIABLE pc_included
 cmake_path(APPEND prefix ${CMAKE_INSTALL_LIBDIR} OUTPUT_VARIABLE pc_libdir)
 configure_file(bulkhead.pc.in bulkhead.pc @ONLY)
 
-install(TARGETS libbulkhead LIBRARY COMPONENT library)
-install(FILES bulkhead.h TYPE INCLUDE COMPONENT library)
+install(TARGETS libbulkhead LIBRARY COMPONENT library NAMELINK_COMPONENT development)
+install(FILES bulkhead.h TYPE INCLUDE COMPONENT development)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/bulkhead.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig
-        COMPONENT library)
+        COMPONENT development)

@@ -38,7 +38,7 @@ def mount_finds_the_helper(realm, place):
     succeeded(run("mount", "--bind", sbin, "/sbin"))
     try:
         succeeded(run("mount", "-t", "bulkhead", "demo/data", place, "-o",
-                      f"config={realm.config},ro,subdirectory=part,_netdev"))
+                      f"config={realm.config},kernel,ro,subdirectory=part,_netdev"))
     finally:
         succeeded(run("umount", "/sbin"))
     assert is_kernel_mount(place)

@@ -1,0 +1,31 @@
+# What depends on the prefix, and so runs during `cmake --install`. The caller sets `bindir`.
+cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE OUTPUT_VARIABLE prefix)
+cmake_path(ABSOLUTE_PATH bindir BASE_DIRECTORY "${prefix}/" NORMALIZE)
+
+macro(note_installed path)
+  message(STATUS "Installing: $ENV{DESTDIR}${path}")
+  set(CMAKE_INSTALL_MANIFEST_FILES ${CMAKE_INSTALL_MANIFEST_FILES} "${path}" PARENT_SCOPE)
+endmacro()
+
+function(install_unit template directory)
+  if(bindir MATCHES "[\"'\\\n]")
+    message(FATAL_ERROR "systemd runs no program in ${bindir}: choose a prefix without quotes")
+  endif()
+  string(REPLACE "%" "%%" bindir "${bindir}")
+  cmake_path(ABSOLUTE_PATH directory BASE_DIRECTORY "${prefix}/" NORMALIZE)
+  cmake_path(GET template FILENAME name)
+  configure_file("${template}" "$ENV{DESTDIR}${directory}/${name}" @ONLY NO_SOURCE_PERMISSIONS)
+  note_installed("${directory}/${name}")
+endfunction()
+
+# mount(8) looks in one directory only. An installation under a prefix of its own stays inside it.
+function(link_mount_helper directory)
+  set(link ${directory}/mount.bulkhead)
+  if(NOT bindir MATCHES "^/usr(/local)?/bin$")
+    message(STATUS "For mount -t bulkhead and fstab, link ${link} to ${bindir}/mount.bulkhead")
+    return()
+  endif()
+  file(MAKE_DIRECTORY "$ENV{DESTDIR}${directory}")
+  file(CREATE_LINK ${bindir}/mount.bulkhead "$ENV{DESTDIR}${link}" SYMBOLIC)
+  note_installed(${link})
+endfunction()
