@@ -8,16 +8,18 @@ build_packages=(
   libsodium-dev libssl-dev liburing-dev ninja-build pkg-config protobuf-c-compiler
 )
 test_packages=(
-  acl attr busybox-static check chromium chromium-driver clang clang-format clang-tidy cpio curl
-  e2fsprogs etcd-client etcd-server fio flake8 git ibverbs-providers iproute2 kmod libclang-rt-dev
-  libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount mypy nftables oathtool openssl
-  prometheus python3-cryptography python3-pykmip python3-pytest python3-pytest-timeout
-  python3-pytest-xdist python3-qrcode python3-selenium qemu-system-x86 shellcheck
-  softhsm2 sparse sqlite3 xz-utils
+  acl attr bash-completion busybox-static check chromium chromium-driver clang clang-format
+  clang-tidy cpio curl e2fsprogs etcd-client etcd-server fio flake8 git groff-base ibverbs-providers iproute2
+  kmod libclang-rt-dev libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount mypy
+  nftables oathtool openssl prometheus python3-cryptography python3-grpcio python3-protobuf
+  python3-pykmip python3-pytest python3-pytest-timeout python3-pytest-xdist python3-qrcode
+  python3-selenium qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
 )
 # What tools/package adds to the first list, and tests/release to all three.
 packaging_packages=(build-essential debhelper dh-dkms dpkg-dev)
-release_packages=(debootstrap lintian systemd-container)
+release_packages=(
+  ansible-core buildah debootstrap lintian python3-apt python3-yaml systemd-container
+)
 
 fail() {
   echo "${0##*/}: $*" >&2
