@@ -80,6 +80,5 @@ add_subdirectory(fixtures)
 # All that the cluster tests run.
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
-add_dependencies(programs bulkhead bulkhead-client bulkhead-mds bulkhead-server mount.bulkhead
-                 bulkhead-csi stand_in_writer ${library_programs})
+add_dependencies(programs installable stand_in_writer ${library_programs})
 add_dependencies(programs later_programs fixture_commands fixture_clock)

@@ -9,9 +9,9 @@ build_packages=(
 )
 test_packages=(
   acl attr bash-completion busybox-static check chromium chromium-driver clang clang-format
-  clang-tidy cpio curl e2fsprogs etcd-client etcd-server fio flake8 git groff-base ibverbs-providers iproute2
-  kmod libclang-rt-dev libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount mypy
-  nftables oathtool openssl prometheus python3-cryptography python3-grpcio python3-protobuf
+  clang-tidy cpio curl e2fsprogs etcd-client etcd-server fio flake8 git groff-base ibverbs-providers
+  iproute2 kmod libclang-rt-dev libfaketime linux-headers-amd64 linux-image-amd64 llvm make mount
+  mypy nftables oathtool openssl prometheus python3-cryptography python3-grpcio python3-protobuf
   python3-pykmip python3-pytest python3-pytest-timeout python3-pytest-xdist python3-qrcode
   python3-selenium qemu-system-x86 shellcheck softhsm2 sparse sqlite3 xz-utils
 )

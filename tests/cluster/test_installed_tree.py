@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -81,7 +80,6 @@ def test_a_staged_component_names_its_final_paths(tmp_path):
     install("/usr", "--component", "client", DESTDIR=str(tmp_path))
     assert (tmp_path / "sbin/mount.bulkhead").readlink() == Path("/usr/bin/mount.bulkhead")
     assert sorted(os.listdir(tmp_path / "usr/bin")) == ["bulkhead-client", "mount.bulkhead"]
-    shutil.rmtree(tmp_path / "usr")
 
 
 @pytest.mark.parametrize("line, expected", [
