@@ -92,7 +92,7 @@ def read_the_manuals(host, prefix):
     assert host.sh("""set +eu
                       source /usr/share/bash-completion/bash_completion
                       _completion_loader bulkhead
-                      COMP_LINE='bulkhead snap' COMP_POINT=13 COMP_WORDS=(bulkhead snap) COMP_CWORD=1
+                      COMP_LINE='bulkhead sn' COMP_POINT=11 COMP_WORDS=(bulkhead sn) COMP_CWORD=1
                       _bulkhead
                       echo "${COMPREPLY[@]}" """) == "snapshot\n"
     host.path("/root/tab.zsh").write_text(ZSH_TAB)
