@@ -18,7 +18,7 @@ test_packages=(
 # What tools/package adds to the first list, and tests/release to all three.
 packaging_packages=(build-essential debhelper dh-dkms dpkg-dev)
 release_packages=(
-  ansible-core buildah debootstrap lintian python3-apt python3-yaml systemd-container
+  ansible-core buildah debootstrap lintian openssh-client python3-apt python3-yaml systemd-container
 )
 
 fail() {

@@ -73,9 +73,7 @@ install_program(mds bulkhead-mds 8)
 install_example(mds mds.config bulkhead-mds-config.5)
 install_service(mds bulkhead-mds bulkhead-etcd)
 
-if(TARGET bulkhead-csi)
-  install_program(csi bulkhead-csi 8)
-endif()
+install_program(csi bulkhead-csi 8)
 
 install(FILES ${CMAKE_SOURCE_DIR}/client/lib/example.c DESTINATION ${data}/examples
         COMPONENT development)
