@@ -42,17 +42,6 @@ static const struct bh_column abandoned_columns[] = {
     {0},
 };
 
-/* Whether it is certain that the request changed nothing. */
-static bool was_refused(const struct bh_admin *admin, int rc)
-{
-    static const int refusals[] = {EHOSTUNREACH, EEXIST, ENOENT,       EINVAL,
-                                   EACCES,       EPERM,  EKEYREJECTED, EDQUOT};
-    for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
-        if (rc == -refusals[i])
-            return !admin->reply_lost;
-    return false;
-}
-
 static int create_plain(struct bh_admin *admin, const struct bh_call *call, const char *path,
                         const json_t *body, struct bh_error *error)
 {
@@ -91,7 +80,7 @@ int bh_volume_create(struct bh_admin *admin, const struct bh_call *call,
     if (rc == 0)
         bh_volume_key_bind(&key, admin, name->tenant, name->volume);
     else
-        bh_volume_key_abandon(&key, was_refused(admin, rc), error);
+        bh_volume_key_abandon(&key, bh_volume_was_refused(admin, rc), error);
     return rc;
 }
 
