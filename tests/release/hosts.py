@@ -39,7 +39,6 @@ def shared_root():
              for need in succeeded(run("dpkg-deb", "--field", file, "Depends")).split(",")}
     wanted = ", ".join([TOOLS, *sorted(need for need in needs if not need.startswith("bulkhead"))])
     root = debian_root.KEPT / f"hosts-{hashlib.sha256(wanted.encode()).hexdigest()[:12]}"
-    pristine = debian_root.pristine_root()
     with open(debian_root.KEPT / "hosts.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not root.exists():
