@@ -27,6 +27,13 @@ ROLES = ("cli", "client", "server", "mds")
 TOOLS = "openssh-server, openssh-client, iproute2, procps, python3"
 DRIVES = ("nvme0", "nvme1")
 JOURNAL_TAIL_LINES = 40
+# systemd-nspawn keeps a directory for each host's name, which another test may use too.
+MOUNT_ROOT = """
+mount --mkdir -t tmpfs tmpfs /run/systemd/nspawn
+mount -t overlay -o "$1" overlay "$2"
+shift 2
+exec "$@"
+"""
 
 
 def packages():
@@ -100,7 +107,7 @@ class Host(debian_root.Host):
         layers = f"lowerdir={self.lower},upperdir={self.directory}/upper," \
                  f"workdir={self.directory}/work"
         return ("setpriv", "--pdeathsig=TERM", "unshare", "--mount", "sh", "-ec",
-                'mount -t overlay -o "$1" overlay "$2"; shift 2; exec "$@"', "-", layers, self.root,
+                MOUNT_ROOT, "-", layers, self.root,
                 *super().nspawn(f"--machine={self.name}", "--resolv-conf=off",
                                 f"--network-namespace-path={self.network.path}",
                                 *(f"--bind={self.directory / drive}:/mnt/{drive}"
