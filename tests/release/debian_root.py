@@ -83,9 +83,12 @@ class Host:
     def nspawn(self, *arguments):
         """Its systemd gets control groups of its own, whether or not this machine has a systemd."""
         enter = "".join(f"echo $$ >'{group}/cgroup.procs'; " for group in self.groups)
-        return ("sh", "-ec", enter + 'exec "$@"', "-", "systemd-nspawn", "--quiet", "--register=no",
-                "--keep-unit", "--link-journal=no", "--console=pipe", "--bind=/dev/fuse",
-                "--capability=CAP_IPC_LOCK", f"--directory={self.root}", *arguments)
+        # Hosts of one name would otherwise share their state there.
+        enter += "mount --mkdir -t tmpfs tmpfs /run/systemd/nspawn; "
+        return ("unshare", "--mount", "sh", "-ec", enter + 'exec "$@"', "-", "systemd-nspawn",
+                "--quiet", "--register=no", "--keep-unit", "--link-journal=no", "--console=pipe",
+                "--bind=/dev/fuse", "--capability=CAP_IPC_LOCK", f"--directory={self.root}",
+                *arguments)
 
     def run(self, script, timeout=300):
         """Once it is booted, each script is a service, and systemd kills what that leaves."""

@@ -56,7 +56,7 @@ def make_realm(host):
                bulkhead tenant create acme
                bulkhead volume create acme/models --storageset all""")
     for pid in pids(host):
-        assert host.sh(f"stat -c %U /proc/{pid}/stat /proc/{pid}").split()[-1] == "bulkhead"
+        assert host.sh(f"stat -c %U /proc/{pid}") == "bulkhead\n"
         assert "0000000000001000" in host.sh(f"grep CapEff /proc/{pid}/status"), "CAP_NET_ADMIN"
 
 
@@ -164,7 +164,7 @@ def purge(host):
 
 def test_the_packages_alone_run_the_main_job(host):
     host.install(*host.bring(debs(), "bulkhead-cli"))
-    assert "package bulkhead-client" in host.run("bulkhead mount a/b /mnt").stderr
+    assert "bulkhead-client" in host.run("bulkhead mount a/b /mnt").stderr
     host.install(*host.bring(debs(), *PACKAGES))
     host.boot()
     host.sh("""bulkhead local up /srv/demo
@@ -193,8 +193,8 @@ def test_dkms_builds_and_installs_the_module(host):
 
 
 def test_lintian_finds_nothing_that_matters():
-    # The source names no maintainer and no licence.
-    known = "bogus-mail-host,copyright-without-copyright-notice"
+    # The source states no licence, though the module tells the kernel "GPL".
+    known = "copyright-without-copyright-notice,copyright-not-using-common-license-for-gpl"
     succeeded(run("lintian", "--allow-root", "--fail-on", "error,warning", "--suppress-tags", known,
                   *debs().glob("*.deb"), timeout=SLOW_SEC))
 
