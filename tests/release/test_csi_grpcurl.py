@@ -4,9 +4,11 @@ Debian 12 has no package of that file, so its compiled form is taken from conda-
 $BULKHEAD_CSI_PROTO names a copy of the file itself, to be used instead.
 """
 
+import contextlib
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 
 import pytest
@@ -14,13 +16,25 @@ from google.protobuf import descriptor_pb2, timestamp_pb2, wrappers_pb2
 
 import csi_stories
 from csi import Plugin, compile_own_schema
-from harness import run, succeeded
+from harness import MIB, run, succeeded
 
 GRPCURL_STATUS_BASE = 64
 
 
 def read_set(path):
     return descriptor_pb2.FileDescriptorSet.FromString(path.read_bytes())
+
+
+def schema_within(program):
+    """Go's protobuf compiler embeds each file's descriptor; its older releases gzip that."""
+    parts = [program]
+    for start in re.finditer(rb"\x1f\x8b\x08\0{5}\x02\xff", program):
+        with contextlib.suppress(zlib.error):
+            packed = program[start.start():start.start() + MIB]
+            parts.append(zlib.decompressobj(wbits=31).decompress(packed))
+    pattern = re.compile(rb"\n.(github\.com/[a-z/-]+)?csi\.proto\x12\x06csi\.v1.*?b\x06proto3",
+                         re.S)
+    return next(found[0] for part in parts if (found := pattern.search(part)))
 
 
 @pytest.fixture
@@ -31,8 +45,7 @@ def official(conda, workspace):
         succeeded(run(conda("grpcurl") / "grpcurl", "-import-path", Path(given).parent, "-proto",
                       Path(given).name, "-protoset-out", out, "describe"))
         return out
-    program = (conda("kubernetes") / "kubelet").read_bytes()
-    compiled = re.search(rb"\n\tcsi\.proto\x12\x06csi\.v1.*?b\x06proto3", program, re.S)[0]
+    compiled = schema_within((conda("kubernetes") / "kubelet").read_bytes())
     files = descriptor_pb2.FileDescriptorSet()
     for module in descriptor_pb2, timestamp_pb2, wrappers_pb2:
         module.DESCRIPTOR.CopyToProto(files.file.add())
