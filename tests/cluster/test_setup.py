@@ -7,10 +7,11 @@ import contextlib
 import json
 import os
 import pty
+import shutil
 import subprocess
 
 import pytest
-from harness import BIN, Child, read_config, refused, run, succeeded
+from harness import BIN, Child, bulkhead, read_config, refused, run, succeeded, wait_until
 
 USER = 64740
 AS_USER = ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups")
@@ -103,7 +104,9 @@ def join_mds(first, others):
     assert "is kept" in host.refuses("mds", "join", given=invitations[1])
     foreign = changed(invitation, authority=json.loads(invitation)["etcd_authority"])
     assert "another realm's" in host.refuses("mds", "join", given=foreign)
-    assert "is kept" in host.refuses("realm", "init", "--mds", ",".join(MDS))
+    assert "is kept" in host.refuses("realm", "init", "--mds", MDS[0])
+    assert "The realm is kept" in host.cli("realm", "init", "--mds", ",".join(MDS))
+    assert (host.etc / "authority.pem").read_text() == (first.etc / "authority.pem").read_text()
 
 
 def join_node(admin, host, name, address):
@@ -172,6 +175,53 @@ def test_a_lone_mds_grows_to_three_and_nodes_and_clients_join(new_host, workspac
             status = path.stat()
             assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == \
                 ((0, USER, 0o640) if shared else (0, 0, 0o600)), path
+
+
+@pytest.mark.soak
+def test_a_realm_in_use_grows_to_four_mds_over_ipv6(new_host):
+    addresses = [f"[fd74::{number}]" for number in range(1, 5)]
+    for address in addresses:
+        succeeded(run("ip", "address", "replace", address[1:-1], "dev", "lo", "nodad"))
+    first, *others = [new_host(f"mds{index}") for index in range(4)]
+    first.cli("realm", "init", "--mds", addresses[0])
+    authority = (first.etc / "mds/authority").read_text()
+    for late in ("mds/config", "config", "mds/credential"):  # as if it had been cut off
+        (first.etc / late).unlink()
+    first.cli("realm", "init", "--mds", addresses[0])
+    assert (first.etc / "mds/authority").read_text() == authority
+    first.start_daemon("mds", "mds")
+    first.cli("mds", "list", "--wait")
+    first.cli("tenant", "create", "acme")
+
+    first.cli("realm", "init", "--mds", ",".join(addresses))
+    first.children.pop().stop()
+    for host, address in zip(others, addresses[1:]):
+        host.cli("mds", "join", given=first.cli("mds", "invite", address))
+    assert not (others[2].etc / "etcd/environment").exists()
+    for host in (first, *others[:2]):
+        host.start_etcd()
+        host.start_daemon("mds", "mds")
+    wait_until(lambda: f"{addresses[3]}:7400 has not joined"
+               in first.run("mds", "list", "--wait", "--timeout", "0").stderr)
+    others[2].start_daemon("mds", "mds")
+    first.cli("mds", "list", "--wait")
+    while first.children:
+        first.children.pop().kill()
+    assert "acme" in first.cli("tenant", "list")
+
+    shutil.rmtree(first.etc)
+    assert "earlier realm's data" in first.refuses("realm", "init", "--mds", addresses[0])
+
+
+@pytest.mark.soak
+def test_an_invited_host_gets_the_addresses_of_its_tenants_network(small_realm, workspace):
+    small_realm.cli("tenant", "create", "acme")
+    small_realm.cli("volume", "create", "acme/data", "--storageset", "default")
+    network = small_realm.json("network", "create", "acme", "--vlan", "7", "--subnet",
+                               "10.7.0.0/24")
+    invitation = small_realm.cli("client", "invite", "acme/data")
+    succeeded(bulkhead("client", "join", workspace / "host", input=invitation))
+    assert read_config(workspace / "host/config")["mds"] == network["mds"][0]
 
 
 def test_an_invitation_is_not_shown_on_a_terminal():

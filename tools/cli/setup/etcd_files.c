@@ -78,6 +78,8 @@ static char *compose_environment(char *const *addresses, const char *own, const 
                           "ETCD_PEER_KEY_FILE=" BH_ETCD_KEY "\n"
                           "ETCD_PEER_TRUSTED_CA_FILE=" BH_ETCD_TRUSTED "\n"
                           "ETCD_PEER_CLIENT_CERT_AUTH=true\n"
+                          "# A peer with several interfaces may call from any of its addresses.\n"
+                          "ETCD_EXPERIMENTAL_PEER_SKIP_CLIENT_SAN_VERIFICATION=true\n"
                           "ETCD_AUTO_COMPACTION_RETENTION=1h\n"
                           "# So that a member that restarts does not depose the leader.\n"
                           "ETCD_PRE_VOTE=true\n"

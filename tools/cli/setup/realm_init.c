@@ -19,6 +19,9 @@
 #define ADMIN_CONFIG BH_ETC "/config"
 #define ADMIN_CREDENTIAL BH_ETC "/credential"
 #define ADMIN_CERTIFICATE BH_ETC "/" BH_REALM_CERTIFICATE
+#define ADMIN_STEP                                                                                 \
+    "Then set up the host that you administer from, where volumes' keys are made:\n"               \
+    "  bulkhead client invite --admin | ssh HOST bulkhead client join\n"
 
 static int choose_addresses(const struct bh_call *call, char ***addresses, struct bh_error *error)
 {
@@ -103,10 +106,7 @@ static void print_steps(char *const *addresses, const char *start)
         printf("%s  bulkhead mds invite %s | ssh %s bulkhead mds join\n",
                i == 1 ? "Set up the other MDS:\n" : "", addresses[i], host);
     }
-    printf("%s"
-           "Then set up the host that you administer from, where volumes' keys are made:\n"
-           "  bulkhead client invite --admin | ssh HOST bulkhead client join\n",
-           start);
+    printf("%s" ADMIN_STEP, start);
 }
 
 static int found(const struct bh_call *call, struct bh_service_user *user, char **addresses,
@@ -165,7 +165,7 @@ static int grow(const struct bh_call *call, const struct bh_service_user *user, 
         rc = bh_mds_files_use_etcd(BH_MDS_CONFIG, addresses, error);
     if (rc < 0)
         return rc;
-    printf("This MDS is now the first of several. In the config of each node and client, write:\n"
+    printf("This MDS is now the first of several. In the config of every other host, write:\n"
            "  mds = %s\n",
            list);
     print_steps(addresses, "Start those, and then this one again:\n"
@@ -180,6 +180,9 @@ static int repeat(const struct bh_call *call, const struct bh_service_user *user
     g_autofree char *etcd = bh_config_peek(BH_MDS_CONFIG, "etcd");
     g_autofree char *wanted = addresses[1] ? bh_etcd_files_urls(addresses) : NULL;
     int rc = bh_mds_files_check_address(addresses[0], error);
+    /* Any of several can stand in for the first, whose host may be lost. */
+    for (size_t i = 1; rc < 0 && etcd && addresses[i]; i++)
+        rc = bh_mds_files_check_address(addresses[i], NULL);
     if (rc < 0)
         return rc;
     if (wanted && !etcd)
@@ -195,7 +198,7 @@ static int repeat(const struct bh_call *call, const struct bh_service_user *user
         return rc;
     puts(had_admin ? "Nothing to do: this host is an MDS of that realm already."
                    : "The realm is kept. Wrote " ADMIN_CONFIG " for its administrator.");
-    print_steps(addresses, "Start each MDS that is not running:\n" BH_MDS_START);
+    fputs("Start each MDS that is not running:\n" BH_MDS_START ADMIN_STEP, stdout);
     return 0;
 }
 
