@@ -30,13 +30,15 @@ def mounts(types=(KERNEL_TYPE, FUSE_TYPE)):
     return found
 
 
-def daemons(directory):
-    """The pids of the live daemons whose command line names a path inside `directory`."""
+def daemons(directory, supervisors=False):
+    """The pids of those, or else of the live daemons, that name a path inside `directory`."""
     prefix = os.fsencode(directory) + b"/"
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if (entry / "comm").read_bytes().startswith((b"bulkhead-", b"etcd\n")):
+            name = (entry / "comm").read_bytes()
+            if name.startswith((b"bulkhead-", b"etcd\n")) and \
+                    supervisors == (name == b"bulkhead-super\n"):
                 words = (entry / "cmdline").read_bytes().split(b"\0")
                 if any(word.startswith(prefix) for word in words):
                     found.append(int(entry.name))
@@ -72,7 +74,7 @@ def sweep(workspace):
     # Force aborts the FUSE connection underneath, which fusectl cannot name.
     for path in mounts_in(workspace, KERNEL_TYPE):
         subprocess.run(["umount", "--force", "--lazy", "--no-canonicalize", path])
-    for pid in daemons(workspace):
+    for pid in daemons(workspace, supervisors=True) + daemons(workspace):
         with contextlib.suppress(ProcessLookupError):
             handle = os.pidfd_open(pid)
             signal.pidfd_send_signal(handle, signal.SIGKILL)

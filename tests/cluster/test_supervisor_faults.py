@@ -83,28 +83,37 @@ def test_another_supervisor_takes_a_mount_over(small_realm, workspace):
     unmount(path)
 
 
+def prepared(realm, *arguments):
+    """A command to run later. A new process closes the files that it inherits, which may wait."""
+    shell = subprocess.Popen(["sh", "-c", 'read -r _ && exec "$@"', "-", BIN / "bulkhead",
+                              "--config", realm.config, *arguments], stdin=subprocess.PIPE)
+
+    def run():
+        shell.communicate(b"\n")
+        assert shell.returncode == 0
+    return run
+
+
 def test_healing_waits_for_the_mds_and_reports_an_eviction(small_realm):
     realm = small_realm
     write_synced(realm.mnt / "file", b"kept")
     other = realm.mount()
-    # Started now, since a new process must close the files that it inherits, and that waits too.
-    starter = subprocess.Popen(["sh", "-c", 'read -r _; exec "$@"', "-", BIN / "bulkhead", "local",
-                                "up", realm.directory], stdin=subprocess.PIPE)
+    gone, = (row for row in realm.json("client", "list") if row["pid"] == realm.client.pid)
+    start_mds = prepared(realm, "local", "up", realm.directory)
+    evict = prepared(realm, "client", "evict", "demo/data", gone["id"])
     with open(realm.mnt / "file", "r+b", buffering=0) as locked, ThreadPoolExecutor(1) as pool:
         fcntl.flock(locked, fcntl.LOCK_EX)
         realm.mds.kill()
         os.kill(realm.client.pid, signal.SIGKILL)
         reading = pool.submit(os.pread, locked.fileno(), 10, 0)
         wait_until(lambda: "calls wait until a daemon" in realm.client.log.read_text())
-        starter.communicate(b"\n")
-        assert starter.returncode == 0
+        start_mds()
         assert reading.result() == b"kept"
         with open(other.path / "file", "rb") as rival:
             assert errno_of(fcntl.flock, rival, fcntl.LOCK_EX | fcntl.LOCK_NB) == errno.EAGAIN
 
-        gone, = (row for row in realm.json("client", "list") if row["pid"] == realm.client.pid)
         realm.client.freeze()
-        realm.cli("client", "evict", "demo/data", gone["id"])
+        evict()
         realm.client.crash()
         assert errno_of(locked.write, b"unguarded") == errno.EIO
         assert errno_of(locked.close) == errno.EIO
