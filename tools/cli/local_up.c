@@ -221,10 +221,12 @@ static int await_old_client(const struct bh_local_daemon *client, const char *pa
             bh_report_warning("%s", loss.text);
         if (rc < 0 || !process)
             return rc;
-        rc = bh_mount_is_listed(path) ? -EAGAIN : bh_local_await_drain(process, path, error);
+        if (bh_mount_is_listed(path))
+            return -EAGAIN;
+        rc = bh_local_await_drain(process, path, error);
         if (rc == -ECANCELED)
             loss = *error;
-        else if (rc < 0)
+        else if (rc < 0 && rc != -EAGAIN)
             return rc;
     }
 }
