@@ -5,6 +5,7 @@
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import mmap
@@ -115,6 +116,26 @@ def measure_stalls(arguments: argparse.Namespace) -> None:
             print_stalls(f"a server is {verb}", [once(f"server-{n % 6}", number) for n in rounds])
 
 
+class Retrying(Programs):
+    """A crash of the client may fail a write that was not synced. The writer then starts again."""
+
+    def write(self) -> Iterator[None]:
+        while True:
+            with contextlib.suppress(OSError):
+                yield from super().write()
+
+
+def measure_client(arguments: argparse.Namespace) -> None:
+    with local_realm(arguments.scratch) as realm:
+        print_stall_heading()
+        for fault, programs, act in (
+                ("upgraded", Programs, lambda: realm.cli("client", "upgrade", str(realm.mnt))),
+                ("killed", Retrying, lambda: realm.signal("client", signal.SIGKILL))):
+            print_stalls(f"the client is {fault}", [
+                programs(realm.mnt).stalls(act, arguments.watch_sec)
+                for _ in range(arguments.rounds)])
+
+
 def measure_neighbour(arguments: argparse.Namespace) -> None:
     """The doomed set has a volume, whose client is writing when it goes."""
     doomed = [f"server-{n}" for n in range(6, 12)]
@@ -129,16 +150,16 @@ def measure_neighbour(arguments: argparse.Namespace) -> None:
             programs = Programs(realm.mnt)
             mount = ["bulkhead", "--config", str(realm.directory / "config"), "mount",
                      "--foreground", "demo/doomed", str(other)]
-            with subprocess.Popen(mount, stderr=subprocess.DEVNULL) as client, \
-                    ThreadPoolExecutor() as pool:
+            with subprocess.Popen(mount, stderr=subprocess.DEVNULL,
+                                  start_new_session=True) as client, ThreadPoolExecutor() as pool:
                 try:
                     wait_until(other.is_mount)
                     pool.submit(lambda: sum(1 for _ in Programs(other).write()))
                     return programs.stalls(lambda: list(map(realm.destroy, doomed)),
                                            arguments.watch_sec)
                 finally:
-                    client.kill()
-                    run("umount", "--lazy", other)
+                    run("umount", "--force", "--lazy", other)
+                    os.killpg(client.pid, signal.SIGKILL)
 
     rounds = [once() for _ in range(arguments.rounds)]
     print_stall_heading()
@@ -193,7 +214,8 @@ def measure_speeds(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"stalls": measure_stalls, "neighbour": measure_neighbour, "speeds": measure_speeds}
+    parts = {"stalls": measure_stalls, "client": measure_client, "neighbour": measure_neighbour,
+             "speeds": measure_speeds}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scratch", type=lambda word: Path(word).resolve())
     parser.add_argument("--size-mib", type=int, default=1024,

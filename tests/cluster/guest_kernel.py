@@ -227,7 +227,7 @@ def the_daemon_dies(realm, fuse):
         try:
             assert os.pread(descriptors[0], 10, 0) == files["kept"][:10]
             writer.await_more(jobs[0], 2)
-            realm.client.kill()
+            os.kill(realm.client.pid, signal.SIGKILL)
             wait_until(lambda: all(job.done() for job in jobs))
         finally:
             writer.done.set()

@@ -35,7 +35,8 @@ class Daemon:
         ready = ["--ready-fd", str(writer)] if self.says_ready else []
         with open(self.log, "ab") as log, open(reader, "rb", buffering=0) as answers:
             process = subprocess.Popen([*self.command, *options, *ready], pass_fds=[writer],
-                                       stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+                                       stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                                       start_new_session=True)
             os.close(writer)
             if ready and not select.select([answers], [], [], timeout_sec)[0]:
                 raise Failure(f"{self.name} was not ready after {self.patience_sec:.0f} s")
@@ -63,7 +64,7 @@ class Daemon:
         self.check_alive()
         process, self.process = self.process, None
         assert process
-        process.send_signal(number)
+        os.killpg(process.pid, number)  # a client is two processes
         try:
             return process.wait(self.patience_sec)
         except subprocess.TimeoutExpired:
@@ -79,9 +80,9 @@ class Daemon:
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
         assert self.process
-        self.process.send_signal(signal.SIGSTOP)
+        os.killpg(self.process.pid, signal.SIGSTOP)
         yield
-        self.process.send_signal(signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
 
     def check_log(self) -> None:
         if self.log.exists() and (found := BUG_REPORT.search(self.log.read_text(errors="replace"))):

@@ -45,6 +45,14 @@ class Fault:
         with self.victim.frozen():
             time.sleep(self.duration_sec)
 
+    def crash(self) -> None:
+        assert isinstance(self.victim, Client)
+        self.victim.crash()
+
+    def upgrade(self) -> None:
+        assert isinstance(self.victim, Client)
+        self.victim.upgrade()
+
     def wipe(self) -> None:
         self.victim.kill()
         shutil.rmtree(self.victim.data)
@@ -90,7 +98,7 @@ EVERYWHERE: Acts = {"kill": Fault.kill, "freeze": Fault.freeze, "isolate": Fault
 BY_ROLE: dict[str, Acts] = {
     "server": {**EVERYWHERE, "wipe": Fault.wipe, "flip": Fault.flip, "index": Fault.lose_index},
     "mds": {**EVERYWHERE, "wipe": Fault.wipe, "strand": Fault.strand},
-    "client": EVERYWHERE,
+    "client": {**EVERYWHERE, "crash": Fault.crash, "upgrade": Fault.upgrade},
     "etcd": {"kill": Fault.kill, "freeze": Fault.freeze, "partial": Fault.partial},
 }
 KINDS = {f"{role}-{name}": act for role, acts in BY_ROLE.items() for name, act in acts.items()}

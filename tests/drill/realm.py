@@ -1,7 +1,9 @@
 """A realm installed as docs/install.md says, with each daemon on a host of its own."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any, Callable
@@ -18,6 +20,7 @@ STORAGESET = "drill"
 MDS_PORT = 7400
 SERVER_PORT = 7401
 POLL_SEC = 0.2
+UPGRADE_SEC = 3.0
 
 
 def write_config(path: Path, **keys: object) -> None:
@@ -34,8 +37,27 @@ def edit_config(path: Path, **keys: object) -> None:
 class Client(Daemon):
     def __init__(self, home: Path, prefix: list[str], patience_sec: float) -> None:
         self.host = Host(home.name, home / "mnt")
-        super().__init__(home, [*prefix, "--state-directory", str(home / "data"), VOLUME,
-                                str(self.host.mount)], patience_sec)
+        super().__init__(home, [*prefix, "--state-directory", str(home / "data"), "--pid-file",
+                                str(home / "pid"), VOLUME, str(self.host.mount)], patience_sec)
+
+    def daemon_pid(self) -> int:
+        return int((self.home / "pid").read_text())
+
+    def crash(self) -> None:
+        old = self.daemon_pid()
+        os.kill(old, signal.SIGKILL)
+        wait_until(f"{self.name} to heal", lambda: self.daemon_pid() != old, self.patience_sec)
+
+    def upgrade(self) -> None:
+        """It may be refused while the realm has other faults."""
+        old = self.daemon_pid()
+
+        def is_done() -> bool:
+            assert self.process
+            if self.daemon_pid() == old:
+                self.process.send_signal(signal.SIGUSR2)
+            return self.daemon_pid() != old
+        wait_until(f"{self.name} to be upgraded", is_done, 2 * self.patience_sec, UPGRADE_SEC)
 
     def kill(self) -> None:
         super().kill()

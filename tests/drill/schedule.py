@@ -106,7 +106,9 @@ class Schedule:
 
     def client_round(self, kinds: Iterator[str], random: Random) -> None:
         with self.a_client(random) as client:
-            self.cause(next(kinds), client, random, 1.6 * self.settings.lease_ms / 1000, client)
+            kind = next(kinds)
+            self.cause(kind, client, random, 1.6 * self.settings.lease_ms / 1000,
+                       None if kind == "client-upgrade" else client)  # that is no excuse
 
     def etcd_round(self, kinds: Iterator[str], random: Random) -> None:
         time.sleep(random.uniform(0, 8))  # most failovers should find it up
