@@ -117,7 +117,7 @@ def test_what_programs_hold_goes_from_daemon_to_daemon(small_realm):
             assert (there / "mapped").read_bytes()[turn] == 7
             assert os.pread(removed.fileno(), MIB, 0) == data == os.pread(past.fileno(), MIB, 0)
             assert errno_of(fcntl.flock, rival, fcntl.LOCK_SH | fcntl.LOCK_NB) == errno.EAGAIN
-            assert [range_lock(rival, fcntl.F_OFD_SETLK, at) for at in (0, 100)] == [errno.EAGAIN] * 2
+            assert {range_lock(rival, fcntl.F_OFD_SETLK, at) for at in (0, 100)} == {errno.EAGAIN}
             assert not waiting.done()
 
         assert sorted(listed + [entry.name for entry in listing]) == sorted(names)
