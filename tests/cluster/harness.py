@@ -154,7 +154,7 @@ def edit_config(path, **keys):
 class Process:
     """Signals for whatever has a `pid`. Each method returns once the signal has taken effect."""
 
-    def _states(self):
+    def states(self):
         states = set()
         for stat in Path(f"/proc/{self.pid}/task").glob("*/stat"):
             with contextlib.suppress(OSError):
@@ -162,7 +162,7 @@ class Process:
         return states
 
     def running(self):
-        return self.pid is not None and bool(self._states() - {"Z", "X"})
+        return self.pid is not None and bool(self.states() - {"Z", "X"})
 
     def _end(self, number):
         handle = os.pidfd_open(self.pid)
@@ -180,7 +180,7 @@ class Process:
 
     def freeze(self):
         os.kill(self.pid, signal.SIGSTOP)
-        wait_until(lambda: not self._states() & {"R", "S"})
+        wait_until(lambda: not self.states() & {"R", "S"})
 
     def thaw(self):
         os.kill(self.pid, signal.SIGCONT)

@@ -5,12 +5,18 @@ import fcntl
 import os
 import shutil
 import signal
+import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
-from harness import BIN, SMALL, Mount, edit_config, is_mounted, unmount, wait_until, write_synced
+from harness import (BIN, MIB, SMALL, Mount, Pid, edit_config, is_mounted, run, succeeded, unmount,
+                     wait_until, write_synced)
 from syscalls import errno_of
+
+NOBODY = 65534
 
 
 def install(source, target):
@@ -88,10 +94,10 @@ def prepared(realm, *arguments):
     shell = subprocess.Popen(["sh", "-c", 'read -r _ && exec "$@"', "-", BIN / "bulkhead",
                               "--config", realm.config, *arguments], stdin=subprocess.PIPE)
 
-    def run():
+    def finish():
         shell.communicate(b"\n")
         assert shell.returncode == 0
-    return run
+    return finish
 
 
 def test_healing_waits_for_the_mds_and_reports_an_eviction(small_realm):
@@ -135,7 +141,8 @@ def test_a_mount_that_cannot_heal_ends_when_it_should(make_realm, workspace):
     away.rename(keys)
 
     config = realm.directory / "host"
-    made = realm.json("volume", "credential", "demo/data", "--out", workspace / "host.pem")
+    realm.cli("volume", "credential", "demo/data", "--out", workspace / "host.pem")
+    made, = realm.json("credential", "list", "demo/data")
     shutil.copy(realm.config, config)
     edit_config(config, credential=workspace / "host.pem")
     revoked = realm.mount(config=config)
@@ -178,3 +185,60 @@ def test_each_daemon_gets_a_passphrase_that_was_given_once(small_realm, workspac
     realm.cli("client", "upgrade", mount.path)
     mount.crash()
     assert (mount.path / "file").read_bytes() == b"secret"
+
+
+MAPPED_READER = """
+import mmap, sys
+with open(sys.argv[1], "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+    print(mapped[:1], flush=True)
+    input()
+    print(mapped[-1:])
+"""
+
+
+@pytest.mark.soak
+def test_a_daemon_that_dies_while_it_waits_for_a_locked_page_is_replaced(small_realm):
+    realm = small_realm
+    other = realm.mount()
+    write_synced(other.path / "file", b"a" * (40 * MIB - 1) + b"z")
+    old = Pid(realm.client.pid)
+    with subprocess.Popen([sys.executable, "-c", MAPPED_READER, realm.mnt / "file"], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1) as reader, \
+            ThreadPoolExecutor(1) as pool:
+        assert reader.stdout.readline() == "b'a'\n"
+        for server in realm.servers:
+            server.freeze()
+        print(file=reader.stdin)
+        wait_until(lambda: "folio_wait" in Path(f"/proc/{reader.pid}/wchan").read_text())
+        recalling = pool.submit(os.chmod, other.path / "file", 0o600)
+        wait_until(lambda: "D" in old.states())
+        realm.client.crash()
+        assert old.running()
+        for server in realm.servers:
+            server.thaw()
+        assert reader.stdout.readline() == "b'z'\n"
+        recalling.result()
+    wait_until(lambda: not old.running())
+    wait_until(lambda: errno_of(realm.client.metrics) is None)
+
+
+@pytest.mark.soak
+def test_a_users_own_mount_heals_and_is_upgraded(make_realm, workspace):
+    realm = make_realm(start=False)
+    shutil.copytree(BIN, workspace / "bin", ignore=shutil.ignore_patterns("*-csi"))
+    os.mknod(workspace / "fuse", stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+    (workspace / "fuse").chmod(0o666)
+    os.chown(workspace, NOBODY, NOBODY)
+    script = """
+        cd "$1"; bin/bulkhead local up "$2" --servers 3 --ec 2+1
+        exec 3>"$2/mnt/file"; echo one >&3; sync "$2/mnt"
+        kill -9 "$(cat "$2/client/pid")"; echo two >&3
+        bin/bulkhead client upgrade "$2/mnt"; echo three >&3; exec 3>&-
+        kill "$(cat "$2/client/pid")"
+        while grep -q "$2/mnt" /proc/self/mounts; do sleep 0.1; done
+        bin/bulkhead local up "$2"; cat "$2/mnt/file"; bin/bulkhead local down "$2" >/dev/null"""
+    said = succeeded(run(
+        "unshare", "--mount", "sh", "-ec", 'mount --bind "$0" /dev/fuse; exec "$@"',
+        workspace / "fuse", "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",
+        "sh", "-ec", script, "-", workspace, realm.directory, timeout=140))
+    assert said.endswith("one\ntwo\nthree\n")
