@@ -265,8 +265,16 @@ def mounter_comes_and_goes(plugin):
     volume = plugin.create("data-set")["volumeId"]
     plugin.stage(volume)
     pod = plugin.publish(volume, "pod")
-    with writing(pod / "log") as goes_on:
-        earlier = plugin.start("mounter")
+    key_file, = (path for path in plugin.kept_files() if path.suffix == ".key")
+    with writing(pod / "log") as goes_on, ThreadPoolExecutor() as pool:
+        # A mounter that cannot take a mount over does not get ready, and harms nothing.
+        hidden = key_file.rename(key_file.with_suffix(".hidden"))
+        starting = pool.submit(plugin.start, "mounter")
+        wait_until(lambda: f"cannot mount {volume}" in plugin.running["mounter"].log.read_text())
+        goes_on()
+        assert not starting.done()
+        hidden.rename(key_file)
+        earlier = starting.result()
         goes_on()
         assert plugin.stop(earlier) == 0
     text = (pod / "log").read_bytes()
