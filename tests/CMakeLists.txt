@@ -81,4 +81,7 @@ add_subdirectory(fixtures)
 add_custom_target(programs)
 get_directory_property(library_programs DIRECTORY library BUILDSYSTEM_TARGETS)
 add_dependencies(programs installable stand_in_writer ${library_programs})
-add_dependencies(programs later_programs fixture_commands fixture_clock)
+
+# And what test_versions.py and test_fixtures.py run besides.
+add_custom_target(version_programs)
+add_dependencies(version_programs later_programs fixture_commands fixture_clock)

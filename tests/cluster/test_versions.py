@@ -1,6 +1,7 @@
-"""Realms of several releases. Today's speaks protocol version 1, `next` 1 to 2, and `far` 2 to 3."""
+"""Mixed realms. Today's release speaks protocol version 1, `next` 1 to 2, and `far` 2 to 3."""
 
 import errno
+import json
 import os
 
 import control
@@ -10,7 +11,7 @@ from harness import (BIN, KIB, SMALL, Child, bulkhead, edit_config, is_mounted, 
 
 LATER = BIN.parent / "tests"
 # Field numbers.
-ID, ADMIN, ERROR = 1, 2, 2
+ID, ADMIN, REPLICATE, ERROR = 1, 2, 8, 2
 UNKNOWN = 1000
 
 
@@ -41,8 +42,9 @@ def mount(realm, release):
 
 
 def releases(realm, noun):
-    listed = realm.run(noun, "list", "--json").returncode == 0 and realm.json(noun, "list")
-    return sorted(row["release"] or "" for row in listed or [])
+    """None are listed while the MDS is starting."""
+    listed = realm.run(noun, "list", "--json").stdout or "[]"
+    return sorted(row["release"] or "" for row in json.loads(listed))
 
 
 def answers(connection, request):
@@ -90,6 +92,9 @@ def test_a_realm_is_upgraded_and_taken_back_under_a_mount(small_realm):
         assert answers(connection, {ADMIN: control.message({1: UNKNOWN})}) == errno.EOPNOTSUPP
         assert answers(connection, {ADMIN: control.message({UNKNOWN: 1})}) == errno.EOPNOTSUPP
         assert answers(connection, {ADMIN: b""}) == 0
+    with control.connect_as_mds(realm) as connection:
+        assert answers(connection, {REPLICATE: control.message({UNKNOWN: 1})}) == errno.EOPNOTSUPP
+        assert answers(connection, {REPLICATE: b""}) == errno.ENOSYS  # it runs alone
 
 
 @pytest.mark.soak
