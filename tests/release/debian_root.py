@@ -167,4 +167,5 @@ def fresh_host(root):
             for group in host.groups:
                 for directory, _, _ in os.walk(group, topdown=False):
                     os.rmdir(directory)
+            run("chattr", "-R", "-i", root / "mnt")  # what `mount --guard` leaves
             shutil.rmtree(root)

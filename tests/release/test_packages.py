@@ -34,7 +34,7 @@ def pids(host):
 
 
 def make_realm(host):
-    """One MDS and one node under the units. Servers that the test starts make up the code."""
+    """One MDS and one node under their units, and two more nodes under copies of that one."""
     host.sh(f"systemctl start {SERVICES}")
     assert pids(host) == ["0", "0"], "they have no config yet"
     host.sh("""bulkhead realm init --mds 127.0.0.1
@@ -79,6 +79,8 @@ def run_main_job(host, prefix):
                 test -s /mnt/models/blocks
                 umount /mnt/models""")
     assert host.run("touch /mnt/models/stray").returncode != 0
+    wait_until(lambda: host.sh("systemctl --no-legend list-units 'bulkhead-mount-*' | wc -l")
+               == "1\n")
     host.sh("""systemctl daemon-reload
                systemctl start mnt-models.mount
                cmp /root/weights /mnt/models/weights""")
@@ -164,7 +166,7 @@ def purge(host):
 
 def test_the_packages_alone_run_the_main_job(host):
     host.install(*host.bring(debs(), "bulkhead-cli"))
-    assert "bulkhead-client" in host.run("bulkhead mount a/b /mnt").stderr
+    assert "package bulkhead-client" in host.run("bulkhead mount a/b /mnt").stderr
     host.install(*host.bring(debs(), *PACKAGES))
     host.boot()
     host.sh("""bulkhead local up /srv/demo
@@ -211,8 +213,10 @@ def test_a_git_clone_builds_and_installs(host):
                ldconfig
                systemd-sysusers""", SLOW_SEC)
     shutil.rmtree(host.path("/root/bulkhead"))
-    host.install("etcd-server", *TOOLS)
-    host.sh("systemctl disable etcd")
+    host.install("dkms", "etcd-server", "linux-headers-amd64", *TOOLS)
+    host.sh("""systemctl disable etcd
+               dkms install /usr/local/src/bulkhead-* -k "$(ls /lib/modules)"
+               dkms status | grep installed""", SLOW_SEC)
     host.boot()
     make_realm(host)
     run_main_job(host, "/usr/local")

@@ -53,8 +53,8 @@ install_program(cli bulkhead 1)
 install_example(cli client.config bulkhead-config.5)
 install(FILES completion/bulkhead DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         COMPONENT cli)
-install(FILES completion/_bulkhead DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions
-        COMPONENT cli)
+install(FILES completion/bulkhead.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions
+        RENAME _bulkhead COMPONENT cli)
 install(FILES ../monitoring/dashboard.json ../monitoring/prometheus.yml ../monitoring/rules.yml
         DESTINATION ${data}/monitoring COMPONENT cli)
 install(DIRECTORY ${CMAKE_SOURCE_DIR}/docs ${CMAKE_SOURCE_DIR}/proto
