@@ -140,7 +140,7 @@ static int found(const struct bh_call *call, struct bh_service_user *user, char 
     if (rc < 0)
         return rc;
     printf("Made a realm, with this host as the MDS %s.\n"
-           "Back up " BH_MDS_AUTHORITY ", and guard it: it signs every credential.\n",
+           "Back up " BH_ETC ", and guard it: mds/authority there signs every credential.\n",
            addresses[0]);
     print_steps(addresses, several ? "Start each MDS, this one too:\n" BH_MDS_START
                                    : "Start the MDS:\n" BH_MDS_START);
