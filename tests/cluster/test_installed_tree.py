@@ -99,6 +99,7 @@ def test_a_staged_component_names_its_final_paths(tmp_path):
 def test_bash_completes(line, expected):
     script = f"""source /usr/share/bash-completion/bash_completion
                  source {TOP}/tools/packaging/completion/bulkhead
+                 COMP_WORDBREAKS=' @=:'
                  compopt() {{ echo "$2"; }}
                  COMP_LINE=$0 COMP_POINT=${{#0}} COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
                  _bulkhead

@@ -47,9 +47,11 @@ def test_a_line_of_fstab(small_realm, workspace):
                 mount --fstab fstab -a
                 trap 'umount demo/data' EXIT
                 (cd / && mount --fstab "$OLDPWD/fstab" -a)
-                findmnt -rno SOURCE,FSTYPE,VFS-OPTIONS "$PWD/demo/data"
+                findmnt -rno SOURCE,FSTYPE,VFS-OPTIONS --mountpoint "$PWD/demo/data"
                 cat demo/data/file"""
     said = succeeded(run("unshare", "--mount", "sh", "-ec", script, cwd=workspace,
                          env={**os.environ, "BULKHEAD_NO_SCOPE": "1"}))
     assert said == "demo/data fuse.bulkhead ro,nosuid,nodev,noatime\nkept"
     assert not is_mounted(place)
+    said = run(HELPER, "demo/data", place, "-o", f"config={small_realm.config},kernel")
+    assert "bulkhead.ko" in refused(said), "only the guests have the module"
