@@ -112,7 +112,8 @@ bool bh_losses_report_any(struct bh_client *client)
 
 int bh_losses_check_publish(struct bh_client *client, uint64_t ino, uint32_t type)
 {
-    int error = standing(client, ino);
+    /* Other kinds hold no data, and take no fsync that could lift the refusal. */
+    int error = S_ISREG(type) || S_ISDIR(type) ? standing(client, ino) : 0;
     if (!error && S_ISDIR(type) && client->losses.untraced)
         error = -EIO;
     if (error && !client->losses.refused)
