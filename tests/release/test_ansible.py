@@ -34,7 +34,7 @@ class Controller:
         self.lan, self.directory, self.groups = lan, directory, groups
         self.of_host = {name: {} for name in lan}
         self.variables = {"bulkhead_debs": str(debian_root.debs()), "bulkhead_apt_update": False,
-                          "ansible_python_interpreter": "/usr/bin/python3",
+                          "ansible_python_interpreter": "/usr/bin/python3", "ansible_user": "root",
                           "ansible_ssh_common_args": f"-F {lan.ssh_config}"}
         self.output = ""
 
@@ -47,18 +47,22 @@ class Controller:
                      cwd=ANSIBLE, stdin=subprocess.DEVNULL, timeout=PLAY_SEC,
                      env={**os.environ, "LC_ALL": "C.UTF-8", "ANSIBLE_NOCOLOR": "1",
                           "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "0",
+                          "ANSIBLE_SSH_CONTROL_PATH_DIR": str(self.directory / "ssh"),
                           "ANSIBLE_HOME": str(self.directory / "ansible")})
         self.output = result.stdout + result.stderr
         return result.returncode
 
     def play(self, *options, **more):
         """The hosts that changed."""
-        assert self.run(*options, **more) == 0, self.output[-8000:]
+        assert self.run(*options, **more) == 0, self.tail()
         assert "WARNING" not in self.output.replace("WARNING]: Could not match supplied host", "")
         return set(re.findall(r"^(\S+) +: ok=\d+ +changed=[1-9]", self.output, re.M))
 
     def refuses(self, cause, *options, **more):
-        assert self.run(*options, **more) != 0 and cause in self.output, self.output[-8000:]
+        assert self.run(*options, **more) != 0 and cause in self.output, self.tail()
+
+    def tail(self):
+        return "\n".join(line[:1000] for line in self.output.splitlines()[-60:])
 
     def commands(self):
         """Those that the last play with --diff showed."""
@@ -138,7 +142,7 @@ def install(ansible):
             for row in ansible.ask("volume list")] == [(100 << 20, 5000, 1), (None, None, 3)]
     assert lan["gpu1"].sh("stat -c '%u %g %a' /mnt/data") == "1000 50 2775\n"
     lan["gpu1"].sh("echo kept >/mnt/data/file; sync /mnt/data")
-    assert "Read-only" in lan["gpu2"].run("touch /mnt/a?b*/file").stderr
+    assert "Read-only" in lan["gpu2"].run("cd /mnt/a?b*; touch file").stderr
     assert ansible.play() == set()
     assert ansible.play("--check") == set()
 
