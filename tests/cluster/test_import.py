@@ -159,6 +159,7 @@ def run_for(process, size):
 
 
 def check_model(realm, workspace, seed, count, large, faults):
+    """An import outlives the faults "client" and "upgrade"."""
     rng = random.Random(seed)
     source, copy = workspace / f"source-{seed}", realm.mnt / f"copy-{seed}"
     files = make_tree(rng, source, count, large)
@@ -169,8 +170,16 @@ def check_model(realm, workspace, seed, count, large, faults):
         run_for(process, 1 + rng.randrange(data_bytes // 2))
         time.sleep(rng.choice([0, 0, rng.random() / 10]))
         if fault == "client":
-            realm.client.kill()
+            realm.client.crash()
             succeeded(finish(process))
+            assert survey(copy) == model, seed
+        elif fault == "upgrade":
+            realm.cli("client", "upgrade", realm.mnt)
+            succeeded(finish(process))
+        elif fault == "mount":
+            realm.client.kill()
+            finish(process)
+            realm.up()
         elif fault == "power":
             process.kill()
             cut_power(realm)
@@ -195,14 +204,8 @@ def check_model(realm, workspace, seed, count, large, faults):
 
 def cut_power(realm):
     """As far as processes can show it: none gets to save anything."""
-    with open(f"/proc/{realm.client.pid}/status") as status:
-        supervisor = int(re.search(r"PPid:\s*(\d+)", status.read())[1])
-    with open(f"/proc/{supervisor}/cmdline") as command:
-        assert str(realm.mnt) in command.read()
-    os.kill(supervisor, signal.SIGKILL)
     for daemon in reversed(realm.daemons):
-        with contextlib.suppress(ProcessLookupError):
-            daemon.kill()
+        daemon.kill()
     realm.up()
 
 
@@ -309,7 +312,8 @@ def test_random_trees_and_faults(make_realm, workspace, first_seed):
     realm = make_realm("--servers", "3", "--ec", "2+1", mds={"lease_ms": 3000})
     for seed in range(first_seed, first_seed + 4):
         rng = random.Random(seed)
-        faults = rng.choices([signal.SIGKILL, signal.SIGINT, "power"], k=2) + ["client"]
+        faults = rng.choices([signal.SIGKILL, signal.SIGINT, "power", "mount"], k=2)
+        faults.append("upgrade" if seed % 4 == 3 else "client")
         copy, model = check_model(realm, workspace, seed, 400, seed % 3, faults)
     imported(workspace / f"source-{seed}", realm.mnt / "last")
     cut_power(realm)

@@ -78,6 +78,7 @@ static int run_passes(struct bh_import *import, struct bh_import_pass *pass)
                            "this again to go on");
         bh_meter_note(&import->meter, import->destination,
                       "the mount's client was replaced or evicted; going over the files again");
+        import->lost_sec = import->lost_sec ?: time(NULL);
         bh_meter_rewind(&import->meter);
         g_usleep(BETWEEN_PASSES_US);
     }

@@ -30,6 +30,7 @@ struct bh_import {
     GAsyncQueue *buffers; /* idle blocks; at most four for each thread exist */
     _Atomic int32_t spare_lanes;
     _Atomic uint64_t written_bytes;
+    time_t lost_sec; /* when a session was first found void; else 0 */
 };
 
 struct bh_import_counts {

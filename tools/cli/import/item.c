@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <string.h>
 
+#define LOSS_WINDOW_SEC 60 /* what was changed before that had been committed */
+
 struct bh_import_item *bh_import_item_new(struct bh_import_directory *directory, const char *name,
                                           const struct stat *source)
 {
@@ -84,10 +86,28 @@ static int refresh_file(struct bh_import_item *item, int source_fd, const struct
     return bh_import_attributes_copy(directory, item->name, &attributes);
 }
 
+/*
+ * A client that lost a change to a whole copy, such as a new link, refuses to link or rename it
+ * until an fsync has reported that.
+ */
+static void take_old_error(const struct bh_import_item *item, const struct stat *there)
+{
+    const struct bh_import_directory *directory = item->directory;
+    time_t lost_sec = directory->pass->import->lost_sec;
+    if (!item->leads && (!lost_sec || there->st_ctime < lost_sec - LOSS_WINDOW_SEC))
+        return;
+    BH_CLOSED int fd = openat(directory->fd, bh_import_item_target(item),
+                              O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd >= 0)
+        fsync(fd);
+}
+
 /* These two return 1 if something is staged, and 0 if nothing had to be. */
 static int copy_file(struct bh_import_item *item, const struct stat *there)
 {
     struct bh_import_pass *pass = item->directory->pass;
+    if (there && S_ISREG(there->st_mode))
+        take_old_error(item, there);
     if (there && !pass->import->verify && looks_current(&item->source, there))
         return 0;
     BH_CLOSED int source_fd = bh_import_file_open(item);
