@@ -113,3 +113,18 @@ def test_more_metadata_than_fits(make_realm):
     assert 0 < report["cached_files"] * 60 * KIB <= 32 * MIB
     assert report["cached_bytes"] <= 4 * report["cached_files"]
     assert "raise memory_limit" in succeeded(bulkhead("warm", realm.mnt / "set"))
+
+
+@pytest.mark.soak
+def test_warm_pages_stay_coherent_under_a_new_daemon(small_realm):
+    realm = small_realm
+    other = realm.mount().path
+    (other / "file").write_bytes(bytes(MIB))
+    for mark, replace in ((b"crash", realm.client.crash),
+                          (b"newer", lambda: realm.cli("client", "upgrade", realm.mnt))):
+        assert warmed(realm.mnt / "file")["cached_bytes"] == MIB
+        with open(realm.mnt / "file", "rb", buffering=0) as held:
+            replace()
+            with open(other / "file", "r+b") as file:
+                file.write(mark)
+            assert held.read(5) == (realm.mnt / "file").read_bytes()[:5] == mark
