@@ -94,9 +94,9 @@ static int open_part(struct bh_import_item *item, uint64_t *offset)
     *offset = (uint64_t)part.st_size;
     if (whole && item->in_parts && is_sealed(item))
         return -EALREADY;
-    if ((part.st_mode & ALLPERMS) != PRIVATE_MODE)
-        fchmodat(at, item->staged, PRIVATE_MODE, AT_SYMLINK_NOFOLLOW);
-    int fd = openat(at, item->staged, O_WRONLY | OPEN_FLAGS);
+    bool writable = (part.st_mode & ALLPERMS) == PRIVATE_MODE ||
+                    fchmodat(at, item->staged, PRIVATE_MODE, AT_SYMLINK_NOFOLLOW) == 0;
+    int fd = writable ? openat(at, item->staged, O_WRONLY | OPEN_FLAGS) : -1;
     if (fd < 0)
         return bh_import_fail_writing(item->directory, item->name, -errno,
                                       "cannot go on with its copy");
