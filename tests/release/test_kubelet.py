@@ -198,9 +198,9 @@ def test_host_path(node, cluster, realm, workspace):
 
 
 def offer_volume(cluster, realm, driver):
-    """As docs/kubernetes.md does for a volume that exists, but for the example's claim."""
-    token = realm.json("token", "create", "--role", "mount-only", "--tenant", "acme",
-                       "--volume", "models")["token"]
+    """Binds the example's claim to a volume that exists."""
+    token = realm.cli("token", "create", "--role", "mount-only", "--tenant", "acme",
+                      "--volume", "models")
     succeeded(cluster.create({
         "apiVersion": "v1", "kind": "Secret",
         "metadata": {"name": "acme-models", "namespace": "bulkhead-csi"},
@@ -238,6 +238,11 @@ def test_csi(node, cluster, realm, workspace):
     start_like(cluster, example, "reader", "sleep", "infinity")
     job.finish()
     assert succeeded(in_pod(cluster, "reader", "cat", "/checkpoints/log")).split() == job.steps()
+
+    kill_pod_of(node, "^bulkhead-csi mounter")
+    assert "not connected" in in_pod(cluster, "reader", "cat", "/checkpoints/log").stderr
+    start_like(cluster, example, "latecomer", "sleep", "infinity")
+    assert succeeded(in_pod(cluster, "latecomer", "cat", "/checkpoints/train.py")) == TRAIN
 
     cluster.kubectl("delete", "pods", "--all", "--namespace=acme")
     cluster.wait_until(lambda: "fuse.bulkhead" not in node.run("cat", "/proc/self/mounts").stdout)
