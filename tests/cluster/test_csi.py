@@ -108,6 +108,39 @@ def test_a_volume_that_the_driver_did_not_make(small_realm, caller):
 
 
 @pytest.mark.soak
+def test_a_revoked_mount_stays_abnormal_and_holds_up_no_new_mounter(small_realm, caller):
+    with Plugin(small_realm, caller) as plugin:
+        for name in "revoked", "sound":
+            plugin.stage(plugin.create(name)["volumeId"])
+            plugin.publish(f"demo/{name}", name)
+        [credential] = small_realm.json("credential", "list", "demo/revoked")
+        small_realm.cli("credential", "revoke", "demo/revoked", str(credential["id"]))
+        wait_until(lambda: "this mount has ended" in plugin.running["mounter"].log.read_text())
+        assert plugin.statistics("demo/revoked", "revoked")["volumeCondition"].get("abnormal")
+        with csi_stories.writing(plugin.target("sound") / "log"):
+            assert plugin.stop(plugin.start("mounter")) == 0
+
+
+@pytest.mark.soak
+def test_a_stopped_volume_is_not_deleted_with_its_snapshots(small_realm, caller):
+    with Plugin(small_realm, caller) as plugin:
+        volume = plugin.create("ailing")["volumeId"]
+        plugin.control("CreateSnapshot", name="only-copy", source_volume_id=volume)
+        family = small_realm.json("volume", "show", volume)["family"]
+        store = small_realm.mds.data / f"families/family-{family:016x}/family"
+        small_realm.mds.stop()
+        aside = store.rename(small_realm.directory / "aside")
+        small_realm.up()
+        assert "stopped" in plugin.control("DeleteVolume", Code.FAILED_PRECONDITION,
+                                           volume_id=volume)
+        small_realm.mds.stop()
+        aside.rename(store)
+        small_realm.up()
+        plugin.control("DeleteVolume", volume_id=volume)
+        assert len(plugin.control("ListSnapshots")["entries"]) == 1
+
+
+@pytest.mark.soak
 def test_a_scheduled_snapshot_restores_a_deleted_volume(small_realm, caller):
     with Plugin(small_realm, caller) as plugin:
         volume = plugin.create("hourly", parameters={

@@ -61,6 +61,17 @@ static int lock_home(int fd, const char *volume, struct bh_error *error)
     return 0;
 }
 
+/* A mount that has ended, as by a revocation, has nothing to lose, and must not hold up the rest.
+ */
+static int take_over(const struct bh_csi_record *record, struct bh_error *error)
+{
+    if (!bh_csi_mount_is_alive(record->path, record->volume))
+        return 0;
+    struct statfs status;
+    int rc = bh_csi_client_ensure(record, error);
+    return rc < 0 && bh_csi_mount_probe(record->path, &status) == -EIO ? 0 : rc;
+}
+
 static int work_locked(const struct mounter *mounter, enum task task, const char *volume,
                        struct bh_error *error)
 {
@@ -75,9 +86,7 @@ static int work_locked(const struct mounter *mounter, enum task task, const char
         return rc;
     if (!record.path)
         return bh_fail(error, -ENOENT, "%s is not staged: stage it first", volume);
-    if (task == TAKE_OVER_IF_ALIVE && !bh_csi_mount_is_alive(record.path, volume))
-        return 0;
-    return bh_csi_client_ensure(&record, error);
+    return task == MOUNT ? bh_csi_client_ensure(&record, error) : take_over(&record, error);
 }
 
 static int work(const struct mounter *mounter, enum task task, const char *volume,

@@ -43,6 +43,12 @@ int bh_csi_delete_volume(struct bh_csi_call *call)
           ?: bh_csi_session_ask(&session, "GET", &name, "", NULL, &volume);
     if (rc < 0 || bh_csi_volume_is(volume, "deleted"))
         return rc == -ENOENT ? 0 : rc;
+    /* It can tell of neither its mounts nor its snapshots, and `force` would give up all. */
+    if (bh_csi_volume_is(volume, "stopped"))
+        return bh_fail(&call->error, -EBUSY,
+                       "the volume %s is stopped, and may have snapshots: cure it as 'bulkhead "
+                       "status' says, or give it up with 'bulkhead volume delete'",
+                       request->volume_id);
     g_autoptr(json_t) remains = NULL;
     rc = drop_bridges(&session, &name, volume)
              ?: bh_csi_session_ask(&session, "DELETE", &name, "?force=true", NULL, &remains);
