@@ -1,8 +1,8 @@
 #include "mds/dispatch.h"
 
+#include "common/unknown_fields.h"
 #include "mds/audit/event.h"
 #include "mds/audit/sender.h"
-#include "common/unknown_fields.h"
 
 #include <inttypes.h>
 #include <netdb.h>
@@ -374,6 +374,8 @@ static bool is_understood(Bh__Request *request)
     case BH__REQUEST__BODY_NETWORK:
     case BH__REQUEST__BODY_ERASE:
     case BH__REQUEST__BODY_MEMBERS:
+    case BH__REQUEST__BODY_STORE_KEY:
+    case BH__REQUEST__BODY_EVICT_CLIENT:
     case BH__REQUEST__BODY_REPLICATE:
     case BH__REQUEST__BODY_COPY_PIECE:
         return !bh_unknown_fields_found(&request->base);

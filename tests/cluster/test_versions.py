@@ -11,7 +11,7 @@ from harness import (BIN, KIB, SMALL, Child, bulkhead, edit_config, is_mounted, 
 
 LATER = BIN.parent / "tests"
 # Field numbers.
-ID, ADMIN, REPLICATE, ERROR = 1, 2, 8, 2
+ID, ADMIN, REPLICATE, STORE_KEY, EVICT_CLIENT, ERROR = 1, 2, 8, 17, 35, 2
 UNKNOWN = 1000
 
 
@@ -92,6 +92,9 @@ def test_a_realm_is_upgraded_and_taken_back_under_a_mount(small_realm):
         assert answers(connection, {ADMIN: control.message({1: UNKNOWN})}) == errno.EOPNOTSUPP
         assert answers(connection, {ADMIN: control.message({UNKNOWN: 1})}) == errno.EOPNOTSUPP
         assert answers(connection, {ADMIN: b""}) == 0
+        for order in STORE_KEY, EVICT_CLIENT:
+            assert answers(connection, {order: control.message({UNKNOWN: 1})}) == errno.EOPNOTSUPP
+            assert answers(connection, {order: b""}) == errno.ENOTCONN  # it has no volume
     with control.connect_as_mds(realm) as connection:
         assert answers(connection, {REPLICATE: control.message({UNKNOWN: 1})}) == errno.EOPNOTSUPP
         assert answers(connection, {REPLICATE: b""}) == errno.ENOSYS  # it runs alone
