@@ -181,6 +181,18 @@ def recover_from_a_typo(ansible):
     assert ansible.ask("node show store1")["duty"] == "active"
 
 
+def keep_a_node_that_is_needed(ansible):
+    """A restart that was cut short does not wait for protection, so `node check` must stop it."""
+    node = ansible.lan["store1"]
+    node.sh("touch /etc/bulkhead/node/restarting")
+    pids = ansible.pids()
+    ansible.lan["admin"].sh("bulkhead node maintenance mds2 on")
+    ansible.refuses("cannot do without this daemon", "--limit=store1")
+    assert not ansible.restarted(pids) and ansible.ask("node show store1")["duty"] == "active"
+    ansible.lan["admin"].sh("bulkhead node maintenance mds2 off")
+    node.sh("rm /etc/bulkhead/node/restarting")
+
+
 def upgrade(ansible):
     client = ansible.lan["gpu1"]
     ansible.variables["bulkhead_debs"] = str(relabel(ansible.directory / "newer"))
@@ -228,7 +240,8 @@ def remove(ansible):
 def test_a_realm_through_its_life(workspace):
     with hosts.site(workspace, ["mds1", "mds2", "mds3", "store1", "admin", "gpu1", "gpu2"]) as lan:
         ansible = describe(lan, workspace)
-        for step in install, change, recover_from_a_typo, upgrade, remove:
+        for step in (install, upgrade, change, recover_from_a_typo, keep_a_node_that_is_needed,
+                     remove):
             step(ansible)
 
 

@@ -16,10 +16,11 @@ PROGRAMS = {"mds": "bulkhead-mds", "node": "bulkhead-server", "client": "bulkhea
 
 
 def is_replaced(process: Path, program: str) -> bool:
-    """dpkg links the old file to another name before it unlinks it."""
+    """dpkg may leave the old file another name. A --kernel mount cannot be handed over."""
     with contextlib.suppress(OSError):
         path = os.readlink(process / "exe")
         return ((process / "comm").read_text().strip() == program
+                and b"--kernel" not in (process / "cmdline").read_bytes().split(b"\0")
                 and path.startswith(f"/usr/bin/{program}") and path.endswith(" (deleted)"))
     return False
 

@@ -14,12 +14,32 @@
     mode: "0644"
 
 - name: Take the daemon out of service
-  ansible.builtin.command:
-    argv: "{{ bulkhead_cli + item }}"
-  delegate_to: "{{ bulkhead_admin_host }}"
-  loop: "{{ bulkhead_before }}"
-  changed_when: true
   when: bulkhead_daemon.running
+  block:
+    - name: Tell the realm
+      ansible.builtin.command:
+        argv: "{{ bulkhead_cli + item }}"
+      delegate_to: "{{ bulkhead_admin_host }}"
+      loop: "{{ bulkhead_before }}"
+      changed_when: true
+
+  rescue:
+    - name: Put it back as it was
+      ansible.builtin.command:
+        argv: "{{ bulkhead_cli + item }}"
+      delegate_to: "{{ bulkhead_admin_host }}"
+      loop: "{{ bulkhead_after }}"
+      changed_when: true
+
+    - name: Stop here
+      ansible.builtin.fail:
+        msg: The realm cannot do without this daemon now. Mend what it named above, and run this again.
+
+- name: Restart this host's etcd, if it has one  # noqa: command-instead-of-module
+  ansible.builtin.command:
+    argv: [systemctl, try-restart, bulkhead-etcd]
+  changed_when: true
+  when: bulkhead_unit == 'bulkhead-mds' and bulkhead_upgrading
 
 - name: Restart it
   ansible.builtin.systemd:
