@@ -246,7 +246,8 @@ int bh_client_statfs(struct bh_client *client, struct bh_caller *caller, struct 
 {
     BH_LOCKED(client);
     /* `df` should not hang on an MDS that is known to be away. */
-    int rc = client->session.channel ? bh_session_refresh(client, caller) : 0;
+    int rc =
+        client->session.channel || client->volume_gone ? bh_session_refresh(client, caller) : 0;
     if (rc < 0)
         return rc;
     const Bh__Usage *usage = &client->usage;

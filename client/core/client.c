@@ -3,7 +3,7 @@
 #include "client/core/gather.h"
 #include "client/core/join.h"
 #include "client/core/journal.h"
-#include "client/core/ledger.h"
+#include "client/core/notes.h"
 #include "client/core/opens.h"
 #include "client/core/outer_names.h"
 #include "client/core/past.h"
@@ -96,7 +96,7 @@ static void begin_ledger(struct bh_client *client)
     header->family = client->family;
     header->volume = client->volume;
     header->snapshot = client->snapshot;
-    header->client_id = client->session.client_id;
+    bh_note_session(client);
     bh_ledger_set_flag(ledger, BH_LEDGER_READ_ONLY, client->options.read_only);
     bh_ledger_set_flag(ledger, BH_LEDGER_ROOT_SQUASH, client->root_squash);
 }

@@ -193,7 +193,7 @@ void bh_inherit_finish(struct bh_client *client)
     g_autoptr(GArray) leases = g_steal_pointer(&client->heirlooms);
     for (size_t i = 0; i < leases->len; i++) {
         struct bh_inode *inode = bh_inode_find(client, g_array_index(leases, Bh__Lease, i).ino);
-        if (inode->paged && !bh_lease_covers(&inode->lease, BH_USE_READ))
+        if (inode && inode->paged && !bh_lease_covers(&inode->lease, BH_USE_READ))
             bh_pages_drop(inode);
     }
 }

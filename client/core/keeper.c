@@ -1,6 +1,7 @@
 /* What is due by the clock, and the heartbeat's answer. */
 #include "client/core/call.h"
 #include "client/core/journal.h"
+#include "client/core/notes.h"
 #include "client/core/opens.h"
 #include "client/core/quota.h"
 #include "client/core/recall.h"
@@ -33,6 +34,7 @@ int bh_session_take_health(struct bh_client *client, const Bh__Health *health, u
     if (session->heartbeat_id && session->heartbeat_has_opens)
         bh_opens_delivered(client);
     bh_term_renew(&session->term, sent_ms, health->lease_ms);
+    bh_note_session(client);
     session->health_count++;
     session->heartbeat_id = 0;
     session->heartbeat_sent_ms = sent_ms;

@@ -13,8 +13,14 @@
 #define BH_LEDGER_MARK_BITS 17
 #define BH_LEDGER_MARKS (1U << BH_LEDGER_MARK_BITS)
 #define BH_LEDGER_RECORDS (1U << 22)
-/* From here on the file is the layer above's, for the requests that it has taken. */
+/*
+ * From here on the file has trays, each for one request that the layer above has taken. A tray
+ * starts with its witness. The request starts BH_TRAY_HEAD_BYTES before its second page.
+ */
 #define BH_LEDGER_REQUESTS_AT (UINT64_C(1) << 30)
+#define BH_LEDGER_TRAYS 4096
+#define BH_TRAY_PAGES 258
+#define BH_TRAY_HEAD_BYTES 80
 
 /* What the layer above keeps of the mount. */
 struct bh_ledger_mount {
@@ -26,7 +32,8 @@ struct bh_ledger_mount {
     uint32_t maps_direct_files;
     uint32_t init_bytes;
     uint32_t reserved;
-    uint8_t init[256]; /* the kernel's first request */
+    uint8_t init[256];   /* the kernel's first request */
+    uint8_t agreed[128]; /* the answer's fuse_init_out, which binds every later daemon */
 };
 
 enum bh_ledger_flag {
@@ -49,6 +56,7 @@ struct bh_ledger_header {
     uint64_t snapshot;
     _Atomic uint64_t generation;
     _Atomic uint64_t client_id;
+    _Atomic uint64_t term_until_ms; /* of the leases, by the monotonic clock */
     _Atomic uint64_t next_alias_slot;
     /* Numbers in the journal, which go on from daemon to daemon. Those above `committed` count. */
     _Atomic uint64_t committed;
@@ -56,7 +64,7 @@ struct bh_ledger_header {
     _Atomic uint64_t unmarked; /* the latest change of which an inode has no mark */
     _Atomic uint64_t records_end;
     struct bh_ledger_mount mount;
-    uint8_t reserved[3664];
+    uint8_t reserved[3528];
 };
 
 /* An open hash table. A mark that says nothing any more is free, and an inode may have two. */

@@ -1,6 +1,6 @@
 #include "client/core/losses.h"
 
-#include "client/core/acquire.h"
+#include "client/core/call.h"
 #include "client/core/notes.h"
 #include "common/op.h"
 
@@ -52,6 +52,34 @@ static bool mark_path(struct bh_client *client, uint64_t ino, int error)
     return false;
 }
 
+struct parent_call {
+    struct bh_call call;
+    uint64_t parent;
+};
+
+static int on_parent(G_GNUC_UNUSED struct bh_client *client, struct bh_call *call,
+                     const Bh__Reply *reply)
+{
+    if (!reply->view || reply->view->n_inodes != 1)
+        return -EIO;
+    ((struct parent_call *)call)->parent = reply->view->inodes[0]->attr->parent;
+    return 0;
+}
+
+/* Takes no lease: that could wait for a recall, which waits for a call that nobody serves yet. */
+static int step_up(struct bh_client *client, struct bh_caller *caller, uint64_t *ino)
+{
+    Bh__Acquire body = BH__ACQUIRE__INIT;
+    body.ino = *ino;
+    struct parent_call ask = {.call = BH_CALL(ACQUIRE, acquire, &body)};
+    ask.call.on_reply = on_parent;
+    int rc = *ino == BH_ROOT_INO ? 0 : -ESHUTDOWN;
+    while (rc == -ESHUTDOWN)
+        rc = bh_call_run(client, caller, &ask.call);
+    *ino = ask.parent;
+    return rc;
+}
+
 bool bh_losses_trace(struct bh_client *client, struct bh_caller *caller, const GArray *directories)
 {
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
@@ -61,11 +89,9 @@ bool bh_losses_trace(struct bh_client *client, struct bh_caller *caller, const G
         traced &= ino != 0;
         while (ino && g_hash_table_add(seen, GSIZE_TO_POINTER(ino))) {
             mark(client, ino, -EIO);
-            BH_HELD struct bh_inode *inode = bh_inode_get(client, ino);
+            int rc = step_up(client, caller, &ino);
             /* If its creation was lost, then so was a change to its parent. */
-            int rc = ino == BH_ROOT_INO ? -ESTALE : bh_refresh(inode, caller, BH_USE_ANY);
             traced &= rc == 0 || rc == -ESTALE;
-            ino = rc == 0 ? inode->attr.parent : 0;
         }
     }
     return traced;

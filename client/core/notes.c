@@ -9,8 +9,11 @@ static struct bh_ledger_record *record_of(const struct bh_handle *handle)
 
 void bh_note_session(struct bh_client *client)
 {
-    if (client->ledger)
-        client->ledger->file->header.client_id = client->session.client_id;
+    if (!client->ledger)
+        return;
+    struct bh_ledger_header *header = &client->ledger->file->header;
+    header->client_id = client->session.client_id;
+    header->term_until_ms = client->session.term.until_ms;
 }
 
 /* A successor must find each loss either still to come or recorded, whenever this daemon dies. */

@@ -8,7 +8,7 @@
 #include "client/core/handle.h"
 #include "client/core/ledger.h"
 
-/* After each Join. */
+/* After each Join, and each renewal of the leases. */
 void bh_note_session(struct bh_client *client);
 /* At the end of bh_session_abandon. */
 void bh_note_abandoned(struct bh_client *client);

@@ -8,6 +8,7 @@
 #include "client/core/session.h"
 
 #define OUTER_LIFE_MS (BH_OUTER_MAX_MS + BH_OUTER_SLACK_MS)
+#define JOIN_MS 2000
 
 int bh_client_inherit(struct bh_client *client, struct bh_caller *caller, const GArray *unheard,
                       struct bh_error *error)
@@ -15,9 +16,8 @@ int bh_client_inherit(struct bh_client *client, struct bh_caller *caller, const 
     BH_LOCKED(client);
     struct bh_ledger *ledger = client->options.ledger;
     /* The leases that cover those names and attributes last until this client reasserts. */
-    if (!(ledger->file->header.flags & BH_LEDGER_OUTER_EMPTY) &&
-        bh_pause(client, caller, OUTER_LIFE_MS) < 0)
-        return bh_fail(error, -EINTR, "the client was stopped while it took the mount over");
+    if (!(ledger->file->header.flags & BH_LEDGER_OUTER_EMPTY))
+        bh_pause(client, NULL, OUTER_LIFE_MS);
     bh_ledger_set_flag(ledger, BH_LEDGER_OUTER_EMPTY, false);
     g_autoptr(GArray) parents = g_array_new(false, false, sizeof(uint64_t));
     bh_inherit_ledger(client, unheard, parents);
@@ -27,6 +27,10 @@ int bh_client_inherit(struct bh_client *client, struct bh_caller *caller, const 
     int rc = bh_session_start_threads(client);
     if (rc < 0)
         return bh_fail(error, rc, "cannot start a thread: raise 'ulimit -u' or pids.max");
+    /* Even a mount that is ending should get the chance to free its locks. */
+    for (uint64_t until_ms = bh_now_ms() + JOIN_MS;
+         rc == 0 && !bh_live(client) && bh_now_ms() < until_ms;)
+        rc = bh_wait(client, NULL);
     /* A volume that is gone is served as before: every call fails. */
     if (bh_wait_live(client, caller) == -EINTR)
         return bh_fail(error, -EINTR, "the client was stopped while it waited for the MDS");
@@ -67,6 +71,12 @@ int bh_client_retire(struct bh_client *client, struct bh_caller *caller)
     else
         bh_ledger_set_flag(client->ledger, BH_LEDGER_OUTER_EMPTY, true);
     return rc;
+}
+
+void bh_client_unretire(struct bh_client *client)
+{
+    bh_ledger_set_flag(client->ledger, BH_LEDGER_OUTER_EMPTY, false);
+    bh_unlock(client);
 }
 
 void bh_client_stay(struct bh_client *client)

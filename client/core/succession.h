@@ -27,9 +27,11 @@ int bh_client_inherit(struct bh_client *client, struct bh_caller *caller, const 
 int bh_client_begin_retiring(struct bh_client *client, struct bh_caller *caller);
 /*
  * While no new call comes. After a success the client stands still, with all changes committed and
- * answered, and the process must exit. Calls that still wait have changed nothing.
+ * answered, until the process exits or this thread undoes it. Calls that wait have changed nothing.
  */
 int bh_client_retire(struct bh_client *client, struct bh_caller *caller);
+void bh_client_unretire(struct bh_client *client);
+/* Undoes bh_client_begin_retiring. */
 void bh_client_stay(struct bh_client *client);
 
 /* What names an open file or directory to the outer cache, from one daemon to the next. */

@@ -130,6 +130,15 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *mount)
     return length;
 }
 
+static void finish_init(const struct bh_mount *mount, struct fuse_init_out *answer)
+{
+    struct bh_ledger_mount *kept = &mount->ledger->file->header.mount;
+    _Static_assert(sizeof *answer <= sizeof kept->agreed, "it is kept whole");
+    if (mount->maps_direct_files)
+        answer->flags2 |= ALLOW_MMAP_FLAG2;
+    memcpy(kept->agreed, answer, sizeof *answer);
+}
+
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
 {
     const struct bh_mount *mount = context;
@@ -137,8 +146,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
     if (mount->inherited && header->unique && header->unique == mount->init_unique)
         return header->len; /* the kernel has had the first daemon's answer */
     if (count == 2 && parts[1].iov_len == sizeof(struct fuse_init_out) && header->unique &&
-        header->unique == mount->init_unique && mount->maps_direct_files)
-        ((struct fuse_init_out *)parts[1].iov_base)->flags2 |= ALLOW_MMAP_FLAG2;
+        header->unique == mount->init_unique)
+        finish_init(mount, parts[1].iov_base);
     /* Before it starts on a request, libfuse may answer an interrupt that came too late. */
     if (header->unique && header->unique == request_unique) {
         if (mount->tally)

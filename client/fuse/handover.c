@@ -37,8 +37,21 @@ static bool gives_up(struct bh_caller *caller)
     return bh_now_ms() > waiter->until_ms || is_ending(waiter->mount);
 }
 
+/* Returns only if the supervisor is gone, and so nobody would follow. */
+static int leave(struct bh_mount *mount)
+{
+    if (bh_link_say(mount->link_fd, BH_LINK_RETIRED, 0, "") == 0) {
+        bh_log_info("everything is committed; the next daemon takes over");
+        _exit(EXIT_SUCCESS);
+    }
+    bh_client_unretire(mount->client);
+    return -EPIPE;
+}
+
+/* Returns only if it fails. */
 static int retire(struct bh_mount *mount, struct bh_loop *loop, struct bh_error *error)
 {
+    bh_log_info("this daemon is making way for another");
     uint64_t until_ms = bh_now_ms() + BH_LINK_RETIRE_MS;
     struct waiter waiter = {{.gives_up = gives_up}, mount, until_ms};
     int rc = bh_client_begin_retiring(mount->client, &waiter.caller);
@@ -46,9 +59,7 @@ static int retire(struct bh_mount *mount, struct bh_loop *loop, struct bh_error 
          pause_ms = MIN(2 * pause_ms, LONGEST_PAUSE_MS)) {
         waiter.until_ms = bh_now_ms() + pause_ms;
         bh_loop_pause(loop, true);
-        rc = bh_client_retire(mount->client, &waiter.caller);
-        if (rc == 0)
-            return 0;
+        rc = bh_client_retire(mount->client, &waiter.caller) ?: leave(mount);
         bh_loop_pause(loop, false);
         g_usleep(BETWEEN_PAUSES_US);
         if (rc == -EINTR && bh_now_ms() < until_ms && !is_ending(mount))
@@ -74,13 +85,10 @@ void bh_handover_listen(struct bh_mount *mount, struct bh_loop *loop)
         return;
     }
     bh_letter_close(&letter);
-    if (letter.kind != BH_LINK_RETIRE) {
+    if (letter.kind == BH_LINK_RETIRE)
+        retire(mount, loop, &error);
+    else
         bh_error_set(&error, "this client's release does not know that request");
-    } else if (retire(mount, loop, &error) == 0) {
-        bh_log_info("everything is committed; the next daemon takes over");
-        bh_link_say(mount->link_fd, BH_LINK_RETIRED, 0, "");
-        _exit(EXIT_SUCCESS);
-    }
     bh_link_say(mount->link_fd, BH_LINK_FAILED, 0, error.text);
 }
 

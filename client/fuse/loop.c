@@ -34,6 +34,7 @@ struct bh_loop {
     struct bh_workers *threads;
     atomic_int idle; /* threads that have no request, started or not */
     atomic_int busy;
+    atomic_int receiving;
     atomic_bool paused;
     atomic_bool polled;
     struct bh_spin spin; /* of the thread that set `polled` */
@@ -82,15 +83,19 @@ bool bh_loop_is_repeating(void)
 void bh_loop_pause(struct bh_loop *loop, bool paused)
 {
     loop->paused = paused;
+    /* If the process exited while the kernel copies a request, that would fail. */
+    while (paused && loop->receiving)
+        g_usleep(100);
     if (!paused)
         watch_device(loop, true);
 }
 
 static int receive(struct taker *taker)
 {
-    if (taker->loop->paused)
-        return -EAGAIN;
-    int rc = fuse_session_receive_buf(taker->loop->session, &taker->request);
+    struct bh_loop *loop = taker->loop;
+    loop->receiving++;
+    int rc = loop->paused ? -EAGAIN : fuse_session_receive_buf(loop->session, &taker->request);
+    loop->receiving--;
     return rc == -EINTR ? -EAGAIN : rc;
 }
 

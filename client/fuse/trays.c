@@ -6,11 +6,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* libfuse reads at most 256 pages and one for the header. Before those is one for the witness. */
-#define TRAY_BYTES (258 * (size_t)getpagesize())
-/* A write's data starts on a page, which makes copying and encrypting it cheaper. */
-#define REQUEST_AT                                                                                 \
-    ((size_t)getpagesize() - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
+#define TRAY_BYTES (BH_TRAY_PAGES * (size_t)getpagesize())
+#define REQUEST_AT ((size_t)getpagesize() - BH_TRAY_HEAD_BYTES)
+
+_Static_assert(BH_TRAY_PAGES > 257, "libfuse reads at most 256 pages and one for the header");
+_Static_assert(BH_TRAY_HEAD_BYTES == sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in),
+               "a write's data starts on a page, which makes copying and encrypting it cheaper");
+_Static_assert(BH_MOUNT_MAX_THREADS <= BH_LEDGER_TRAYS, "each thread has a tray");
 
 struct bh_trays {
     struct bh_ledger *ledger;
@@ -19,7 +21,7 @@ struct bh_trays {
         FREE,
         TAKEN,
         ORPHANED
-    } states[BH_MOUNT_MAX_THREADS];
+    } states[BH_LEDGER_TRAYS];
     atomic_uint orphans;
 };
 
@@ -30,7 +32,7 @@ static off_t offset_of(uint32_t index)
 
 int bh_trays_new(struct bh_ledger *ledger, struct bh_trays **made, struct bh_error *error)
 {
-    if (ftruncate(ledger->fd, offset_of(BH_MOUNT_MAX_THREADS)) < 0)
+    if (ftruncate(ledger->fd, offset_of(BH_LEDGER_TRAYS)) < 0)
         return bh_fail(error, -EIO, "cannot make the mount's ledger: %m; raise 'ulimit -f'");
     *made = g_new0(struct bh_trays, 1);
     (*made)->ledger = ledger;
@@ -67,7 +69,7 @@ GArray *bh_trays_survey(struct bh_trays *trays, int device_fd, bool distrust)
 {
     GArray *opened = g_array_new(false, false, sizeof(uint64_t));
     int fd = trays->ledger->fd;
-    uint32_t count = MIN(trays->ledger->file->header.mount.request_trays, BH_MOUNT_MAX_THREADS);
+    uint32_t count = MIN(trays->ledger->file->header.mount.request_trays, BH_LEDGER_TRAYS);
     for (uint32_t index = 0; index < count; index++) {
         struct fuse_in_header request;
         struct bh_witness witness;
@@ -80,7 +82,9 @@ GArray *bh_trays_survey(struct bh_trays *trays, int device_fd, bool distrust)
         }
         uint64_t id = witness.opened;
         g_array_append_val(opened, id);
-        witness.changed |= distrust;
+        /* The kernel would never ask again for a file to be closed. */
+        witness.changed |=
+            distrust && request.opcode != FUSE_RELEASE && request.opcode != FUSE_RELEASEDIR;
         bh_assert(pwrite(fd, &witness, sizeof witness, at) == sizeof witness);
         trays->states[index] = ORPHANED;
         trays->orphans++;
@@ -99,7 +103,7 @@ bool bh_trays_take(struct bh_trays *trays, struct bh_tray *tray)
     bool orphan = trays->orphans;
     uint32_t index = 0;
     while (trays->states[index] != (orphan ? ORPHANED : FREE))
-        bh_assert(++index < BH_MOUNT_MAX_THREADS);
+        bh_assert(++index < BH_LEDGER_TRAYS);
     trays->states[index] = TAKEN;
     trays->orphans -= orphan;
     struct bh_ledger_mount *kept = &trays->ledger->file->header.mount;

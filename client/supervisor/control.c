@@ -88,6 +88,9 @@ static bool hand_over(struct bh_supervisor *supervisor, struct bh_peer_daemon *h
                                .fd_count = 2,
                                .fds = {supervisor->device_fd, supervisor->ledger_fd}};
     int rc = check_may_change(supervisor, &error);
+    /* The lock would be freed, and the next mount with that directory would evict this one. */
+    if (rc == 0 && supervisor->lock_fd >= 0)
+        rc = bh_fail(&error, -EBUSY, "it has a state directory: use 'bulkhead client upgrade'");
     if (rc == 0 && (bh_link_send(heir->link_fd, &letter) < 0 ||
                     bh_child_hear(supervisor, heir, BH_LINK_PREPARE_MS, true, &letter) < 0 ||
                     letter.kind != BH_LINK_RETIRE))
@@ -155,6 +158,8 @@ int bh_control_take_over(struct bh_supervisor *supervisor, struct bh_error *erro
                    ? bh_fail(error, rc, "the supervisor at %s does not answer: see its log", path)
                    : bh_fail(error, -EBUSY, "%s", letter.says.text);
     }
+    if (supervisor->arguments->ready_fd >= 0)
+        setsid();
     supervisor->device = device;
     supervisor->device_fd = letter.fds[0];
     supervisor->ledger_fd = letter.fds[1];

@@ -2,6 +2,7 @@
 
 #include "client/supervisor/child.h"
 #include "client/supervisor/control.h"
+#include "client/supervisor/sentry.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -101,6 +102,7 @@ int bh_replace_retire(struct bh_supervisor *supervisor, struct bh_error *error)
         daemon->ending ? -EPIPE : bh_child_hear(supervisor, daemon, timeout_ms, false, &letter);
     if (rc == 0 && letter.kind == BH_LINK_RETIRED) {
         bh_child_bury(daemon);
+        bh_sentry_post(supervisor);
         return 0;
     }
     if (rc == 0 && letter.kind == BH_LINK_FAILED)

@@ -6,6 +6,7 @@
 #include "client/supervisor/passphrase.h"
 #include "client/supervisor/rebirth.h"
 #include "client/supervisor/replace.h"
+#include "client/supervisor/sentry.h"
 #include "common/clock.h"
 #include "common/daemon.h"
 #include "common/log.h"
@@ -54,6 +55,7 @@ static int bury_daemon(struct bh_supervisor *supervisor)
     bool quick = !killed && bh_now_ms() < supervisor->serving_since_ms + QUICK_CRASH_MS;
     supervisor->quick_crashes = quick ? supervisor->quick_crashes + 1 : 0;
     bh_log_warning("%s; starting another", news);
+    bh_sentry_post(supervisor);
     return GOES_ON;
 }
 

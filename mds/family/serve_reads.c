@@ -51,11 +51,12 @@ int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__
 {
     const Bh__Acquire *acquire = call->request->acquire;
     struct bh_demand need = {acquire->ino, BH_DEMAND_READ};
+    bool peeks = acquire->mode == BH__LEASE_MODE__NO_LEASE;
     if (acquire->mode == BH__LEASE_MODE__SHARED_WRITE)
         need.kind = BH_DEMAND_WRITE;
     else if (acquire->mode == BH__LEASE_MODE__EXCLUSIVE)
         need.kind = BH_DEMAND_EXCLUSIVE;
-    else if (acquire->mode != BH__LEASE_MODE__READ)
+    else if (acquire->mode != BH__LEASE_MODE__READ && !peeks)
         return -EINVAL;
     if (need.kind != BH_DEMAND_READ && call->client->identity->read_only)
         return -EROFS;
@@ -63,12 +64,13 @@ int bh_serve_acquire(struct bh_family *family, struct bh_served_call *call, Bh__
     int result = bh_volume_get_inode(&member_of(family, call)->volume, need.ino, &inode);
     if (!result && need.kind != BH_DEMAND_READ && !S_ISREG(inode.attr.mode))
         result = S_ISDIR(inode.attr.mode) ? -EISDIR : -EINVAL;
-    if (!result)
+    if (!result && !peeks)
         result = admit(family, call, &need, 1);
     if (result)
         return result;
     BH_AUTO_VIEW view = bh_view_start(family, member_of(family, call), reply);
-    return grant(&view, call, &inode, need.kind);
+    return peeks ? bh_view_add_inode(&view, &inode, (struct bh_grant){0}, 0)
+                 : grant(&view, call, &inode, need.kind);
 }
 
 int bh_serve_upgrade(struct bh_family *family, struct bh_served_call *call, Bh__Reply *reply)

@@ -1,5 +1,6 @@
 """Upgrades, take-overs and healing when something else is wrong too."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -12,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
-from harness import (BIN, MIB, SMALL, Mount, Pid, edit_config, is_mounted, run, succeeded, unmount,
-                     wait_until, write_synced)
+from harness import (BIN, MIB, SMALL, Mount, Pid, edit_config, fsync_path, is_mounted, run,
+                     succeeded, unmount, wait_until, write_synced)
 from syscalls import errno_of
 
 NOBODY = 65534
@@ -72,6 +73,7 @@ def test_another_supervisor_takes_a_mount_over(small_realm, workspace):
         assert "--read-only" in realm.refuses("mount", "--take-over", "--read-only", "demo/data",
                                               path)
         assert "already mounted" in realm.refuses("mount", "demo/data", path)
+        assert "state directory" in realm.refuses("mount", "--take-over", "demo/data", realm.mnt)
         assert old.running()
         new = Mount(realm.config, "demo/data", path, "--take-over", name="new")
         assert not old.running() and old.process.poll() is None
@@ -82,7 +84,10 @@ def test_another_supervisor_takes_a_mount_over(small_realm, workspace):
         new.crash()
     assert (realm.mnt / "file").read_bytes() == b"before after"
 
-    new.supervisor.kill()
+    supervisor = new.supervisor
+    os.kill(supervisor.pid, signal.SIGUSR2)
+    wait_until(lambda: "is making way" in new.log.read_text())
+    supervisor.kill()
     wait_until(lambda: "the supervisor is gone" in new.log.read_text())
     assert (path / "file").read_bytes() == b"before after"
     assert "no supervisor" in realm.refuses("mount", "--take-over", "demo/data", path)
@@ -196,30 +201,75 @@ with open(sys.argv[1], "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT
 """
 
 
-@pytest.mark.soak
-def test_a_daemon_that_dies_while_it_waits_for_a_locked_page_is_replaced(small_realm):
-    realm = small_realm
-    other = realm.mount()
-    write_synced(other.path / "file", b"a" * (40 * MIB - 1) + b"z")
-    old = Pid(realm.client.pid)
-    with subprocess.Popen([sys.executable, "-c", MAPPED_READER, realm.mnt / "file"], text=True,
-                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1) as reader, \
-            ThreadPoolExecutor(1) as pool:
+@contextlib.contextmanager
+def stalled_fault(realm, path):
+    """A program waits for a page of the file, until the servers are thawed."""
+    with subprocess.Popen([sys.executable, "-c", MAPPED_READER, path], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1) as reader:
         assert reader.stdout.readline() == "b'a'\n"
         for server in realm.servers:
             server.freeze()
         print(file=reader.stdin)
         wait_until(lambda: "folio_wait" in Path(f"/proc/{reader.pid}/wchan").read_text())
-        recalling = pool.submit(os.chmod, other.path / "file", 0o600)
-        wait_until(lambda: "D" in old.states())
-        realm.client.crash()
-        assert old.running()
+        yield
         for server in realm.servers:
             server.thaw()
         assert reader.stdout.readline() == "b'z'\n"
-        recalling.result()
+
+
+@pytest.mark.soak
+def test_a_daemon_that_dies_while_a_recall_waits_for_a_locked_page_is_replaced(small_realm):
+    realm = small_realm
+    other = realm.mount()
+    (other.path / "top/sub").mkdir(parents=True)
+    for name in ("file", "next"):
+        write_synced(other.path / "top" / name, b"a" * (40 * MIB - 1) + b"z")
+    write_synced(realm.mnt / "top/sub/log", b"synced")
+    old = Pid(realm.client.pid)
+    with ThreadPoolExecutor(1) as pool, stalled_fault(realm, realm.mnt / "top/file"):
+        (realm.mnt / "top/sub/log").write_bytes(b"lost")
+        # Whoever now asks for a lease on `top` waits behind this, and this for the page.
+        recalling = pool.submit(os.rename, other.path / "top/next", other.path / "top/file")
+        wait_until(lambda: "D" in old.states())
+        realm.client.crash()
+        assert old.running()
+    recalling.result()
+    assert errno_of(fsync_path, realm.mnt / "top") == errno.EIO
     wait_until(lambda: not old.running())
     wait_until(lambda: errno_of(realm.client.metrics) is None)
+
+
+@pytest.mark.soak
+def test_pages_do_not_outlive_their_lease_while_there_is_no_daemon(make_realm, workspace):
+    realm = make_realm(*SMALL, mds={"lease_ms": 2000})
+    other = realm.mount()
+    write_synced(other.path / "file", b"a" * 99 + b"z")
+    with subprocess.Popen([sys.executable, "-c", MAPPED_READER, realm.mnt / "file"], text=True,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=1) as reader:
+        assert reader.stdout.readline() == "b'a'\n"
+        (realm.directory / "keys").rename(workspace / "away")
+        os.kill(realm.client.pid, signal.SIGKILL)
+        with open(other.path / "file", "r+b", buffering=0) as file:
+            file.write(b"n" * 100)
+        print(file=reader.stdin)
+        wait_until(lambda: reader.poll() is not None or
+                   "folio_wait" in Path(f"/proc/{reader.pid}/wchan").read_text())
+        (workspace / "away").rename(realm.directory / "keys")
+        assert reader.stdout.readline() == "b'n'\n"
+
+
+def test_a_mount_that_ends_just_after_a_crash_reports_its_losses(small_realm):
+    mount = small_realm.mount()
+    write_synced(mount.path / "file", b"synced")
+    for server in small_realm.servers:
+        server.freeze()
+    (mount.path / "file").write_bytes(b"lost")
+    supervisor = mount.supervisor
+    os.kill(mount.pid, signal.SIGKILL)
+    mount.wait_until(lambda: "starting another" in mount.log.read_text())
+    os.kill(supervisor.pid, signal.SIGTERM)
+    assert mount.wait() == 1 and not is_mounted(mount.path)
+    assert "lost" in mount.log.read_text()
 
 
 @pytest.mark.soak
