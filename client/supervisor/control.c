@@ -147,7 +147,7 @@ int bh_control_take_over(struct bh_supervisor *supervisor, struct bh_error *erro
     struct bh_peer_daemon other = {.link_fd = bh_link_connect(path)};
     if (other.link_fd < 0)
         return 1;
-    struct bh_letter letter;
+    struct bh_letter letter = {0};
     int rc =
         is_trusted(other.link_fd) ? bh_link_say(other.link_fd, BH_LINK_TAKE_OVER, 0, "") : -EPERM;
     if (rc == 0)
