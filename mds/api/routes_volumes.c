@@ -340,19 +340,16 @@ static int check_empty(struct bh_api_call *call, struct bh_steps *steps,
     return refuse_deletion(call, status);
 }
 
-/* A family that is stopped cannot be asked, and cannot keep snapshots. */
-static int give_up(struct bh_api_call *call, const Bh__VolumeStatus *volume)
+/* A family that is stopped cannot keep snapshots, nor be asked whether it has any. */
+static int give_up(struct bh_api_call *call)
 {
-    bool keeps = volume->snapshots && !bh_api_flag(call, "snapshots");
-    if (bh_api_flag(call, "force") && !keeps)
+    if (bh_api_flag(call, "force") && bh_api_flag(call, "snapshots"))
         return bh_api_relay(call, NULL);
     return refuse_deletion(
         call, bh_fail(&call->error, -ENOTEMPTY,
-                      "the volume %s/%s is stopped, and may hold files and snapshots: add %s to "
-                      "destroy them with it",
-                      call->tenant, call->volume,
-                      keeps ? "--force and --snapshots, or ?force=true&snapshots=true,"
-                            : "--force, or ?force=true,"));
+                      "the volume %s/%s is stopped, and may hold files and snapshots: add --force "
+                      "and --snapshots, or ?force=true&snapshots=true, to destroy them with it",
+                      call->tenant, call->volume));
 }
 
 /* Whether the volume is missing is left to the deletion, which may be a repeat. */
@@ -364,7 +361,7 @@ static int delete_volume(struct bh_api_call *call)
         return status;
     json_object_set_new(call->reply, "snapshots", json_integer(0));
     if (volume && *volume->failure)
-        return give_up(call, volume);
+        return give_up(call);
     struct bh_steps steps = bh_api_steps(call);
     Bh__AdminRequest request;
     uint32_t snapshots = 0;

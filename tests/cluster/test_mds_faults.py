@@ -115,7 +115,8 @@ def test_a_stopped_volume_is_deleted_only_by_force(realm):
     shutil.rmtree(family / "family")
     realm.up()
     assert "--force" in realm.refuses("volume", "delete", "demo/second")
-    realm.cli("volume", "delete", "demo/second", "--force")
+    assert "--snapshots" in realm.refuses("volume", "delete", "demo/second", "--force")
+    realm.cli("volume", "delete", "demo/second", "--force", "--snapshots")
     assert not family.exists()
     assert realm.json("status", "--wait")["stopped_volumes"] == []
 
