@@ -18,7 +18,8 @@ test_packages=(
 # What tools/package adds to the first list, and tests/release to all three.
 packaging_packages=(build-essential debhelper dh-dkms dpkg-dev)
 release_packages=(
-  ansible-core buildah debootstrap lintian openssh-client python3-apt python3-yaml systemd-container
+  ansible-core buildah containerd containernetworking-plugins debootstrap lintian openssh-client
+  python3-apt python3-yaml runc systemd-container
 )
 
 fail() {
