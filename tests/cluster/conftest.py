@@ -48,6 +48,7 @@ def workspace(request, monkeypatch):
     directory = Path(tempfile.mkdtemp(prefix="bulkhead-test-", dir=scratch)).resolve()
     directory.chmod(0o755)
     monkeypatch.setenv("BULKHEAD_RUN_DIRECTORY", str(directory / "run"))
+    monkeypatch.setenv("BULKHEAD_NO_SCOPE", "1")
     marker = request.node.get_closest_marker("timeout")
     usual = request.config.getoption("timeout") or request.config.getini("timeout")
     limit = float(marker.args[0] if marker else usual)
