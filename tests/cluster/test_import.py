@@ -264,6 +264,21 @@ def check_users_files(realm, source):
     assert failures("--verify") == {"via", "tree", "edited"}
 
 
+def check_newer_versions(realm, workspace):
+    old, new, copy = workspace / "old", workspace / "new", realm.mnt / "versions"
+    for source in (old, new):
+        (source / "shared").mkdir(parents=True)
+        (source / "weights").write_text(source.name)
+        os.utime(source / "weights", (0, 0))
+        (source / "shared/file").write_text("same")
+    for name in ("shared", "shared/file"):
+        os.setxattr(old / name, "system.posix_acl_access", acl(7))
+    imported(old, copy)
+    os.utime(new / "shared/file")
+    imported(new, copy, "--replace")
+    assert survey(copy) == survey(new)
+
+
 def check_full_quota(realm, workspace):
     source, copy = workspace / "weights", realm.mnt / "models/weights"
     data = random.Random(0).randbytes(LARGE + 12345)
@@ -301,6 +316,7 @@ def test_import(small_realm, workspace):
     (source := workspace / "plain").mkdir()
     check_refusals(small_realm, source)
     check_users_files(small_realm, source)
+    check_newer_versions(small_realm, workspace)
     check_terminal(small_realm, source)
     check_model(small_realm, workspace, 1, 80, 0, [signal.SIGKILL, signal.SIGINT])
 

@@ -97,6 +97,12 @@ def test_metadata_only_and_another_user(small_realm, workspace):
     assert all(len(path.read_bytes()) == 64 * KIB for path in (realm.mnt / "set").iterdir())
     assert served(realm) == before
 
+    (realm.mnt / "closed").mkdir(0o700)
+    (realm.mnt / "closed/blob").write_text("data")
+    (realm.mnt / "set/link").symlink_to("../closed/blob")
+    result = run(program, "warm", realm.mnt / "set", user=NOBODY, group=NOBODY, extra_groups=[])
+    assert result.returncode == 1 and "set/link: cannot read it" in result.stderr
+
 
 @pytest.mark.soak
 @pytest.mark.timeout(600)

@@ -150,8 +150,11 @@ static void add_file(struct run *run, const char *path, const struct stat *statu
 /* Caches of models are often made of links to files. One to a directory could lead in a circle. */
 static void add_entry(struct run *run, struct bh_tree_entry *entry)
 {
-    if (S_ISLNK(entry->status.st_mode) && fstatat(entry->fd, entry->name, &entry->status, 0) < 0)
+    if (S_ISLNK(entry->status.st_mode) && fstatat(entry->fd, entry->name, &entry->status, 0) < 0) {
+        if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+            fail(run, entry->path, -errno);
         return;
+    }
     if (S_ISREG(entry->status.st_mode))
         add_file(run, entry->path, &entry->status);
 }

@@ -130,10 +130,11 @@ static void finish(struct bh_import_directory *directory)
     if (pass->source_name || pass->void_session)
         return;
     pass->counts.directories++;
+    bool outdated = !directory->fresh && pass->import->replace;
     struct bh_import_attributes attributes = {.from.fd = directory->source_fd,
                                               .to.fd = directory->fd,
                                               .source = &directory->source,
-                                              .got_acls = directory->got_acls};
+                                              .got_acls = directory->got_acls || outdated};
     if (!is_top || !bh_import_is_mount_root(directory->fd))
         bh_import_attributes_copy(directory, NULL, &attributes);
 }

@@ -198,7 +198,7 @@ struct bh_import_attributes {
     const struct stat *source;
     bool owned;    /* the copy is known to have the right owner and group */
     bool has_mode; /* likewise, and the source to have no xattrs */
-    bool got_acls; /* it may have inherited some */
+    bool got_acls; /* it may have some that the source lacks */
 };
 
 /* Failures have been named, as `name` in `directory`. What is not permitted is only counted. */

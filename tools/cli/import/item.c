@@ -82,7 +82,7 @@ static int refresh_file(struct bh_import_item *item, int source_fd, const struct
     if (rc != 0 || looks_current(&item->source, there))
         return rc;
     struct bh_import_attributes attributes = {
-        .from.fd = source_fd, .to.fd = fd, .source = &item->source};
+        .from.fd = source_fd, .to.fd = fd, .source = &item->source, .got_acls = true};
     return bh_import_attributes_copy(directory, item->name, &attributes);
 }
 
@@ -108,7 +108,9 @@ static int copy_file(struct bh_import_item *item, const struct stat *there)
     struct bh_import_pass *pass = item->directory->pass;
     if (there && S_ISREG(there->st_mode))
         take_old_error(item, there);
-    if (there && !pass->import->verify && looks_current(&item->source, there))
+    /* Archives and images give many versions of a file one time, in whole seconds. */
+    bool doubted = pass->import->verify || (pass->import->replace && !item->source.st_mtim.tv_nsec);
+    if (there && !doubted && looks_current(&item->source, there))
         return 0;
     BH_CLOSED int source_fd = bh_import_file_open(item);
     if (source_fd < 0)
@@ -151,7 +153,7 @@ static int copy_node(struct bh_import_item *item, const struct stat *there)
         .from = {.fd = directory->source_fd, .name = item->name},
         .to = {.fd = directory->fd, .name = bh_import_item_target(item)},
         .source = source,
-        .got_acls = directory->gives_acls,
+        .got_acls = directory->gives_acls || there,
     };
     if (there && is_same_node(item, target, there))
         return looks_current(source, there)
