@@ -181,8 +181,8 @@ int bh_service_init(const struct bh_service_options *options, struct bh_error *e
 {
     struct bh_service *service = new_service();
     int status = open_directory(service, options, error);
-    if (status == 0 &&
-        (access(service->realm_directory, F_OK) == 0 || bh_cluster_owns(options->data_directory)))
+    /* Records that are there are kept, and finished if their making was cut off. */
+    if (status == 0 && bh_cluster_owns(options->data_directory))
         status = bh_fail(error, -EEXIST, "%s is already in use: start the MDS without --init",
                          options->data_directory);
     if (status == 0)

@@ -8,7 +8,9 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
+import time
 
 import pytest
 from harness import BIN, Child, bulkhead, read_config, refused, run, succeeded, wait_until
@@ -115,6 +117,17 @@ def join_node(admin, host, name, address):
     if name == "store0":
         assert "mount the drive" in host.refuses(*join, "--targets", "/no/drive", given=token)
         assert "has files" in host.refuses(*join, "--targets", host.directory, given=token)
+        assert "put commas" in host.refuses(*join, "--targets", "/var/lib/a", "/var/lib/b",
+                                            given=token)
+        (host.directory / "lib/empty").mkdir()
+        (host.directory / "lib/link").symlink_to("empty")
+        os.lchown(host.directory / "lib/link", USER, USER)
+        assert "not root's" in host.refuses(*join, "--targets", "/var/lib/link", given=token)
+    if name == "store1":
+        (drive := host.directory / "lib/drive").mkdir()
+        result = host.run(*join, "--targets", "/var/lib/drive/bulkhead", given=token)
+        succeeded(result)
+        assert ("root file system" in result.stderr) == (drive.stat().st_dev == os.stat("/").st_dev)
     assert "systemctl" in host.cli(*join, given=token)
     if name == "store0":
         host.repeats(*join, "--targets", "/var/lib/bulkhead/node", given=token)
@@ -157,12 +170,18 @@ def test_a_lone_mds_grows_to_three_and_nodes_and_clients_join(new_host, workspac
     admin.cli("tenant", "create", "acme")
     admin.cli("volume", "create", "acme/models", "--storageset", "fast")
 
+    key, = (admin.etc / "keys").iterdir()
+    right = key.read_text()
+    key.write_text("7" * 64)
+    assert "key" in admin.refuses("client", "invite", "acme/models")
+    key.write_text(right)
     admin.cli("client", "invite", "acme/models", "--out", workspace / "invitation")
     invitation = (workspace / "invitation").read_text()
     assert "name a new directory" in admin.refuses("client", "join", given=invitation)
     join = ("client", "join", "/etc/bulkhead/models")
     assert "no whole" in admin.refuses(*join, given=changed(invitation, key_name="../key"))
     assert "bulkhead mount" in admin.cli(*join, given=invitation)
+    assert "also an MDS" in others[1].run(*join, given=invitation).stderr
     tenant = ("--config", "/etc/bulkhead/models/config")
     admin.cli(*tenant, "bench", "/", "--library", "acme/models", "--workloads", "checkpoint",
               "--size", "256K", "--block-size", "64K")
@@ -231,3 +250,25 @@ def test_an_invitation_is_not_shown_on_a_terminal():
     os.close(terminal)
     os.close(controller)
     assert "holds secrets" in refused(result)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("delay_sec", [0, 0.005, 0.02])
+def test_realm_init_is_repeated_after_a_kill(new_host, delay_sec):
+    first, *others = servers = [new_host(f"server{index}") for index in range(3)]
+    init = ("realm", "init", "--mds", ",".join(MDS))
+    process = subprocess.Popen([*first.enter, "/opt/bulkhead", *init], start_new_session=True)
+    while process.poll() is None and not (first.directory / "lib/bulkhead/mds/realm").exists():
+        pass
+    time.sleep(delay_sec)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    first.cli(*init)
+    for host, address in zip(others, MDS[1:]):
+        host.cli("mds", "join", given=first.cli("mds", "invite", address))
+    for host in servers:
+        host.start_etcd()
+        host.start_daemon("mds", "mds")
+    first.cli("mds", "list", "--wait")
+    first.cli("tenant", "create", "acme")

@@ -1,4 +1,5 @@
 /* All that a host needs to mount one volume, or to administer the realm. */
+#include "client/crypto/key_file.h"
 #include "client/crypto/keys.h"
 #include "common/credential.h"
 #include "tools/cli/credential.h"
@@ -9,6 +10,7 @@
 #include "tools/cli/setup/commands.h"
 #include "tools/cli/setup/invitation.h"
 #include "tools/cli/setup/place.h"
+#include "tools/cli/volume_key.h"
 
 #include <string.h>
 
@@ -30,9 +32,26 @@ static int add_admin(const struct bh_admin *admin, json_t *invitation, struct bh
     return rc;
 }
 
+/*
+ * Whoever made the volume chose its reference, and may have named a key that is not theirs. One
+ * under a passphrase is of no use alone, and is not tried.
+ */
+static int check_key(struct bh_admin *admin, const struct bh_volume_name *volume, const char *path,
+                     struct bh_error *error)
+{
+    g_autoptr(bh_key_file_t) file = NULL;
+    int rc = bh_key_file_read(path, &file, error);
+    if (rc != 0 || bh_key_file_form(file) == BH_KEY_FILE_LOCKED)
+        return rc;
+    struct bh_keys *keys = NULL;
+    rc = bh_volume_key_open(NULL, admin, volume, &keys, error);
+    bh_keys_free(keys);
+    return rc;
+}
+
 /* The reference is the MDS's word, so it can only choose a file of the key directory. */
-static int add_key(const struct bh_admin *admin, const json_t *volume, json_t *invitation,
-                   struct bh_error *error)
+static int add_key(struct bh_admin *admin, const struct bh_volume_name *volume_name,
+                   const json_t *volume, json_t *invitation, struct bh_error *error)
 {
     const char *reference = bh_text_of(volume, "key_reference");
     if (g_str_equal(bh_text_of(volume, "cipher"), "none")) {
@@ -51,8 +70,15 @@ static int add_key(const struct bh_admin *admin, const json_t *volume, json_t *i
                           reference);
         return 0;
     }
+    int rc = check_key(admin, volume_name, path, error);
+    if (rc == -ENOKEY) {
+        bh_report_warning("%s is left out: %s; give that host its own way to the key", path,
+                          error->text);
+        return 0;
+    }
     g_autofree char *text = NULL;
-    int rc = bh_place_read(path, &text, error);
+    if (rc == 0)
+        rc = bh_place_read(path, &text, error);
     bh_put_text(invitation, "key_name", name);
     bh_put_text(invitation, "key", text);
     return rc;
@@ -99,7 +125,7 @@ static int add_volume(const struct bh_call *call, struct bh_admin *admin, json_t
     if (rc == 0)
         rc = add_network(admin, name.tenant, invitation, error);
     if (rc == 0)
-        rc = add_key(admin, volume, invitation, error);
+        rc = add_key(admin, &name, volume, invitation, error);
     if (rc != 0)
         return rc;
     g_autofree char *credentials = g_strconcat(path, "/credentials", NULL);

@@ -3,6 +3,7 @@
 #include "tools/cli/describe.h"
 #include "tools/cli/files.h"
 #include "tools/cli/realm.h"
+#include "tools/cli/report.h"
 #include "tools/cli/setup/commands.h"
 #include "tools/cli/setup/invitation.h"
 #include "tools/cli/setup/place.h"
@@ -126,6 +127,12 @@ int bh_run_client_join(const struct bh_call *call, struct bh_error *error)
     bool joined = bh_file_exists(config);
     if (rc == 0 && !joined)
         rc = write_files(directory, invitation, invited.authority, error);
+    if (rc == 0 && !joined &&
+        (bh_file_exists(BH_ETC_MDS "/config") || bh_file_exists(BH_ETC_NODE "/config")))
+        bh_report_warning(
+            "this host is also an MDS or a storage node, so whoever takes it over has "
+            "the volumes' keys in %s/keys: use another host if you can",
+            directory);
     if (rc == 0)
         print_steps(directory, bh_text_of(invitation, "volume"), joined);
     return rc;

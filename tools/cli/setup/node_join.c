@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "tools/cli/files.h"
 #include "tools/cli/fleet.h"
+#include "tools/cli/report.h"
 #include "tools/cli/rest.h"
 #include "tools/cli/setup/commands.h"
 #include "tools/cli/setup/hosts.h"
@@ -15,6 +16,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_PORT "7401"
@@ -123,6 +125,13 @@ static int check_targets_listed(const struct join *join, struct bh_error *error)
     return rc;
 }
 
+static bool is_on_root(const char *path)
+{
+    struct stat root;
+    struct stat status;
+    return stat("/", &root) == 0 && stat(path, &status) == 0 && status.st_dev == root.st_dev;
+}
+
 static int write_draft(const struct join *join, const char *listen, const char *address,
                        const char *draft, struct bh_error *error)
 {
@@ -136,6 +145,10 @@ static int write_draft(const struct join *join, const char *listen, const char *
         const char *path = join->targets->pdata[i];
         g_string_append_printf(text, "target = %s\n", path);
         rc = join->packaged ? bh_place_data(&join->user, path, error) : 0;
+        if (rc == 0 && join->packaged && is_on_root(path))
+            bh_report_warning("the target %s is on the root file system: if a drive belongs there, "
+                              "mount it and make that directory again before you start the server",
+                              path);
     }
     if (!join->targets->len) {
         g_string_append_printf(text, "target = %s\n", join->packaged ? BH_STATE_NODE : "data");
@@ -188,6 +201,12 @@ int bh_run_node_join(const struct bh_call *call, struct bh_error *error)
     join.config = g_build_filename(join.directory, "config", NULL);
     join.credential = g_build_filename(join.directory, "credential", NULL);
     join.packaged = g_str_equal(join.directory, BH_ETC_NODE);
+    /* A space or a pattern in the list would make its second drive the DIR. */
+    if (!join.packaged && call->option[BH_OPTION_TARGETS])
+        return bh_fail(error, -EINVAL,
+                       "'%s' does not go with --targets: put commas between the targets, or write "
+                       "bulkhead node join DIR TARGET...",
+                       bh_call_argument(call, 0));
     int rc = read_token(call->option[BH_OPTION_TOKEN], &join, error);
     if (rc == 0 && join.packaged)
         rc = bh_place_find_user(&join.user, error);

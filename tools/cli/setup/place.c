@@ -53,6 +53,10 @@ int bh_place_data(const struct bh_service_user *user, const char *path, struct b
     struct stat status;
     if (rc < 0 || (stat(path, &status) == 0 && status.st_uid == user->uid))
         return rc;
+    /* Whoever may write to the drive could have the user given any empty directory. */
+    if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode) && status.st_uid != 0)
+        return bh_fail(error, -ELOOP, "%s is a link that is not root's: name the directory itself",
+                       path);
     if (!bh_directory_is_empty(path, NULL))
         return bh_fail(error, -ENOTEMPTY,
                        "%s has files, and is not the user " BH_SERVICE_USER

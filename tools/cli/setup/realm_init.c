@@ -82,7 +82,7 @@ static void become(void *context)
 /* One of several MDS never makes a realm by itself: an empty disk may be one that was lost. */
 static int make_records(struct bh_service_user *user, const char *program, struct bh_error *error)
 {
-    if (bh_file_exists(BH_STATE_MDS "/realm") || bh_file_exists(BH_STATE_MDS "/member"))
+    if (bh_file_exists(BH_STATE_MDS "/member"))
         return 0;
     const char *draft = BH_MDS_DRAFT;
     const char *argv[] = {program, "--init", "--config", draft, NULL};
