@@ -19,7 +19,7 @@ test_packages=(
 packaging_packages=(build-essential debhelper dh-dkms dpkg-dev)
 release_packages=(
   ansible-core buildah containerd containernetworking-plugins debootstrap lintian openssh-client
-  python3-apt python3-yaml runc systemd-container
+  python3-yaml runc systemd-container
 )
 
 fail() {

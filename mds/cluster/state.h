@@ -27,7 +27,7 @@ struct bh_member {
     bool alive;
     bool
         superseded; /* another disk answers at its address, perhaps only until its own is mounted */
-    uint64_t since_ms; /* when `alive` last changed */
+    uint64_t since_ms;           /* when `alive` last changed */
     struct bh_greeting greeting; /* on the last link to it; zeros before the first */
 
     GMutex send_lock;

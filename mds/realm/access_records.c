@@ -1,8 +1,8 @@
 /* Users and tokens, in the store and in memory. A key is the letter, a kind, and a name or id. */
 #include "mds/realm/access_office.h"
 
-#include "mds/store/store.h"
 #include "common/unknown_fields.h"
+#include "mds/store/store.h"
 
 #include <string.h>
 

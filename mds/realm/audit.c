@@ -2,8 +2,8 @@
 #include "mds/realm/audit_log.h"
 
 #include "common/clock.h"
-#include "mds/store/store.h"
 #include "common/unknown_fields.h"
+#include "mds/store/store.h"
 
 #include <inttypes.h>
 #include <sodium.h>

@@ -1,8 +1,8 @@
 /* The audit log's chains in the realm's store. */
 #include "mds/realm/audit_log.h"
 
-#include "mds/store/store.h"
 #include "common/unknown_fields.h"
+#include "mds/store/store.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -58,7 +58,8 @@ static void *get(struct bh_realm *realm, struct key key, const ProtobufCMessageD
                                               g_bytes_get_data(value, NULL));
     /* It is still returned, but a stopped store commits nothing that is made of it. */
     if (message && bh_unknown_fields_found(message))
-        bh_store_stop(realm->store, "a record of the audit log has a newer format: upgrade bulkhead-mds");
+        bh_store_stop(realm->store,
+                      "a record of the audit log has a newer format: upgrade bulkhead-mds");
     return message ? message : damaged(realm);
 }
 

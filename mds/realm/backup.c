@@ -2,9 +2,9 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/unknown_fields.h"
 #include "mds/family/records.h"
 #include "mds/realm/audit.h"
-#include "common/unknown_fields.h"
 
 #define TEXT_MAX_BYTES 4096
 #define VERB(name) BH__UPKEEP_REQUEST__VERB__##name

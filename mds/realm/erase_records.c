@@ -3,9 +3,9 @@
 
 #include "common/log.h"
 #include "common/order.h"
+#include "common/unknown_fields.h"
 #include "mds/realm/audit.h"
 #include "mds/store/store.h"
-#include "common/unknown_fields.h"
 
 #include <inttypes.h>
 
@@ -108,7 +108,8 @@ static int unpack(const struct bh_realm *realm, struct bh_slice value, GPtrArray
 {
     *record = bh__erasure_record__unpack(&(ProtobufCAllocator){allocate, leave, arena},
                                          value.length, value.data);
-    if (*record && ((*record)->version > BH_ERASURE_VERSION || bh_unknown_fields_found(&(*record)->base)))
+    if (*record &&
+        ((*record)->version > BH_ERASURE_VERSION || bh_unknown_fields_found(&(*record)->base)))
         return bh_fail(error, -EPROTONOSUPPORT, "an erasure has a newer format: upgrade the MDS");
     if (!*record || !g_hash_table_contains(realm->tombstones, &(*record)->family))
         return bh_fail(error, -EBADMSG, "the realm's list of erasures is damaged: " BH_STORE_CURE);

@@ -1,10 +1,10 @@
 #include "mds/realm/network_state.h"
 
 #include "common/address.h"
+#include "common/unknown_fields.h"
 #include "mds/network/agent.h"
 #include "mds/realm/audit.h"
 #include "mds/realm/name.h"
-#include "common/unknown_fields.h"
 
 #include <sodium.h>
 #include <string.h>

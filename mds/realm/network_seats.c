@@ -51,7 +51,7 @@ int bh_seats_load(struct bh_realm *realm)
     if (!ledger)
         return -EBADMSG;
     if (ledger->version > BH_NETWORK_LEDGER_VERSION || bh_unknown_fields_found(&ledger->base))
- status = -EPROTONOSUPPORT;
+        status = -EPROTONOSUPPORT;
     realm->networks->last_id = ledger->last_id;
     for (guint i = 0; status == 0 && i < ledger->n_seats; i++) {
         const Bh__NetworkSeat *record = ledger->seats[i];

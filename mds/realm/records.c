@@ -2,10 +2,10 @@
 #include "mds/realm/office.h"
 
 #include "common/log.h"
+#include "common/unknown_fields.h"
 #include "mds/realm/activity.h"
 #include "mds/realm/metering.h"
 #include "mds/store/store.h"
-#include "common/unknown_fields.h"
 
 #include <sodium.h>
 #include <string.h>

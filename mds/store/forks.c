@@ -45,7 +45,8 @@ static int fork_database(struct bh_store *store, uint64_t index, uint64_t id, st
     memcpy(&order, value.data, sizeof order);
     if (le32toh(order.flags) & ~BH_DATABASE_FROZEN || order.reserved)
         return bh_fail(error, -EPROTONOSUPPORT,
-                       "entry %" PRIu64 " makes a database in a newer way; upgrade Bulkhead", index);
+                       "entry %" PRIu64 " makes a database in a newer way; upgrade Bulkhead",
+                       index);
     struct bh_database *source = bh_store_find(store, le64toh(order.source));
     if (!source || source->id == BH_STORE_FAMILY_DB || source->stamp.applied > index ||
         id == BH_BATCH_CATALOG || bh_store_find(store, id))

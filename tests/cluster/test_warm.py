@@ -66,7 +66,7 @@ def test_warm(small_realm, workspace):
     (realm.mnt / "set/0/0").write_bytes(b"short")
     assert (top / "set/0/0").read_bytes() == b"short"
 
-    report = warmed("--files-from", "-", "--null", input="vast\0cold\0cold\0", cwd=top)
+    report = warmed("--files-from", "-", "--null", input="\ufeffvast\0cold\0cold\0", cwd=top)
     assert not report["complete"] and report["files"] == 2
     assert (report["unfit_bytes"], report["cached_bytes"]) == (1 << 50, 3 * MIB + 5)
     result = bulkhead("warm", "--files-from", "-", input=f"none\r\n{workspace}\ncold", cwd=top)

@@ -1,4 +1,5 @@
-/* Takes the place of common/release.c, so that today's programs pass for those of a later release. */
+/* Takes the place of common/release.c, so that today's programs pass for those of a later release.
+ */
 #include "common/release.h"
 
 const struct bh_this_release bh_this_release = {

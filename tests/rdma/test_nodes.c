@@ -148,7 +148,8 @@ START_TEST(each_notice_gets_a_receipt_and_takes_no_credit)
     g_autoptr(peer_t) peer = peer_serve(NODE_ID, 1, NULL, &link);
     g_autoptr(errand_t) first = link_send(link, BH_WIRE_WRITE, shard_of(1, 1));
     const struct bh_wire_request *request = next_request(peer, link);
-    struct bh_wire_reply notice = bh_job_held_notice(&(struct bh_wire_request){.version = htole16(BH_WIRE_VERSION)});
+    struct bh_wire_reply notice =
+        bh_job_held_notice(&(struct bh_wire_request){.version = htole16(BH_WIRE_VERSION)});
     for (uint64_t count = 1; count < PEER_RECEIVES - 4; count++) { /* more than any ring holds */
         ck_assert_int_eq(peer_send(peer, &notice, sizeof notice), IBV_WC_SUCCESS);
         peer_receive(peer, link);

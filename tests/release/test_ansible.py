@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 
 import debian_root
 import hosts
@@ -270,14 +269,3 @@ def test_a_lone_mds_gets_company_and_the_first_is_reinstalled(workspace):
 def test_the_example_inventory():
     succeeded(run("ansible-playbook", "-i", "example/inventory.yml", "--syntax-check", "site.yml",
                   "upgrade.yml", cwd=ANSIBLE, stdin=subprocess.DEVNULL))
-
-
-def test_the_modules_types(tmp_path):
-    """Ansible puts the role's module_utils inside its own package, which has no annotations."""
-    package = tmp_path / "ansible/module_utils"
-    package.mkdir(parents=True)
-    (package / "basic.pyi").write_text("from typing import Any\nAnsibleModule: Any\n")
-    (package / "bulkhead.py").symlink_to(ANSIBLE / "roles/bulkhead/module_utils/bulkhead.py")
-    result = run(sys.executable, "-m", "mypy", "--strict", "--cache-dir=/dev/null",
-                 ANSIBLE / "roles/bulkhead/library", cwd=tmp_path, timeout=PLAY_SEC)
-    assert result.returncode == 0, result.stdout

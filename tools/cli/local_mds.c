@@ -113,7 +113,7 @@ static int make_realm(const struct bh_local *local, struct bh_error *error)
     g_autofree char *program = NULL;
     struct bh_launch launch;
     int rc = bh_local_stop(&first, 1, error); /* that of a run that was cut off */
-    if (rc < 0 || has_file(&first, "data/realm"))
+    if (rc < 0)
         return rc;
     rc = bh_launch_find(first.program, &program, error);
     if (rc == 0)
@@ -137,7 +137,7 @@ static int start_several(struct bh_local *local, struct bh_error *error)
         rc = write_others(local, error);
     if (rc == 0 && local->plan.mds_listed < local->plan.mds)
         rc = publish_list(local, error);
-    if (rc == 0 && !local->plan.complete && !any_has_file(local, "data/realm"))
+    if (rc == 0 && !local->plan.complete && !any_has_file(local, "data/member"))
         rc = make_realm(local, error);
     if (rc == 0)
         rc = bh_local_start_all(local, BH_LOCAL_MDS, error);

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define PIECE_BYTES (256 * BH_MIB)
 #define MAX_QUEUED 256
 #define MAX_MOUNTS 256
@@ -209,6 +210,7 @@ static int add_list(struct run *run, FILE *list, int separator, struct bh_error 
 {
     char path[PATH_MAX];
     size_t length = 0;
+    bool first = true;
     for (int byte = 0; byte != EOF && !(run->stopped_early && all_are_full(run));) {
         byte = getc(list);
         if (byte != EOF && byte != separator) {
@@ -223,9 +225,12 @@ static int add_list(struct run *run, FILE *list, int separator, struct bh_error 
         if (separator && length && path[length - 1] == '\r')
             length--;
         path[length] = '\0';
-        if (length)
-            add_path(run, path);
+        const char *start =
+            path + (first && g_str_has_prefix(path, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
+        if (*start)
+            add_path(run, start);
         length = 0;
+        first = false;
     }
     return ferror(list) ? bh_fail(error, -EIO, "cannot read the list of paths: %m; name a file")
                         : 0;
