@@ -27,7 +27,7 @@ static int ask(Bh__AdminRequest__Verb verb, char *volume, const char *named,
     request.verb = verb;
     request.name = request.key_reference = volume;
     request.storageset = "s";
-    request.origin_tenant = request.after = "";
+    request.origin_tenant = request.after = request.root_mode = "";
     request.origin_volume = request.origin_snapshot = "v";
     request.public_key = public_key;
     g_auto(GStrv) changes = g_strsplit(named, " ", 0);
