@@ -208,7 +208,7 @@ static void add_path(struct run *run, const char *path)
 
 static int add_list(struct run *run, FILE *list, int separator, struct bh_error *error)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX] = "";
     size_t length = 0;
     bool first = true;
     for (int byte = 0; byte != EOF && !(run->stopped_early && all_are_full(run));) {
