@@ -98,7 +98,7 @@ def test_killing_everything_keeps_what_fsync_acknowledged(make_realm, shape):
                 for writer, job in zip(pair, jobs):
                     writer.await_more(job, 2 + turn)
             finally:
-                pids = [each.pid for each in realm.daemons]
+                pids = [each.pid for each in (*realm.daemons, realm.client.supervisor)]
                 for pid in random.Random(turn).sample(pids, len(pids)):
                     os.kill(pid, signal.SIGKILL)
         assert all(isinstance(job.exception(), OSError) for job in jobs)

@@ -188,7 +188,7 @@ def test_a_client_that_lost_its_path_leaves_the_next_mount_alone(realm):
     with open(old.path / "file", "wb", 0) as file:
         file.write(b"buffered")
         succeeded(run("umount", "--lazy", old.path))
-        new = Mount(realm.config, "demo/data", old.path)
+        new = Mount(realm.config, "demo/data", old.path, name="new")
         old.stop()
         outcome(file.close)
     assert (new.path / "file").read_bytes() == b"buffered"

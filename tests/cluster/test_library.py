@@ -89,8 +89,9 @@ def test_c_programs(make_realm, workspace):
     assert succeeded(run(example, "demo/data", "blocks", env=env)) == "saved and loaded 32 blocks\n"
     assert (realm.mnt / "blocks").read_bytes() == b"".join(bytes([i]) * 2**17 for i in range(32))
 
-    succeeded(run("cmake", "--install", BUILD, "--component", "library", "--prefix",
-                  workspace / "installed"))
+    for component in ("library", "development"):
+        succeeded(run("cmake", "--install", BUILD, "--component", component, "--prefix",
+                      workspace / "installed"))
     example, env = build_example(workspace / "installed", workspace)
     env["BULKHEAD_CONFIG"] = str(realm.config)
     assert "'blocks': File exists" in refused(run(example, "demo/data", "blocks", env=env))

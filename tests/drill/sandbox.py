@@ -68,6 +68,7 @@ def furnish() -> None:
     for path in bulkhead_mounts():
         detach(path)
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)  # for `ip netns`
+    os.environ.pop("BULKHEAD_RUN_DIRECTORY", None)
 
 
 def run(work: Callable[[], int]) -> int:
