@@ -134,6 +134,8 @@ def measure_client(arguments: argparse.Namespace) -> None:
             print_stalls(f"the client is {fault}", [
                 programs(realm.mnt).stalls(act, arguments.watch_sec)
                 for _ in range(arguments.rounds)])
+        # This reports the writes that the kills lost, which `local down` would otherwise do.
+        subprocess.run(["sync", realm.mnt], stderr=subprocess.DEVNULL)
 
 
 def measure_neighbour(arguments: argparse.Namespace) -> None:
