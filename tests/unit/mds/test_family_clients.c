@@ -230,6 +230,49 @@ START_TEST(a_stalled_mds_blames_nobody)
 }
 END_TEST
 
+static uint32_t succeed(struct bh_peer *next, const struct bh_peer *old, uint64_t generation)
+{
+    uint8_t instance[16] = {old->instance};
+    return RIG_CALL(next, JOIN, Join, join, .client = old->client, .host = "host",
+                    .instance = {sizeof instance, instance}, .generation = generation)
+        ->error;
+}
+
+START_TEST(a_successor_keeps_leases_and_starts_its_ids_once)
+{
+    rig_start(RIG_LONG_MS, RIG_LONG_MS);
+    struct bh_peer *old = rig_join('a');
+    struct bh_peer *other = rig_join('b');
+    Bh__InodeState *file = rig_make_file(old, "file");
+    Bh__Op *op = rig_create_op(BH_ROOT_INO, "lost", file->attr->ino + 1, S_IFREG);
+    uint64_t old_chunk = rig_reserve(old, BH__RESERVE__KIND__CHUNKS);
+
+    struct bh_peer *next = rig_attach();
+    ck_assert_uint_eq(succeed(next, old, 1), 0);
+    ck_assert_int_eq(rig_is_dead(old_chunk), 1);
+    Bh__Lease kept = exclusive(file);
+    Bh__Lease lost = *RIG_MESSAGE(Lease, lease, .ino = op->ino, .mode = EXCLUSIVE);
+    Bh__Lease *leases[] = {&lost, &kept};
+    const Bh__View *view = RIG_CALL(next, REASSERT, Reassert, reassert, .n_leases = 2,
+                                    .leases = leases, .describe = true, .last = true)
+                               ->view;
+    ck_assert(view->end == 2 && view->n_inodes == 1 && view->inodes[0]->mode == EXCLUSIVE);
+    uint64_t read = ask_to_read(other, file);
+    view = RIG_CALL(other, ACQUIRE, Acquire, acquire, .ino = kept.ino)->view;
+    ck_assert(view->inodes[0]->mode == BH__LEASE_MODE__NO_LEASE && !rig_has_reply(other, read));
+
+    /* Neither a late Join of the dead nor a repeated one of its own closes its ids again. */
+    uint64_t chunk = rig_reserve(next, BH__RESERVE__KIND__CHUNKS);
+    rig_crash(RIG_LONG_MS);
+    ck_assert_uint_eq(succeed(rig_attach(), old, 0), EALREADY);
+    next = rig_attach();
+    ck_assert_uint_eq(succeed(next, old, 1), 0);
+    ck_assert_uint_eq(rig_reassert(next, &kept, NULL), 0);
+    ck_assert_uint_eq(rig_reassert(rig_resume(other), NULL, NULL), 0);
+    ck_assert_int_eq(rig_is_dead(chunk), 0);
+}
+END_TEST
+
 void bh_unit_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, scratch_setup, scratch_teardown);
@@ -241,6 +284,7 @@ void bh_unit_tests(TCase *tests)
     tcase_add_loop_test(tests, only_a_silent_client_that_hinders_is_evicted, 0, 2);
     tcase_add_loop_test(tests, polling_for_a_lock_evicts_only_its_silent_holders, 0, 2);
     tcase_add_test(tests, a_long_silence_evicts);
+    tcase_add_test(tests, a_successor_keeps_leases_and_starts_its_ids_once);
     tcase_add_loop_test(tests, a_client_that_is_heard_from_keeps_its_leases, 0, 2);
     tcase_add_test(tests, a_stalled_mds_blames_nobody);
 }
