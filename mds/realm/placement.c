@@ -234,16 +234,17 @@ void bh_placement_weigh(const struct bh_placement *set, uint32_t *weights)
     }
 }
 
-void bh_placement_hold_back(struct bh_placement_target *targets, size_t count, double bytes)
+void bh_placement_hold_back(struct bh_placement_target *targets, const double *rooms, size_t count,
+                            double bytes)
 {
     double total = 0;
     for (size_t i = 0; i < count; i++)
-        total += targets[i].usable ? (double)targets[i].capacity_bytes : 0;
+        total += targets[i].usable ? rooms[i] : 0;
     if (bytes <= 0 || total <= 0)
         return;
     double part = MIN(bytes / total, 0.5);
     for (size_t i = 0; i < count; i++) {
-        uint64_t held = (uint64_t)((double)targets[i].capacity_bytes * part);
+        uint64_t held = (uint64_t)(rooms[i] * part);
         targets[i].capacity_bytes -= held;
         targets[i].free_bytes -= MIN(targets[i].free_bytes, held);
     }

@@ -38,10 +38,11 @@ bool bh_placement_extend(const struct bh_placement *set, uint32_t seed, GArray *
 void bh_placement_weigh(const struct bh_placement *set, uint32_t *weights);
 
 /*
- * Takes `bytes` off the usable targets, each in proportion to its capacity, so that clients leave
- * that much for rebuilds.
+ * Takes `bytes` off the usable targets, each in proportion to its entry in `rooms`, so that clients
+ * leave that much for rebuilds.
  */
-void bh_placement_hold_back(struct bh_placement_target *targets, size_t count, double bytes);
+void bh_placement_hold_back(struct bh_placement_target *targets, const double *rooms, size_t count,
+                            double bytes);
 
 /* What the usable targets can hold, before parity. */
 void bh_placement_space(const struct bh_placement *set, uint64_t *capacity_bytes,

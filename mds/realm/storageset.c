@@ -124,9 +124,23 @@ bool bh_storageset_extend(const struct bh_realm *realm, struct bh_draft *draft, 
     return true;
 }
 
+/* What each could hold. Other files on its drive take room, and never need rebuilding. */
+static double *measure_rooms(const struct bh_realm *realm,
+                             const struct bh_placement_target *targets, size_t count)
+{
+    double *rooms = g_new0(double, count + 1);
+    for (size_t i = 0; i < count; i++) {
+        const struct bh_target *target = bh_model_target(realm, targets[i].id);
+        rooms[i] = MIN((double)target->capacity_bytes,
+                       (double)target->used_bytes + (double)target->free_bytes);
+    }
+    return rooms;
+}
+
 /* With only k+m domains, a lost target is rebuilt on the drive that replaces it. */
 static double spare_bytes(const struct bh_realm *realm, const Bh__StorageSetRecord *set,
-                          const GArray *survey, const struct bh_placement_target *targets)
+                          const GArray *survey, const struct bh_placement_target *targets,
+                          const double *rooms)
 {
     if (bh_storageset_domains(realm, survey) <= bh_storageset_width(set))
         return 0;
@@ -135,7 +149,7 @@ static double spare_bytes(const struct bh_realm *realm, const Bh__StorageSetReco
     for (guint i = 0; i < survey->len; i++) {
         if (!targets[i].usable)
             continue;
-        largest = MAX(largest, (double)targets[i].capacity_bytes);
+        largest = MAX(largest, rooms[i]);
         reserves += (double)bh_model_target(realm, targets[i].id)->reserve_bytes;
     }
     return largest * set->spare_targets - reserves;
@@ -153,7 +167,9 @@ static void weigh(const struct bh_realm *realm, struct bh_storageset *set, uint6
             g_array_index(survey, struct bh_repair_target, i).leaving = true;
         }
     }
-    bh_placement_hold_back(targets, survey->len, spare_bytes(realm, set->record, survey, targets));
+    g_autofree double *rooms = measure_rooms(realm, targets, survey->len);
+    bh_placement_hold_back(targets, rooms, survey->len,
+                           spare_bytes(realm, set->record, survey, targets, rooms));
     struct bh_placement placement = placement_of(set->record, targets, survey->len);
     g_array_set_size(set->weights, (guint)placement.group_count);
     bh_placement_weigh(&placement, (uint32_t *)set->weights->data);

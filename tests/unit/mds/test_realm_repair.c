@@ -177,7 +177,9 @@ START_TEST(a_drain_needs_somewhere_to_go_and_ends_with_the_node_removed)
 START_TEST(a_spare_is_held_back_while_a_node_could_be_rebuilt_on_the_others)
 {
     add_fourth_node();
-    ck_assert_uint_eq(status_of_set()->capacity_bytes, 20 * GIB);
+    /* Other files take 2 GiB of each drive's 10, so the spare is 8. */
+    ck_assert_uint_eq(status_of_set()->capacity_bytes, 32 * GIB / 3 * 2);
+    ck_assert_uint_eq(status_of_set()->free_bytes, 16 * GIB);
     ck_assert_int_eq(ADMIN(STORAGESET_SET, .name = "s", .setting = "spare_targets=0"), 0);
     ck_assert_uint_eq(status_of_set()->capacity_bytes, 40 * GIB / 3 * 2);
     ck_assert_int_eq(ADMIN(STORAGESET_REMOVE, .name = "s", .nodes = {"n1"}), 0);
