@@ -241,6 +241,8 @@ def test_the_end_of_one_storageset_is_nothing_to_another(make_realm):
         job = pool.submit(writer.run)
         try:
             writer.await_more(job, 3)
+            # The first write may have had to wait until the nodes heard of their StorageSet.
+            before = len(mount.log.read_text())
             for server in doomed:
                 server.kill()
                 shutil.rmtree(server.data)
@@ -251,4 +253,4 @@ def test_the_end_of_one_storageset_is_nothing_to_another(make_realm):
             writer.done.set()
         job.result()
     check(realm.mount(volume="demo/other").path, writer.files)
-    assert "warning" not in mount.log.read_text()
+    assert "warning" not in mount.log.read_text()[before:]
