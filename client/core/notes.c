@@ -72,20 +72,20 @@ void bh_note_pages(struct bh_inode *inode)
     struct bh_ledger *ledger = inode->client->ledger;
     if (!ledger)
         return;
+    if (!inode->paged || !inode->handles) {
+        if (inode->pages_record)
+            bh_ledger_remove(ledger, inode->pages_record);
+        inode->pages_record = 0;
+        return;
+    }
     int16_t mode = (int16_t)inode->lease.mode;
-    bool wanted = inode->paged && inode->handles;
     struct bh_ledger_record *record = &ledger->file->records[inode->pages_record];
-    /* Pages that were left with no lease are not covered by the next one. */
-    if (wanted && inode->pages_record)
-        record->value = (int16_t)(record->value == BH__LEASE_MODE__NO_LEASE ? record->value : mode);
-    else if (wanted)
+    if (!inode->pages_record)
         inode->pages_record = bh_ledger_add(
             ledger, &(struct bh_ledger_record){
                         .kind = BH_RECORD_PAGES, .value = mode, .subject = inode->ino});
-    else if (inode->pages_record)
-        bh_ledger_remove(ledger, inode->pages_record);
-    if (!wanted)
-        inode->pages_record = 0;
+    else if (record->value != BH__LEASE_MODE__NO_LEASE)
+        record->value = mode; /* pages that were left with no lease are not covered by the next */
 }
 
 /* Between the two steps the ledger has both sets. The request that changed them then runs again. */
