@@ -3,8 +3,6 @@
 #include <glib.h>
 #include <string.h>
 
-#define UTF8_MARK "\xef\xbb\xbf"
-
 static bool is_blank(gunichar character)
 {
     return g_unichar_isspace(character) || character == 0xfeff || character == 0x200b ||
@@ -107,9 +105,9 @@ static bool is_blank_at(const char *at, const char *end)
 int bh_text_secret(const char *origin, const char *what, char *line, size_t *length,
                    struct bh_error *error)
 {
-    if (*length >= strlen(UTF8_MARK) && !memcmp(line, UTF8_MARK, strlen(UTF8_MARK))) {
-        *length -= strlen(UTF8_MARK);
-        memmove(line, line + strlen(UTF8_MARK), *length);
+    if (*length >= strlen(BH_UTF8_MARK) && !memcmp(line, BH_UTF8_MARK, strlen(BH_UTF8_MARK))) {
+        *length -= strlen(BH_UTF8_MARK);
+        memmove(line, line + strlen(BH_UTF8_MARK), *length);
     }
     size_t kept = 0;
     while (kept < *length && line[kept] != '\r' && line[kept] != '\n')

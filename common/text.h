@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdio.h>
 
+#define BH_UTF8_MARK "\xef\xbb\xbf" /* which some editors put at the start of a file */
+
 /* Fails unless it is UTF-8 with no zero byte. The error names `origin` and the line. */
 int bh_text_check(const char *origin, const char *text, size_t length, struct bh_error *error);
 

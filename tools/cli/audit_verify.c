@@ -1,5 +1,6 @@
 #include "tools/cli/audit_verify.h"
 
+#include "common/text.h"
 #include "tools/cli/rest.h"
 
 #include <inttypes.h>

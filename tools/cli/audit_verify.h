@@ -6,8 +6,6 @@
 
 #include <stdio.h>
 
-#define BH_UTF8_MARK "\xef\xbb\xbf" /* which some editors put at the start of a file */
-
 /*
  * With a NULL `public_key`, takes the one in the file. On success `summary` is an object with what
  * the header says, `records` and `head`. -EBADMSG has a message that starts with "line N".

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/mount_xattrs.h"
 #include "common/size.h"
+#include "common/text.h"
 #include "common/workers.h"
 #include "tools/cli/report.h"
 
@@ -14,7 +15,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define PIECE_BYTES (256 * BH_MIB)
 #define MAX_QUEUED 256
 #define MAX_MOUNTS 256
@@ -226,7 +226,7 @@ static int add_list(struct run *run, FILE *list, int separator, struct bh_error 
             length--;
         path[length] = '\0';
         const char *start =
-            path + (first && g_str_has_prefix(path, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
+            path + (first && g_str_has_prefix(path, BH_UTF8_MARK) ? strlen(BH_UTF8_MARK) : 0);
         if (*start)
             add_path(run, start);
         length = 0;

@@ -1,5 +1,6 @@
 /* Staging: one client for each volume on a node, which the mounter runs. */
 #include "common/log.h"
+#include "common/text.h"
 #include "tools/cli/describe.h"
 #include "tools/cli/files.h"
 #include "tools/csi/keys.h"
@@ -31,7 +32,8 @@ static int write_config(struct bh_csi_session *session, const char *home)
     g_autoptr(GError) problem = NULL;
     if (driver->client_config && !g_file_get_contents(driver->client_config, &own, NULL, &problem))
         return bh_fail(&session->call->error, -EIO, "%s; check --client-config", problem->message);
-    const char *start = own && g_str_has_prefix(own, "\xef\xbb\xbf") ? own + 3 : own;
+    const char *start =
+        own && g_str_has_prefix(own, BH_UTF8_MARK) ? own + strlen(BH_UTF8_MARK) : own;
     g_autofree char *more = g_strconcat("credential = credential\n", start, NULL);
     return bh_csi_secret_write_config(session->call, &session->secret, home, more);
 }

@@ -1,4 +1,5 @@
 /* Every kind of tampering with an export is found, at the first line that differs. */
+#include "common/text.h"
 #include "tests/unit/unit.h"
 #include "tools/cli/audit_verify.h"
 
